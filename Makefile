@@ -1,0 +1,50 @@
+PYTHON ?= python3
+VENV ?= .venv
+PINS ?=
+BIN := $(VENV)/bin
+
+.PHONY: run install test lint chromium test-zerogpu-versions bench soak screenshot deploy
+
+run: $(VENV)/.runtime
+	$(BIN)/python app.py
+
+install: $(VENV)/.tools
+
+test: lint chromium
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+chromium: install
+	sh scripts/chromium.sh $(BIN)/python
+
+# The Python and torch that ZeroGPU lists, in an environment of their own.
+test-zerogpu-versions:
+	$(MAKE) test PYTHON=python3.12 VENV=.venv-zerogpu PINS='"torch==2.11.*"'
+
+bench: chromium
+	$(BIN)/python -m bench $(ONLY)
+
+soak: install
+	$(BIN)/python -m bench soak
+
+screenshot: chromium
+	$(BIN)/python -m scripts.screenshot
+
+deploy: $(VENV)/.runtime
+	$(BIN)/python -m scripts.deploy $(SPACE) $(if $(HARDWARE),--hardware $(HARDWARE))
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tokenglass needs Python 3.11 or newer: set PYTHON=")'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.runtime: requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install -r requirements.txt $(PINS)
+	touch $@
+
+$(VENV)/.tools: requirements-dev.txt $(VENV)/.runtime
+	$(BIN)/python -m pip install -r requirements-dev.txt $(PINS)
+	touch $@
