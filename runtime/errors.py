@@ -1,0 +1,51 @@
+"""Failures that a visitor is told about."""
+
+import logging
+import re
+from typing import Literal
+
+import torch
+
+# What the page can offer beside the message.
+Remedy = Literal["rerun", "cpu", "raw", "trim", "spend"]
+
+_PATH = re.compile(r"(?<![\w/:.])(?:[A-Za-z]:\\|/)(?:[\w.@+~-]+[/\\])+")
+_log = logging.getLogger("tokenglass")
+
+
+class Refusal(Exception):
+    """An expected failure. Its message names the cause and is fit to show."""
+
+    def __init__(self, message: str, remedy: Remedy | None = None) -> None:
+        super().__init__(message, remedy)
+        self.message = message
+        self.remedy = remedy
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class NotFinite(Refusal):
+    pass
+
+
+def summary(error: BaseException) -> str:
+    """A library's error in one line, without this machine's folders."""
+    lines = str(error).strip().splitlines()
+    return _PATH.sub("", lines[0])[:300] if lines else type(error).__name__
+
+
+def explain(error: Exception) -> Refusal:
+    """Any failure as a message. An unexpected one also goes to the owner's log, with its traceback."""
+    if isinstance(error, Refusal):
+        # A fresh one: the original's traceback would keep the failed job's tensors alive.
+        return Refusal(error.message, error.remedy)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+        return Refusal("Out of memory. Try a shorter prompt, a smaller group or a smaller model.")
+    _log.error("Unexpected failure", exc_info=error)
+    return Refusal(f"Unexpected {type(error).__name__}: {summary(error)}")
+
+
+def require_finite(values: torch.Tensor, what: str = "logits") -> None:
+    if not torch.isfinite(values).all():
+        raise NotFinite(f"The model's {what} are NaN or infinite. Lower the adapter's strength, or use a wider dtype.")

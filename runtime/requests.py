@@ -1,0 +1,198 @@
+"""What the page and the API may ask of a model. Both validate through these classes."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, WrapValidator, model_validator
+
+from runtime.config import limits
+from runtime.limits import MAX_SEED
+from runtime.schema import Schema
+from runtime.tokens import Source
+
+
+def characters(limit: str) -> AfterValidator:
+    def check(text: str) -> str:
+        most = getattr(limits(), limit)
+        if len(text) > most:
+            raise ValueError(f"{len(text):,} characters; the limit is {most:,}")
+        text.encode()  # half a surrogate pair raises a ValueError here, not a crash in the tokenizer
+        return text
+
+    return AfterValidator(check)
+
+
+def at_most(limit: str) -> BeforeValidator:
+    """Bounds a number, or the length of a list before its items are looked at."""
+
+    def check(value: Any) -> Any:
+        most = getattr(limits(), limit)
+        size = len(value) if isinstance(value, list) else value
+        if isinstance(size, int) and size > most:
+            raise ValueError(f"got {size:,}; the limit is {most:,}")
+        return value
+
+    return BeforeValidator(check)
+
+
+def _head(value: Any, _: Any) -> Any:
+    if value == "mean" or (type(value) is int and value >= 0):
+        return value
+    raise ValueError('expected a head\'s number, from 0, or "mean"')
+
+
+Name = Annotated[str, Field(min_length=1, max_length=500)]
+Mode = Literal["chat", "raw"]
+Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
+Head = Annotated[int | Literal["mean"], WrapValidator(_head)]
+Strength = Annotated[float, Field(ge=-4, le=4)]
+TokenIds = Annotated[list[NonNegativeInt], at_most("chat_context_gpu")]
+Phrases = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Field(max_length=64)]
+HeadPairs = Annotated[list[Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]], Field(max_length=4096)]
+InspectTokens = Annotated[NonNegativeInt, at_most("inspect_new_tokens")]
+AppendedText = Annotated[str, Field(min_length=1), characters("append_chars")]
+
+
+class AdapterUse(Schema):
+    id: Name
+    scale: Strength = 1.0
+
+
+class ModelRequest(Schema):
+    model: Name | None = None
+
+
+class PolicyRequest(ModelRequest):
+    """A model, and the adapters on it."""
+
+    adapter: Name | None = None
+    adapter_scale: Strength = 1.0
+    adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
+
+    def stack(self) -> list[AdapterUse]:
+        first = [AdapterUse(id=self.adapter, scale=self.adapter_scale)] if self.adapter else []
+        return first + self.adapters
+
+
+class TemplateRequest(PolicyRequest):
+    """How text becomes a prompt."""
+
+    mode: Mode = "chat"
+    assistant_prefix: Annotated[str, characters("assistant_prefix_chars")] = ""
+    thinking: bool = False
+
+
+class Message(Schema):
+    role: Literal["system", "user", "assistant"]
+    content: Annotated[str, characters("message_chars")]
+    media: Annotated[list[Name], at_most("images")] = Field(default_factory=list)
+
+
+class Prompt(TemplateRequest):
+    messages: Annotated[list[Message], at_most("messages")] | None = None
+    text: Annotated[str, characters("raw_chars")] | None = None
+
+    @model_validator(mode="after")
+    def _one_form(self) -> "Prompt":
+        if self.messages is not None and self.text is not None:
+            raise ValueError("Give messages or text, not both")
+        if self.mode == "raw" and self.messages is not None:
+            raise ValueError("messages: raw mode takes text")
+        most = limits().message_chars
+        if self.mode == "chat" and self.text and len(self.text) > most:
+            raise ValueError(f"text: {len(self.text):,} characters; the limit for a message is {most:,}")
+        return self
+
+
+class PrepareRequest(Prompt):
+    max_new_tokens: Annotated[NonNegativeInt, at_most("chat_new_tokens")] = 0
+
+
+class Sampling(Schema):
+    temperature: Annotated[float, Field(ge=0, le=5)] = 0.7
+    top_k: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
+    typical_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] = 1.0
+    no_repeat_ngram_size: Annotated[int, Field(ge=0, le=32)] = 0
+    banned_words: Phrases = Field(default_factory=list)
+    stop: Phrases = Field(default_factory=list)
+    seed: Seed | None = None
+    num_beams: Annotated[int, Field(ge=1), at_most("beams")] = 1
+    length_penalty: Annotated[float, Field(ge=-5, le=5)] = 1.0
+
+
+class ChatRequest(Prompt, Sampling):
+    max_new_tokens: Annotated[NonNegativeInt, at_most("chat_new_tokens")] | None = None
+    reply_ids: TokenIds = Field(default_factory=list)  # tokens that the reply starts with
+
+    @model_validator(mode="after")
+    def _some_reply(self) -> "ChatRequest":
+        if self.max_new_tokens == 0 and not self.reply_ids:
+            raise ValueError("max_new_tokens: must be at least 1")
+        return self
+
+
+class AnalyzeRequest(Prompt):
+    max_new_tokens: InspectTokens = 0
+    ablate: HeadPairs = Field(default_factory=list)
+    compare: bool = False  # also run the model without its adapters
+    token_ids: TokenIds | None = None  # exact ids, in place of tokenising the prompt
+    sources: Annotated[list[Source], at_most("chat_context_gpu")] | None = None
+
+    @model_validator(mode="after")
+    def _aligned(self) -> "AnalyzeRequest":
+        if self.sources is not None and len(self.sources) != len(self.token_ids or []):
+            raise ValueError("sources: give one for each of token_ids")
+        return self
+
+
+class RunRequest(Schema):
+    run_id: Name
+
+
+class AttentionRequest(RunRequest):
+    layer: NonNegativeInt
+    head: Head = "mean"
+    start: NonNegativeInt = 0
+    stop: NonNegativeInt | None = None
+
+
+class QueryRequest(RunRequest):
+    query: NonNegativeInt | None = None  # the last token by default
+
+
+class AttentionLayersRequest(QueryRequest):
+    head: Head = "mean"
+
+
+class InspectRequest(QueryRequest):
+    layer: NonNegativeInt | None = None  # the last layer by default
+    top_k: Annotated[int, Field(ge=1, le=100)] = 10
+
+
+class AppendRequest(RunRequest):
+    text: AppendedText
+    at: Annotated[int, Field(ge=1)] | None = None
+
+
+class ContinueRequest(RunRequest):
+    text: AppendedText | None = None
+    token_id: NonNegativeInt | None = None
+    at: Annotated[int, Field(ge=1)] | None = None  # keep this many tokens
+    max_new_tokens: InspectTokens = 0
+
+    @model_validator(mode="after")
+    def _one_addition(self) -> "ContinueRequest":
+        if self.text is not None and self.token_id is not None:
+            raise ValueError("Give text or token_id, not both")
+        return self
+
+
+class TraceRequest(Prompt):
+    backward: bool = False
+    max_new_tokens: InspectTokens = 0
+
+
+class EmbedRequest(PolicyRequest):
+    texts: Annotated[list[Annotated[str, characters("message_chars")]], Field(min_length=1), at_most("embed_texts")]
