@@ -1,0 +1,126 @@
+"""Runs tasks off the caller's thread, so that closing one returns at once.
+
+Work on this process's models goes through one lane, a job at a time. That keeps one visitor's hooks from another's
+request, keeps a model from being unloaded under a job, and is faster than letting torch jobs share the cores.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from contextvars import copy_context
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar
+
+from runtime.config import limits
+from runtime.errors import Refusal, explain
+from runtime.tasks import Cancelled, Progress, Task, cancellation, visitor
+
+HEARTBEAT_SECONDS = 0.25
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Done:
+    value: Any
+
+
+class _Ticket(Generic[T]):
+    """One task: a worker thread drives it, and its caller follows."""
+
+    def __init__(self, task: Task[T]) -> None:
+        self.owner = visitor.get().id
+        self.started: float | None = None
+        self.cancelled = threading.Event()
+        self._task = task
+        self._context = copy_context()  # carries Gradio's request, from which ZeroGPU reads whose quota to use
+        self._updates: queue.SimpleQueue[Progress | Done | Refusal] = queue.SimpleQueue()
+
+    def drive(self) -> None:
+        self._context.run(self._drive)
+
+    def _drive(self) -> None:
+        self.started = time.monotonic()
+        cancellation.set(self.cancelled)
+        try:
+            with closing(self._task):
+                while not self.cancelled.is_set():
+                    self._updates.put(next(self._task))
+        except StopIteration as end:
+            self._updates.put(Done(end.value))
+        except Cancelled:
+            return
+        except Exception as error:  # noqa: BLE001 (raised again in the caller's thread)
+            self._updates.put(explain(error))
+
+    def follow(self, waiting: Callable[[], Progress]) -> Task[T]:
+        latest = None
+        try:
+            while True:
+                try:
+                    update = self._updates.get(timeout=HEARTBEAT_SECONDS)
+                except queue.Empty:
+                    # Gradio notices Stop or a closed tab only between yields.
+                    update = replace(latest, partial=None) if latest else waiting()
+                else:
+                    if isinstance(update, Done):
+                        return update.value
+                    if isinstance(update, Refusal):
+                        raise update
+                    latest = update
+                if self.started and time.monotonic() - self.started > limits().job_seconds:
+                    raise Refusal(f"Stopped at the limit of {limits().job_seconds:g} seconds for one job.")
+                yield update
+        finally:
+            self.cancelled.set()
+
+
+class _Lane:
+    def __init__(self) -> None:
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._lock = threading.Lock()
+        self._waiting: list[_Ticket[Any]] = []
+
+    def run(self, task: Task[T]) -> Task[T]:
+        ticket = _Ticket(task)
+        with self._lock:
+            self._admit(ticket)
+        self._thread.submit(self._serve_next)
+        return (yield from ticket.follow(lambda: self._place(ticket)))
+
+    def _admit(self, ticket: _Ticket[Any]) -> None:
+        self._waiting = [other for other in self._waiting if not other.cancelled.is_set()]
+        if len(self._waiting) >= limits().waiting_jobs:
+            raise Refusal(f"The queue is full ({limits().waiting_jobs} jobs). Try again in a moment.")
+        if sum(other.owner == ticket.owner for other in self._waiting) >= limits().jobs_per_visitor:
+            raise Refusal(f"You already have {limits().jobs_per_visitor} jobs waiting, which is the limit.")
+        self._waiting.append(ticket)
+
+    def _serve_next(self) -> None:
+        with self._lock:
+            if not self._waiting:
+                return
+            ticket = self._waiting.pop(0)
+        ticket.drive()
+        with self._lock:
+            # Whoever has just had the model goes behind everybody else.
+            self._waiting.sort(key=lambda other: other.owner == ticket.owner)
+
+    def _place(self, ticket: _Ticket[Any]) -> Progress:
+        with self._lock:
+            if ticket not in self._waiting:
+                return Progress("Working")
+            return Progress(f"Waiting for the model: you are number {self._waiting.index(ticket) + 1} in line")
+
+
+in_lane = _Lane().run
+
+
+def in_background(task: Task[T], message: str) -> Task[T]:
+    """For work that mostly waits: a download, or a ZeroGPU worker."""
+    ticket = _Ticket(task)
+    threading.Thread(target=ticket.drive, name="background", daemon=True).start()
+    return (yield from ticket.follow(lambda: Progress(message)))

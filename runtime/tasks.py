@@ -1,0 +1,86 @@
+"""Long work is a generator: it yields progress, returns its result, and stops when it is closed."""
+
+import threading
+import time
+from collections.abc import Callable, Generator
+from contextlib import closing
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Progress:
+    message: str
+    fraction: float | None = None
+    partial: Any = None  # the result so far
+
+
+Task = Generator[Progress, None, T]
+
+
+@dataclass(frozen=True)
+class Visitor:
+    id: str = "local"
+    may_spend: bool = True  # false while a link or a first view opens: those never use GPU quota
+
+
+class Cancelled(BaseException):
+    """Unwinds a forward pass that nobody waits for any more."""
+
+
+visitor: ContextVar[Visitor] = ContextVar("visitor", default=Visitor())  # noqa: B039 (frozen)
+cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+
+def checkpoint() -> None:
+    event = cancellation.get()
+    if event is not None and event.is_set():
+        raise Cancelled
+
+
+def finish(task: Task[T]) -> T:
+    """Run a task to its end."""
+    while True:
+        try:
+            next(task)
+        except StopIteration as end:
+            return end.value
+
+
+def as_task(result: T | Task[T]) -> Task[T]:
+    """For a function that may or may not have long work to do."""
+    return (yield from result) if isinstance(result, Generator) else result
+
+
+def relay(task: Task[T], change: Callable[[Progress], Progress]) -> Task[T]:
+    """Pass a task through, with its progress told differently."""
+    with closing(task):
+        while True:
+            try:
+                progress = next(task)
+            except StopIteration as end:
+                return end.value
+            yield change(progress)
+
+
+def with_partials(task: Task[T], convert: Callable[[Any], object]) -> Task[T]:
+    """Pass a task through, with `convert` applied to each partial result."""
+    return relay(task, lambda own: own if own.partial is None else replace(own, partial=convert(own.partial)))
+
+
+class Pace:
+    """Says when the next snapshot is due, so that a fast model does not flood its reader."""
+
+    def __init__(self, seconds: float = 0.08) -> None:
+        self._seconds = seconds
+        self._next = 0.0
+
+    def due(self) -> bool:
+        now = time.monotonic()
+        if now < self._next:
+            return False
+        self._next = now + self._seconds
+        return True
