@@ -1,0 +1,227 @@
+"""The models on offer. Each loads once, on first use, and is shared."""
+
+import ctypes
+import gc
+import logging
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+import psutil
+import torch
+
+from runtime import hub
+from runtime.config import SMALL_MODEL, ModelSpec, hardware, limits, on_space, settings
+from runtime.errors import Refusal, explain, summary
+from runtime.lane import in_background, in_lane
+from runtime.limits import GIGABYTE
+from runtime.model import Model, describe
+from runtime.network import Network, load
+from runtime.tasks import Progress, Task, finish
+
+State = Literal["idle", "loading", "ready", "unavailable"]
+
+_WEIGHTS_SHARE = 0.7  # of a device's memory; the rest is for activations and results
+_log = logging.getLogger("tokenglass")
+
+
+@dataclass(eq=False)
+class Entry:
+    spec: ModelSpec
+    offered: bool = True  # false for a Hub model that a visitor named
+    model: Model | None = None
+    network: Network | None = None
+    reason: str | None = None
+    loading: bool = False
+    used: float = 0.0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def state(self) -> State:
+        if self.network:
+            return "ready"
+        return "loading" if self.loading else "unavailable" if self.reason else "idle"
+
+    @property
+    def on_zerogpu(self) -> bool:
+        return hardware() == "zerogpu" and self.spec.device != "cpu"
+
+
+class Catalogue:
+    def __init__(self, specs: list[ModelSpec]) -> None:
+        self._entries = {spec.id: Entry(spec) for spec in specs}
+
+    def offered(self) -> list[Entry]:
+        return [entry for entry in list(self._entries.values()) if entry.offered]
+
+    def default(self) -> Entry:
+        entries = self.offered()
+        return next((entry for entry in entries if not entry.reason), entries[0])
+
+    def quota_free(self) -> Entry | None:
+        """The model for examples and for a spent quota: the small one if it is offered."""
+        free = [entry for entry in self.offered() if not entry.on_zerogpu and not entry.reason]
+        small = (entry for entry in free if SMALL_MODEL in (entry.spec.id, entry.spec.source))
+        return next(small, free[0] if free else None)
+
+    def start(self) -> None:
+        """Find a default that works. ZeroGPU takes weights only now, from the main thread, before the app launches."""
+        for entry in self.offered():
+            try:
+                if entry.on_zerogpu:
+                    model = self._describe(entry)
+                    finish(self._download(entry, model))
+                    self._load(entry, model)
+                elif entry is self.default() or not hub.is_hub_id(entry.spec.source or entry.spec.id):
+                    self._describe(entry)
+            except Refusal as refusal:
+                _log.warning("%s", refusal)
+
+    def entry(self, name: str | None) -> Entry:
+        if name is None:
+            return self.default()
+        if name in self._entries:
+            return self._entries[name]
+        if not (settings().open_models and hub.is_hub_id(name)):
+            names = ", ".join(entry.spec.id for entry in self.offered())
+            others = ", or give a Hub id such as owner/name" if settings().open_models else ""
+            raise Refusal(f"model: that model is not offered here. Choose one of {names}{others}.")
+        return Entry(ModelSpec(id=name, device="cuda" if hardware() == "cuda" else "cpu"), offered=False)
+
+    def model(self, name: str | None) -> Model:
+        """A model's tokenizer and facts. No weights are loaded."""
+        entry = self.entry(name)
+        try:
+            model = self._describe(entry)
+        except Refusal:
+            if name is None and not self.default().reason:
+                return self.model(None)
+            raise
+        return self._entries.setdefault(model.id, entry).model or model
+
+    def open(self, name: str | None) -> Task[Model]:
+        """A model that is ready to run. With no name: the first one that loads."""
+        model = self.model(name)
+        entry = self._entries[model.id]
+        try:
+            if entry.network is None:
+                yield from in_background(self._download(entry, model), f"Downloading {model.id}")
+                yield from in_lane(self._ensure(model.id))
+        except Refusal:
+            if name is None and entry.reason and not self.default().reason:
+                return (yield from self.open(None))
+            raise
+        return model
+
+    def resident(self, name: str) -> Task[Network]:
+        """The weights, loaded again if they were unloaded meanwhile. Only for the lane or a ZeroGPU worker."""
+        entry = self._entries[name]
+        entry.used = time.monotonic()
+        if entry.network is not None:
+            return entry.network
+        model = self._describe(entry)
+        yield Progress(f"Loading the weights of {name}")
+        self._make_room(model)
+        return self._load(entry, model)
+
+    def network(self, name: str) -> Network:
+        """For views, which read only its CPU parts."""
+        while (network := self.entry(name).network) is None:
+            finish(self.open(name))
+        return network
+
+    def unload(self, name: str | None) -> Task[None]:
+        entry = self.entry(name)
+        if on_space():
+            raise Refusal("On a Space the models are shared, so a visitor cannot unload them.")
+
+        def release() -> Task[None]:
+            yield Progress(f"Unloading {entry.spec.id}")
+            _free(entry)
+
+        yield from in_lane(release())
+
+    def _ensure(self, name: str) -> Task[None]:
+        yield from self.resident(name)
+
+    def _describe(self, entry: Entry) -> Model:
+        if entry.on_zerogpu and entry.reason:
+            raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}")
+        if entry.model is not None:
+            return entry.model
+        with entry.lock, _attempt(entry):
+            if entry.model is None:
+                spec = entry.spec
+                if entry.offered:
+                    entry.model = describe(spec, hub.locate(spec.source or spec.id, spec.revision))
+                else:
+                    entry.model = describe(spec, hub.from_hub(spec.id, limit_mb=limits().open_model_gb * 1000))
+            return entry.model
+
+    def _download(self, entry: Entry, model: Model) -> Task[None]:
+        with _attempt(entry):
+            needed, budget = model.weight_bytes / GIGABYTE, _budget(model) / GIGABYTE
+            if needed > budget and not model.on_zerogpu:
+                raise Refusal(f"It is too large: its weights need {needed:.3g} GB, and there is room for {budget:.3g}.")
+            yield from model.checkpoint.download_weights()
+
+    def _load(self, entry: Entry, model: Model) -> Network:
+        with _attempt(entry):
+            entry.network = load(model)
+        entry.reason = None
+        return entry.network
+
+    def _make_room(self, model: Model) -> None:
+        loaded = {
+            entry: entry.network.memory_bytes
+            for entry in sorted(self._entries.values(), key=lambda entry: entry.used)
+            if entry.network and entry.network.model.on_cpu == model.on_cpu
+        }
+        for entry in list(loaded):
+            if sum(loaded.values()) + model.weight_bytes > _budget(model):
+                del loaded[entry]
+                _free(entry)
+
+
+@contextmanager
+def _attempt(entry: Entry) -> Iterator[None]:
+    """A step of loading. If it fails, the model is listed as unavailable until a later attempt works."""
+    entry.loading = True
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 (a broken checkpoint can raise anything)
+        entry.reason = summary(error) if isinstance(error, OSError | ValueError) else explain(error).message
+        raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}") from None
+    finally:
+        entry.loading = False
+
+
+def _budget(model: Model) -> float:
+    if gigabytes := settings().memory_gb:
+        return gigabytes * GIGABYTE
+    if not model.on_cpu:
+        devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
+        return _WEIGHTS_SHARE * sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
+    container = Path("/sys/fs/cgroup/memory.max")  # a Space sees its host's memory, but may use only this much
+    allowed = container.read_text().strip() if container.exists() else ""
+    return _WEIGHTS_SHARE * min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else sys.maxsize)
+
+
+def _free(entry: Entry) -> None:
+    entry.network = None
+    gc.collect()
+    if hardware() == "cuda":
+        torch.cuda.empty_cache()
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)  # glibc would keep the freed pages
+
+
+@cache
+def catalogue() -> Catalogue:
+    return Catalogue(settings().models)

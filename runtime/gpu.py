@@ -1,0 +1,109 @@
+"""The one door to the device. A job goes in; progress and a plain record come out."""
+
+import html
+import math
+import re
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import spaces
+import torch
+
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal, explain, summary
+from runtime.lane import Done, in_background, in_lane
+from runtime.model import Model
+from runtime.network import Network
+from runtime.tasks import Progress, Task, visitor
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
+
+# Cautious guesses, not measurements. `make bench` on a GPU prints what each action takes beside what it asks for.
+_START_SECONDS = 4.0
+_LOADED_BYTES_PER_SECOND = 2e9
+_SECONDS_PER_LAYER_PASS = 0.0015
+_FLOPS = 2e13
+
+
+@dataclass(frozen=True)
+class Workload:
+    passes: int  # forward passes, one after another
+    tokens: int  # tokens through the model in all of them
+    budget: float | None = None  # seconds after which the job ends by itself
+
+
+class Job(Protocol[T_co]):
+    """Small, validated and picklable: on ZeroGPU it crosses into another process, and so does all that it yields."""
+
+    @property
+    def model(self) -> str: ...
+
+    def workload(self) -> Workload: ...
+
+    def run(self, network: Network) -> Task[T_co]: ...
+
+
+def estimate_seconds(model: Model, workload: Workload) -> int:
+    """What to request from ZeroGPU. It refuses a request beyond the quota left, and serves short ones first."""
+    return math.ceil(_START_SECONDS + model.weight_bytes / _LOADED_BYTES_PER_SECOND + work_seconds(model, workload))
+
+
+def work_seconds(model: Model, workload: Workload) -> float:
+    if workload.budget is not None:
+        return workload.budget
+    launches = workload.passes * len(model.anatomy.layers) * _SECONDS_PER_LAYER_PASS
+    return launches + workload.tokens * 2 * model.anatomy.parameters / _FLOPS
+
+
+def run(job: Job[T]) -> Task[T]:
+    model = yield from catalogue().open(job.model)
+    if not model.on_zerogpu:
+        return (yield from in_lane(_execute(job)))
+    if not visitor.get().may_spend:
+        raise Refusal(f"Computing this on {model.id} uses some of your GPU quota.", "spend")
+    seconds = estimate_seconds(model, job.workload())
+    return (yield from in_background(_through_worker(job, seconds), "Waiting for a GPU"))
+
+
+def _execute(job: Job[T]) -> Task[T]:
+    network = yield from catalogue().resident(job.model)
+    with torch.no_grad():  # grad mode belongs to the thread, so it is set for each job
+        return (yield from job.run(network))
+
+
+@spaces.GPU(duration=lambda _, seconds: seconds)
+def _door(job: Job[Any], seconds: int) -> Generator[Progress | Done | Refusal, None, None]:
+    try:
+        yield Done((yield from _execute(job)))
+    except Exception as error:
+        # As a value: raised, it would lose its message and discard the warm worker.
+        yield explain(error)
+        if "CUDA error" in str(error):
+            raise  # this worker's GPU context is beyond use
+
+
+def _through_worker(job: Job[T], seconds: int) -> Task[T]:
+    outcome: Done | Refusal = Refusal("The GPU worker ended without a result.", "cpu")
+    try:
+        # Read to the end, so that the GPU is released before the result is used.
+        with closing(_door(job, seconds)) as updates:
+            for update in updates:
+                if isinstance(update, Progress):
+                    yield update
+                else:
+                    outcome = update
+    except Exception as error:  # noqa: BLE001 (spaces raises Gradio's error class, which is not imported here)
+        outcome = outcome if isinstance(outcome, Done) else _scheduler_refusal(error)
+    if isinstance(outcome, Refusal):
+        raise outcome
+    return outcome.value
+
+
+def _scheduler_refusal(error: Exception) -> Refusal:
+    message = html.unescape(re.sub(r"<[^>]+>", "", str(getattr(error, "message", summary(error)))))
+    if "aborted" in message:
+        message = "The GPU worker was stopped before it finished: it ran out of time, or was killed."
+    return Refusal(f"{getattr(error, 'title', 'ZeroGPU failed')}: {message}", "cpu")

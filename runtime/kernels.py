@@ -1,0 +1,69 @@
+"""Faster linear layers for decoding on a CPU."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+_SPLIT_ROWS = 256
+_INT8_ROWS = 16
+
+
+def split_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
+    """`inputs @ weight.T`, as a batch of one slice of the weight for each thread.
+
+    With few rows BLAS leaves all but one core idle, while a batched product uses them all. Nothing is copied.
+    """
+    outputs, width = weight.shape
+    parts = torch.get_num_threads()
+    if parts == 1 or outputs % parts or inputs.numel() > _SPLIT_ROWS * width:
+        return functional.linear(inputs, weight)
+    columns = inputs.reshape(-1, width).T.expand(parts, -1, -1)
+    product = torch.bmm(weight.view(parts, -1, width), columns)
+    return product.view(outputs, -1).T.contiguous().view(*inputs.shape[:-1], outputs)
+
+
+class _SplitLinear(nn.Linear):
+    def forward(self, inputs: Tensor) -> Tensor:
+        product = split_matmul(inputs, self.weight)
+        return product if self.bias is None else product + self.bias
+
+
+class _Int8Linear(nn.Module):
+    """Weights in int8 with a scale for each row. Activations stay floating-point, since they have large outliers."""
+
+    codes: Tensor
+    scales: Tensor
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        scales = (linear.weight.abs().amax(dim=1) / 127).clamp(min=1e-12).bfloat16()
+        self.register_buffer("codes", (linear.weight / scales[:, None]).round().clamp(-127, 127).to(torch.int8))
+        self.register_buffer("scales", scales)
+        self.bias = linear.bias
+
+    @property
+    def weight(self) -> Tensor:
+        return self.codes * self.scales.float()[:, None]
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        width = inputs.shape[-1]
+        if inputs.numel() > _INT8_ROWS * width:
+            product = functional.linear(inputs, self.weight.to(inputs.dtype))
+        else:
+            rows = inputs.reshape(-1, width).bfloat16().contiguous()
+            product = torch._weight_int8pack_mm(rows, self.codes, self.scales)
+            product = product.to(inputs.dtype).view(*inputs.shape[:-1], -1)
+        return product if self.bias is None else product + self.bias
+
+
+def speed_up(module: nn.Module) -> None:
+    for part in module.modules():
+        if type(part) is nn.Linear and part.weight.dtype == torch.float32 and part.weight.is_contiguous():
+            part.__class__ = _SplitLinear
+
+
+def quantize_int8(module: nn.Module) -> None:
+    for path, part in list(module.named_modules()):
+        # The int8 kernel reads 16 inputs at a time.
+        if type(part) is nn.Linear and part.in_features % 16 == 0:
+            module.set_submodule(path, _Int8Linear(part))
