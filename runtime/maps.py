@@ -1,0 +1,192 @@
+"""Attention weights, rebuilt from a run's queries and keys for just the rows that are asked for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runtime.errors import Refusal
+from runtime.memo import derived
+from runtime.run import DeltaFactors, Layer, Run, SoftmaxFactors
+
+Head = int | Literal["mean"]
+
+_DELTA_CHUNK = 64
+_BLOCK_CELLS = 1 << 20  # about what fits the CPU's cache
+_PIXELS = 256
+
+
+def head_weights(factors: SoftmaxFactors | DeltaFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
+    """[heads, queries, keys], up to the last key that any of these queries sees."""
+    if isinstance(factors, DeltaFactors):
+        return _delta_weights(factors, heads, queries)
+    width = int(factors.last[queries].max()) + 1
+    return _softmax_weights(factors, heads, queries, _grouped_keys(factors, heads, width))
+
+
+def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
+    """[queries, every key] for one head or for the mean of all."""
+    factors = layer.require_factors()
+    heads = _heads(layer, head)
+    count = factors.keys.shape[1]
+    result = torch.zeros(len(queries), count)
+    keys = _grouped_keys(factors, heads, count) if isinstance(factors, SoftmaxFactors) else None
+    step = max(32, _BLOCK_CELLS // (count * len(heads))) if keys is not None else 512
+    for start in range(0, len(queries), step):
+        block = queries[start : start + step]
+        if isinstance(factors, SoftmaxFactors) and keys is not None:
+            weights = _softmax_weights(factors, heads, block, keys[:, : int(factors.last[block].max()) + 1])
+        else:
+            weights = head_weights(factors, heads, block)
+        result[start : start + step, : weights.shape[2]] = weights[0] if len(heads) == 1 else weights.mean(dim=0)
+    return result.numpy()
+
+
+def row(layer: Layer, head: Head, query: int) -> np.ndarray:
+    return rows(layer, head, np.array([query]))[0]
+
+
+def layers_with(run: Run, head: Head) -> list[Layer]:
+    """The layers that have a map for this head: a hybrid's two kinds of layer may differ in their heads."""
+    layers = [layer for layer in run.mapped_layers if head == "mean" or head < layer.heads]
+    if not layers:
+        run.layers[0].require_factors()
+        _heads(run.layers[0], head)
+    return layers
+
+
+@derived
+def through_layers(run: Run, head: Head, query: int) -> np.ndarray:
+    """[layers_with, keys]: one token's attention in every layer."""
+    return np.stack([row(layer, head, query) for layer in layers_with(run, head)])
+
+
+def pool(values: np.ndarray, tall: int, wide: int) -> np.ndarray:
+    """The value of largest size in each cell, so that a stripe one token thin stays visible."""
+    if tall == wide == 1:
+        return values
+    height, width = values.shape
+    padded = functional.pad(torch.from_numpy(values), (0, -width % wide, 0, -height % tall))
+    strips = padded.reshape(-1, tall, padded.shape[1])
+    high = strips.amax(dim=1).unflatten(1, (-1, wide)).amax(dim=2)
+    low = strips.amin(dim=1).unflatten(1, (-1, wide)).amin(dim=2)
+    return torch.where(-low > high, low, high).numpy()
+
+
+def cell_size(count: int) -> int:
+    return math.ceil(count / _PIXELS)
+
+
+@derived
+def window(run: Run, layer: int, head: Head, queries: range, keys: range, difference: bool = False) -> np.ndarray:
+    """Part of a map, pooled to the size of a picture; or that part's difference from the baseline."""
+    tall, wide = cell_size(len(queries)), cell_size(len(keys))
+    parts = []
+    for start in queries[:: tall * 32]:
+        block = np.arange(start, min(start + tall * 32, queries.stop))
+        values = rows(run.layer(layer), head, block)
+        if difference and run.baseline:
+            values -= rows(run.baseline.layer(layer), head, block)
+        parts.append(pool(values[:, keys.start : keys.stop], tall, wide))
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The way from one query and one key to their weight."""
+
+    query: np.ndarray
+    key: np.ndarray
+    kv_head: int
+    dot: float
+    score: float | None  # after scaling and any cap; None in a linear layer, which has no softmax
+    log_total: float | None  # the logarithm of the softmax's denominator
+    decay: float | None  # in a linear layer, what is left at the query of something written at the key
+    visible: bool
+    weight: float
+
+
+def pair(layer: Layer, head: int, query: int, key: int) -> Pair:
+    factors = layer.require_factors()
+    weights = row(layer, head, query)
+    kv_head = head * len(factors.keys) // layer.heads
+    q = factors.queries[head * len(factors.queries) // layer.heads, query].astype(np.float32)
+    k = factors.keys[kv_head, key].astype(np.float32)
+    if isinstance(factors, DeltaFactors):
+        decay = math.exp(factors.log_decay[head, key + 1 : query + 1].sum())
+        return Pair(q, k, kv_head, float(q @ k), None, None, decay, key <= query, float(weights[key]))
+    scores = _capped(factors, _floats(factors.keys[kv_head]) @ torch.from_numpy(q) * factors.scale)
+    strongest = int(weights.argmax())
+    log_total = scores[strongest].item() - math.log(max(weights[strongest], 1e-45))
+    visible = bool(factors.first[query] <= key <= factors.last[query])
+    return Pair(q, k, kv_head, float(q @ k), scores[key].item(), log_total, None, visible, float(weights[key]))
+
+
+def _heads(layer: Layer, head: Head) -> Sequence[int]:
+    if head == "mean":
+        return range(layer.heads)
+    if head >= layer.heads:
+        raise Refusal(f"head: {head} is out of range; layer {layer.index} has {layer.heads} heads, counted from 0.")
+    return [head]
+
+
+def _floats(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values).float()
+
+
+def _grouped_keys(factors: SoftmaxFactors, heads: Sequence[int], width: int) -> Tensor:
+    """The keys of one head's KV group, or of all groups."""
+    group = heads[0] * len(factors.keys) // len(factors.queries)
+    return _floats(factors.keys[slice(group, group + 1) if len(heads) == 1 else slice(None), :width])
+
+
+def _capped(factors: SoftmaxFactors, scores: Tensor) -> Tensor:
+    return torch.tanh(scores / factors.cap) * factors.cap if factors.cap else scores
+
+
+def _softmax_weights(factors: SoftmaxFactors, heads: Sequence[int], queries: np.ndarray, keys: Tensor) -> Tensor:
+    groups, width, size = keys.shape
+    q = _floats(factors.queries[np.array(heads)[:, None], queries]) * factors.scale
+    scores = _capped(factors, q.reshape(groups, -1, size) @ keys.transpose(1, 2)).view(len(heads), -1, width)
+    first, last = (torch.from_numpy(bound[queries])[:, None] for bound in (factors.first, factors.last))
+    # Only the edges can be hidden, and masking the whole would cost as much as the softmax.
+    before, after = int(first.max()), int(last.min()) + 1
+    scores[..., :before].masked_fill_(torch.arange(before) < first, -math.inf)
+    scores[..., after:].masked_fill_(torch.arange(after, width) > last, -math.inf)
+    if factors.sinks is None:
+        return scores.softmax(dim=-1)
+    sinks = _floats(factors.sinks[list(heads)])[:, None, None].expand(-1, len(queries), 1)
+    return torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
+
+
+def _delta_weights(factors: DeltaFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
+    """The exact, signed weight of each value in a Gated DeltaNet's output.
+
+    Start with u = q_t and go back from s = t: weight_s = b_s (k_s . u), then u = a_s (u - weight_s k_s). Within a
+    chunk of keys those steps form one triangular system.
+    """
+    width = int(queries.max()) + 1
+    shared = [head * len(factors.keys) // len(factors.strength) for head in heads]
+    keys, u = _floats(factors.keys[shared, :width]), _floats(factors.queries[np.array(shared)[:, None], queries])
+    log_decay, strength = _floats(factors.log_decay[list(heads)]), _floats(factors.strength[list(heads)])
+    positions = torch.from_numpy(queries)
+    weights = torch.zeros(len(heads), len(queries), width)
+    for start in reversed(range(0, width, _DELTA_CHUNK)):
+        chunk = slice(start, min(start + _DELTA_CHUNK, width))
+        k, b = keys[:, chunk], strength[:, None, chunk]
+        total = log_decay[:, chunk].double().cumsum(dim=1)
+        decay = (total[:, :, None] - total[:, None, :]).clamp(max=0).exp().float().tril()  # [heads, later, earlier]
+        reached = (positions >= start)[:, None]
+        anchor = (positions - start).clamp(0, k.shape[1] - 1)  # where u stands in this chunk
+        direct = (u @ k.transpose(1, 2)) * decay[:, anchor] * b * reached
+        overwrites = (k @ k.transpose(1, 2)) * decay * b
+        solved = torch.linalg.solve_triangular(overwrites, direct, upper=False, left=False, unitriangular=True)
+        weights[:, :, chunk] = solved
+        kept = total.exp().float()
+        u = torch.where(reached, u * kept[:, anchor, None] - (solved * kept[:, None]) @ k, u)
+    return weights
