@@ -1,0 +1,1 @@
+"""Rewards, advantages, objectives, critics, rollouts and training."""

@@ -1,0 +1,100 @@
+"""The record of a group of rollouts. Every preview is computed from here, on the CPU."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl.requests import Settings
+from rl.rewards import numeric_answer, reward
+from runtime.adapters import Adapter
+from runtime.errors import Refusal
+from runtime.prompts import Encoded
+from runtime.replies import Reader
+from runtime.store import store
+from runtime.tokens import Token
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a group was drawn from: all that a real update needs."""
+
+    prompt: Encoded
+    prompt_text: str
+    reader: Reader
+    adapter: Adapter
+    temperature: float
+    seed: int
+
+
+@dataclass(frozen=True)
+class Rollout:
+    tokens: tuple[Token, ...]
+    text: str  # the reply alone: no reasoning, no special tokens
+    logp: np.ndarray
+    old_logp: np.ndarray
+    ref_logp: np.ndarray
+    ended: bool
+    reasoning: str = ""
+    reward: float | None = None  # an imported one
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # by critic
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return tuple(token.id for token in self.tokens)
+
+
+@dataclass(frozen=True)
+class Forks:
+    """Fresh continuations from the rollouts' prefixes. Kept as text, so that a new answer or rule needs no sampling."""
+
+    stride: int
+    replies: dict[tuple[int, ...], tuple[str, ...]]  # by prefix
+
+
+@dataclass(frozen=True)
+class Group:
+    rollouts: tuple[Rollout, ...]
+    max_new_tokens: int
+    answer: str = ""
+    policy: Policy | None = None  # None for imported numbers
+    forks: Forks | None = None
+
+    @property
+    def mask(self) -> Tensor:
+        return padded(np.ones(len(rollout.tokens)) for rollout in self.rollouts).bool()
+
+    def expected(self, settings: Settings) -> str:
+        answer = self.answer if settings.answer is None else settings.answer
+        if settings.reward_rule == "number" and answer.strip() and numeric_answer(answer) is None:
+            raise Refusal("answer: the number rule needs an answer that is a number.")
+        return answer
+
+    def rewards(self, settings: Settings) -> list[float]:
+        """For each rollout: the edited reward, else the imported one, else the rule's."""
+        edited = settings.rewards or [None] * len(self.rollouts)
+        if len(edited) != len(self.rollouts):
+            raise Refusal(f"rewards: got {len(edited)} for a group of {len(self.rollouts)} rollouts.")
+        answer = self.expected(settings)
+        given = [rollout.reward if own is None else own for rollout, own in zip(self.rollouts, edited, strict=True)]
+        return [
+            reward(rollout.text, answer, settings.reward_rule) if own is None else float(own)
+            for rollout, own in zip(self.rollouts, given, strict=True)
+        ]
+
+
+def get_group(group_id: str) -> Group:
+    return store().get(group_id, Group, "group_id", "Run /rollouts or /import_group again")
+
+
+def padded(rows: Iterable[Sequence[float] | np.ndarray]) -> Tensor:
+    """[rollouts, longest] in float64, with zeros after each rollout's end."""
+    tensors = [torch.tensor(row, dtype=torch.float64) for row in rows]
+    return torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True)
+
+
+def ragged(values: Tensor, mask: Tensor) -> list[list[float]]:
+    """Back to lists by rollout, then token."""
+    return [row[:length] for row, length in zip(values.tolist(), mask.sum(dim=1).tolist(), strict=True)]

@@ -1,0 +1,52 @@
+"""Samples the continuations behind Monte-Carlo values (VinePPO), within a budget of tokens."""
+
+from collections.abc import Sequence
+
+from rl.group import Forks, Policy
+from runtime.config import limits
+from runtime.limits import MAX_SEED
+from runtime.model import Model
+from runtime.network import Network
+from runtime.requests import Sampling
+from runtime.sampling import sample
+from runtime.tasks import Progress, Task
+
+_CACHED_TOKENS_CPU, _CACHED_TOKENS_GPU = 16_000, 200_000  # rows times length, in one batch
+
+
+def budget(model: Model) -> int:
+    return limits().critic_tokens_cpu if model.on_cpu else limits().critic_tokens_gpu
+
+
+def plan(
+    completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int, tokens: int
+) -> tuple[int, list[tuple[int, ...]]]:
+    """The smallest stride that fits the budget, and its distinct prefixes. The empty prefix is always scored."""
+    for stride in range(1, max_new_tokens + 1):
+        prefixes = sorted({ids[:position] for ids in completions for position in range(0, len(ids), stride)})
+        if samples * sum(max_new_tokens - len(prefix) for prefix in prefixes) <= tokens:
+            break
+    return stride, prefixes
+
+
+def fork(
+    network: Network, policy: Policy, completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int
+) -> Task[Forks]:
+    model = network.model
+    stride, prefixes = plan(completions, samples, max_new_tokens, budget(model))
+    scripts = [prefix for prefix in prefixes for _ in range(samples)]
+    cached = _CACHED_TOKENS_CPU if model.on_cpu else _CACHED_TOKENS_GPU
+    size = max(1, cached // (len(policy.prompt) + max_new_tokens))
+    drawn: list[list[int]] = [[] for _ in scripts]
+    for start in range(0, len(scripts), size):
+        # Another stream of numbers than the rollouts had, or the first forks would repeat them.
+        settings = Sampling(temperature=policy.temperature, seed=(policy.seed + 2**31 + start) & MAX_SEED)
+        batch = scripts[start : start + size]
+        for position, step in enumerate(sample(network, policy.prompt, settings, max_new_tokens, batch)):
+            for row, token in zip(step.rows, step.tokens, strict=True):
+                drawn[start + row].append(token)
+            yield Progress("Estimating values", (start + len(batch) * position / max_new_tokens) / len(scripts))
+    texts = [policy.reader.read(model.vocabulary.spell(ids, after=policy.prompt.ids)).text for ids in drawn]
+    return Forks(
+        stride, {prefix: tuple(texts[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)}
+    )

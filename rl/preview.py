@@ -1,0 +1,88 @@
+"""The instant preview: one idealised step, in which each sampled token's logit is a parameter of its own."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from rl.critics import Values, values_for
+from rl.group import Group, padded
+from rl.objectives import Batch, Terms, pushes
+from rl.requests import GrpoSettings, PpoSettings
+from runtime.errors import Refusal
+
+
+@dataclass(frozen=True)
+class Preview:
+    group: Group
+    settings: GrpoSettings | PpoSettings
+    batch: Batch
+    critic: Values | None
+    terms: Terms
+    push: Tensor
+    prob_before: Tensor
+    prob_after: Tensor
+
+    def columns(self) -> dict[str, Tensor]:
+        """Every number that a token has, by its name in the API."""
+        terms = self.terms
+        columns = {"advantage": terms.advantage, "ratio": terms.ratio, "clipped": terms.clipped, "kl": terms.kl}
+        columns |= {"push": self.push, "prob_before": self.prob_before, "prob_after": self.prob_after}
+        if terms.gae and self.critic:
+            gae, critic = terms.gae, self.critic
+            columns |= {"value": gae.value, "delta": gae.delta, "return": gae.returns}
+            optional = {"advantage_unwhitened": gae.unwhitened, "value_error": critic.error, "value_held": critic.held}
+            columns |= {name: column for name, column in optional.items() if column is not None}
+        return {name: column.detach() for name, column in columns.items()}
+
+    def no_signal(self) -> str | None:
+        rewards = self.batch.rewards
+        if (rewards != rewards[0]).any():
+            return None
+        return (
+            f"Every rollout has the same reward, {rewards[0]:g}, so comparing them gives no signal. Try a larger "
+            "group, another temperature, answer or rule, or edit a reward."
+        )
+
+    def notes(self) -> list[str]:
+        """What a newcomer would otherwise take for a fault."""
+        notes, mask = [], self.batch.mask
+        if (self.terms.ratio[mask] == 1).all():
+            notes.append("The policy is still the sampler, so every ratio is 1 and nothing is clipped. Try some drift.")
+            if abs(self.terms.loss) < 1e-9 and self.push.any():
+                notes.append("The loss is 0 because the advantages cancel. Its slope, the push, is not.")
+        if isinstance(self.settings, PpoSettings) and self.settings.kl and not self.terms.kl.any():
+            notes.append("The KL is exactly 0 while the sampler is the reference. Try some reference drift.")
+        return notes
+
+
+def logit(logp: Tensor) -> Tensor:
+    """log(p / (1 - p)), which is infinite at p = 1 but never NaN."""
+    return logp - torch.log(-torch.expm1(logp))
+
+
+def _shifted(logp: Tensor, amount: float) -> Tensor:
+    return functional.logsigmoid(logit(logp) + amount) if amount else logp
+
+
+def batch_of(group: Group, settings: GrpoSettings | PpoSettings, drift: float = 0) -> tuple[Batch, Values | None]:
+    """`drift` moves the reference away from the sampler."""
+    rewards = torch.tensor(group.rewards(settings), dtype=torch.float64)
+    critic = values_for(group, rewards, settings) if isinstance(settings, PpoSettings) else None
+    old_logp = padded(rollout.old_logp for rollout in group.rollouts)
+    ref_logp = _shifted(padded(rollout.ref_logp for rollout in group.rollouts), -drift)
+    values = critic.values if critic else torch.zeros_like(old_logp)
+    return Batch(rewards, old_logp, ref_logp, values, group.mask, group.max_new_tokens), critic
+
+
+def preview(group: Group, settings: GrpoSettings | PpoSettings) -> Preview:
+    batch, critic = batch_of(group, settings, settings.reference_drift)
+    logp = _shifted(padded(rollout.logp for rollout in group.rollouts), settings.drift)
+    terms, push = pushes(logp, batch, settings)
+    if not all(values.isfinite().all() for values in (terms.loss, terms.ratio, terms.kl, push)):
+        raise Refusal("logp: it lies so far from old_logp or ref_logp that the ratio or the KL overflows.")
+    before = logp.exp()
+    step = settings.step_size * push * (1 - before)
+    after = torch.where(step == 0, before, torch.sigmoid(logit(logp) + step))
+    return Preview(group, settings, batch, critic, terms, push, before, after)

@@ -1,0 +1,161 @@
+"""Makes groups on a model: by sampling, or by scoring completions that a visitor brings."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rl import monte_carlo, pretrained, value_head
+from rl.group import Group, Policy, Rollout
+from rl.requests import ImportRequest, RolloutsRequest, Row, Setup
+from rl.scoring import score
+from runtime import gpu
+from runtime.adapters import resolve
+from runtime.catalogue import catalogue
+from runtime.config import limits, settings
+from runtime.errors import Refusal
+from runtime.lane import in_lane
+from runtime.lora import applied
+from runtime.memo import Kept, once, remember
+from runtime.model import Model
+from runtime.network import Network
+from runtime.prompts import prepare, require_room
+from runtime.requests import Sampling
+from runtime.sampling import sample
+from runtime.tasks import Pace, Progress, Task
+
+
+def make_rollout(
+    model: Model, policy: Policy, ids: list[int] | tuple[int, ...], logp: np.ndarray, *, final: bool = True
+) -> Rollout:
+    tokens = model.vocabulary.spell(ids, "predicted", after=policy.prompt.ids, final=final)
+    reading = policy.reader.read(tokens, final=final)
+    return Rollout(tuple(tokens), reading.text, logp, logp, logp, ids[-1] in model.end_ids, reading.reasoning)
+
+
+def draw_group(network: Network, policy: Policy, size: int, max_new_tokens: int, *, live: bool = True) -> Task[Group]:
+    """Sample at the policy's temperature and with no filter, whatever the model's generation config says."""
+    ids: list[list[int]] = [[] for _ in range(size)]
+    logp: list[list[float]] = [[] for _ in range(size)]
+    sampling, pace = Sampling(temperature=policy.temperature, seed=policy.seed), Pace(0.15)
+
+    def so_far(final: bool) -> Group:
+        rows = zip(ids, map(np.array, logp), strict=True)
+        return Group(tuple(make_rollout(network.model, policy, *row, final=final) for row in rows), max_new_tokens)
+
+    for count, step in enumerate(sample(network, policy.prompt, sampling, max_new_tokens, [()] * size), 1):
+        chosen = (step.logits / policy.temperature).log_softmax(dim=-1)[step.states, step.tokens].tolist()
+        for row, token, value in zip(step.rows, step.tokens, chosen, strict=True):
+            ids[row].append(token)
+            logp[row].append(value)
+        if pace.due():
+            yield Progress("Sampling rollouts", count / max_new_tokens, so_far(final=False) if live else None)
+    return replace(so_far(final=True), policy=policy)
+
+
+@dataclass(frozen=True)
+class _GroupJob:
+    model: str
+    policy: Policy
+    size: int
+    max_new_tokens: int
+    answer: str
+    critic_samples: int
+    completions: tuple[tuple[int, ...], ...] = ()  # to score, in place of sampling
+    rewards: tuple[float | None, ...] = ()
+
+    def workload(self) -> gpu.Workload:
+        steps = self.max_new_tokens * ((not self.completions) + 2 * bool(self.critic_samples))
+        tokens = 3 * self.size * (len(self.policy.prompt) + self.max_new_tokens)
+        return gpu.Workload(steps + 2 * self.size, tokens + bool(self.critic_samples) * limits().critic_tokens_gpu)
+
+    def run(self, network: Network) -> Task[Group]:
+        policy, adapter = self.policy, self.policy.adapter
+        head = adapter.training.value_head if adapter.training else None
+        with applied(network, adapter.lora):
+            if self.completions:
+                yield Progress("Scoring the completions")
+                rollouts = self._scored(network)
+            else:
+                rollouts = (yield from draw_group(network, policy, self.size, self.max_new_tokens)).rollouts
+            ids, forks = [rollout.ids for rollout in rollouts], None
+            if head is not None:
+                rollouts = value_head.annotate(rollouts, head, score(network, policy, ids).features)
+            if self.critic_samples:
+                yield Progress("Estimating values", 0, Group(rollouts, self.max_new_tokens))
+                forks = yield from monte_carlo.fork(network, policy, ids, self.critic_samples, self.max_new_tokens)
+        if adapter.lora:
+            yield Progress("Scoring under the base model")
+            rollouts = tuple(
+                replace(rollout, ref_logp=row[: len(rollout.tokens)])
+                for rollout, row in zip(rollouts, score(network, policy, ids).logp.numpy(), strict=True)
+            )
+        return Group(rollouts, self.max_new_tokens, self.answer, policy, forks)
+
+    def _scored(self, network: Network) -> tuple[Rollout, ...]:
+        logp = score(network, self.policy, self.completions).logp.numpy()
+        return tuple(
+            replace(make_rollout(network.model, self.policy, ids, row[: len(ids)]), reward=reward)
+            for ids, row, reward in zip(self.completions, logp, self.rewards, strict=True)
+        )
+
+
+def policy_of(model: Model, setup: Setup, max_new_tokens: int) -> Policy:
+    if not setup.prefix.strip():
+        raise Refusal("prefix: the prompt is empty. Type some text.")
+    prepared = prepare(model, setup.prompt())
+    require_room(len(prepared.encoded), max_new_tokens, model.context)
+    adapter = resolve(model, setup)
+    return Policy(prepared.encoded, prepared.text, prepared.reader, adapter, float(setup.temperature), setup.seed)
+
+
+def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
+    model = yield from catalogue().open(request.model)
+    length = request.max_new_tokens
+    policy = policy_of(model, request, length)
+    job = _GroupJob(model.id, policy, request.group_size, length, request.answer or "", request.critic_samples)
+    kept = yield from once(job, Group, _make(job))
+    # A share link asks for these very tokens to be scored.
+    ids = tuple(rollout.ids for rollout in kept.record.rollouts)
+    remember(replace(job, completions=ids, rewards=(None,) * len(ids)), kept.id)
+    return kept
+
+
+def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
+    model = yield from catalogue().open(request.model)
+    most = request.max_new_tokens or limits().rollout_new_tokens
+    completions = tuple(_completion(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
+    length = request.max_new_tokens or max(map(len, completions))
+    policy = policy_of(model, request, length)
+    rewards = tuple(row.reward for row in request.rollouts)
+    answer = request.answer or ""
+    job = _GroupJob(model.id, policy, len(completions), length, answer, request.critic_samples, completions, rewards)
+    return (yield from once(job, Group, _make(job)))
+
+
+def _make(job: _GroupJob) -> Task[Group]:
+    group = yield from gpu.run(job)
+    if critic := settings().critic:
+        return (
+            yield from in_lane(pretrained.with_values(group, job.policy.prompt_text, critic.model, critic.revision))
+        )
+    return group
+
+
+def _completion(model: Model, row: Row, name: str, most: int) -> tuple[int, ...]:
+    if row.token_ids is not None:
+        ids = tuple(row.token_ids)
+        model.vocabulary.check(ids, f"{name}.token_ids")
+    elif row.text is not None:
+        ids = model.vocabulary.encode_continuation(row.text)
+        end = model.vocabulary.tokenizer.eos_token_id
+        if row.ended and end is not None:
+            ids += (end,)
+    else:
+        raise Refusal(f"{name}: give its text to have it scored, or its reward and logp.")
+    if not ids:
+        raise Refusal(f"{name}.text: it is empty.")
+    if model.end_ids.intersection(ids[:-1]):
+        raise Refusal(f"{name}: nothing may follow an end token.")
+    if len(ids) > most:
+        raise Refusal(f"{name}: {len(ids):,} tokens; the limit (max_new_tokens) is {most:,}.")
+    return ids
