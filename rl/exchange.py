@@ -1,0 +1,117 @@
+"""Groups in and out: JSON, JSON Lines and CSV."""
+
+import csv
+import io
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rl.group import Group, Rollout, ragged
+from rl.preview import Preview
+from rl.requests import ImportRequest, Row
+from rl.rollouts import score_completions
+from runtime.config import limits
+from runtime.errors import Refusal
+from runtime.files import decode_text, parse_json, read_bytes
+from runtime.memo import Kept
+from runtime.schema import parse
+from runtime.store import store
+from runtime.tasks import Task
+from runtime.tokens import Token, visible
+
+_FORMAT = {"format": "tokenglass-group", "version": 1}
+
+
+def import_group(request: ImportRequest) -> Task[Kept[Group]]:
+    """Rows with log-probabilities are taken as they are. Rows with only text are scored by the model."""
+    if request.prefix and all(row.logp is None for row in request.rollouts):
+        return (yield from score_completions(request))
+    rollouts = tuple(_given(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
+    longest = max(len(rollout.tokens) for rollout in rollouts)
+    group = Group(rollouts, request.max_new_tokens or longest, request.answer or "")
+    return Kept(store().put(group), group)
+
+
+def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
+    if row.logp is None:
+        raise Refusal(f"{name}.logp: this field is missing. Give it in every row, or give a prefix and only texts.")
+    if row.reward is None and not (row.text is not None and request.answer):
+        raise Refusal(f"{name}.reward: this field is missing.")
+    if len(row.logp) > (request.max_new_tokens or len(row.logp)):
+        raise Refusal(f"{name}: it has {len(row.logp)} tokens, and max_new_tokens is {request.max_new_tokens}.")
+    tokens = [
+        Token(token.id, token.text, token.label or visible(token.text) or "∅", "manual", token.special, token.split)
+        for token in row.tokens or []
+    ] or [Token(-1, "", f"t{position}", "manual") for position in range(len(row.logp))]
+    logp = np.array(row.logp, dtype=float)
+    old_logp = np.array(row.old_logp or logp, dtype=float)
+    ref_logp = np.array(row.ref_logp or old_logp, dtype=float)
+    text = row.text if row.text is not None else "".join(token.text for token in tokens if not token.special)
+    values = {"imported": np.array(row.values, dtype=float)} if row.values else {}
+    return Rollout(tuple(tokens), text, logp, old_logp, ref_logp, bool(row.ended), row.reasoning, row.reward, values)
+
+
+def read_group_file(path: Path) -> ImportRequest:
+    """A JSON object with `rollouts`, a JSON list of them, or one on each line."""
+    text = decode_text(read_bytes(path, limits().rollout_file_mb, "rollout file"))
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    if not lines:
+        raise Refusal("The rollout file is empty.")
+    if len(lines) > 1 and lines[0][1].strip().startswith("{") and lines[0][1].strip().endswith("}"):
+        if len(lines) > limits().group_size:
+            raise Refusal(f"The file has {len(lines):,} rows; the limit is {limits().group_size}.")
+        data: Any = [_json_line(number, line) for number, line in lines]
+    else:
+        data = parse_json(text, "The rollout file")
+    if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > 1:
+        raise Refusal(f"The file is of version {data['version']}, from a newer Tokenglass; this one reads version 1.")
+    if isinstance(data, dict) and "version" in data:
+        data["version"] = 1 if data["version"] == "1" else data["version"]
+    return parse(ImportRequest, {"rollouts": data} if isinstance(data, list) else data, strict=False)
+
+
+def _json_line(number: int, line: str) -> Any:
+    try:
+        row = parse_json(line, "It")
+        parse(Row, row, strict=False)
+    except Refusal as refusal:
+        raise Refusal(f"Line {number}: {refusal}") from None
+    return row
+
+
+def export_group(result: Preview) -> dict[str, Any]:
+    """The group with the rewards and values in effect, in the form that `import_group` takes."""
+    group = result.group
+    values = ragged(result.batch.values, group.mask) if result.critic else None
+    rows = [
+        {
+            "text": rollout.text,
+            "reasoning": rollout.reasoning,
+            "reward": result.batch.rewards[index].item(),
+            "ended": rollout.ended,
+            "tokens": [token.as_json() for token in rollout.tokens],
+            **{name: getattr(rollout, name).tolist() for name in ("logp", "old_logp", "ref_logp")},
+            **({"values": values[index]} if values else {}),
+        }
+        for index, rollout in enumerate(group.rollouts)
+    ]
+    answer = group.expected(result.settings)
+    return _FORMAT | {"answer": answer, "max_new_tokens": group.max_new_tokens, "rollouts": rows}
+
+
+def token_table_csv(result: Preview) -> str:
+    columns = {name: ragged(values, result.batch.mask) for name, values in result.columns().items()}
+    output = io.StringIO()
+    writer = csv.writer(output)
+    writer.writerow(["rollout", "position", "token_id", "token", "reward", *columns])
+    for index, rollout in enumerate(result.group.rollouts):
+        reward = result.batch.rewards[index].item()
+        for position, token in enumerate(rollout.tokens):
+            # As a JSON string, quotes included: no spreadsheet reads "=1+1" or "007" as a formula or a number.
+            text = json.dumps(token.text, ensure_ascii=False)
+            writer.writerow(
+                [index, position, token.id, text, reward, *(rows[index][position] for rows in columns.values())]
+            )
+    return "\ufeff" + output.getvalue()  # the mark makes Excel read it as UTF-8

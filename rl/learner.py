@@ -1,0 +1,112 @@
+"""Real optimiser steps on a LoRA."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rl import value_head
+from rl.group import Policy
+from rl.objectives import Batch, Terms, terms
+from rl.requests import GrpoSettings, PpoSettings
+from rl.scoring import Completions, passes
+from runtime.adapters import Adapter
+from runtime.errors import Refusal
+from runtime.lora import Factors, Lora, hooked, to_device
+from runtime.model import Model
+from runtime.network import Network, to_numpy
+
+RANK, SCALE = 8, 2.0
+MAX_GRAD_NORM = 1.0
+
+
+class Diverged(Refusal):
+    pass
+
+
+@dataclass(frozen=True)
+class StepSummary:
+    step: int
+    reward: float
+    kl: float
+    entropy: float
+    length: float
+    clip_fraction: float
+    loss: float
+    samples: tuple[tuple[str, float], ...]  # text and reward
+
+
+@dataclass(frozen=True)
+class TrainingState:
+    """Kept with an adapter, so that training goes on exactly as if it had never stopped."""
+
+    moments: dict[int, dict[str, np.ndarray]]  # Adam's
+    value_head: np.ndarray | None
+    history: tuple[StepSummary, ...]
+
+
+def fresh_lora(model: Model, seed: int) -> Lora:
+    """PEFT's initialisation: a random A and a zero B, so that the adapter starts as no change."""
+    random = np.random.default_rng(seed)
+    lora = {}
+    for path in model.anatomy.training_targets():
+        outputs, inputs = model.anatomy.linears[path]
+        a = random.uniform(-1, 1, (RANK, inputs)) / np.sqrt(inputs)
+        lora[path] = Factors(a.astype(np.float32), np.zeros((outputs, RANK), np.float32), SCALE)
+    return lora
+
+
+class Learner:
+    def __init__(self, network: Network, policy: Policy, learning_rate: float) -> None:
+        start = policy.adapter
+        state: TrainingState = start.training or TrainingState({}, None, ())
+        self.value_head = state.value_head
+        self.history = state.history
+        self.factors = to_device(network, fresh_lora(network.model, policy.seed) | start.lora)
+        self._network = network
+        self._policy = policy
+        self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
+        self._optimiser = torch.optim.Adam(self._weights, lr=learning_rate, foreach=True)
+        moments = {at: {name: torch.tensor(x) for name, x in own.items()} for at, own in state.moments.items()}
+        self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with hooked(self._network, self.factors):
+            yield
+
+    def backward(self, completions: Completions, batch: Batch, settings: GrpoSettings | PpoSettings) -> Terms:
+        """Leave the loss's gradient on the factors, and return the terms as they stand before the step."""
+        self._optimiser.zero_grad()
+        current = batch.old_logp.clone()
+        with self.active(), torch.enable_grad():
+            for rows, scores in passes(self._network, self._policy, completions):
+                # Every loss is a sum over rollouts, so the gradients of a few at a time add up to the whole.
+                logp = current.clone()
+                logp[rows] = scores.logp
+                terms(logp, batch, settings).loss.backward()
+                current[rows] = scores.logp.detach()
+        return terms(current, batch, settings)
+
+    def step(self, completions: Completions, batch: Batch, settings: GrpoSettings | PpoSettings) -> Terms:
+        result = self.backward(completions, batch, settings)
+        norm = torch.nn.utils.clip_grad_norm_(self._weights, MAX_GRAD_NORM)
+        if not (result.loss.isfinite() and norm.isfinite()):
+            raise Diverged("The loss or its gradient is not finite. Try a lower learning rate.")
+        # With no signal there is only rounding noise, which Adam would scale up to a full step.
+        if result.advantage.any() or (settings.kl_weight and (batch.old_logp != batch.ref_logp).any()):
+            self._optimiser.step()
+        return result
+
+    def fit_value_head(self, features: Tensor, result: Terms, mask: Tensor) -> None:
+        if result.gae:
+            self.value_head = value_head.fit(self.value_head, features[mask], result.gae.returns[mask])
+
+    def adapter(self) -> Adapter:
+        lora = {path: Factors(to_numpy(a), to_numpy(b), scale) for path, (a, b, scale) in self.factors.items()}
+        state = self._optimiser.state_dict()["state"]
+        moments = {at: {name: to_numpy(x) for name, x in own.items()} for at, own in state.items()}
+        return Adapter(self._network.model.id, lora, TrainingState(moments, self.value_head, self.history))

@@ -1,0 +1,105 @@
+"""One real update on one group, with its measured effect on every token."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from rl.group import Group, Policy, get_group
+from rl.learner import Learner
+from rl.objectives import pushes, terms
+from rl.preview import batch_of
+from rl.requests import GrpoSettings, PpoSettings, UpdateRequest
+from rl.scoring import score
+from runtime import gpu
+from runtime.adapters import Adapter
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.network import Network
+from runtime.store import store
+from runtime.tasks import Progress, Task
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """How things stand after an epoch's step, which is what the next epoch starts from."""
+
+    loss: float
+    ratio: np.ndarray
+    clipped: np.ndarray
+    clip_fraction: float
+
+
+@dataclass(frozen=True)
+class Update:
+    """Arrays are [rollouts, longest]."""
+
+    mask: np.ndarray
+    push: np.ndarray  # at the start of the first epoch
+    measured: np.ndarray  # the change in log-probability over all epochs
+    clip_range: tuple[float, float] | None
+    epochs: tuple[Epoch, ...]
+
+
+@dataclass(frozen=True)
+class _UpdateJob:
+    model: str
+    group: Group
+    policy: Policy
+    settings: GrpoSettings | PpoSettings
+    learning_rate: float
+    epochs: int
+
+    def workload(self) -> gpu.Workload:
+        size = len(self.group.rollouts)
+        tokens = size * (len(self.policy.prompt) + self.group.max_new_tokens)
+        return gpu.Workload((2 + 8 * self.epochs) * (1 + tokens // 1024), (2 + 4 * self.epochs) * tokens)
+
+    def run(self, network: Network) -> Task[tuple[Adapter, Update]]:
+        learner = Learner(network, self.policy, self.learning_rate)
+        completions = [rollout.ids for rollout in self.group.rollouts]
+        yield Progress("Measuring the policy before the update")
+        with learner.active():
+            before = score(network, self.policy, completions)
+        # The same pass gives old_logp and logp, so the first ratio is 1 even in half precision.
+        reference = score(network, self.policy, completions) if self.policy.adapter.lora else before
+        batch = replace(batch_of(self.group, self.settings)[0], old_logp=before.logp, ref_logp=reference.logp)
+        first, push = pushes(before.logp, batch, self.settings)
+
+        states = []
+        for epoch in range(self.epochs):
+            yield Progress(f"Epoch {epoch + 1} of {self.epochs}", epoch / self.epochs)
+            states.append(learner.step(completions, batch, self.settings))
+        learner.fit_value_head(before.features, first, batch.mask)
+        with learner.active():
+            after = score(network, self.policy, completions).logp
+        epochs = tuple(
+            Epoch(
+                state.loss.item(),
+                state.ratio.numpy(),
+                state.clipped.numpy(),
+                state.clipped[batch.mask].double().mean().item(),
+            )
+            for state in [*states[1:], terms(after, batch, self.settings)]
+        )
+        clip_range = self.settings.clip_range if self.settings.clipping else None
+        measured = (after - before.logp).numpy()
+        return learner.adapter(), Update(batch.mask.numpy(), push.numpy(), measured, clip_range, epochs)
+
+
+def get_update(update_id: str) -> Update:
+    return store().get(update_id, Update, "update_id", "Apply the update again")
+
+
+def update(request: UpdateRequest, settings: GrpoSettings | PpoSettings) -> Task[tuple[str, Update]]:
+    """The new adapter's id, and what it did. Drift and step size belong to the preview and play no part."""
+    group = get_group(request.group_id)
+    if group.policy is None:
+        raise Refusal(
+            "group_id: this group was imported as numbers, with no model. Import its texts to have it scored."
+        )
+    model = catalogue().model(group.policy.adapter.model)
+    model.require_gradients()
+    batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
+    job = _UpdateJob(model.id, group, group.policy, settings, request.learning_rate, request.epochs)
+    adapter, result = yield from gpu.run(job)
+    return store().put(adapter), result
