@@ -1,0 +1,1 @@
+"""Groups, previews and training runs as blocks of the page."""

@@ -1,0 +1,106 @@
+"""What a real update did, and how training went."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rl.group import Group
+from rl.learner import StepSummary
+from rl.update import Update
+from rl.views.group import Selection, strips
+from runtime.errors import Refusal
+from runtime.views import blocks, figures
+from runtime.views.blocks import Block, caption, quoted
+
+_CURVES = {
+    "reward": "reward",
+    "kl": "KL from base",
+    "entropy": "entropy",
+    "length": "length",
+    "clip_fraction": "clip fraction",
+}
+
+
+def measured_update(group: Group, update: Update, selection: Selection) -> list[Block]:
+    if not np.array_equal(update.mask, group.mask.numpy()):
+        raise Refusal("This update belongs to another group. Apply it again.")
+    against = int((update.push * update.measured < 0).sum())
+    token = group.rollouts[selection[0]].tokens[selection[1]]
+    sides = (
+        blocks.box("rollouts", blocks.text(title, "heading"), *strips(group, values, selection, clipped))
+        for title, values, clipped in (
+            ("The push", update.push, None),
+            ("The measured change in log-probability", update.measured, update.epochs[-1].clipped),
+        )
+    )
+    return [
+        blocks.columns(*sides),
+        caption(
+            f"{quoted(token)} had a push of {update.push[selection]:+.4f} and moved by "
+            f"{update.measured[selection]:+.4f}. {against} of {int(update.mask.sum())} tokens moved against their "
+            "push, because all tokens share the weights."
+        ),
+        *_epochs(update),
+    ]
+
+
+def _epochs(update: Update) -> list[Block]:
+    numbers = range(len(update.epochs) + 1)
+    ratios = [np.ones(1), *(epoch.ratio[update.mask] for epoch in update.epochs)]
+    spread = [
+        figures.line(numbers, [np.percentile(own, level) for own in ratios], colour, dash, name=name)
+        for level, colour, dash, name in (
+            (95, figures.BLUE, "solid", "95th percentile"),
+            (50, figures.GREY, "dot", "median"),
+            (5, figures.ORANGE, "dash", "5th percentile"),
+        )
+    ]
+    shapes = [figures.band(*update.clip_range, along="y")] if update.clip_range else []
+    fractions = [0.0, *(epoch.clip_fraction for epoch in update.epochs)]
+    steps = figures.axis("epochs done", dtick=1)
+    return [
+        blocks.columns(
+            figures.figure("Ratios by epoch", spread, steps, figures.axis("ratio"), 200, shapes=shapes),
+            figures.figure(
+                "Clipping by epoch",
+                [figures.bars(fractions)],
+                steps,
+                figures.axis("clipped", tickformat=".0%", rangemode="nonnegative"),
+                200,
+            ),
+        ),
+        caption(
+            f"Each epoch moves the ratios further from 1. After the last, {fractions[-1]:.0%} of the tokens are "
+            "clipped."
+        ),
+    ]
+
+
+def training_curves(history: Sequence[StepSummary], step: int | None) -> list[Block]:
+    shown = next((own for own in history if own.step == step), history[-1])
+    steps = [own.step for own in history]
+    curves = [
+        figures.figure(
+            label,
+            [
+                figures.line(steps, [getattr(own, name) for own in history]),
+                figures.line(
+                    [shown.step], [getattr(shown, name)], figures.ORANGE, marker={"size": 9}, hoverinfo="skip"
+                ),
+            ],
+            figures.axis("step", dtick=max(1, len(steps) // 4)),
+            figures.axis(label, rangemode="nonnegative"),
+            160,
+            pick={"x": "step"},
+        )
+        for name, label in _CURVES.items()
+    ]
+    rows = [(f"{reward:g}", text) for text, reward in shown.samples]
+    return [
+        blocks.box("curves", *curves),
+        caption(
+            f"Mean reward went from {history[0].reward:.2f} to {history[-1].reward:.2f} in {len(history)} steps. "
+            "Click a step for its samples."
+        ),
+        blocks.table("Samples", ["Reward", f"Samples of step {shown.step}"], rows),
+    ]

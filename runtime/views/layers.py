@@ -1,0 +1,163 @@
+"""A trace, and embeddings."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from runtime import maps
+from runtime.anatomy import LayerFacts
+from runtime.tokens import visible
+from runtime.trace import Backward, Stats, Trace
+from runtime.views import blocks, figures
+from runtime.views.blocks import Block, caption, chip, percent, quoted
+
+_STATS = ["Shape", "RMS", "Mean"]
+
+
+def _cells(stats: Stats) -> list[str]:
+    return [" × ".join(map(str, stats.shape)), f"{stats.rms:.4g}", f"{stats.mean:.4g}"]
+
+
+def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height: int) -> Block:
+    sizes = [own.rms for own in stats]
+    data = [
+        figures.line(range(len(sizes)), sizes, hovertemplate="layer %{x}: %{y:.4g}<extra></extra>"),
+        figures.line([layer], [sizes[layer]], figures.ORANGE, marker={"size": 10}, hoverinfo="skip"),
+    ]
+    return figures.figure(
+        name,
+        data,
+        figures.axis("layer"),
+        figures.axis(label, type="log", dtick="D2", minorloglabels="complete"),
+        height,
+        pick={"x": "layer"},
+    )
+
+
+def token_map(trace: Trace, layer: int, position: int) -> list[Block]:
+    sizes = np.stack([stats.by_token for stats in trace.layers])
+    wide = maps.cell_size(len(trace.tokens))
+    logs = np.log10(np.maximum(maps.pool(sizes, 1, wide), 1e-12))
+    scale: figures.Spec = {"zmin": float(logs.min()), "zmax": float(logs.max())} | figures.cells("x", 0, wide)
+    figure = figures.figure(
+        "RMS by layer and token",
+        [figures.heatmap(logs, "layer %{y}<br>%{x}<br>log₁₀ RMS %{z:.2f}", **scale)],
+        figures.token_axis("token", trace.tokens, range(len(trace.tokens))),
+        figures.axis("layer", showgrid=False, zeroline=False),
+        340,
+        shapes=[figures.outline((position, position), (layer, layer))],
+        pick={"x": "position", "y": "layer"},
+    )
+    sentence = (
+        f"After layer {layer}, the state of {quoted(trace.tokens[position])} has an RMS of "
+        f"{sizes[layer, position]:.4g}."
+    )
+    return [figure, caption(f"{sentence} Colour is log₁₀ of the RMS.")]
+
+
+def forward_sizes(trace: Trace, layer: int) -> list[Block]:
+    stats, top = trace.layers[layer], trace.next[0]
+    return [
+        _by_layer("RMS by layer", "RMS", trace.layers, layer, 340),
+        caption(
+            f"Layer {layer} puts out an RMS of {stats.rms:.4g} and a mean of {stats.mean:.3g} over all tokens. "
+            f"The logits have an RMS of {trace.logits.rms:.4g}, and predict {quoted(top.token)} at {percent(top.prob)}."
+        ),
+    ]
+
+
+def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[Block]:
+    tokens, strongest = trace.tokens[: len(result.saliency)], int(np.abs(result.saliency).argmax())
+    shown = position if position < len(tokens) - 1 else strongest
+    return [
+        blocks.strip(tokens, "Saliency", blocks.scaled(result.saliency), field="position", selected=shown),
+        caption(
+            f"Gradient × input for {quoted(tokens[shown])} is {result.saliency[shown]:+.3g}. More of a blue token "
+            "would raise the loss; more of an orange one would lower it."
+        ),
+        _by_layer("Gradient by layer", "gradient RMS", result.gradients, layer, 200),
+        caption(
+            f"The next-token loss on the prompt is {trace.loss:.4f}. Its gradient at the output of layer {layer} "
+            f"has an RMS of {result.gradients[layer].rms:.3g}."
+        ),
+    ]
+
+
+def layer_table(trace: Trace, facts: Sequence[LayerFacts], layer: int) -> Block:
+    rows = [[str(own.index), own.kind, *_cells(stats)] for own, stats in zip(facts, trace.layers, strict=True)]
+    rows.append(["logits", "", *_cells(trace.logits)])
+    header = ["Layer", "Kind", *_STATS]
+    if trace.backward:
+        header.append("Gradient RMS")
+        for cells, size in zip(rows, [*(f"{stats.rms:.4g}" for stats in trace.backward.gradients), ""], strict=True):
+            cells.append(size)
+    return blocks.table("Layers", header, rows, layer)
+
+
+def routing(trace: Trace, layer: int, position: int) -> list[Block]:
+    indices = list(trace.routing)
+    layer = min(indices, key=lambda index: abs(index - layer))
+    load = figures.heatmap(np.stack([own.load for own in trace.routing.values()]), "expert %{x}<br>%{z} tokens")
+    rows: blocks.Rows = [
+        [
+            str(index),
+            *(
+                chip(f"{expert}: {weight:.3f}", weight)
+                for expert, weight in zip(own.experts[position], own.weights[position], strict=True)
+            ),
+            f"{own.output.by_token[position]:.4g}",
+        ]
+        for index, own in trace.routing.items()
+    ]
+    chosen = [f"Choice {rank + 1}" for rank in range(trace.routing[layer].experts.shape[1])]
+    experts = figures.axis("expert", showgrid=False, zeroline=False, tickformat="d")
+    return [
+        blocks.columns(
+            figures.figure(
+                "Load per expert",
+                [load],
+                experts,
+                figures.layer_axis(indices),
+                260,
+                pick={"y": "layer", "rows": indices},
+            ),
+            blocks.table("Routing", ["Layer", *chosen, "Mixture RMS"], rows, indices.index(layer)),
+        ),
+        caption(
+            "The map counts each expert's tokens. The table gives the experts of "
+            f"{quoted(trace.tokens[position])} with the weights applied to them, and the size of their weighted sum."
+        ),
+    ]
+
+
+def named_stats(name: str, stats: dict[str, Stats], sentence: str) -> list[Block]:
+    return [
+        blocks.table(name, ["", *_STATS], [[label, *_cells(own)] for label, own in stats.items()]),
+        caption(sentence),
+    ]
+
+
+def further_tokens(trace: Trace) -> list[Block]:
+    rows: blocks.Rows = [
+        [f"+{depth}", *(chip(f"{own.token.label} {percent(own.prob)}", own.prob) for own in candidates)]
+        for depth, candidates in enumerate(trace.mtp, 2)
+    ]
+    return [
+        blocks.table("Multi-token prediction", ["Ahead", *"12345"], rows),
+        caption("The extra head's top guesses beyond the prompt's next token, given that the top one is taken."),
+    ]
+
+
+def similarities(texts: Sequence[str], vectors: np.ndarray) -> list[Block]:
+    cosines = vectors @ vectors.T
+    labels = {index: visible(text).replace("·", " ") for index, text in enumerate(texts)}
+    lowest = min(float(cosines.min()), 0.999)
+    trace = figures.heatmap(cosines, "%{y}<br>%{x}<br>cosine %{z:.4f}", top=1, zmin=lowest, texttemplate="%{z:.2f}")
+    x, y = figures.labelled_axis("", labels), figures.labelled_axis("", labels, autorange="reversed")
+    sentence = "Cosine similarity of each text's mean last hidden state."
+    if len(texts) > 1:
+        first, second = np.unravel_index((cosines - 3 * np.eye(len(texts))).argmax(), cosines.shape)
+        sentence += (
+            f" The closest are “{texts[first][:60]}” and “{texts[second][:60]}”, at {cosines[first, second]:.3f}."
+        )
+    return [figures.figure("Cosine similarity", [trace], x, y, 280), caption(sentence)]
