@@ -1,0 +1,8 @@
+"""What a Space runs, and `make run`."""
+
+import spaces  # noqa: F401 (ZeroGPU needs it imported before anything touches CUDA)
+
+from ui.command import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The Gradio app: the page, its links and the API."""

@@ -1,0 +1,46 @@
+"""The public API: each endpoint takes one JSON object and returns one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from typing import Any
+
+import gradio as gr
+
+from runtime.errors import explain
+from runtime.tasks import Progress, Task
+from ui.api import learning, models, runs
+from ui.api.endpoint import Endpoint, Json
+from ui.visits import as_visitor
+
+ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for endpoint in module.ENDPOINTS}
+
+
+def register() -> None:
+    for endpoint in ENDPOINTS.values():
+        # Gradio's queue lets everything through: model work waits in runtime.lane, which knows each visitor's place.
+        gr.api(_handler(endpoint), api_name=endpoint.name, api_description=endpoint.description, concurrency_limit=None)
+
+
+def _snapshots(endpoint: Endpoint, request: Any) -> Iterator[Json]:
+    task: Task[Json] = as_visitor(endpoint.call(request))
+    with closing(task):
+        try:
+            while True:
+                progress: Progress = next(task)
+                if endpoint.streams and progress.partial is not None:
+                    yield progress.partial
+        except StopIteration as end:
+            yield end.value
+        except Exception as error:  # noqa: BLE001 (explain logs what is unexpected)
+            raise gr.Error(explain(error).message, print_exception=False) from None
+
+
+def _handler(endpoint: Endpoint) -> Callable[..., Any]:
+    def stream(request: dict) -> Iterator[dict]:
+        yield from _snapshots(endpoint, request)
+
+    def answer(request: dict) -> dict:
+        (result,) = _snapshots(endpoint, request)
+        return result
+
+    return stream if endpoint.streams else answer

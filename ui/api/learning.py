@@ -1,0 +1,139 @@
+"""Endpoints for rollouts, previews and real updates."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from rl import exchange, requests, training
+from rl import rollouts as sampling
+from rl import update as updating
+from rl.group import Group, get_group, ragged
+from rl.preview import preview
+from rl.trainer_configs import trainer_config
+from runtime.memo import Kept
+from runtime.schema import Schema
+from runtime.tasks import Task, with_partials
+from ui.api.endpoint import Endpoint, Json
+from ui.uploads import Upload
+
+
+class _GroupFile(Schema):
+    file: Upload
+
+
+class _Export(requests.GroupRequest):
+    algorithm: requests.Algorithm = "grpo"
+
+
+def _group(group: Group, group_id: str | None = None, cached: bool = False) -> Json:
+    rows = [
+        {
+            "text": rollout.text,
+            "reasoning": rollout.reasoning,
+            "tokens": [token.as_json() for token in rollout.tokens],
+            "logp": rollout.logp.tolist(),
+            "ended": rollout.ended,
+        }
+        for rollout in group.rollouts
+    ]
+    return {"group_id": group_id, "rollouts": rows, "cached": cached}
+
+
+def _kept(kept: Kept[Group]) -> Json:
+    return _group(kept.record, kept.id, kept.cached)
+
+
+def rollouts(request: requests.RolloutsRequest) -> Task[Json]:
+    """Stream a group of sampled completions. The last snapshot has the `group_id`."""
+    return _kept((yield from with_partials(sampling.rollouts(request), _group)))
+
+
+def import_group(request: requests.ImportRequest) -> Task[Json]:
+    """A group from your own numbers, or from texts for the model to score."""
+    return _kept((yield from exchange.import_group(request)))
+
+
+def upload_group(request: _GroupFile) -> Task[Json]:
+    """As /import_group, from a JSON or JSON Lines file."""
+    return (yield from import_group(exchange.read_group_file(request.file.file())))
+
+
+def _preview(request: requests.GrpoPreviewRequest | requests.PpoPreviewRequest) -> Json:
+    result = preview(get_group(request.group_id), request)
+    notes = [note for note in (result.no_signal(), *result.notes()) if note]
+    whole: Json = {"rewards": result.batch.rewards.tolist(), "loss": result.terms.loss.item(), "notes": notes}
+    if result.critic:
+        whole["critic_kind"] = result.critic.source
+    return whole | {name: ragged(values, result.batch.mask) for name, values in result.columns().items()}
+
+
+def grpo_preview(request: requests.GrpoPreviewRequest) -> Json:
+    """What a GRPO update would do to each token."""
+    return _preview(request)
+
+
+def ppo_preview(request: requests.PpoPreviewRequest) -> Json:
+    """What a PPO update would do to each token."""
+    return _preview(request)
+
+
+def export_group(data: Any) -> Json:
+    """The group in the versioned file format, and its token table as CSV."""
+    request, settings = requests.with_settings(_Export, data)
+    result = preview(get_group(request.group_id), settings)
+    return {"group": exchange.export_group(result), "csv": exchange.token_table_csv(result)}
+
+
+def update(data: Any) -> Task[Json]:
+    """Apply the update for real, to a LoRA, and measure it."""
+    adapter, result = yield from updating.update(*requests.with_settings(requests.UpdateRequest, data))
+    mask = torch.tensor(result.mask)
+    return {
+        "adapter": adapter,
+        "push": ragged(torch.tensor(result.push), mask),
+        "measured": ragged(torch.tensor(result.measured), mask),
+        "epochs": [
+            {"loss": epoch.loss, "clip_fraction": epoch.clip_fraction}
+            | {name: ragged(torch.tensor(getattr(epoch, name)), mask) for name in ("ratio", "clipped")}
+            for epoch in result.epochs
+        ],
+    }
+
+
+def _training(result: training.Training) -> Json:
+    history = [
+        asdict(step) | {"samples": [{"text": text, "reward": reward} for text, reward in step.samples]}
+        for step in result.history
+    ]
+    return {
+        "adapter": result.adapter_id,
+        "history": history,
+        "finish_reason": result.finish_reason,
+        "message": result.message,
+    }
+
+
+def train(data: Any) -> Task[Json]:
+    """Stream a training run. Pass its `adapter` back in to go on."""
+    task = training.train(*requests.with_settings(requests.TrainRequest, data))
+    return _training((yield from with_partials(task, _training)))
+
+
+def export_config(data: Any) -> Json:
+    """The settings of /train as a TRL GRPOConfig, or as verl options for PPO."""
+    config = trainer_config(*requests.with_settings(requests.TrainRequest, data))
+    return asdict(config) | {"text": config.text}
+
+
+ENDPOINTS = [
+    Endpoint(rollouts, requests.RolloutsRequest, streams=True),
+    Endpoint(import_group, requests.ImportRequest),
+    Endpoint(upload_group, _GroupFile),
+    Endpoint(grpo_preview, requests.GrpoPreviewRequest),
+    Endpoint(ppo_preview, requests.PpoPreviewRequest),
+    Endpoint(export_group, None),
+    Endpoint(update, None),
+    Endpoint(train, None, streams=True),
+    Endpoint(export_config, None),
+]

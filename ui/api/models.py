@@ -1,0 +1,166 @@
+"""Endpoints for models, prompts, chat and uploads."""
+
+import base64
+from typing import Annotated
+
+from pydantic import Field
+
+from runtime import chat as chatting
+from runtime import media, peft_files, prompts
+from runtime.adapters import Adapter, stored_adapter
+from runtime.card import architecture_card
+from runtime.catalogue import catalogue
+from runtime.config import hardware, limits, settings
+from runtime.embeddings import embed as embedding
+from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
+from runtime.schema import Schema
+from runtime.store import store
+from runtime.tasks import Task, with_partials
+from ui.api.endpoint import Endpoint, Json
+from ui.uploads import Upload, Uploads
+
+
+class _FileRequest(Schema):
+    file: Upload
+
+
+class _VideoRequest(_FileRequest):
+    frames: Annotated[int, Field(ge=1), at_most("video_frames")] | None = None
+
+
+class _AdapterFiles(ModelRequest, Uploads):
+    alpha: peft_files.Alpha | None = None
+
+
+class _AdapterRequest(Schema):
+    adapter: Name
+
+
+def status(_: Schema) -> Json:
+    """The models on offer, the device and the limits."""
+    return {
+        "default_model": catalogue().default().spec.id,
+        "device": hardware(),
+        "limits": limits().model_dump(),
+        "open_models": settings().open_models,
+        "stored_bytes": store().bytes_used,
+        "models": [
+            {
+                "id": entry.spec.id,
+                "state": entry.state,
+                "reason": entry.reason,
+                "device": entry.spec.device or "device_map",
+                "adapters": list(entry.spec.adapters),
+            }
+            for entry in catalogue().offered()
+        ],
+    }
+
+
+def load(request: ModelRequest) -> Task[Json]:
+    """Load a model, and describe its architecture."""
+    model = yield from catalogue().open(request.model)
+    return {"model": model.id, "card": architecture_card(model)}
+
+
+def unload(request: ModelRequest) -> Task[Json]:
+    """Free a model's memory, once the jobs ahead of this one are done. Not on a Space."""
+    yield from catalogue().unload(request.model)
+    return status(request)
+
+
+def prepare(request: PrepareRequest) -> Json:
+    """The exact text and tokens of a prompt, and whether it fits."""
+    model = catalogue().model(request.model)
+    prepared = prompts.prepare(model, request)
+    count = len(prepared.encoded)
+    return {
+        "text": prepared.text,
+        "tokens": [token.as_json() for token in model.vocabulary.spell(prepared.encoded.ids)],
+        "count": count,
+        "max_tokens": model.context,
+        "fits": count + request.max_new_tokens <= model.context,
+    }
+
+
+def _reply(replies: chatting.Replies, cached: bool = False) -> Json:
+    reply = replies.each[0]
+    vocabulary = catalogue().model(reply.model).vocabulary
+    tokens = [
+        token.as_json()
+        | {
+            "prob": odds.prob,
+            "entropy": odds.entropy,
+            "alternatives": [vocabulary.candidate(*other).as_json() for other in odds.alternatives],
+        }
+        for token, odds in zip(reply.reading.tokens, reply.odds, strict=False)
+    ]
+    return {
+        "model": reply.model,
+        "text": reply.reading.text,
+        "reasoning": reply.reading.reasoning,
+        "tokens": tokens,
+        "finish_reason": reply.finish_reason,
+        "seed": reply.seed,
+        "cached": cached,
+        "usage": {
+            "prompt_tokens": len(reply.prompt),
+            "completion_tokens": len(reply.ids),
+            "reasoning_tokens": reply.reading.reasoning_tokens,
+            "total_tokens": len(reply.prompt) + len(reply.ids),
+        },
+        "timings": {name: getattr(reply, name) for name in ("first_token_seconds", "seconds", "tokens_per_second")},
+    }
+
+
+def chat(request: ChatRequest) -> Task[Json]:
+    """Stream a reply."""
+    kept = yield from with_partials(chatting.chat(request), _reply)
+    return _reply(kept.record, kept.cached)
+
+
+def embed(request: EmbedRequest) -> Task[Json]:
+    """One unit vector for each text."""
+    return {"vectors": (yield from embedding(request)).record.vectors.tolist()}
+
+
+def _media(found: media.Media) -> Json:
+    height, width, _ = found.frames[0].shape
+    return {"media": store().put(found), "frames": len(found.frames), "width": width, "height": height}
+
+
+def upload_image(request: _FileRequest) -> Json:
+    """An id for a message's `media`."""
+    return _media(media.read_image(request.file.file()))
+
+
+def upload_video(request: _VideoRequest) -> Json:
+    """An id for a message's `media`, standing for frames sampled from the video."""
+    return _media(media.read_video(request.file.file(), request.frames or limits().video_frames))
+
+
+def upload_adapter(request: _AdapterFiles) -> Json:
+    """An id for `adapter`, from a LoRA's safetensors file and its config or alpha."""
+    model = catalogue().model(request.model)
+    lora = peft_files.read_files([upload.file() for upload in request.files], model, request.alpha)
+    return {"adapter": store().put(Adapter(model.id, lora)), "modules": len(lora)}
+
+
+def export_adapter(request: _AdapterRequest) -> Json:
+    """A zip of a standard PEFT adapter, in base64."""
+    adapter = stored_adapter(request.adapter)
+    return {"zip_base64": base64.b64encode(peft_files.write(adapter.lora, catalogue().model(adapter.model))).decode()}
+
+
+ENDPOINTS = [
+    Endpoint(status, Schema),
+    Endpoint(load, ModelRequest),
+    Endpoint(unload, ModelRequest),
+    Endpoint(prepare, PrepareRequest),
+    Endpoint(chat, ChatRequest, streams=True),
+    Endpoint(embed, EmbedRequest),
+    Endpoint(upload_image, _FileRequest),
+    Endpoint(upload_video, _VideoRequest),
+    Endpoint(upload_adapter, _AdapterFiles),
+    Endpoint(export_adapter, _AdapterRequest),
+]

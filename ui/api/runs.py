@@ -1,0 +1,146 @@
+"""Endpoints that look inside a model."""
+
+import numpy as np
+
+from runtime import analysis, lens, maps, requests
+from runtime import trace as tracing
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.errors import Refusal
+from runtime.heads import survey
+from runtime.memo import Kept
+from runtime.run import Run, Unavailable
+from runtime.tasks import Task
+from ui.api.endpoint import Endpoint, Json
+
+
+def _run(kept: Kept[Run]) -> Json:
+    run = kept.record
+    layers = [
+        {"index": layer.index, "kind": layer.kind, "heads": layer.heads}
+        | ({"unavailable": layer.factors.reason} if isinstance(layer.factors, Unavailable) else {})
+        for layer in run.layers
+    ]
+    return {
+        "run_id": kept.id,
+        "model": run.model,
+        "tokens": [token.as_json() for token in run.tokens],
+        "layers": layers,
+        "images": [{"tokens": picture.tokens, "grid": picture.grid} for picture in run.encoded.pictures],
+        "kept_as": "float16" if run.halved else "float32",
+        "cached": kept.cached,
+    }
+
+
+def analyze(request: requests.AnalyzeRequest) -> Task[Json]:
+    """Run a prompt once, to explore it afterwards."""
+    return _run((yield from analysis.analyze(request)))
+
+
+def continue_(request: requests.ContinueRequest) -> Task[Json]:
+    """A new run: this one, cut at `at` if given, with text or a token appended."""
+    return _run((yield from analysis.continue_run(request)))
+
+
+def append_preview(request: requests.AppendRequest) -> Json:
+    """The tokens that a text would add to a run."""
+    tokens, total, most = analysis.appended_tokens(request)
+    return {
+        "tokens": [token.as_json() for token in tokens],
+        "count": len(tokens),
+        "total": total,
+        "fits": total <= most,
+    }
+
+
+def attention(request: requests.AttentionRequest) -> Json:
+    """Rows of one attention map."""
+    run = analysis.get_run(request.run_id)
+    count = len(run.tokens)
+    start, stop = run.position(request.start, "start"), count if request.stop is None else request.stop
+    if not start < stop <= count:
+        raise Refusal(f"stop: {stop} must be above start, {start}, and at most the run's {count:,} tokens.")
+    cells, most = (stop - start) * count, limits().attention_cells
+    if cells > most:
+        raise Refusal(f"start, stop: that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.")
+    return {"rows": maps.rows(run.layer(request.layer), request.head, np.arange(start, stop)).tolist()}
+
+
+def attention_layers(request: requests.AttentionLayersRequest) -> Json:
+    """One token's attention in every layer."""
+    run = analysis.get_run(request.run_id)
+    rows = maps.through_layers(run, request.head, run.position(request.query)).tolist()
+    layers = maps.layers_with(run, request.head)
+    return {"layers": [{"index": layer.index, "weights": row} for layer, row in zip(layers, rows, strict=True)]}
+
+
+def heads(request: requests.RunRequest) -> Json:
+    """Four scores for every head."""
+    found = survey(analysis.get_run(request.run_id))
+    rows = [
+        {"layer": layer, "head": head} | {name: float(values[at]) for name, values in found.scores.items()}
+        for at, (layer, head) in enumerate(found.heads)
+    ]
+    return {
+        "heads": rows,
+        "sampled": found.sampled,
+        "queries": found.queries,
+        "induction_queries": found.induction_queries,
+    }
+
+
+def inspect(request: requests.InspectRequest) -> Json:
+    """The candidates after one token: read from a layer, and the model's own."""
+    run = analysis.get_run(request.run_id)
+    query = run.position(request.query)
+    sources = {"lens": (run, run.layer(request.layer).index), "next": (run, None)}
+    if run.baseline:
+        sources["next_before"] = (run.baseline, None)
+    return {
+        name: [candidate.as_json() for candidate in lens.candidates(source, query, layer, request.top_k)]
+        for name, (source, layer) in sources.items()
+    }
+
+
+def _stats(stats: tracing.Stats) -> Json:
+    return {"rms": stats.rms, "mean": stats.mean, "shape": list(stats.shape)}
+
+
+def trace(request: requests.TraceRequest) -> Task[Json]:
+    """The size of each layer's output and, with `backward`, of its gradient."""
+    found = (yield from tracing.trace(request)).record
+    layers = [
+        {"index": facts.index, "kind": facts.kind, **_stats(stats), "token_rms": stats.by_token.tolist()}
+        | {"grad_rms": found.backward.gradients[facts.index].rms if found.backward else None}
+        for facts, stats in zip(catalogue().model(found.model).anatomy.layers, found.layers, strict=True)
+    ]
+    routing = [
+        {"layer": index, "output": _stats(own.output)}
+        | {name: getattr(own, name).tolist() for name in ("experts", "weights", "load")}
+        for index, own in found.routing.items()
+    ]
+    return {
+        "tokens": [token.as_json() for token in found.tokens],
+        "layers": layers,
+        "logits": _stats(found.logits),
+        "next": [candidate.as_json() for candidate in found.next],
+        "loss": found.loss,
+        "saliency": found.backward.saliency.tolist() if found.backward else None,
+        "routing": routing,
+        "state": [{"layer": index} | _stats(stats) for index, stats in found.states.items()],
+        "vision": [{"name": name} | _stats(stats) for name, stats in found.vision.items()],
+        "mtp": [[candidate.as_json() for candidate in depth] for depth in found.mtp],
+        "notes": found.notes,
+    }
+
+
+ENDPOINTS = [
+    Endpoint(analyze, requests.AnalyzeRequest),
+    Endpoint(continue_, requests.ContinueRequest),
+    Endpoint(append_preview, requests.AppendRequest),
+    Endpoint(attention, requests.AttentionRequest),
+    Endpoint(attention_layers, requests.AttentionLayersRequest),
+    Endpoint(heads, requests.RunRequest),
+    Endpoint(inspect, requests.InspectRequest),
+    Endpoint(trace, requests.TraceRequest),
+]

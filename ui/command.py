@@ -1,0 +1,28 @@
+"""The `tokenglass` command."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser("tokenglass", description="Chat with a language model, look inside it, reward it.")
+    parser.add_argument("--model", action="append", help="a Hub id or a folder; repeat it for several, default first")
+    parser.add_argument("--port", type=int, help="default: GRADIO_SERVER_PORT, or the first free one from 7860")
+    parser.add_argument("--host", help="default: GRADIO_SERVER_NAME, or 127.0.0.1")
+    parser.add_argument("--config", help="a TOML file; default: TOKENGLASS_CONFIG")
+    options = parser.parse_args(arguments)
+    if options.model:
+        os.environ["TOKENGLASS_MODELS"] = ",".join(options.model)
+    if options.config:
+        os.environ["TOKENGLASS_CONFIG"] = options.config
+
+    # Imported late, so that --help answers at once.
+    from runtime.errors import Refusal
+    from ui.page import serve
+
+    try:
+        serve(server_name=options.host, server_port=options.port)
+    except Refusal as refusal:
+        sys.exit(refusal.message)

@@ -1,0 +1,75 @@
+"""Assembles the page and serves it."""
+
+import threading
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+import plotly
+import transformers
+from huggingface_hub.utils import disable_progress_bars
+from starlette.middleware import Middleware
+from starlette.routing import Mount
+from starlette.staticfiles import StaticFiles
+
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.limits import MEGABYTE
+from ui import api, panel, sharing
+from ui.assets import ASSETS, read_asset
+from ui.body_limit import BodyLimit
+from ui.registry import TABS
+from ui.tabs import bar
+
+_UPLOAD_SWEEP_SECONDS, _UPLOAD_SECONDS = 30, 120  # an upload is read at once, so its file need not stay
+_THREADS = 256  # mostly asleep: each waiting visitor has one
+
+
+def build() -> gr.Blocks:
+    with gr.Blocks(
+        title="Tokenglass",
+        fill_width=True,
+        analytics_enabled=False,
+        delete_cache=(_UPLOAD_SWEEP_SECONDS, _UPLOAD_SECONDS),
+    ) as page:
+        top = panel.mount(bar.TAB, sharing.boot, sharing.share, sharing.save)
+        with gr.Tabs(elem_id="tg-tabs") as tabs:
+            for tab in TABS.values():
+                with gr.Tab(tab.title, id=tab.name):
+                    panel.mount(tab)
+        top.navigate(_navigate, None, tabs, queue=False, show_progress="hidden", api_visibility="private")
+        api.register()
+    return page.queue(max_size=_THREADS)  # on ZeroGPU the default is 1
+
+
+def _navigate(event: gr.EventData) -> gr.Tabs:
+    return gr.Tabs(selected=next((name for name in TABS if name == event._data), "chat"))
+
+
+def serve(**options: Any) -> gr.Blocks:
+    """Start the app. `options` go to Gradio's `launch`."""
+    transformers.logging.disable_progress_bar()
+    disable_progress_bars()
+    catalogue().start()
+    page = build()
+    routes = [
+        Mount("/tokenglass/web", StaticFiles(directory=ASSETS / "web")),
+        Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
+    ]
+    most = max(limits().adapter_mb, limits().video_mb, limits().image_mb, limits().view_file_mb)
+    threading.Thread(target=sharing.warm_up, name="warm-up", daemon=True).start()
+    page.launch(
+        theme=gr.themes.Base(
+            primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]
+        ),
+        css=read_asset("page.css"),
+        favicon_path=ASSETS / "icon.svg",
+        app_kwargs={"routes": routes, "middleware": [Middleware(BodyLimit)]},
+        max_file_size=int(most * MEGABYTE),
+        max_threads=_THREADS,
+        footer_links=["api"],
+        run_history=False,  # it would pile prompts and figures up in the browser's storage
+        ssr_mode=False,
+        **options,
+    )
+    return page

@@ -1,0 +1,83 @@
+"""A tab's state on its way out of this server or into it, by link or by file."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.schema import parse
+from ui.tab import Form, State, Tab
+
+# These name results in this server's memory. What they show is computed again from the rest of the state.
+_RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id", "streaming")
+_RECIPES = ("shown", "embedded")
+_MOST_DEPTH = 12
+
+
+def objects(tree: Any, depth: int = 0) -> Iterator[Form]:
+    """Every JSON object in a tree, parents first, so that a caller may change each as it comes."""
+    if depth > _MOST_DEPTH:
+        raise Refusal("It is nested too deeply.")
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        if isinstance(child, dict | list):
+            yield from objects(child, depth + 1)
+
+
+def without_results(data: Form) -> Form:
+    for own in objects(data):
+        for name in _RESULT_IDS:
+            own.pop(name, None)
+    return data
+
+
+def rename(data: Form, kind: str, new_name: Callable[[str], str | None]) -> int:
+    """Rename the `media` or the `adapters` everywhere in a state, and count those dropped for want of a new name."""
+
+    def renamed(item: Any) -> Any:
+        old = item.get("id") if isinstance(item, dict) else item
+        new = new_name(old) if isinstance(old, str) else None
+        return new and (item | {"id": new} if isinstance(item, dict) else new)
+
+    def rename_in(tree: Any) -> int:
+        lost = 0
+        for own in objects(tree):
+            if isinstance(own.get(kind), list):
+                items = [renamed(item) for item in own[kind]]
+                own[kind], lost = [item for item in items if item], lost + sum(not item for item in items)
+        return lost
+
+    recipes = {name: data.pop(name) for name in _RECIPES if name in data}
+    dropped = rename_in(data)
+    for name, recipe in recipes.items():
+        lost = rename_in(recipe)
+        data[name] = None if lost and kind == "media" else recipe  # an image's tokens mean nothing without it
+        dropped += lost
+    return dropped
+
+
+def configured_adapter(name: str) -> str | None:
+    return name if any(name in entry.spec.adapters for entry in catalogue().offered()) else None
+
+
+def adopt(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
+    """As much of a stranger's state as is valid here, and a sentence for each thing that is not."""
+    problems = []
+    offered = [entry.spec.id for entry in catalogue().offered()]
+    for own in list(objects(without_results(data))):
+        own.pop("adapter", None)  # the page only ever writes `adapters`
+        if own.get("model") not in (None, *offered):
+            problems.append(f"This app does not offer the model {str(own['model'])[:80]}, so its results are left out.")
+            data.update({name: None for name in _RECIPES if own is data.get(name)})
+            own.update({"model": None} | ({"adapters": []} if "adapters" in own else {}))
+            for turn in (other for other in objects(data) if other.get("asked") is own):
+                turn["ids"] = []  # another model's tokens; the text stays
+    valid = {}
+    for name, value in data.items():
+        try:
+            parse(tab.state, {name: value})
+            valid[name] = value
+        except Refusal as refusal:
+            problems.append(f"Left out: {refusal}")
+    return parse(tab.state, valid), list(dict.fromkeys(problems))[:4]
