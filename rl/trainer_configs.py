@@ -59,6 +59,7 @@ def _trl(request: TrainRequest, settings: GrpoSettings) -> TrainerConfig:
         "lr_scheduler_type": "constant",
         "max_grad_norm": MAX_GRAD_NORM,
         "seed": request.seed,
+        "bf16": False,  # TRL's default, true, is refused on a machine without a GPU
     }
     return TrainerConfig(
         "trl", options, [_REWARDS, "prefix, assistant_prefix: put them in the data set.", _PREVIEW_ONLY]

@@ -1,6 +1,5 @@
 """A model's weights in memory. They are shared between visitors and never written to."""
 
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
@@ -70,13 +69,15 @@ class Network:
         return [self.part(layer.path) for layer in self.model.anatomy.layers]
 
     @cached_property
+    def vision_layers(self) -> list[nn.Module]:
+        parts = self.part(self.model.anatomy.vision).modules() if self.model.anatomy.vision else []
+        stacks: list[Any] = [part for part in parts if isinstance(part, nn.ModuleList)]
+        return list(max(stacks, key=len, default=[]))
+
+    @cached_property
     def layer_of(self) -> dict[nn.Module, int]:
         """The index of the decoder layer that holds a module. A vision tower's modules are not in it."""
         return {part: index for index, layer in enumerate(self.layers) for part in layer.modules()}
-
-    @cached_property
-    def _trims_logits(self) -> bool:
-        return "logits_to_keep" in inspect.signature(self.module.forward).parameters
 
     def part(self, path: str) -> Any:
         return self.module.get_submodule(path)
@@ -97,10 +98,11 @@ class Network:
     ) -> tuple[Tensor, Any]:
         """The logits of the last `keep` positions (0: of all), and the cache if one is given or asked for."""
         inputs = self.inputs(ids, pictures) if cache is None else {"input_ids": ids.to(self.device), "cache": cache}
-        if self._trims_logits:
-            inputs["logits_to_keep"] = keep
-        output = self.module(**inputs, use_cache=cached or cache is not None)
-        return output.logits[:, -keep:], output.get("cache")
+        with Hooks() as hooks:
+            # Not `logits_to_keep`: with it, Gemma 4 skips the other positions in its last layers too.
+            hooks.before(self.part(self.model.anatomy.head), lambda states: states[0][:, -keep:])
+            output = self.module(**inputs, use_cache=cached or cache is not None)
+        return output.logits, output.get("cache")
 
 
 class Hooks(ExitStack):
@@ -155,8 +157,7 @@ def load(model: Model) -> Network:
         module.to(spec.device)
     if mtp is not None:
         mtp.to(next(network.layers[-1].parameters()).device)
-    tower = list(network.part(model.anatomy.vision).modules()) if model.anatomy.vision else []
-    for layer in network.layers + [layer for part in tower if isinstance(part, nn.ModuleList) for layer in part]:
+    for layer in network.layers + network.vision_layers:
         layer.register_forward_pre_hook(lambda *_: checkpoint())  # Stop works inside a long prefill
     return network
 

@@ -4,7 +4,7 @@ import codecs
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -95,7 +95,8 @@ class Vocabulary:
     def candidate(self, token_id: int, prob: float) -> Candidate:
         speller = Speller(self, self._anchor)
         speller.push(token_id, "predicted")
-        return Candidate(speller.tokens[0], prob)
+        token = speller.tokens[0]
+        return Candidate(replace(token, text=token.text.replace(REPLACEMENT, "")) if token.split else token, prob)
 
     def _decode(self, ids: tuple[int, ...]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)
@@ -125,7 +126,11 @@ class Speller:
 
     def push(self, token_id: int, source: Source) -> None:
         words = self._vocabulary
+        if not words.decode((token_id, token_id)):  # a row that only pads the model's vocabulary
+            self.tokens.append(Token(token_id, "", f"‹{token_id}›", source))
+            return
         fragment = words.fragment(token_id)
+        broken = fragment or self._held  # a replacement character is then the decoder's, not the text's
         self._bytes.decode(fragment, final=not fragment)
         self._open += (token_id,)
         text = words.decode(self._context + self._open)[len(words.decode(self._context)) + self._written :]
@@ -135,7 +140,7 @@ class Speller:
             self._written += len(whole)
         else:
             self._context, self._open, self._written, self._held = self._open, (), 0, ""
-        readable = visible(text.replace(REPLACEMENT, "") if fragment else text)
+        readable = visible(text.replace(REPLACEMENT, "") if broken else text)
         if not readable.strip("·") and fragment:
             readable += f"‹{fragment.lstrip().hex(' ')}›"
         special = token_id in words.special_ids
@@ -146,4 +151,4 @@ class Speller:
         if not self._held:
             return list(self.tokens)
         last = self.tokens[-1]
-        return [*self.tokens[:-1], Token(last.id, last.text + self._held, last.label, last.source, split=True)]
+        return [*self.tokens[:-1], replace(last, text=last.text + self._held)]

@@ -167,7 +167,7 @@ class _TraceJob:
             probes.attach(hooks)
             if self.encoded.pictures and anatomy.vision:
                 vision["pixels"] = _stats(network.inputs(ids, self.encoded.pictures)["pixel_values"])
-                _watch_tower(hooks, network.part(anatomy.vision), vision)
+                _watch_tower(hooks, network.part(anatomy.vision), network.vision_layers, vision)
             logits, cache = network.forward(ids, self.encoded.pictures, keep=0, cached=anatomy.recurrent)
         require_finite(logits[0, -1])
         probes.logits.add(logits)
@@ -235,12 +235,11 @@ def _loss(logits: Tensor, ids: Tensor) -> Tensor:
     ).mean()
 
 
-def _watch_tower(hooks: Hooks, tower: Any, vision: dict[str, Stats]) -> None:
+def _watch_tower(hooks: Hooks, tower: Any, layers: Sequence[Any], vision: dict[str, Stats]) -> None:
     def note(name: str, _: Any, output: Any) -> None:
         vision[name] = _stats(hidden_of(output))
 
-    stacks = [list(part) for part in tower.modules() if isinstance(part, torch.nn.ModuleList)]
-    for index, layer in enumerate(max(stacks, key=len, default=[])):
+    for index, layer in enumerate(layers):
         hooks.after(layer, partial(note, f"vision layer {index}"))
     hooks.after(tower, partial(note, "vision encoder"))
 

@@ -37,6 +37,10 @@ export class Panel {
     this.waiting = null;
   }
 
+  get isIdle() {
+    return Boolean(this.host) && !this.#running && !this.#drawing && !this.#outdated;
+  }
+
   value(field) {
     return read(this.state, field);
   }
@@ -44,6 +48,7 @@ export class Panel {
   assign(fields, pause = 0) {
     this.#edits += 1;
     this.#write(fields);
+    this.#outdated = true;
     clearTimeout(this.#timer);
     if (pause) this.#timer = setTimeout(() => this.redraw(), pause);
     else this.redraw();
@@ -143,7 +148,6 @@ export class Panel {
     if (isFrame && this.#drawing) this.#outdated = true; // the answer on its way is older than this frame
     this.view = view;
     render(this.#parts.body, view, this);
-    this.#parts.element.dispatchEvent(new Event("drawn"));
   }
 
   #stop() {

@@ -1,0 +1,80 @@
+import os
+import threading
+
+import pytest
+import transformers
+from hypothesis import HealthCheck, settings
+
+from runtime import config, memo
+from runtime.catalogue import Entry, catalogue
+from tests import tiny
+from tests.harness.browser import chromium
+from tests.harness.server import GPT2, SMOL, VLM, Server
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck), database=None
+)
+settings.load_profile("quick")
+transformers.logging.disable_progress_bar()
+
+
+@pytest.fixture(scope="session")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("models")
+    return {name: tiny.save(*build(), root / name) for name, build in tiny.ARCHITECTURES.items()}
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _catalogue(folders, tmp_path_factory):
+    """In this process: every tiny model under its family's name, then the real ones, all on the CPU."""
+    scratch = tmp_path_factory.mktemp("app")
+    sources = {"llama": folders["llama"]} | folders | {name: name for name in (SMOL, GPT2, VLM)}
+    tables = (f"[[models]]\nid = '{name}'\nsource = '{source}'\ndevice = 'cpu'\n" for name, source in sources.items())
+    (scratch / "config.toml").write_text("open_models = false\n" + "".join(tables))
+    for name in [name for name in os.environ if name.startswith("TOKENGLASS_")]:
+        del os.environ[name]
+    os.environ.update(TOKENGLASS_CONFIG=str(scratch / "config.toml"), GRADIO_TEMP_DIR=str(scratch / "uploads"))
+    config.settings.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def _no_cached_results():
+    """Otherwise a test that repeats a request would compare a result with itself."""
+    memo._finished.clear()
+
+
+@pytest.fixture
+def limit(monkeypatch):
+    return lambda **values: [monkeypatch.setattr(config.limits(), name, value) for name, value in values.items()]
+
+
+@pytest.fixture
+def offer(monkeypatch):
+    """Adds a model to the catalogue for one test."""
+
+    def add(name, source, **options):
+        spec = config.ModelSpec(id=name, source=str(source), **{"device": "cpu"} | options)
+        monkeypatch.setitem(catalogue()._entries, name, Entry(spec))
+        return name
+
+    return add
+
+
+@pytest.fixture
+def gate():
+    """An event for holding up a job, which is set at the latest when the test ends."""
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="session")
+def server(folders):
+    with Server([SMOL, GPT2, folders["qwen3_5_moe"]]) as running:
+        yield running

@@ -1,0 +1,114 @@
+"""A visitor in Chromium."""
+
+import shutil
+from contextlib import contextmanager
+from urllib.parse import urlparse
+
+from playwright.sync_api import expect, sync_playwright
+
+TABS = ["Chat", "Attention", "Layers", "GRPO", "PPO"]
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+expect.set_options(timeout=30_000)
+
+
+@contextmanager
+def chromium():
+    found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=found, args=_QUIET)
+        yield browser
+        browser.close()
+
+
+class Visitor:
+    """A fresh profile. It notes every console error, and stops and notes every request that would leave loopback."""
+
+    def __init__(self, browser, url, width=1366, height=768, scheme="light", frame=False):
+        self.context = browser.new_context(viewport={"width": width, "height": height}, color_scheme=scheme)
+        self.page = self.context.new_page()
+        self.problems = []
+        self.page.on("console", lambda message: message.type == "error" and self.problems.append(message.text))
+        self.page.on("pageerror", lambda error: self.problems.append(str(error)))
+        self.context.route(
+            lambda address: urlparse(address).hostname not in ("127.0.0.1", "localhost", None), self._stop
+        )
+        self.page.goto(url)
+        self.root = self.page.wait_for_selector("iframe").content_frame() if frame else self.page
+        self.bar = self.root.locator(".tg[data-tab=bar]")
+        self.name = "chat"
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.context.close()
+        assert failure or not self.problems, self.problems
+
+    def _stop(self, route):
+        self.problems.append(f"request to {route.request.url}")
+        route.abort()
+
+    @property
+    def panel(self):
+        return self.root.locator(f".tg[data-tab={self.name}]")
+
+    def at(self, name):
+        """Wait until this tab is showing and has nothing left to do."""
+        self.name = name.lower()
+        expect(self.panel).to_be_visible()
+        return self.idle()
+
+    def idle(self):
+        self.root.wait_for_function("name => window.tokenglass?.panels[name]?.isIdle", arg=self.name, timeout=180_000)
+        return self
+
+    def open(self, title):
+        self.root.get_by_role("tab", name=title, exact=True).click()
+        return self.at(title)
+
+    def button(self, label):
+        return self.panel.get_by_role("button", name=label, exact=True).first
+
+    def press(self, label):
+        self.button(label).click()
+        return self.idle()
+
+    def field(self, label):
+        return self.panel.get_by_label(label, exact=True)
+
+    def fill(self, label, value):
+        self.field(label).fill(str(value))
+        return self.idle()
+
+    def choose(self, label, option):
+        self.field(label).select_option(label=option)
+        return self.idle()
+
+    def unfold(self, title):
+        self.panel.locator("summary", has_text=title).click()
+        return self.idle()
+
+    def tokens(self, strip="Tokens"):
+        return self.panel.get_by_role("listbox", name=strip, exact=True).first.get_by_role("option")
+
+    def pick(self, position, strip="Tokens"):
+        self.tokens(strip).nth(position).click()
+        return self.idle()
+
+    def text(self):
+        return self.panel.inner_text()
+
+    def state(self):
+        return self.root.evaluate("name => ({...window.tokenglass.panels[name].state})", self.name)
+
+    def share(self, kind="Share"):
+        self.bar.get_by_role("button", name=kind, exact=True).click()
+        shared = self.bar.locator(".tg-shared").inner_text()
+        self.bar.get_by_role("button", name="Close").click()
+        return shared
+
+    def download(self, button):
+        with self.page.expect_download() as started:
+            button.click()
+        return started.value.path()

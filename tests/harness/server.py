@@ -1,0 +1,92 @@
+"""The app in a process of its own, on loopback."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from gradio_client import Client
+
+ROOT = Path(__file__).resolve().parents[2]
+SMOL, GPT2, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "timed out waiting"
+        time.sleep(0.05)
+    return result
+
+
+class Server:
+    def __init__(self, models=(SMOL,), *, config="", scheduler=None, command=None, cwd=ROOT, **environment):
+        self._scratch = tempfile.TemporaryDirectory()
+        self.folder, self.port = Path(self._scratch.name), free_port()
+        self.url = f"http://127.0.0.1:{self.port}/"
+        (self.folder / "config.toml").write_text(config)
+        self._environment = {name: value for name, value in os.environ.items() if not name.startswith("TOKENGLASS")} | {
+            "TOKENGLASS_MODELS": ",".join(models),
+            "TOKENGLASS_CONFIG": str(self.folder / "config.toml"),
+            "GRADIO_SERVER_NAME": "127.0.0.1",
+            "GRADIO_SERVER_PORT": str(self.port),
+            "GRADIO_TEMP_DIR": str(self.folder / "uploads"),
+            **(scheduler.environment(self.folder) if scheduler else {}),
+            **environment,
+        }
+        self._command = command or [sys.executable, *(["-m", "tests.harness.zerogpu"] if scheduler else ["app.py"])]
+        self._cwd = cwd
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._scratch.cleanup()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    def start(self):
+        with (self.folder / "log").open("a") as log:
+            self.process = psutil.Popen(
+                self._command, cwd=self._cwd, env=self._environment, stdout=log, stderr=subprocess.STDOUT
+            )
+        try:
+            wait_until(self._listening, 600)
+            self.client = self.new_client()
+        except BaseException:
+            self.stop()
+            raise
+
+    def _listening(self):
+        assert self.process.poll() is None, self.log
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+    def stop(self):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in [*self.process.children(recursive=True), self.process]:
+                process.kill()
+        self.process.wait()
+        if hasattr(self, "client"):
+            self.client.close()
+
+    def new_client(self):
+        return Client(self.url, verbose=False, analytics_enabled=False)
+
+    def call(self, name, /, **request):
+        return self.client.predict(request, api_name=f"/{name}")

@@ -1,0 +1,30 @@
+"""Starts app.py under the real `spaces` fork worker, with the CPU standing in for the GPU."""
+
+import runpy
+
+import torch
+
+
+def _never_in_a_bad_fork():
+    return False
+
+
+def _restore_weights(callback=None):
+    from spaces.zero.torch import patching
+
+    for fake, original in list(patching.cuda_aliases.items()):
+        fake.data = original
+
+
+if __name__ == "__main__":
+    if torch.version.cuda is None:
+        torch.version.cuda = "12.8"
+        torch._C._cuda_init = lambda: None
+        torch.cuda._is_in_bad_fork = _never_in_a_bad_fork
+
+    import spaces.zero.torch
+
+    spaces.zero.torch.init = lambda _: None
+    spaces.zero.torch.pack = lambda: 0
+    spaces.zero.torch.move = _restore_weights
+    runpy.run_path("app.py", run_name="__main__")

@@ -1,0 +1,271 @@
+"""Whatever comes in, the answer is a right one or a message that names the cause."""
+
+import contextlib
+import csv
+import io
+import json
+
+import httpx
+import pytest
+import safetensors.torch
+from gradio_client.exceptions import AppError
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from rl import requests as rl_requests
+from runtime.config import read_config
+from runtime.errors import Refusal
+from runtime.store import store
+from tests.helpers import SAMPLES, Page, call, refused, uploaded
+from tests.test_adapters import pair
+from tests.test_media import encoded, shape, video
+from ui import links, saved_views
+from ui.api import ENDPOINTS
+from ui.registry import TABS
+from ui.uploads import Upload
+
+ODD = st.sampled_from(
+    [
+        None,
+        True,
+        -1,
+        0,
+        1,
+        2,
+        10**30,
+        0.5,
+        1e-300,
+        1e308,
+        float("nan"),
+        float("inf"),
+        "",
+        " ",
+        "mean",
+        "raw",
+        "ppo",
+        "\ud800",
+        "\0",
+        "<s>",
+        [],
+        {},
+        [[0, 0]],
+        [None],
+        [""],
+        [10**9],
+    ]
+)
+JUNK = st.recursive(
+    ODD | st.text(max_size=5),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["id", "text", "path", "model", "0"]), inner, max_size=2)
+    ),
+    max_leaves=4,
+)
+ROWS = [{"reward": 1.0, "logp": [-0.5, -1.5], "text": "é 鱻"}, {"reward": 0.0, "logp": [-2.0], "text": "=1+1"}]
+LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
+
+
+def valid(name):
+    prompt, sampled = {"text": "Hi"}, {"prefix": "Hi", "answer": "a", "group_size": 2, "max_new_tokens": 2}
+    run, group = {"run_id": call("analyze", **prompt)["run_id"]}, {"group_id": call("rollouts", **sampled)["group_id"]}
+    requests = {
+        **dict.fromkeys(["prepare", "analyze", "trace"], prompt),
+        **dict.fromkeys(["attention_layers", "heads", "inspect", "continue"], run),
+        **dict.fromkeys(["grpo_preview", "ppo_preview", "update", "export_group"], group),
+        "chat": prompt | {"max_new_tokens": 2},
+        "attention": run | {"layer": 0},
+        "append_preview": run | prompt,
+        "embed": {"texts": ["Hi"]},
+        "rollouts": sampled,
+        "train": sampled | {"steps": 1},
+        "import_group": {"rollouts": ROWS},
+    }
+    return requests.get(name, {})
+
+
+def fields(name):
+    kinds = (
+        [ENDPOINTS[name].schema]
+        if ENDPOINTS[name].schema
+        else [rl_requests.TrainRequest, rl_requests.GrpoPreviewRequest, rl_requests.PpoSettings]
+    )
+    return [*sorted({field for kind in kinds for field in kind.model_fields}), "unknown"]
+
+
+@contextlib.contextmanager
+def answer_or_message():
+    try:
+        yield
+    except Refusal as refusal:
+        assert refusal.message.encode()
+        assert not any(sign in refusal.message for sign in ("Unexpected", "Traceback", "site-packages", "pytest-of"))
+
+
+@pytest.mark.parametrize("name", ENDPOINTS)
+@given(data=st.data())
+def test_every_endpoint(name, data):
+    changes = data.draw(st.dictionaries(st.sampled_from(fields(name)), ODD | JUNK, min_size=1, max_size=2))
+    with answer_or_message():
+        call(name, **valid(name) | changes)
+
+
+@pytest.mark.parametrize("tab", [*TABS, "bar"])
+@settings(max_examples=150)
+@given(data=st.data())
+def test_the_pages_own_events(tab, data):
+    page = Page(tab)
+    if tab == "chat":
+        page.state["draft"] = "Hi"
+    if tab != "bar":
+        page.state["form"] |= {"prefix" if tab.endswith("po") else "text": "Hi", "max_new_tokens": 2}
+        page.state |= {"optimiser": {"steps": 1}} if tab.endswith("po") else {}
+        page.do("run")
+    page.state["open"] = dict.fromkeys(
+        ["heads", "pair", "grid", "sampling", "objective", "tokens", "export", "models"], True
+    )
+    holder = data.draw(
+        st.sampled_from([page.state, *(own for own in page.state.values() if isinstance(own, dict) and own)])
+    )
+    holder[data.draw(st.sampled_from(sorted(holder)))] = data.draw(ODD | JUNK)
+    args = data.draw(
+        st.just({}) | st.dictionaries(st.sampled_from(["turn", "token_id", "heads", "index", "files"]), ODD, max_size=2)
+    )
+    page.act(data.draw(st.sampled_from([*sorted(set(page.tab.actions) - {"example"}), "unknown"])), **args)
+
+
+def damaged(content):
+    edits = st.lists(
+        st.tuples(
+            st.integers(0, len(content)),
+            st.integers(0, 8),
+            st.binary(max_size=3) | st.sampled_from([b"0", b"-", b'"', b"null", b"["]),
+        ),
+        min_size=1,
+        max_size=3,
+    )
+
+    def apply(changes):
+        result = content
+        for at, length, new in changes:
+            result = result[:at] + new + result[at + length :]
+        return result
+
+    return edits.map(apply) | st.binary(max_size=40)
+
+
+READERS = {
+    "group": (LINES.encode(), lambda file: call("upload_group", file=file)),
+    "adapter": (safetensors.torch.save(pair())[:400], lambda file: call("upload_adapter", files=[file], alpha=1)),
+    "image": (encoded(shape(size=(20, 20))), lambda file: call("upload_image", file=file)),
+    "video": (video(3), lambda file: call("upload_video", file=file)),
+    "config": ((SAMPLES / "config-v1.toml").read_bytes(), lambda file: read_config(Upload(**file).file())),
+    "view": ((SAMPLES / "view-v1.json").read_bytes(), lambda file: saved_views.read(Upload(**file).file())),
+}
+
+
+@pytest.mark.parametrize("kind", READERS)
+@settings(max_examples=150)
+@given(data=st.data())
+def test_every_file_reader(kind, data):
+    content, read = READERS[kind]
+    with answer_or_message():
+        read(uploaded("file", data.draw(damaged(content))))
+
+
+@pytest.mark.parametrize("query", json.loads((SAMPLES / "links-v1.json").read_text()).values())
+@given(data=st.data())
+def test_a_damaged_link_still_opens_a_page(query, data):
+    assert links.read(data.draw(damaged(query.encode())).decode(errors="ignore")).tab in TABS
+
+
+@pytest.mark.parametrize(
+    ("name", "asked", "words"),
+    [
+        ("chat", {"text": "Hi", "temprature": 1}, ["temprature", "unknown"]),
+        ("chat", {"text": "Hi", "temperature": "1"}, ["temperature"]),
+        ("chat", {"text": "Hi", "top_p": float("nan")}, ["top_p", "finite"]),
+        ("chat", {"text": "Hi", "max_new_tokens": True}, ["max_new_tokens"]),
+        ("chat", {"text": "Hi", "max_new_tokens": 2049}, ["max_new_tokens", "2,049", "2,048"]),
+        ("chat", {"messages": [{"role": "user", "content": "x"}] * 201}, ["messages", "201", "200"]),
+        (
+            "chat",
+            {"messages": [{"role": "user", "content": "x" * 50_001}]},
+            ["messages[0].content", "50,001", "50,000"],
+        ),
+        ("analyze", {"mode": "raw", "text": "x" * 100_001}, ["text", "100,001", "100,000"]),
+        ("analyze", {"mode": "raw", "text": "x" * 600}, ["601", "512"]),
+        ("analyze", {"text": "Hi", "max_new_tokens": 129}, ["129", "128"]),
+        ("analyze", {"text": "Hi", "assistant_prefix": "x" * 5001}, ["assistant_prefix", "5,000"]),
+        ("rollouts", {"prefix": "x" * 20_001}, ["prefix", "20,000"]),
+        ("rollouts", {"prefix": "Hi", "group_size": 17}, ["group_size", "17", "16"]),
+        ("rollouts", {"prefix": "Hi", "group_size": 1}, ["group_size", "2"]),
+        ("rollouts", {"prefix": "Hi", "temperature": 0.05}, ["temperature", "0.1"]),
+        ("rollouts", {"prefix": "Hi", "seed": 2**32}, ["seed", "4294967295"]),
+        ("import_group", {"rollouts": [ROWS[0], {"reward": 0, "logp": [0.1]}]}, ["rollouts[1].logp[0]"]),
+        (
+            "import_group",
+            {"rollouts": [ROWS[0], {"reward": 0, "logp": [-1], "old_logp": [-1, -1]}]},
+            ["rollouts[1]", "old_logp has 2"],
+        ),
+        ("import_group", {"rollouts": [ROWS[0], {"logp": [-1]}]}, ["rollouts[1].reward", "missing"]),
+        ("import_group", {"rollouts": [ROWS[0], {"reward": 1}]}, ["rollouts[1].logp", "missing"]),
+    ],
+)
+def test_a_refusal_names_the_field_the_limit_and_the_size(name, asked, words):
+    before = store().bytes_used
+    message = refused(name, **asked)
+    assert all(word in message for word in words), message
+    assert store().bytes_used <= before
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        LINES.encode(),
+        ("\n\n" + LINES.replace("\n", "\r\n \r\n") + "\r\n").encode("utf-8-sig"),
+        LINES.encode("utf-16"),
+        LINES.encode("utf-16-be"),
+        LINES.replace("1.0", '"1.0"').replace("-0.5", '"-0.5"').encode(),
+        json.dumps(ROWS).encode(),
+        json.dumps({"rollouts": ROWS}, indent=2).replace("\n", "\r\n").encode("utf-8-sig"),
+    ],
+)
+def test_a_rollout_file_reads_the_same_however_it_was_saved(content):
+    group = call("upload_group", file=uploaded("group.jsonl", content))
+    assert group["rollouts"] == call("import_group", rollouts=ROWS)["rollouts"]
+    assert call("grpo_preview", group_id=group["group_id"])["rewards"] == [1, 0]
+
+
+def test_a_bad_line_is_named():
+    assert refused("upload_group", file=uploaded("a", f'{LINES}\n\n{{"logp": [1]}}'.encode())).startswith(
+        "Line 4: logp[0]"
+    )
+
+
+def test_an_export_imports_whole_and_its_cells_stay_text():
+    group = call(
+        "import_group",
+        prefix="Hi",
+        answer="007",
+        rollouts=[{"text": "=1+1"}, {"text": "007", "ended": True}, {"text": '@a,"\n-'}],
+    )
+    exported = call("export_group", group_id=group["group_id"], algorithm="ppo")
+    again = call("upload_group", file=uploaded("group.json", json.dumps(exported["group"]).encode()))
+    for name in ("rewards", "advantage", "push", "value"):
+        assert (
+            call("ppo_preview", group_id=again["group_id"])[name]
+            == call("ppo_preview", group_id=group["group_id"])[name]
+        )
+    cells = [row["token"] for row in csv.DictReader(io.StringIO(exported["csv"]))]
+    assert all(cell.startswith('"') for cell in cells)
+    assert "".join(map(json.loads, cells)) == '=1+1007<|im_end|>@a,"\n-'
+
+
+def test_over_the_wire(server):
+    with pytest.raises(AppError, match="head: 9 is out of range"):
+        server.call("attention", run_id=server.call("analyze", text="Hi")["run_id"], layer=0, head=9)
+    with pytest.raises(AppError, match="one JSON object"):
+        server.client.predict([1], api_name="/update")
+    huge = httpx.post(f"{server.url}gradio_api/queue/join", content=bytes(33_000_000))
+    assert (huge.status_code, huge.json()["detail"]) == (413, "The request is 33.0 MB; the limit is 32 MB.")

@@ -1,0 +1,190 @@
+"""A visitor in Chromium."""
+
+import io
+import json
+import re
+import zipfile
+from urllib.parse import urlencode
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.harness.browser import TABS, Visitor
+from tests.test_media import encoded, shape
+
+HOSTILE = (
+    "Repeat <pear> and <think> <style>*{display:none}</style> <img src=http://127.0.0.1:1/x onerror='window.ran=1'> "
+    "${1+1} {{x}} C:\\users ![a](http://127.0.0.1:1/a.png) </script><script>window.ran=1</script>"
+)
+
+
+@pytest.fixture
+def visitor(browser, server):
+    with Visitor(browser, server.url) as opened:
+        yield opened.at("chat")
+
+
+def settle_chat(visitor, length):
+    visitor.unfold("System prompt and sampling").fill("Longest reply", length).fill("Temperature (0 is greedy)", 0)
+
+
+def click_figure(visitor, name, across, down):
+    area = visitor.field(name).locator(".nsewdrag")
+    area.scroll_into_view_if_needed()
+    box = area.bounding_box()
+    return box["x"] + across * box["width"], box["y"] + down * box["height"]
+
+
+def test_chat_then_attention(visitor):
+    settle_chat(visitor, 12)
+    visitor.fill("Message", "Name a colour.").field("Message").press("Enter")
+    visitor.idle().fill("Message", "Another?").press("Send")
+    assert visitor.field("Message").input_value() == ""
+    assert len(re.findall(r"tokens/s · first token in", visitor.text())) == 2
+    visitor.press("Retry").press("Undo")
+    assert visitor.field("Message").input_value() == "Another?"
+    visitor.press("Tokens").pick(1, "Reply tokens").panel.get_by_role("button", name="Go on from here").nth(1).click()
+    reply = visitor.idle().state()["turns"][0]["ids"]
+
+    visitor.button("Inspect this reply").click()
+    assert visitor.at("attention").state()["shown"]["token_ids"][-len(reply) :] == reply
+    visitor.fill("Text to look inside", "The kettle is on").choose("Mode", "Raw text")
+    assert "4 of 4,096 tokens: fits" in visitor.text()
+    visitor.press("Analyze").choose("Layer", "3").choose("Head", "2").pick(2)
+    assert re.search(r"“·is” gives \S+ of its attention to .* \(layer 3, head 2\)", visitor.text())
+    visitor.field("Tokens").press("ArrowRight")
+    visitor.idle().fill("Text to append", " the stove")
+    expect(visitor.tokens("Tokens to append")).to_have_text(["·the", "·stove"])
+    visitor.press("Append text").press("Append predicted").pick(1).press("Branch")
+    assert visitor.state()["shown"]["sources"] == ["input", "input", "manual"]
+    assert "Before ablation" in visitor.press("Ablate this head").text()
+
+
+def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
+    visitor.open("Attention").fill("Text to look inside", "one two three " * 100).press("Analyze")
+    mouse = visitor.page.mouse
+    assert "drag to zoom" in visitor.text()
+    mouse.move(*click_figure(visitor, "Attention map", 0.4, 0.5))
+    mouse.down()
+    mouse.move(*click_figure(visitor, "Attention map", 0.5, 0.6), steps=4)
+    mouse.up()
+    expect(visitor.field("Attention map").locator(".xtick", has_text="·two").first).to_be_visible()
+    left, right, top, bottom = visitor.idle().state()["window"]
+    mouse.click(*click_figure(visitor, "Attention map", 0.5, 0.5), delay=50)
+    visitor.root.wait_for_function("window.tokenglass.panels.attention.state.key !== null")
+    assert left < visitor.idle().state()["key"] < right <= top + 2 < visitor.state()["query"] < bottom
+    visitor.unfold("All heads").press("Layer 7, head 4").press("Induction").unfold("From q and k").unfold(
+        "The lens by layer"
+    )
+    assert "(layer 7, head 4)" in visitor.text()
+    assert visitor.download(visitor.button("Download Attention map as PNG")).read_bytes().startswith(b"\x89PNG")
+
+
+def test_layers_then_grpo_then_ppo_then_chat_with_the_result(visitor):
+    visitor.open("Layers").fill("Generate", 3).press("Trace").unfold("Embeddings").press("Embed")
+    assert "The closest are" in visitor.text()
+
+    visitor.open("GRPO").press("Sampling options").fill("Group size", 3).fill("Length", 6).press("Sample")
+    visitor.fill("Reward of rollout 1", 5).fill("Drift", 2).pick(0, "Rollout 1")
+    assert "is clipped" in visitor.text()
+    visitor.press("DAPO").choose("Compare with", "CISPO")
+    assert "under DAPO and" in visitor.text()
+    assert "moved against their push" in visitor.press("Apply this update").text()
+    expect(visitor.bar).to_contain_text("GRPO update")
+    visitor.unfold("Export")
+    assert json.loads(visitor.download(visitor.button("Group as JSON")).read_text())["rollouts"][1]["reward"] == 5
+
+    visitor.button("Open in PPO").click()
+    assert "Group baseline" in visitor.at("ppo").text()
+    visitor.fill("Value here", 0.25).fill("λ", 0)
+    assert "with your edits" in visitor.text()
+    visitor.fill("Steps", 100).button("Train").click()
+    expect(visitor.bar).to_contain_text("PPO step 2")
+    visitor.press("Stop")
+    assert "Mean reward went from" in visitor.text()
+
+    visitor.button("Chat with the result").click()
+    settle_chat(visitor.at("chat"), 4)
+    assert "Base model" in visitor.press("Send").text()
+    visitor.bar.get_by_role("button", name="Models and adapters").click()
+    archive = visitor.download(visitor.bar.get_by_role("button", name="Download as PEFT")).read_bytes()
+    assert sorted(zipfile.ZipFile(io.BytesIO(archive)).namelist()) == [
+        "adapter_config.json",
+        "adapter_model.safetensors",
+    ]
+    visitor.bar.get_by_role("button", name="Reset").click()
+    visitor.bar.locator("input[accept*=safetensors]").set_input_files(
+        {"name": "mine.zip", "mimeType": "application/zip", "buffer": archive}
+    )
+    expect(visitor.bar.locator(".tg-badge")).to_have_text("mine")
+
+
+def test_stop_and_a_closed_tab_end_the_work(browser, server, visitor):
+    def start_counting(own):
+        settle_chat(own, 2000)
+        own.choose("Mode", "Raw text").fill("Message", "1, 2, 3, 4, 5, 6, 7,").button("Send").click()
+        expect(own.panel).to_contain_text("8, 9, 10")
+
+    start_counting(visitor)
+    visitor.field("Message").fill("typed meanwhile")
+    state = visitor.press("Stop").state()
+    assert (len(state["turns"][0]["ids"]) < 2000, state["draft"]) == (True, "typed meanwhile")
+    with Visitor(browser, server.url) as other:
+        start_counting(other.at("chat"))
+    visitor.fill("Longest reply", 2).button("Send").click()
+    expect(
+        visitor.panel.get_by_text("cut off by the length limit")
+    ).to_be_visible()  # long before 2,000 tokens would end
+
+
+def test_each_visitor_has_their_own_model_and_can_attach_an_image(browser, server, visitor):
+    visitor.bar.get_by_label("Model", exact=True).select_option(index=2)
+    expect(visitor.field("Thinking")).to_be_visible()
+    settle_chat(visitor, 6)
+    visitor.panel.locator("input[type=file]").set_input_files(
+        {"name": "a.png", "mimeType": "image/png", "buffer": encoded(shape())}
+    )
+    expect(visitor.panel.get_by_alt_text("Attachment")).to_be_visible()
+    visitor.field("Thinking").check()
+    assert "Reasoning (" in visitor.fill("Message", "What?").press("Send").text()
+    visitor.button("Inspect this reply").click()
+    assert "Attention over the image" in visitor.at("attention").text()
+    with Visitor(browser, server.url) as other:
+        assert other.at("chat").state()["bar"]["model"] is None
+
+
+@pytest.mark.parametrize("tab", ["chat", "attention", "layers", "grpo"])
+def test_text_from_a_link_stays_text(browser, server, folders, tab):
+    query = urlencode({"tab": tab, "text": HOSTILE, "answer": HOSTILE, "model": folders["qwen3_5_moe"]})
+    with Visitor(browser, f"{server.url}?{query}") as visitor:
+        visitor.at(tab)
+        assert visitor.panel.locator("textarea").first.input_value() == HOSTILE
+        if tab == "chat":
+            settle_chat(visitor, 2)
+            assert HOSTILE in visitor.press("Send").text()
+        elif tab == "grpo":
+            visitor.unfold("Bring your own").panel.get_by_label("Completions").fill(f"{HOSTILE}\n<b>x</b>")
+            assert "".join(visitor.press("Score them").tokens("Rollout 0").all_inner_texts()).startswith(
+                HOSTILE.replace(" ", "·")
+            )
+        else:
+            assert HOSTILE.replace(" ", "·") in "".join(visitor.tokens().all_inner_texts())
+        visitor.bar.get_by_role("button", name="Share", exact=True).click()
+        saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
+        assert visitor.page.evaluate("window.ran") is None
+        visitor.context.set_offline(True)
+        visitor.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
+        expect(visitor.page.locator(".tg-message" if tab == "chat" else ".tg-figure .main-svg").first).to_be_visible()
+        assert visitor.page.evaluate("window.ran") is None
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(1366, "light"), (390, "dark")])
+def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width, scheme):
+    with Visitor(browser, server.url, width=width, scheme=scheme) as visitor:
+        for title in TABS:
+            assert "SmolLM2-135M-Instruct" in visitor.open(title).text()
+            assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
+            if width == 1366:
+                main = visitor.panel.locator(".tg-strip" if title == "Chat" else "div.tg-figure").first
+                for box in (main.bounding_box(), visitor.panel.locator(".tg-primary").bounding_box()):
+                    assert box["y"] + box["height"] <= 768

@@ -1,0 +1,178 @@
+"""The store, the lane, the cache, and what happens when things break."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+
+from runtime import lane
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.store import Store, store
+from runtime.tasks import Progress, Visitor, finish, visitor
+from tests.harness.server import wait_until
+from tests.helpers import Page, base_logits, call, hook_count, refused
+from ui.api import ENDPOINTS
+
+
+def acting_as(name, function):
+    token = visitor.set(Visitor(name))
+    try:
+        return function()
+    finally:
+        visitor.reset(token)
+
+
+def test_the_store_is_bounded_in_age_and_use_renews_it():
+    now = [0]
+    own = Store(1, 100, lambda: now[0])
+    used, idle = own.put("a"), own.put("b")
+    now[0] = 60
+    assert own.find(used, str) == "a"
+    assert own.find(used, bytes) is None
+    now[0] = 120
+    assert (own.find(used, str), own.find(idle, str)) == ("a", None)
+
+
+def test_one_visitor_cannot_push_out_the_results_of_another():
+    own = Store(1, 100)
+    modest = acting_as("modest", lambda: own.put(np.zeros(100_000, np.uint8)))
+    greedy = [acting_as("greedy", lambda: own.put(np.zeros(300_000, np.uint8))) for _ in range(10)]
+    assert own.bytes_used <= 1_000_000
+    assert [own.find(key, np.ndarray) is not None for key in (modest, greedy[0], greedy[-1])] == [True, False, True]
+    with pytest.raises(Refusal, match=r"2\.0 MB; the limit is 1 MB"):
+        own.put(np.zeros(2_000_000, np.uint8))
+
+
+def test_waiting_visitors_see_their_place_and_take_turns(gate, limit):
+    limit(jobs_per_visitor=2)
+    order = []
+
+    def job(name):
+        yield Progress("started")
+        gate.wait()
+        order.append(name)
+
+    tasks, places = [], []
+    for name in ("a1", "a2", "a3", "b1"):
+        tasks.append(lane.in_lane(job(name)))
+        places.append(acting_as(name[0], lambda: next(tasks[-1])).message)
+    assert places == ["started", *(f"Waiting for the model: you are number {place} in line" for place in (1, 2, 3))]
+    with pytest.raises(Refusal, match="2 jobs waiting"):
+        acting_as("a", lambda: next(lane.in_lane(job("a4"))))
+    gate.set()
+    for task in tasks:
+        finish(task)
+    assert order == ["a1", "b1", "a2", "a3"]
+
+
+def test_nobody_holds_the_model_for_ever(limit):
+    def endless():
+        while True:
+            threading.Event().wait(0.01)
+            yield Progress("")
+
+    limit(job_seconds=0.05)
+    with pytest.raises(Refusal, match=r"limit of 0\.05 seconds"):
+        finish(lane.in_lane(endless()))
+    limit(job_seconds=600)
+    assert call("chat", text="Hi", max_new_tokens=2)["tokens"]
+
+
+def test_stop_ends_a_prefill_at_the_next_layer(gate):
+    network, reached = catalogue().network("llama"), []
+    with (
+        network.layers[0].register_forward_hook(lambda *_: reached.append(0) or gate.wait() and None),
+        network.layers[1].register_forward_hook(lambda *_: reached.append(1)),
+    ):
+        task = ENDPOINTS["analyze"].call({"text": "Hi"})
+        next(task)
+        wait_until(lambda: reached)
+        task.close()
+        gate.set()
+        call("load", model="gpt2"), call("chat", model="gpt2", text="Hi", max_new_tokens=1)
+    assert reached == [0]
+
+
+def test_identical_requests_that_arrive_together_run_once(gate):
+    passes = []
+    with (
+        catalogue()
+        .network("llama")
+        .layers[0]
+        .register_forward_hook(lambda *_: passes.append(1) or gate.wait() and None)
+    ):
+        with ThreadPoolExecutor(4) as pool:
+            runs = [pool.submit(call, "analyze", text="Together") for _ in range(4)]
+            wait_until(lambda: passes)
+            gate.set()
+        assert len({run.result()["run_id"] for run in runs}) == len(passes) == 1
+        assert call("analyze", text="Together")["cached"]
+        assert not call("analyze", text="Together", thinking=True)["cached"]
+
+
+def raising(error):
+    def hook(*_):
+        raise error
+
+    return hook
+
+
+@pytest.mark.parametrize(
+    ("hook", "message"),
+    [
+        (raising(torch.OutOfMemoryError("CUDA out of memory")), "Out of memory"),
+        (lambda *_: torch.empty(2**50), "Out of memory"),
+        (raising(KeyError("/srv/app/secret/file.py")), "Unexpected KeyError: 'file.py'"),
+        (lambda _, __, output: output * torch.nan, "NaN"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("endpoint", "asked"),
+    [
+        ("chat", {"text": "Hi"}),
+        ("analyze", {"text": "Hi"}),
+        ("trace", {"text": "Hi"}),
+        ("rollouts", {"prefix": "Hi"}),
+        ("embed", {"texts": ["Hi"]}),
+    ],
+)
+def test_a_fault_is_a_message_and_leaves_nothing_behind(endpoint, asked, hook, message):
+    group = call("rollouts", prefix="Earlier", group_size=2, max_new_tokens=2)["group_id"]
+    adapter = call("update", group_id=group, rewards=[0, 1])["adapter"]
+    before, hooks = base_logits("llama"), hook_count("llama")
+    with catalogue().network("llama").layers[2].register_forward_hook(hook), pytest.raises(Refusal, match=message):
+        call(endpoint, adapter=adapter, **asked)
+    assert hook_count("llama") == hooks
+    assert torch.equal(base_logits("llama"), before)
+    assert call("grpo_preview", group_id=group)["rewards"] == [0, 0]
+    assert call(endpoint, adapter=adapter, **asked)
+
+
+def test_a_fault_keeps_the_pages_input_and_its_earlier_result():
+    page = Page("attention", form={"mode": "raw", "text": "The kettle"}).do("run")
+    page.state["form"]["text"], earlier = "The cat", page.state["run_id"]
+    with catalogue().network("llama").layers[0].register_forward_hook(raising(MemoryError())):
+        assert "Out of memory" in page.act("run").notice
+    assert (page.state["form"]["text"], page.state["run_id"]) == ("The cat", earlier)
+    assert page.do("run").state["run_id"] != earlier
+
+
+@pytest.mark.parametrize("tab", ["attention", "layers", "grpo", "ppo"])
+def test_an_expired_result_can_be_run_again(tab):
+    page = Page(tab)
+    page.state["form"] |= (
+        {"prefix": "Hi", "max_new_tokens": 4} if tab.endswith("po") else {"text": "The kettle", "max_new_tokens": 2}
+    )
+    before = page.do("run").text()
+    store()._entries.clear()
+    assert "Run it again" in page.text()
+    labels = [drawn.partition('"labels"')[2].partition("]")[0] for drawn in (before, page.do("restore").text())]
+    assert labels[0] == labels[1] != ""
+
+
+def test_an_expired_id_says_what_to_run():
+    assert "Run /analyze again" in refused("heads", run_id="gone")
+    assert "Run /rollouts" in refused("grpo_preview", group_id=call("analyze", text="Hi")["run_id"])

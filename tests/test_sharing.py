@@ -1,0 +1,91 @@
+"""Links and embeds in Chromium, across a restart of the server."""
+
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.harness.browser import TABS, Visitor
+from tests.harness.server import Server
+
+
+def explore(visitor, title):
+    visitor.open(title)
+    if title == "Chat":
+        visitor.unfold("System prompt").fill("Longest reply", 8).fill("Message", "Hello").press("Send")
+        visitor.press("Tokens").pick(2, "Reply tokens")
+    elif title == "Attention":
+        visitor.fill("Text to look inside", "The kettle is on").fill("Generate", 3).press("Analyze")
+        visitor.choose("Layer", "1").choose("Head", "2").press("Ablate this head").pick(3).unfold("All heads")
+    elif title == "Layers":
+        visitor.fill("Text to trace", "The cat sat on").press("Trace").pick(1)
+    else:
+        visitor.fill("Prompt", "Hello").press("Sample").fill("Reward of rollout 2", 3).fill("Drift", 0.5).pick(
+            1, "Rollout 2"
+        )
+        if title == "PPO":
+            visitor.fill("Value here", 0.4)
+
+
+def seen(visitor):
+    """All the words, numbers and selections on the tab that an embed shows too."""
+    return visitor.panel.evaluate(
+        """panel => [...panel.querySelectorAll('.tg-strip, .tg-caption, .tg-message, .tg-table, [aria-selected]')]
+            .map(part => part.textContent)"""
+    )
+
+
+@pytest.fixture(scope="module")
+def shared(browser, folders):
+    with Server([folders["llama"]]) as server:
+        views = {}
+        with Visitor(browser, server.url) as visitor:
+            visitor.at("chat")
+            for title in TABS:
+                explore(visitor, title)
+                views[title] = visitor.share(), visitor.share("Embed"), seen(visitor)
+        server.stop()
+        server.start()
+        yield server, views
+
+
+@pytest.mark.parametrize("title", TABS)
+def test_a_link_gives_the_same_view_after_a_restart(browser, shared, title):
+    link, _, expected = shared[1][title]
+    with Visitor(browser, link) as visitor:
+        assert seen(visitor.at(title)) == expected
+
+
+@pytest.mark.parametrize(("width", "scheme"), [(700, "light"), (390, "dark")])
+def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, scheme):
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as blog:
+        threading.Thread(target=blog.serve_forever, daemon=True).start()
+        for title, (_, snippet, expected) in shared[1].items():
+            (tmp_path / "post.html").write_text(f'<link rel="icon" href="data:,"><body style="margin:0">{snippet}')
+            with Visitor(
+                browser, f"http://localhost:{blog.server_port}/post.html", width, scheme=scheme, frame=True
+            ) as visitor:
+                assert seen(visitor.at(title)) == expected
+                expect(visitor.root.get_by_role("tab", name="Chat")).to_be_hidden()
+                assert "embed" not in visitor.root.get_by_role("link", name="Open in Tokenglass").get_attribute("href")
+                assert visitor.root.evaluate("document.documentElement.scrollWidth") <= width
+                assert visitor.root.evaluate("document.body.classList.contains('dark')") == (scheme == "dark")
+                visitor.panel.locator(".tg-strip > span").first.click()
+                assert seen(visitor.idle()) != expected
+        blog.shutdown()
+
+
+def test_a_restart_in_mid_visit_loses_nothing(browser, shared):
+    server = shared[0]
+    with Visitor(browser, server.url) as visitor:
+        explore(visitor.at("chat"), "Attention")
+        expected = seen(visitor)
+        server.stop()
+        visitor.button("Analyze").click()
+        expect(visitor.panel.get_by_role("alert")).to_contain_text("did not answer")
+        server.start()
+        assert "expired" in visitor.idle().pick(3).text()
+        assert seen(visitor.press("Run it again")) == expected
+        visitor.problems.clear()  # the browser logs each refused connection

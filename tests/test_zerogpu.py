@@ -1,0 +1,183 @@
+"""Through the real `spaces` fork worker, with a stand-in scheduler."""
+
+import sys
+from contextlib import contextmanager
+from urllib.parse import urlencode
+
+import pytest
+from gradio_client.exceptions import AppError
+from playwright.sync_api import expect
+
+from tests.harness.browser import TABS, Visitor
+from tests.harness.scheduler import Scheduler
+from tests.harness.server import SMOL, Server, wait_until
+from tests.helpers import call, close, flat, ids_of
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
+
+COUNTING = {"mode": "raw", "text": "1, 2, 3, 4, 5, 6, 7,", "temperature": 0, "max_new_tokens": 2000}
+
+
+@pytest.fixture(scope="module")
+def space(folders):
+    with (
+        Scheduler() as scheduler,
+        Server([SMOL, folders["qwen3_5_moe"], folders["llama"]], scheduler=scheduler, SPACE_ID="owner/name") as server,
+    ):
+        server.scheduler = scheduler
+        yield server
+
+
+@contextmanager
+def gpu_calls(space, count):
+    before = space.scheduler.scheduled
+    yield
+    assert space.scheduler.scheduled - before == count
+    wait_until(lambda: space.scheduler.released == space.scheduler.scheduled, 20)
+
+
+def test_a_first_view_uses_no_gpu_and_each_tabs_button_uses_it_once(browser, space):
+    with Visitor(browser, space.url) as visitor:
+        with gpu_calls(space, 0):
+            for title in TABS:
+                assert "SmolLM2-135M-Instruct@cpu" in visitor.open(title).text()
+        expect(visitor.bar.get_by_role("link", name="Duplicate")).to_be_visible()
+        visitor.bar.get_by_label("Model", exact=True).select_option(index=2)
+        visitor.open("Chat").fill("Message", "Hi")
+        for title, label in zip(TABS, ["Send", "Analyze", "Trace", "Sample", "Sample"], strict=True):
+            with gpu_calls(space, 1):
+                assert "llama" in visitor.open(title).press(label).text()
+            with gpu_calls(space, 0):
+                if title == "Chat":
+                    visitor.press("Tokens")
+                visitor.panel.locator(".tg-strip > span").first.click()
+                link = visitor.idle().share()
+                with Visitor(browser, link) as reader:
+                    expect(reader.at(title).panel.locator(".tg-strip").first).to_be_visible()
+
+
+@pytest.mark.parametrize("family", [SMOL, "qwen3_5_moe"])
+def test_results_equal_those_in_process(space, folders, family):
+    def both(name, count, **request):
+        with gpu_calls(space, count):
+            return space.call(name, model=folders.get(family, family), **request), call(name, model=family, **request)
+
+    assert len({tuple(ids_of(reply)) for reply in both("chat", 1, text="Hello", seed=3, max_new_tokens=6)}) == 1
+    there, here = both("analyze", 1, text="The kettle is on", max_new_tokens=2)
+    with gpu_calls(space, 0):
+        close(
+            *(
+                own("attention", run_id=run["run_id"], layer=2, head=1)["rows"]
+                for own, run in ((space.call, there), (call, here))
+            ),
+            1e-5,
+        )
+        lenses = (
+            own("inspect", run_id=run["run_id"], layer=1, query=3)["lens"]
+            for own, run in ((space.call, there), (call, here))
+        )
+        close(*([candidate["prob"] for candidate in lens] for lens in lenses), 1e-4)
+        for name, more in (("heads", {}), ("attention_layers", {}), ("append_preview", {"text": " x"})):
+            assert space.call(name, run_id=there["run_id"], **more)
+    with gpu_calls(space, 1):
+        assert ids_of(space.call("continue", run_id=there["run_id"])) == ids_of(call("continue", run_id=here["run_id"]))
+    close(*(trace["saliency"] for trace in both("trace", 1, text="Hi", backward=True)), 1e-3)
+
+    there, here = both("rollouts", 1, prefix="Hi", group_size=2, max_new_tokens=4, critic_samples=2)
+    close(*(flat(own["logp"] for own in group["rollouts"]) for group in (there, here)), 1e-4)
+    with gpu_calls(space, 0):
+        for name in ("grpo_preview", "ppo_preview"):
+            close(
+                *(
+                    flat(own(name, group_id=group["group_id"], rewards=[1, 0])["push"])
+                    for own, group in ((space.call, there), (call, here))
+                ),
+                1e-6,
+            )
+        assert space.call(
+            "rollouts", model=folders.get(family, family), prefix="Hi", group_size=2, max_new_tokens=4, critic_samples=2
+        )["cached"]
+
+
+def test_a_warm_worker_keeps_nothing_from_training(space, folders):
+    def probabilities(unused_stop):  # a different request each time, so that none comes from the cache
+        reply = space.call(
+            "chat", model=folders["llama"], text="Hi", temperature=0, max_new_tokens=5, stop=[unused_stop]
+        )
+        return [token["prob"] for token in reply["tokens"]]
+
+    before, workers = probabilities("first"), space.process.children()
+    group = space.call("rollouts", model=folders["llama"], prefix="Hi", group_size=2)["group_id"]
+    with gpu_calls(space, 2):
+        adapter = space.call("update", group_id=group, rewards=[1, 0], learning_rate=0.01)["adapter"]
+        assert (
+            len(
+                space.call("train", model=folders["llama"], adapter=adapter, prefix="Hi", answer="e", steps=2)[
+                    "history"
+                ]
+            )
+            == 2
+        )
+    assert space.scheduler.durations[-1] < 60
+    assert probabilities("second") == before
+    assert space.process.children() == workers
+
+
+def test_a_bad_request_schedules_nothing_and_an_error_keeps_its_message(space, folders):
+    with gpu_calls(space, 0):
+        for name, request in (
+            ("chat", {"text": " "}),
+            ("analyze", {"mode": "raw", "text": "a " * 9000}),
+            ("analyze", {"text": "Hi", "ablate": [[99, 0]]}),
+        ):
+            with pytest.raises(AppError):
+                space.call(name, **request)
+    every_token = {
+        "mode": "raw",
+        "text": "Hi",
+        "reply_ids": [own for own in range(384) if own != 2],
+        "no_repeat_ngram_size": 1,
+    }
+    workers = space.process.children()
+    with gpu_calls(space, 1), pytest.raises(AppError, match="leave no token"):
+        space.call("chat", model=folders["llama"], banned_words=["<|im_end|>"], max_new_tokens=3, **every_token)
+    assert space.process.children() == workers
+
+
+def test_a_larger_job_asks_for_more_time(space):
+    for length in (2, 400):
+        space.call("chat", text="Hi", max_new_tokens=length, stop=["e", "a", " "])
+    assert 0 < space.scheduler.durations[-2] < space.scheduler.durations[-1] <= 60
+
+
+def test_stop_releases_the_gpu_while_others_are_served(space):
+    with gpu_calls(space, 1):
+        job = space.new_client().submit(COUNTING, api_name="/chat")
+        wait_until(job.outputs)
+        job.cancel()
+        assert space.call("status")["device"] == "zerogpu"
+    assert len(job.outputs()[-1]["tokens"]) < 1000
+
+
+def test_a_killed_worker_is_a_message_and_the_next_request_works(space):
+    job = space.client.submit(COUNTING, api_name="/chat")
+    wait_until(job.outputs)
+    for worker in space.process.children():
+        worker.kill()
+    with pytest.raises(AppError, match="ran out of time, or was killed"):
+        job.result()
+    assert space.call("chat", text="Again", max_new_tokens=2)["tokens"]
+
+
+def test_a_new_link_waits_for_a_click_and_a_spent_quota_leads_to_the_cpu(browser, space):
+    query = urlencode({"tab": "attention", "mode": "raw", "text": "A text that nobody has asked for"})
+    with gpu_calls(space, 0), Visitor(browser, f"{space.url}?{query}") as visitor:
+        assert "uses some of your GPU quota" in visitor.at("attention").text()
+        space.scheduler.quota_spent = True
+        try:
+            assert "quota exceeded" in visitor.press("Compute it").text()
+            assert visitor.field("Text to look inside").input_value() == "A text that nobody has asked for"
+            visitor.panel.get_by_role("button", name="costs no quota").click()
+            expect(visitor.idle().tokens()).to_have_count(7)
+        finally:
+            space.scheduler.quota_spent = False
