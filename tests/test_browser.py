@@ -28,7 +28,7 @@ def settle_chat(visitor, length):
     visitor.unfold("System prompt and sampling").fill("Longest reply", length).fill("Temperature (0 is greedy)", 0)
 
 
-def click_figure(visitor, name, across, down):
+def point_in(visitor, name, across, down):
     area = visitor.field(name).locator(".nsewdrag")
     area.scroll_into_view_if_needed()
     box = area.bounding_box()
@@ -64,13 +64,16 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     visitor.open("Attention").fill("Text to look inside", "one two three " * 100).press("Analyze")
     mouse = visitor.page.mouse
     assert "drag to zoom" in visitor.text()
-    mouse.move(*click_figure(visitor, "Attention map", 0.4, 0.5))
+    mouse.move(*point_in(visitor, "Attention map", 0.4, 0.5))
     mouse.down()
-    mouse.move(*click_figure(visitor, "Attention map", 0.5, 0.6), steps=4)
+    mouse.move(*point_in(visitor, "Attention map", 0.5, 0.6), steps=4)
     mouse.up()
     expect(visitor.field("Attention map").locator(".xtick", has_text="·two").first).to_be_visible()
     left, right, top, bottom = visitor.idle().state()["window"]
-    mouse.click(*click_figure(visitor, "Attention map", 0.5, 0.5), delay=50)
+    mouse.move(*point_in(visitor, "Attention map", 0.5, 0.5), steps=4)
+    expect(visitor.field("Attention map").locator(".hovertext")).to_contain_text("weight")
+    mouse.down()
+    mouse.up()
     visitor.root.wait_for_function("window.tokenglass.panels.attention.state.key !== null")
     assert left < visitor.idle().state()["key"] < right <= top + 2 < visitor.state()["query"] < bottom
     visitor.unfold("All heads").press("Layer 7, head 4").press("Induction").unfold("From q and k").unfold(

@@ -184,7 +184,7 @@ def test_unloading_frees_the_weights_and_waits_for_a_running_job(copy, offer, ga
     run = call("analyze", model=name, **RAW)
     network, entered = catalogue().network(name), []
     weight = weakref.ref(network.module.lm_head.weight)
-    network.layers[0].register_forward_pre_hook(lambda *_: entered.append(1) or gate.wait() and None)
+    network.layers[0].register_forward_pre_hook(lambda *_: entered.append(1) or (gate.wait() and None))
     del network
     with ThreadPoolExecutor(2) as pool:
         reply = pool.submit(call, "chat", model=name, text="Hi", max_new_tokens=4, temperature=0)

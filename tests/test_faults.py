@@ -84,7 +84,7 @@ def test_nobody_holds_the_model_for_ever(limit):
 def test_stop_ends_a_prefill_at_the_next_layer(gate):
     network, reached = catalogue().network("llama"), []
     with (
-        network.layers[0].register_forward_hook(lambda *_: reached.append(0) or gate.wait() and None),
+        network.layers[0].register_forward_hook(lambda *_: reached.append(0) or (gate.wait() and None)),
         network.layers[1].register_forward_hook(lambda *_: reached.append(1)),
     ):
         task = ENDPOINTS["analyze"].call({"text": "Hi"})
@@ -102,7 +102,7 @@ def test_identical_requests_that_arrive_together_run_once(gate):
         catalogue()
         .network("llama")
         .layers[0]
-        .register_forward_hook(lambda *_: passes.append(1) or gate.wait() and None)
+        .register_forward_hook(lambda *_: passes.append(1) or (gate.wait() and None))
     ):
         with ThreadPoolExecutor(4) as pool:
             runs = [pool.submit(call, "analyze", text="Together") for _ in range(4)]

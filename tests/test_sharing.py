@@ -85,7 +85,7 @@ def test_a_restart_in_mid_visit_loses_nothing(browser, shared):
         server.stop()
         visitor.button("Analyze").click()
         expect(visitor.panel.get_by_role("alert")).to_contain_text("did not answer")
-        server.start()
-        assert "expired" in visitor.idle().pick(3).text()
-        assert seen(visitor.press("Run it again")) == expected
+        with visitor.page.expect_event("load", timeout=120_000):  # Gradio reloads once the server is back
+            server.start()
+        assert seen(visitor.at("attention")) == expected
         visitor.problems.clear()  # the browser logs each refused connection

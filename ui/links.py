@@ -17,7 +17,7 @@ from runtime.errors import Refusal
 from runtime.requests import Mode, Name, Seed, characters
 from runtime.schema import Schema, parse
 from ui import portable
-from ui.registry import TABS
+from ui.registry import TABS, TabName
 from ui.tab import Form, State
 
 VERSION = 1
@@ -27,7 +27,7 @@ _DAMAGED = "This link is damaged, perhaps cut short; what could be read is shown
 
 
 class _Plain(Schema):
-    tab: Literal["chat", "attention", "layers", "grpo", "ppo"] = "chat"
+    tab: TabName = "chat"
     model: Name | None = None
     mode: Mode = "chat"
     text: Annotated[str, characters("raw_chars")] = ""

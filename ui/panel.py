@@ -1,4 +1,4 @@
-"""Puts a tab on the page: one component that draws blocks, and the three things that the browser may ask of it.
+"""Puts a tab on the page: one component that draws blocks, and what the browser may ask of it.
 
 `draw` and `download` are plain calls that never reach a model. `act` goes through Gradio's queue and streams frames.
 """
@@ -72,6 +72,9 @@ def mount(tab: Tab[Any], *extra_functions: Callable[[Any], Json]) -> gr.HTML:
             flag.set()
         return {}
 
+    def running(payload: Any) -> Json:
+        return {"running": parse(_Event, payload).ticket in _stops}
+
     def act(event: gr.EventData) -> Iterator[Json]:
         yield from frames(tab, event._data)
 
@@ -80,9 +83,9 @@ def mount(tab: Tab[Any], *extra_functions: Callable[[Any], Json]) -> gr.HTML:
         html_template=f'<div class="tg" data-tab="{tab.name}"></div>',
         js_on_load=read_asset("mount.js"),
         apply_default_css=False,
-        server_functions=[answering(function) for function in (draw, download, stop, *extra_functions)],
+        server_functions=[answering(function) for function in (draw, download, stop, running, *extra_functions)],
     )
-    acting = panel.act(
+    panel.act(
         act,
         None,
         panel,
@@ -91,7 +94,6 @@ def mount(tab: Tab[Any], *extra_functions: Callable[[Any], Json]) -> gr.HTML:
         concurrency_limit=None,
         api_visibility="private",
     )
-    acting.failure(None, js=f"() => window.tokenglass.lost('{tab.name}')")
     return panel
 
 

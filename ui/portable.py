@@ -73,11 +73,16 @@ def adopt(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
             own.update({"model": None} | ({"adapters": []} if "adapters" in own else {}))
             for turn in (other for other in objects(data) if other.get("asked") is own):
                 turn["ids"] = []  # another model's tokens; the text stays
-    valid = {}
+    state, left_out = valid_part(tab, data)
+    return state, list(dict.fromkeys(problems + left_out))[:4]
+
+
+def valid_part(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
+    valid, problems = {}, []
     for name, value in data.items():
         try:
             parse(tab.state, {name: value})
             valid[name] = value
         except Refusal as refusal:
             problems.append(f"Left out: {refusal}")
-    return parse(tab.state, valid), list(dict.fromkeys(problems))[:4]
+    return parse(tab.state, valid), problems

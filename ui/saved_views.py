@@ -20,7 +20,7 @@ from runtime.schema import Schema, parse
 from runtime.store import store
 from runtime.views.blocks import data_url
 from ui import portable
-from ui.registry import TABS
+from ui.registry import TABS, TabName
 from ui.tab import Form, State
 
 VERSION = 1
@@ -34,7 +34,7 @@ class _SavedAdapter(Schema):
 class _SavedView(Schema):
     format: Literal["tokenglass-view"]
     version: Annotated[int, Field(ge=1, le=VERSION)]
-    tab: Literal["chat", "attention", "layers", "grpo", "ppo"]
+    tab: TabName
     state: Form
     media: Annotated[
         dict[str, Annotated[list[Base64Bytes], Field(min_length=1), at_most("video_frames")]], Field(max_length=64)

@@ -3,7 +3,7 @@
 import base64
 import html
 import logging
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -13,21 +13,27 @@ from runtime.errors import Refusal
 from runtime.schema import Schema, parse
 from runtime.tasks import Task, as_task, finish
 from runtime.views import blocks
-from ui import links, saved_views
+from ui import links, portable, saved_views
 from ui.panel import Json, notice
-from ui.registry import TABS
+from ui.registry import TABS, TabName
 from ui.tab import Bar, Form, State, Tab
 from ui.tabs.bar import BarState
 
 _log = logging.getLogger("tokenglass")
 
 
+class _Kept(Schema):
+    tab: TabName
+    states: dict[str, Form]
+
+
 class _Opening(Schema):
     query: str
+    kept: _Kept | None = None  # what the page held before it was reloaded
 
 
 class _Sharing(Schema):
-    tab: Literal["chat", "attention", "layers", "grpo", "ppo"]
+    tab: TabName
     state: Form
     address: Annotated[str, Field(pattern=r"^https?://[^?#\s]+$", max_length=500)]
     embed: bool = False
@@ -60,8 +66,9 @@ def warm_up() -> None:
 
 
 def boot(payload: Any) -> Json:
-    """Every tab's first state: its example, or what the link says."""
-    link = links.read(parse(_Opening, payload).query)
+    """Every tab's first state: its example, what the link says, or what it was before a reload."""
+    opening = parse(_Opening, payload)
+    link = links.read(opening.query)
     states = {name: _first_view(tab) for name, tab in TABS.items()}
     tab = TABS[link.tab]
     state = states[link.tab] = link.state or states[link.tab]
@@ -69,6 +76,9 @@ def boot(payload: Any) -> Json:
         state.bar = Bar(model=link.parameters["model"])
     if tab.from_link:
         tab.from_link(state, link.parameters)
+    if kept := opening.kept:
+        states = {name: portable.valid_part(own, kept.states.get(name, {}))[0] for name, own in TABS.items()}
+        link.tab, state = kept.tab, states[kept.tab]
     states["bar"] = BarState()
     return {
         "tab": link.tab,

@@ -1,6 +1,7 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
 import { make } from "./dom.js";
 import { Panel } from "./panel.js";
+import { keepOnLeaving, recall } from "./reload.js";
 
 const page = {
   bar: null,
@@ -27,12 +28,8 @@ const page = {
     const panels = all || origin.name === "bar" ? Object.values(this.panels) : [this.panels.bar];
     for (const panel of panels) if (panel !== origin) panel.redraw();
   },
-
-  lost(name) {
-    this.panels[name].lost();
-  },
 };
-window.tokenglass = page;
+window.tokenglass = page; // for the console and the tests
 
 const styled = new Promise((onload) => {
   const href = new URL("style.css", import.meta.url);
@@ -54,7 +51,7 @@ export async function mount(element, host) {
 }
 
 async function boot(element, host) {
-  const first = await host.server.boot({ query: location.search });
+  const first = await host.server.boot({ query: location.search, kept: recall() });
   if (!first?.states) {
     element.textContent = first?.notice?.[0].children[0].text ?? "The server did not answer. Reload the page.";
     return;
@@ -64,6 +61,7 @@ async function boot(element, host) {
   page.panels.bar.waiting = null;
   if (first.tab !== "chat") host.navigate(first.tab);
   if (first.embed) embed(element);
+  keepOnLeaving(page);
   opened(first);
 }
 

@@ -4,6 +4,7 @@ import { make, setText } from "./dom.js";
 import { render } from "./render.js";
 import { differences, read, write } from "./state.js";
 
+const SILENCE_MS = 3000;
 const LOST = "The server did not answer: it may be restarting. Your input is kept; try again in a moment.";
 
 export class Panel {
@@ -69,6 +70,7 @@ export class Panel {
     this.#running.edits = this.#edits;
     if (action !== "open") this.notify([]);
     this.#progress({ message: "Starting" });
+    this.#watch(this.#running);
     return this.host.act({ state: structuredClone({ ...this.state }), action, args, ticket: this.#running.ticket });
   }
 
@@ -87,6 +89,7 @@ export class Panel {
   receive(frame) {
     const running = this.#running;
     if (!running || frame.ticket !== running.ticket) return;
+    this.#watch(running);
     // A frame repeats all changes so far. Only new ones are applied, or they would undo the visitor's edits.
     this.#write(differences(running.patch, frame.patch ?? {}));
     running.patch = frame.patch ?? {};
@@ -101,12 +104,19 @@ export class Panel {
     if (running.next) this.press(running.next);
   }
 
-  /** The connection broke during an action. */
-  lost() {
-    if (!this.#running) return;
-    this.#running = null;
-    this.#progress(null);
-    this.say(LOST);
+  /** Gradio does not tell a component that its stream broke, so after a silence the server is asked. */
+  #watch(running, wasUnknown = false) {
+    clearTimeout(running.silence);
+    running.silence = setTimeout(async () => {
+      if (this.#running !== running) return;
+      const reply = await this.host.server.running({ state: {}, ticket: running.ticket }).catch(() => null);
+      if (this.#running !== running) return;
+      // An action that has just ended is unknown too, while its last frame is on the way.
+      if (reply?.running || (reply && !wasUnknown)) return this.#watch(running, !reply.running);
+      this.#running = null;
+      this.#progress(null);
+      this.say(LOST);
+    }, wasUnknown ? 4 * SILENCE_MS : SILENCE_MS);
   }
 
   /** One request at a time: changes made meanwhile are drawn together by the next. */
