@@ -47,6 +47,11 @@ def remember(job: object, record_id: str) -> None:
         _finished[key] = record_id
 
 
+def forget_jobs() -> None:
+    with _lock:
+        _finished.clear()
+
+
 def once(job: object, kind: type[T], task: Task[T]) -> Task[Kept[T]]:
     """The stored result of `job`. `task` computes it, unless it is there or another request is computing it."""
     key = _fingerprint(job)

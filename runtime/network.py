@@ -79,6 +79,11 @@ class Network:
         """The index of the decoder layer that holds a module. A vision tower's modules are not in it."""
         return {part: index for index, layer in enumerate(self.layers) for part in layer.modules()}
 
+    @property
+    def hooks(self) -> int:
+        """How many hooks are on the model. Between jobs the number never changes."""
+        return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for part in self.module.modules())
+
     def part(self, path: str) -> Any:
         return self.module.get_submodule(path)
 

@@ -40,7 +40,7 @@ def _catalogue(folders, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_cached_results():
     """Otherwise a test that repeats a request would compare a result with itself."""
-    memo._finished.clear()
+    memo.forget_jobs()
 
 
 @pytest.fixture

@@ -78,9 +78,7 @@ def base_logits(name):
 
 
 def hook_count(name):
-    return sum(
-        len(part._forward_hooks) + len(part._forward_pre_hooks) for part in catalogue().network(name).module.modules()
-    )
+    return catalogue().network(name).hooks
 
 
 class Page:

@@ -165,7 +165,7 @@ def test_two_visitors_at_once_each_get_what_they_would_alone(folders, tmp_path):
     ]
     alone = [ids_of(call("chat", **request)) for request in requests]
     assert alone[0] != alone[1]
-    memo._finished.clear()
+    memo.forget_jobs()
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda request: ids_of(call("chat", **request)), requests)) == alone
 

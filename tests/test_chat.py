@@ -89,7 +89,7 @@ def test_alternatives_are_the_models_own_under_top_k_1(llama):
 
 def test_a_seed_reproduces_whatever_others_do():
     alone = [ids_of(call("chat", **ASK, seed=seed)) for seed in range(4)]
-    memo._finished.clear()
+    memo.forget_jobs()
     torch.manual_seed(1)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda seed: ids_of(call("chat", **ASK, seed=seed)), range(4))) == alone

@@ -21,7 +21,7 @@ from ui.body_limit import BodyLimit
 from ui.registry import TABS
 from ui.tabs import bar
 
-_UPLOAD_SWEEP_SECONDS, _UPLOAD_SECONDS = 30, 120  # an upload is read at once, so its file need not stay
+_UPLOAD_SWEEP_SECONDS, _UPLOAD_SECONDS = 20, 60  # an upload is read at once, so its file need not stay
 _THREADS = 256  # mostly asleep: each waiting visitor has one
 
 

@@ -44,6 +44,7 @@ def status(_: Schema) -> Json:
         "limits": limits().model_dump(),
         "open_models": settings().open_models,
         "stored_bytes": store().bytes_used,
+        "hooks": sum(network.hooks for entry in catalogue().offered() if (network := entry.network)),
         "models": [
             {
                 "id": entry.spec.id,

@@ -1,0 +1,15 @@
+"""The PPO tab's opening example, with and without its Monte-Carlo values."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from bench.measure import Row, call, medians
+from runtime.config import SMALL_MODEL
+from ui.tabs.experiment import PpoState, first_view
+
+
+def run() -> Iterator[Row]:
+    sample = partial(call, "rollouts", **first_view(PpoState, SMALL_MODEL).shown or {})
+    call("load")
+    valued, plain = medians(sample, partial(sample, critic_samples=0))
+    yield Row("PPO's opening example", f"{valued:.1f} s", f"{plain:.1f} s without values", "20 s", valued < 20)

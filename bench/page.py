@@ -1,0 +1,89 @@
+"""The page in Chromium: from a click to the next painted frame."""
+
+import json
+import random
+import statistics
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+from bench.measure import Row, prose, timed
+from tests.harness.browser import Visitor, chromium
+from tests.harness.server import Server
+
+_CLICKS = 9
+
+# Does what a pointer would, and waits until the answer is drawn and a frame has been painted.
+_REPAINT = """async (element, value) => {
+  const panel = window.tokenglass.current;
+  const began = performance.now();
+  if (value === null) element.click();
+  else {
+    element[element.tagName === "SELECT" ? "selectedIndex" : "value"] = value;
+    element.dispatchEvent(new Event("input"));
+  }
+  while (!panel.isIdle) await new Promise((resolve) => setTimeout(resolve));
+  await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
+  return [performance.now() - began, new Blob([JSON.stringify(panel.view)]).size];
+}"""
+
+
+def _repaints(what: str, moves: list[tuple[Any, Any]], most_ms: int) -> Row:
+    times, sizes = zip(*(element.evaluate(_REPAINT, value) for element, value in moves), strict=True)
+    median = statistics.median(times)
+    told = f"{median:.0f} ms, {max(sizes) / 1e3:.0f} kB"
+    return Row(what, told, "", f"{most_ms} ms, 1 MB", median <= most_ms and max(sizes) < 1e6)
+
+
+def _attention(visitor: Any) -> Iterator[Row]:
+    visitor.open("Attention").fill("Text to look inside", prose(4096)).press("Analyze")
+    assert visitor.tokens().count() == 4096
+    tokens = [(visitor.panel.locator(".tg-strip > span").nth(4000 - 400 * step), None) for step in range(_CLICKS)]
+    yield _repaints("Click a token, 4,096 tokens", tokens, 300)
+    visitor.pick(4095)
+    layers = [(visitor.field("Layer"), 1 + 3 * step) for step in range(_CLICKS)]
+    yield _repaints("Choose a layer, 4,096 tokens", layers, 300)
+    yield _repaints("Choose a head, 4,096 tokens", [(visitor.field("Head"), 1 + step) for step in range(_CLICKS)], 300)
+    visitor.choose("Head", "mean")
+    yield _repaints("Choose a layer with the mean of heads, 4,096 tokens", layers, 300)
+
+
+def _preview(visitor: Any, title: str) -> Row:
+    draw = random.Random(0)
+    words = prose(400).split()
+    rows = [
+        {
+            "reward": draw.random(),
+            "logp": [-draw.expovariate(1) for _ in range(256)],
+            "tokens": [f" {word}" for word in draw.choices(words, k=256)],
+        }
+        for _ in range(16)
+    ]
+    file = {"name": "group.json", "mimeType": "application/json", "buffer": json.dumps(rows).encode()}
+    visitor.open(title).unfold("Bring your own").panel.locator("input[type=file]").set_input_files(file)
+    visitor.panel.get_by_text("Imported numbers").wait_for()
+    visitor.idle().choose("Colour by", "Push").field("Drift").scroll_into_view_if_needed()
+    moves = [(visitor.field("Drift"), 0.2 * (step + 1)) for step in range(_CLICKS)]
+    return _repaints(f"Move a {title} slider, 16 rollouts of 256 tokens", moves, 200)
+
+
+def run() -> Iterator[Row]:
+    server = Server()
+    with chromium() as browser:
+        started, _ = timed(server.start)
+        try:
+            with Visitor(browser, server.url) as first:
+                first.at("chat").open("PPO")  # the last example to be computed
+            seconds, visitor = timed(lambda: Visitor(browser, server.url).at("chat"))
+            yield Row("From the command to a listening server", f"{started:.1f} s")
+            yield Row("First page with its example, in a fresh profile", f"{seconds:.1f} s")
+            yield Row("Then Attention with its example", f"{timed(partial(_first_figure, visitor))[0]:.1f} s")
+            with visitor:
+                yield from (_preview(visitor, title) for title in ("GRPO", "PPO"))
+                yield from _attention(visitor)
+        finally:
+            server.stop()
+
+
+def _first_figure(visitor: Any) -> None:
+    visitor.open("Attention").panel.locator(".main-svg").first.wait_for()

@@ -1,0 +1,1 @@
+"""Commands for maintainers: deployment and the screenshot."""

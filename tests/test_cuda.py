@@ -1,0 +1,61 @@
+"""Device placement, generators, half precision and the way back to numpy. These run wherever a GPU is present."""
+
+import pytest
+import torch
+
+from runtime.catalogue import catalogue
+from tests.helpers import call, close, flat, ids_of
+from tests.test_media import asking, shape, upload
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+FAMILIES = ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"]
+
+
+def everything(model):
+    run = call("analyze", model=model, text="The kettle is on", ablate=[[1, 0]])
+    assert not any("unavailable" in layer for layer in run["layers"])
+    group = call("rollouts", model=model, prefix="Hi", group_size=2, max_new_tokens=4, critic_samples=2)
+    update = call("update", group_id=group["group_id"], algorithm="ppo", rewards=[1, 0])
+    trained = call("train", model=model, prefix="Hi", answer="e", algorithm="ppo", adapter=update["adapter"], steps=2)
+    assert len(trained["history"]) == 2
+    assert call("chat", model=model, text="Hi", num_beams=2, max_new_tokens=3, adapter=trained["adapter"])["tokens"]
+    return {
+        "reply": ids_of(
+            call("chat", model=model, text="Hi", seed=1, top_p=0.9, repetition_penalty=1.2, max_new_tokens=6)
+        ),
+        "map": call("attention", run_id=run["run_id"], layer=2, head=1)["rows"],
+        "lens": [own["prob"] for own in call("inspect", run_id=run["run_id"], layer=1)["lens"]],
+        "saliency": call("trace", model=model, text="Hi", backward=True, max_new_tokens=2)["saliency"],
+        "vector": call("embed", model=model, texts=["Hi"])["vectors"],
+        "logp": flat(own["logp"] for own in group["rollouts"]),
+    }
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("placement", [{"device": "cuda"}, {"device": None, "device_map": "auto"}])
+def test_float32_on_the_gpu_equals_the_cpu(family, placement, folders, offer):
+    there, here = everything(offer("gpu", folders[family], **placement)), everything(family)
+    assert catalogue().network("gpu").device.type == "cuda"
+    for name, expected in here.items():
+        close(there[name], expected, 5e-3)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_keeps_every_action(family, dtype, folders, offer):
+    assert everything(offer("gpu", folders[family], device="cuda", dtype=dtype))["reply"]
+
+
+@pytest.mark.parametrize("family", ["qwen3_5", "gemma3", "gemma4"])
+def test_images(family, folders, offer):
+    request = {"messages": asking([upload(shape())]), "temperature": 0, "max_new_tokens": 4}
+    there = call("chat", model=offer("gpu", folders[family], device="cuda"), **request)
+    assert ids_of(there) == ids_of(call("chat", model=family, **request))
+
+
+def test_unloading_returns_the_memory(folders, offer):
+    call("load", model=offer("gpu", folders["llama"], device="cuda"))
+    loaded, size = torch.cuda.memory_allocated(), catalogue().network("gpu").memory_bytes
+    call("unload", model="gpu")
+    assert loaded - torch.cuda.memory_allocated() >= size

@@ -1,0 +1,123 @@
+"""The layout, the docs, and the ways to install and deploy."""
+
+import ast
+import re
+import shutil
+import site
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from unittest import mock
+
+import pytest
+from huggingface_hub import RepoCard
+from huggingface_hub.utils import filter_repo_objects
+from packaging.requirements import Requirement
+from playwright.sync_api import expect
+
+from runtime.config import Config
+from runtime.limits import Limits
+from runtime.schema import parse
+from scripts import deploy
+from tests.harness.browser import TABS, Visitor
+from tests.harness.server import ROOT, Server
+from ui.api import ENDPOINTS
+
+REQUIREMENTS = {own.name: own for own in map(Requirement, (ROOT / "requirements.txt").read_text().split())}
+SOURCES = [path for folder in ("runtime", "rl", "ui") for path in (ROOT / folder).rglob("*.py")]
+
+
+def imports(path):
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    return {name.split(".")[0] for name in names + [node.module for node in nodes if isinstance(node, ast.ImportFrom)]}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def test_imports_run_one_way():
+    forbidden = {"runtime": {"rl", "ui", "gradio"}, "rl": {"ui", "gradio"}, "ui": set()}
+    for path in SOURCES:
+        assert not imports(path) & (forbidden[path.relative_to(ROOT).parts[0]] | {"app", "tests", "bench"}), path
+    assert [path.relative_to(ROOT) for path in SOURCES if "spaces" in imports(path)] == [Path("runtime/gpu.py")]
+    assert sum(path.read_text().count("@spaces.GPU") for path in SOURCES) == 1
+
+
+def test_all_that_is_imported_is_required():
+    used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"runtime", "rl", "ui"}
+    assert {{"PIL": "pillow", "pydantic_core": "pydantic"}.get(name, name) for name in used} <= set(REQUIREMENTS)
+
+
+def test_the_browser_never_parses_text_as_html():
+    for path in (ROOT / "assets").rglob("*.js"):
+        assert not re.search(r"innerHTML|insertAdjacentHTML|document\.write|eval\(", path.read_text()), path
+
+
+def test_the_front_matter_fits_the_requirements():
+    card = RepoCard((ROOT / "README.md").read_text()).data
+    assert (card["sdk"], card["python_version"], card["app_file"]) == ("gradio", "3.12.12", "app.py")
+    assert card["sdk_version"] in REQUIREMENTS["gradio"].specifier
+    assert len(card["short_description"]) <= 60
+    assert not REQUIREMENTS["spaces"].specifier
+
+
+def test_the_docs_name_every_endpoint_and_limit():
+    assert set(re.findall(r"`/(\w+)`", (ROOT / "docs/api.md").read_text())) == set(ENDPOINTS)
+    assert set(Limits.model_fields) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/configuration.md").read_text()))
+    assert parse(Config, tomllib.loads(blocks("configuration.md", "toml")[0])).models[0].id == "mine"
+
+
+def test_the_api_examples_run(server, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("api.md", "python")).replace("http://127.0.0.1:7860/", server.url), {})
+    assert " Paris" in capsys.readouterr().out
+
+
+def test_what_is_deployed_starts_as_a_space(tmp_path, folders):
+    with mock.patch.object(deploy, "HfApi", autospec=True) as hub:
+        deploy.main(["owner/name"])
+    assert hub.return_value.create_repo.call_args.kwargs["space_hardware"] == "zero-a10g"
+    sent = hub.return_value.upload_folder.call_args.kwargs
+    paths = [str(path.relative_to(ROOT)) for path in ROOT.glob("[!.]*/**/*") if path.is_file()] + [
+        path.name for path in ROOT.glob("*.*")
+    ]
+    for name in filter_repo_objects(
+        paths, allow_patterns=sent["allow_patterns"], ignore_patterns=sent["ignore_patterns"]
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    assert not (tmp_path / "tests").exists()
+    with Server([folders["llama"]], cwd=tmp_path, SPACE_ID="owner/name") as space:
+        assert not space.call("status")["open_models"]
+        assert space.call("chat", text="Hi", max_new_tokens=2)["tokens"]
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_command_serves_every_tab(source, tmp_path, folders, browser):
+    def run(*command, cwd=tmp_path):
+        subprocess.run(command, cwd=cwd, check=True, capture_output=True)
+
+    checkout = shutil.copytree(ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "__pycache__", "build"))
+    if source == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=checkout)
+        target = next((checkout / "dist").glob("*.whl"))
+    else:
+        run("git", "init", cwd=checkout)
+        run("git", "add", ".", cwd=checkout)
+        run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-m", "All", cwd=checkout)
+        target = f"git+{checkout.as_uri()}"
+    # An environment of its own, which borrows this one's packages rather than install torch again.
+    run(sys.executable, "-m", "venv", "--without-pip", "env")
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    run(tmp_path / "env/bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", target)
+    shutil.rmtree(checkout)
+
+    command = [tmp_path / "env/bin/tokenglass", "--model", folders["llama"]]
+    with Server([], command=command, cwd=tmp_path) as server, Visitor(browser, server.url) as visitor:
+        for title in TABS:
+            expect(
+                visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg").first
+            ).to_be_visible()
