@@ -21,6 +21,7 @@ def main() -> None:
     os.environ["TOKENGLASS_MODELS"] = SMALL_MODEL
     settings().limits.context_cpu = 8192
     settings().models.append(ModelSpec(id="int8", source=SMALL_MODEL, device="cpu", quantization="int8"))
+    settings().models.append(ModelSpec(id="bfloat16", source=SMALL_MODEL, device="cpu", dtype="bfloat16"))
     transformers.logging.disable_progress_bar()
     disable_progress_bars()
 

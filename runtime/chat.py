@@ -115,7 +115,8 @@ class _ChatJob:
             times.append(time.perf_counter() - began)
             if self.reader.stops and self.reader.read(speller.tokens).stopped:
                 break
-            if settings.num_beams == 1 and len(odds) >= len(start) and pace.due():
+            # A snapshot holds the whole reply, so a long one is sent less often.
+            if settings.num_beams == 1 and len(odds) >= len(start) and pace.due(slower=1 + len(odds) / 200):
                 yield snapshot(final=False)
         yield snapshot(final=True)
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _SPLIT_ROWS = 256
+_HALF_ROWS = 8
 _INT8_ROWS = 16
 
 
@@ -26,6 +27,16 @@ class _SplitLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         product = split_matmul(inputs, self.weight)
         return product if self.bias is None else product + self.bias
+
+
+class _WideningLinear(nn.Linear):
+    """Half precision halves what a decoding step must read, but most CPUs multiply many rows faster in float32."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        if inputs.numel() <= _HALF_ROWS * self.in_features:
+            return functional.linear(inputs, self.weight, self.bias)
+        product = split_matmul(inputs.float(), self.weight.float())
+        return (product if self.bias is None else product + self.bias).to(inputs.dtype)
 
 
 class _Int8Linear(nn.Module):
@@ -58,8 +69,8 @@ class _Int8Linear(nn.Module):
 
 def speed_up(module: nn.Module) -> None:
     for part in module.modules():
-        if type(part) is nn.Linear and part.weight.dtype == torch.float32 and part.weight.is_contiguous():
-            part.__class__ = _SplitLinear
+        if type(part) is nn.Linear and part.weight.is_contiguous():
+            part.__class__ = _SplitLinear if part.weight.dtype == torch.float32 else _WideningLinear
 
 
 def quantize_int8(module: nn.Module) -> None:

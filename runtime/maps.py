@@ -43,7 +43,7 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
             weights = _softmax_weights(factors, heads, block, keys[:, : int(factors.last[block].max()) + 1])
         else:
             weights = head_weights(factors, heads, block)
-        result[start : start + step, : weights.shape[2]] = weights[0] if len(heads) == 1 else weights.mean(dim=0)
+        result[start : start + step, : weights.shape[2]] = weights[0] if len(heads) == 1 else _mean(weights)
     return result.numpy()
 
 
@@ -70,12 +70,16 @@ def pool(values: np.ndarray, tall: int, wide: int) -> np.ndarray:
     """The value of largest size in each cell, so that a stripe one token thin stays visible."""
     if tall == wide == 1:
         return values
-    height, width = values.shape
-    padded = functional.pad(torch.from_numpy(values), (0, -width % wide, 0, -height % tall))
-    strips = padded.reshape(-1, tall, padded.shape[1])
-    high = strips.amax(dim=1).unflatten(1, (-1, wide)).amax(dim=2)
-    low = strips.amin(dim=1).unflatten(1, (-1, wide)).amin(dim=2)
-    return torch.where(-low > high, low, high).numpy()
+    pooled = _extremes(torch.from_numpy(values), tall)  # rows first: that is one quick pass over contiguous memory
+    return _extremes(pooled.T, wide).T.contiguous().numpy()
+
+
+def _extremes(values: Tensor, size: int) -> Tensor:
+    if len(values) % size:
+        values = functional.pad(values, (0, 0, 0, -len(values) % size))
+    groups = values.unflatten(0, (-1, size))
+    high, low = groups.amax(dim=1), groups.amin(dim=1)
+    return torch.where(-low > high, low, high)
 
 
 def cell_size(count: int) -> int:
@@ -133,6 +137,11 @@ def _heads(layer: Layer, head: Head) -> Sequence[int]:
     if head >= layer.heads:
         raise Refusal(f"head: {head} is out of range; layer {layer.index} has {layer.heads} heads, counted from 0.")
     return [head]
+
+
+def _mean(weights: Tensor) -> Tensor:
+    """Over heads, as a product: torch's own mean is slow along the outermost axis."""
+    return (torch.full((1, len(weights)), 1 / len(weights)) @ weights.flatten(1)).view(weights.shape[1:])
 
 
 def _floats(values: np.ndarray) -> Tensor:

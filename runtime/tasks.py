@@ -78,9 +78,9 @@ class Pace:
         self._seconds = seconds
         self._next = 0.0
 
-    def due(self) -> bool:
+    def due(self, slower: float = 1) -> bool:
         now = time.monotonic()
         if now < self._next:
             return False
-        self._next = now + self._seconds
+        self._next = now + self._seconds * slower
         return True

@@ -60,6 +60,7 @@ class Vocabulary:
         self.special_ids = frozenset(added | set(tokenizer.all_special_ids))
         self.decode = lru_cache(maxsize=1 << 16)(self._decode)
         self.fragment = lru_cache(maxsize=1 << 16)(self._fragment)
+        self._alone = lru_cache(maxsize=1 << 16)(self._spell_alone)
         # SentencePiece treats the start of a text differently, so a token is read and written after this one.
         self._anchor = self.encode("\n")
 
@@ -93,10 +94,13 @@ class Vocabulary:
         return speller.finish() if final else speller.tokens
 
     def candidate(self, token_id: int, prob: float) -> Candidate:
+        return Candidate(self._alone(token_id), prob)
+
+    def _spell_alone(self, token_id: int) -> Token:
         speller = Speller(self, self._anchor)
         speller.push(token_id, "predicted")
         token = speller.tokens[0]
-        return Candidate(replace(token, text=token.text.replace(REPLACEMENT, "")) if token.split else token, prob)
+        return replace(token, text=token.text.replace(REPLACEMENT, "")) if token.split else token
 
     def _decode(self, ids: tuple[int, ...]) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=False, clean_up_tokenization_spaces=False)

@@ -127,7 +127,7 @@ def test_a_group_has_one_prefill_and_forks_share_their_trunk():
 
 
 def test_snapshots_grow(monkeypatch):
-    monkeypatch.setattr("runtime.tasks.Pace.due", lambda _: True)
+    monkeypatch.setattr("runtime.tasks.Pace.due", lambda *_, **__: True)
     seen = snapshots("chat", **ASK, seed=1)
     assert [len(own["tokens"]) for own in seen] == list(range(1, 17))
     assert {own["finish_reason"] for own in seen} == {None}

@@ -123,7 +123,7 @@ def test_one_token_and_repeated_tokens():
 
 
 def test_a_stop_string_across_tokens_is_never_shown(monkeypatch):
-    monkeypatch.setattr("runtime.tasks.Pace.due", lambda _: True)
+    monkeypatch.setattr("runtime.tasks.Pace.due", lambda *_, **__: True)
     request = {
         "model": SMOL,
         "mode": "raw",
