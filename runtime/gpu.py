@@ -16,7 +16,7 @@ from runtime.errors import Refusal, explain, summary
 from runtime.lane import Done, in_background, in_lane
 from runtime.model import Model
 from runtime.network import Network
-from runtime.tasks import Progress, Task, visitor
+from runtime.tasks import Progress, Task, cancellation, visitor
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -76,6 +76,7 @@ def _execute(job: Job[T]) -> Task[T]:
 
 @spaces.GPU(duration=lambda _, seconds: seconds)
 def _door(job: Job[Any], seconds: int) -> Generator[Progress | Done | Refusal, None, None]:
+    cancellation.set(None)  # a worker inherits the flag of the request that forked it, and outlives that request
     try:
         yield Done((yield from _execute(job)))
     except Exception as error:

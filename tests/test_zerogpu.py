@@ -21,7 +21,7 @@ COUNTING = {"mode": "raw", "text": "1, 2, 3, 4, 5, 6, 7,", "temperature": 0, "ma
 @pytest.fixture(scope="module")
 def space(folders):
     with (
-        Scheduler() as scheduler,
+        Scheduler(gpus=1) as scheduler,
         Server([SMOL, folders["qwen3_5_moe"], folders["llama"]], scheduler=scheduler, SPACE_ID="owner/name") as server,
     ):
         server.scheduler = scheduler
@@ -181,3 +181,17 @@ def test_a_new_link_waits_for_a_click_and_a_spent_quota_leads_to_the_cpu(browser
             expect(visitor.idle().tokens()).to_have_count(7)
         finally:
             space.scheduler.quota_spent = False
+
+
+def test_a_visitor_who_stops_while_waiting_does_not_spoil_the_worker(browser, space):
+    for worker in space.process.children():
+        worker.kill()
+    with gpu_calls(space, 1), space.scheduler.free, Visitor(browser, space.url) as visitor:
+        asked = space.scheduler.asked
+        visitor.at("chat").fill("Message", "Never mind").button("Send").click()
+        wait_until(lambda: space.scheduler.asked > asked)
+        assert visitor.press("Stop").field("Message").input_value() == "Never mind"
+        space.scheduler.free.release()
+        wait_until(space.process.children)
+        space.scheduler.free.acquire()
+    assert space.call("chat", text="After that", max_new_tokens=2)["tokens"]

@@ -8,9 +8,9 @@ from urllib.parse import parse_qs, urlparse
 
 class Scheduler:
     def __init__(self, gpus=1000):
-        self._free = threading.Semaphore(gpus)  # a call waits for one, as it would in the real queue
+        self.free = threading.Semaphore(gpus)  # a call waits for one, as it would in the real queue
         self.durations = []  # the seconds requested by each call that was granted
-        self.released = 0
+        self.released = self.asked = 0
         self.quota_spent = False
         self._lock = threading.Lock()
         scheduler = self
@@ -55,11 +55,12 @@ class Scheduler:
 
     def _answer(self, path, query):
         if path == "/schedule" and not self.quota_spent:
-            self._free.acquire()
+            self.asked += 1
+            self.free.acquire()
         with self._lock:
             if path == "/release":
                 self.released += 1
-                self._free.release()
+                self.free.release()
             if path != "/schedule":
                 return 200, {}
             if self.quota_spent:
