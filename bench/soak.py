@@ -23,6 +23,7 @@ from tests.harness.server import SMOL, Server, wait_until
 _VISITORS = 20
 _SECONDS = float(os.getenv("SOAK_SECONDS", "600"))
 _STORE_MB = 150
+_CONFIG = f"examples = false\n[limits]\nstore_mb = {_STORE_MB}\nupload_seconds = 20"
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"
 _ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2000}
@@ -147,7 +148,7 @@ class _Soak:
 
 
 def _soak(label: str, scheduler: Any) -> Iterator[Row]:
-    with Server([SMOL], config=f"examples = false\n[limits]\nstore_mb = {_STORE_MB}", scheduler=scheduler) as server:
+    with Server([SMOL], config=_CONFIG, scheduler=scheduler) as server:
         soak = _Soak(server)
         alone, threads = server.call("status"), server.process.num_threads()
         memory, stored, over = [], [], threading.Event()

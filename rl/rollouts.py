@@ -109,7 +109,7 @@ def policy_of(model: Model, setup: Setup, max_new_tokens: int) -> Policy:
 
 
 def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     length = request.max_new_tokens
     policy = policy_of(model, request, length)
     job = _GroupJob(model.id, policy, request.group_size, length, request.answer or "", request.critic_samples)
@@ -121,7 +121,7 @@ def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
 
 
 def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     most = request.max_new_tokens or limits().rollout_new_tokens
     completions = tuple(_completion(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
     length = request.max_new_tokens or max(map(len, completions))

@@ -128,7 +128,7 @@ def train(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> Task[T
     """One adapter id stands for the whole call, and names the latest step: stopping at any time keeps the progress."""
     settings = settings.model_copy(update={"answer": request.answer})
     _check(request, settings)
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     model.require_gradients()
     policy = policy_of(model, request, request.max_new_tokens)
     seconds = min(request.seconds or time_budget(model), time_budget(model))

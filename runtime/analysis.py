@@ -55,7 +55,7 @@ def get_run(run_id: str) -> Run:
 
 
 def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     encoded = _encode(model, request)
     sources: list[Source] = request.sources or ["input"] * len(encoded)
     lora = resolve(model, request).lora

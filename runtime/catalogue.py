@@ -105,6 +105,14 @@ class Catalogue:
             raise
         return self._entries.setdefault(model.id, entry).model or model
 
+    def choose(self, name: str | None) -> Task[Model]:
+        """The model for a request. Its weights load only once the request has passed its checks."""
+        if name is None:  # which one is the default shows only by loading it
+            return (yield from self.open(None))
+        if self.entry(name).model is None:
+            yield Progress(f"Reading the config and tokenizer of {name}")
+        return self.model(name)
+
     def open(self, name: str | None) -> Task[Model]:
         """A model that is ready to run. With no name: the first one that loads."""
         model = self.model(name)

@@ -164,7 +164,7 @@ def _beam_search(network: Network, prompt: Encoded, settings: Sampling, max_new_
 
 def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replies]]:
     """Answer a prompt. `beside_base` adds the base model's answer from the same seed, in the same GPU call."""
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     prepared = prepare(model, request)
     start = tuple(request.reply_ids)
     model.vocabulary.check(start, "reply_ids")

@@ -53,7 +53,7 @@ def get_embeddings(embeddings_id: str) -> Embeddings:
 
 
 def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     ids = []
     for index, text in enumerate(request.texts):
         if not text.strip():

@@ -4,6 +4,7 @@ Work on this process's models goes through one lane, a job at a time. That keeps
 request, keeps a model from being unloaded under a job, and is faster than letting torch jobs share the cores.
 """
 
+import math
 import queue
 import threading
 import time
@@ -56,7 +57,7 @@ class _Ticket(Generic[T]):
         except Exception as error:  # noqa: BLE001 (raised again in the caller's thread)
             self._updates.put(explain(error))
 
-    def follow(self, waiting: Callable[[], Progress]) -> Task[T]:
+    def follow(self, waiting: Callable[[], Progress], seconds: float = math.inf) -> Task[T]:
         latest = None
         try:
             while True:
@@ -71,8 +72,8 @@ class _Ticket(Generic[T]):
                     if isinstance(update, Refusal):
                         raise update
                     latest = update
-                if self.started and time.monotonic() - self.started > limits().job_seconds:
-                    raise Refusal(f"Stopped at the limit of {limits().job_seconds:g} seconds for one job.")
+                if self.started and time.monotonic() - self.started > seconds:
+                    raise Refusal(f"Stopped at the limit of {seconds:g} seconds for one job.")
                 yield update
         finally:
             self.cancelled.set()
@@ -89,7 +90,7 @@ class _Lane:
         with self._lock:
             self._admit(ticket)
         self._thread.submit(self._serve_next)
-        return (yield from ticket.follow(lambda: self._place(ticket)))
+        return (yield from ticket.follow(lambda: self._place(ticket), limits().job_seconds))
 
     def _admit(self, ticket: _Ticket[Any]) -> None:
         self._waiting = [other for other in self._waiting if not other.cancelled.is_set()]

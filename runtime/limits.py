@@ -56,6 +56,7 @@ class Limits(Schema):
 
     store_mb: PositiveFloat = 3000
     store_seconds: PositiveFloat = 3600
+    upload_seconds: PositiveInt = 900
     job_seconds: PositiveFloat = 600
     zerogpu_train_seconds: PositiveFloat = 40
     jobs_per_visitor: PositiveInt = 8

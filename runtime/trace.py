@@ -258,7 +258,7 @@ def get_trace(trace_id: str) -> Trace:
 
 
 def trace(request: TraceRequest) -> Task[Kept[Trace]]:
-    model = yield from catalogue().open(request.model)
+    model = yield from catalogue().choose(request.model)
     encoded = prepare(model, request).encoded
     require_room(len(encoded), request.max_new_tokens, model.context)
     if request.backward:

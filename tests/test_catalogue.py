@@ -234,3 +234,8 @@ def test_device_map_goes_through_accelerate(copy, offer):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_gpu_that_is_not_there_is_named(copy, offer):
     assert "no GPU" in refused("load", model=offer("far", copy, device="cuda:1"))
+
+
+def test_a_bad_request_loads_no_weights(copy, offer):
+    assert "does not fit" in refused("analyze", model=offer("own", copy), mode="raw", text="x" * 600)
+    assert catalogue().entry("own").state == "idle"

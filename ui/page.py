@@ -21,7 +21,7 @@ from ui.body_limit import BodyLimit
 from ui.registry import TABS
 from ui.tabs import bar
 
-_UPLOAD_SWEEP_SECONDS, _UPLOAD_SECONDS = 20, 60  # an upload is read at once, so its file need not stay
+_UPLOAD_SWEEP_SECONDS = 20
 _THREADS = 256  # mostly asleep: each waiting visitor has one
 
 
@@ -30,7 +30,7 @@ def build() -> gr.Blocks:
         title="Tokenglass",
         fill_width=True,
         analytics_enabled=False,
-        delete_cache=(_UPLOAD_SWEEP_SECONDS, _UPLOAD_SECONDS),
+        delete_cache=(_UPLOAD_SWEEP_SECONDS, limits().upload_seconds),
     ) as page:
         top = panel.mount(bar.TAB, sharing.boot, sharing.share, sharing.save)
         with gr.Tabs(elem_id="tg-tabs") as tabs:

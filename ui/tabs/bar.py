@@ -129,6 +129,7 @@ def _adapters(state: BarState) -> Iterator[Child]:
 
 
 def run(state: BarState, _: Form) -> Task[None]:
+    yield from catalogue().choose(state.bar.model)
     yield from catalogue().open(state.bar.model)
 
 
