@@ -157,3 +157,5 @@ def test_the_attention_examples_show_what_they_say():
     assert "attention to “·stopped”" in page.do("example", index=1).text()
     assert "attention to “·Mary”" in page.do("example", index=2).text()
     assert "“·Paris” leads from layer 2" in page.do("example", index=3).text()
+    page.state["sought"] = " Rome"
+    assert "“·Rome” ends at rank" in page.text()

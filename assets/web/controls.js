@@ -75,7 +75,7 @@ export function control(block, panel) {
     setText(label, now.bare ? "" : now.label);
     setAttribute(input, "aria-label", now.label);
     setAttribute(element, "title", now.hint);
-    for (const name of ["min", "max", "step", "placeholder"]) setAttribute(input, name, now[name]);
+    for (const name of ["min", "max", "step", "placeholder", "maxlength"]) setAttribute(input, name, now[name]);
     if (block.kind === "textarea") input.style.minHeight = `${1.4 * (now.rows ?? 1) + 1.15}em`;
     if (now.options && changed(element, "options", now.options)) {
       input.replaceChildren(...now.options.map(([, name]) => make("option", "", name)));

@@ -26,11 +26,14 @@ export class Panel {
 
   attach(element, host) {
     const stop = make("button", "tg-button", "Stop");
-    stop.onclick = () => this.#stop();
+    stop.onclick = () => {
+      if (this.#running) this.#running.next = null;
+      this.#stop();
+    };
     const [message, bar] = [Object.assign(make("span"), { role: "status" }), make("progress")];
     const status = Object.assign(make("div", "tg-status", bar, message, stop), { hidden: true });
     const [notices, body] = [make("div", "tg-stack tg-notices"), make("div", "tg-stack")];
-    element.replaceChildren(notices, body, status);
+    element.replaceChildren(...(this.name === "bar" ? [body, notices] : [notices, body]), status);
     this.#parts = { element, status, message, bar, notices, body };
     this.host = host;
     this.redraw();
@@ -62,6 +65,7 @@ export class Panel {
     if (!action) return this.assign(assign);
     this.#write(assign);
     if (this.#running) {
+      if (action === this.#running.action && this.name !== "bar") return undefined; // a double click
       this.#running.next = { action, args };
       // An example that is still being computed gives way; the visitor's own work is finished first.
       return this.#running.action === "open" || this.name === "bar" ? this.#stop() : undefined;
@@ -69,6 +73,9 @@ export class Panel {
     this.#running = { action, ticket: crypto.getRandomValues(new Uint32Array(4)).join("-"), patch: {} };
     this.#running.edits = this.#edits;
     if (action !== "open") this.notify([]);
+    // A Space's frame is as tall as its content, so the top of it may be far out of sight.
+    const pressed = window.parentIFrame ? document.activeElement.getBoundingClientRect().top : 0;
+    this.#parts.status.style.top = `${Math.max(6, pressed - 56)}px`;
     this.#progress({ message: "Starting" });
     this.#watch(this.#running);
     return this.host.act({ state: structuredClone({ ...this.state }), action, args, ticket: this.#running.ticket });

@@ -13,11 +13,9 @@ from runtime.views.blocks import Block, caption, quoted
 Selection = tuple[int, int]  # a rollout, and a position in it
 
 
-def strips(
-    group: Group, values: np.ndarray, selection: Selection, clipped: np.ndarray | None = None, top: float | None = None
-) -> list[Block]:
+def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.ndarray | None = None) -> list[Block]:
     """Each rollout as tokens shaded by `values`, on one scale."""
-    shades, result = blocks.scaled(values, top), []
+    shades, result = blocks.scaled(values), []
     for index, rollout in enumerate(group.rollouts):
         length = len(rollout.tokens)
         marks = None if clipped is None else ["clipped" * flag for flag in clipped[index, :length].tolist()]
@@ -41,7 +39,7 @@ def rollout_rows(
     columns = result.columns()
     shaded = strips(result.group, columns[column].numpy(), selection, columns["clipped"].numpy())
     means = (columns["advantage"].sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
-    header = ["", "Rollout", "Reward", "Mean A" if result.critic else "Advantage"]
+    header = ["", "Rollout", "Reward", "Adv."]
     rows = [
         blocks.box(
             "rollout",

@@ -70,7 +70,7 @@ def _epochs(update: Update) -> list[Block]:
             ),
         ),
         caption(
-            f"Each epoch moves the ratios further from 1. After the last, {fractions[-1]:.0%} of the tokens are "
+            f"Clipping sets in as ratios leave the band. After the last epoch, {fractions[-1]:.0%} of the tokens are "
             "clipped."
         ),
     ]

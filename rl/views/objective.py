@@ -8,7 +8,7 @@ from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
 from rl.views.group import Selection, strips
 from runtime.views import blocks, figures
-from runtime.views.blocks import Block, caption, percent, quoted
+from runtime.views.blocks import Block, caption, quoted
 
 _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as one dot
 
@@ -152,7 +152,7 @@ def _verdict(own: dict[str, float]) -> str:
         rest = f" Only the KL term still pushes it {direction}." if push else ""
         moved = "risen" if advantage > 0 else "fallen"
         return (
-            f"is clipped: it has already {moved} to {percent(own['ratio'])} of its old probability, so its "
+            f"is clipped: it has already {moved} to {own['ratio']:.2f} times its old probability, so its "
             f"advantage no longer pushes it.{rest}"
         )
     if not push:
@@ -163,11 +163,10 @@ def _verdict(own: dict[str, float]) -> str:
 
 
 def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list[Block]:
-    """The push of each token under two settings, on one colour scale."""
-    top = max(result.push.abs().max().item() for _, result in named)
+    """The push of each token under two settings."""
     sides = []
     for name, result in named:
-        shaded = strips(result.group, result.push.numpy(), selection, result.terms.clipped.numpy(), top)
+        shaded = strips(result.group, result.push.numpy(), selection, result.terms.clipped.numpy())
         means = (result.push.sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
         rows = [
             blocks.box("rollout short", strip, blocks.text(f"{mean:+.4f}", "figure"))
@@ -178,5 +177,5 @@ def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list
     pushes = " and ".join(f"{result.push[selection]:+.4f} under {name}" for name, result in named)
     return [
         blocks.columns(*sides),
-        caption(f"Colour is each token's push, and the number is a rollout's mean. The selected token gets {pushes}."),
+        caption(f"Colour is the push, on each side's own scale; numbers are means. The selected token gets {pushes}."),
     ]

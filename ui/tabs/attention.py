@@ -41,6 +41,7 @@ class AttentionState(State):
     colour: Literal["attention", "source"] = "attention"
     score: Literal["thumbnails", "previous_token", "first_token", "induction", "entropy"] = "thumbnails"
     followed: NonNegativeInt | None = None
+    sought: Annotated[str, Field(max_length=200)] = ""  # text whose first token is followed, unless one was clicked
     difference: bool = False
     typed: str = ""
 
@@ -96,7 +97,7 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield blocks.box(
         "columns more",
         card("Through the layers", *guarded(lambda: attention.through_layers(focus))),
-        card("Logit lens", *guarded(lambda: lens_views.lens_table(focus, state.followed))),
+        card("Logit lens", *guarded(lambda: _lens(state, focus))),
     )
     yield fold("heads", "All heads at a glance", state.open, lambda: guarded(lambda: _all_heads(state, focus)))
     yield fold("pair", "From q and k to one weight", state.open, lambda: guarded(lambda: attention.pair_detail(focus)))
@@ -107,6 +108,13 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
         lambda: guarded(lambda: lens_views.lens_grid(focus, queries)),
     )
     yield fold("display", "Display", state.open, _display)
+
+
+def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
+    typed = catalogue().model(focus.run.model).vocabulary.encode_continuation(state.sought) if state.sought else [None]
+    yield from lens_views.lens_table(focus, next(iter(typed), None) if state.followed is None else state.followed)
+    hint = "Its first token is followed. Most words begin with a space."
+    yield blocks.control("text", "sought", "Or type one", assign={"followed": None}, hint=hint, maxlength=200)
 
 
 def _map_controls(state: AttentionState, focus: Focus) -> Child:

@@ -108,7 +108,7 @@ def _adapters(state: BarState) -> Iterator[Child]:
     model = common.known_model(state.bar)
     yield blocks.row(
         blocks.upload("Upload a LoRA", "upload_adapter", ".safetensors,.json,.zip", limits().adapter_mb),
-        blocks.number("alpha", "Alpha", step="any", placeholder="from config"),
+        blocks.number("alpha", "Alpha", step="any", hint="Leave it empty to use the config's"),
         *(
             button(name, "add_adapter", args={"adapter": name}, style="chip")
             for name in (model.spec.adapters if model else ())
