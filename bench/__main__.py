@@ -10,7 +10,7 @@ from huggingface_hub.utils import disable_progress_bars
 
 from runtime.config import SMALL_MODEL, ModelSpec, settings
 
-_USUAL = ["generation", "inspection", "page", "critic", "training", "gpu_seconds"]
+_USUAL = ["generation", "inspection", "page", "critic", "refusals", "training", "gpu_seconds"]
 
 
 def main() -> None:
