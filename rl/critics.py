@@ -65,7 +65,9 @@ def _estimate(group: Group, rewards: Tensor, settings: PpoSettings) -> Values:
     kinds = available(group)
     kind = kinds[0] if settings.critic_kind == "auto" else settings.critic_kind
     if kind not in kinds:
-        raise Refusal(f"critic_kind: this group has no values from {kind}: {_HOW_TO_GET[kind]}.")
+        raise Refusal(
+            f"critic_kind: this group has no values from {kind}: {_HOW_TO_GET[kind]}. {group.critic_note}".strip()
+        )
     if kind == "baseline":
         # The mean of the others, written as a difference so that equal rewards give exactly that reward.
         others = rewards + (rewards - rewards[:, None]).sum(dim=1) / (len(rewards) - 1)

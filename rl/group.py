@@ -61,6 +61,7 @@ class Group:
     answer: str = ""
     policy: Policy | None = None  # None for imported numbers
     forks: Forks | None = None
+    critic_note: str = ""  # why the owner's pretrained critic gave no values
 
     @property
     def mask(self) -> Tensor:

@@ -40,7 +40,7 @@ def with_values(group: Group, prompt: str, source: str, revision: str | None) ->
         try:
             values = _values(*_load(source, revision), "".join(pieces), list(accumulate(map(len, pieces))))
         except Refusal as refusal:
-            raise Refusal(f"The pretrained critic cannot be used. {refusal}") from None
+            return replace(group, critic_note=f"The pretrained critic gave no values. {refusal}")
         rollouts.append(replace(rollout, values=rollout.values | {"pretrained": values}))
     return replace(group, rollouts=tuple(rollouts))
 

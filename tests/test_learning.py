@@ -201,6 +201,13 @@ def test_a_pretrained_critic_with_another_tokenizer(kind, tmp_path, monkeypatch)
     close(result["value"][0], [critic(**words(text, return_tensors="pt")).logits.item() for text in prefixes], 1e-5)
 
 
+def test_an_unusable_critic_costs_only_its_own_values(folders, monkeypatch):
+    monkeypatch.setattr(config.settings(), "critic", config.CriticSpec(model=folders["llama"]))
+    result = call("ppo_preview", group_id=call("rollouts", **GROUP)["group_id"])
+    assert result["critic_kind"] == "baseline"
+    assert "with one output" in result["notes"][-1]
+
+
 @pytest.mark.parametrize("objective", ["grpo", "dapo", "dr_grpo", "gspo", "cispo"])
 def test_trl_accepts_the_exported_config(objective, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

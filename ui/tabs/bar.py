@@ -76,19 +76,16 @@ def draw(state: BarState) -> Iterator[Child]:
         )
 
 
+def _hub_id(field: str, label: str, verb: str, action: str) -> Child:
+    name = blocks.control("text", field, label, bare=True, placeholder="owner/name on the Hub", submit=action)
+    return blocks.box("compose", name, button(verb, action))
+
+
 def _models(state: BarState) -> Iterator[Child]:
     rows = [(entry.spec.id, entry.state, entry.reason or "") for entry in catalogue().offered()]
     yield blocks.table("Models", ["Model", "State", ""], rows)
     if settings().open_models:
-        name = blocks.control(
-            "text",
-            "typed_model",
-            "A model on the Hub",
-            bare=True,
-            placeholder="owner/name on the Hub",
-            submit="open_model",
-        )
-        yield blocks.box("compose", name, button("Load", "open_model"))
+        yield _hub_id("typed_model", "A model on the Hub", "Load", "open_model")
     yield blocks.row(
         button("Unload this model", "unload")
         if not on_space() and catalogue().entry(state.bar.model).network
@@ -117,15 +114,7 @@ def _adapters(state: BarState) -> Iterator[Child]:
     )
     yield blocks.caption("Choose the safetensors file together with its adapter_config.json, or type its alpha first.")
     if settings().open_models:
-        name = blocks.control(
-            "text",
-            "typed_adapter",
-            "An adapter on the Hub",
-            bare=True,
-            placeholder="owner/name on the Hub",
-            submit="add_adapter",
-        )
-        yield blocks.box("compose", name, button("Add", "add_adapter"))
+        yield _hub_id("typed_adapter", "An adapter on the Hub", "Add", "add_adapter")
 
 
 def run(state: BarState, _: Form) -> Task[None]:
