@@ -2,19 +2,25 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 
-from bench.measure import Row, call, medians, plain_model, prose, prose_ids
+from bench.measure import Row, call, medians, on_model_thread, plain_model, prose, prose_ids
 
 _NEW_TOKENS = 64
 _QUESTION = "Tell me a long story about a lighthouse keeper."
 
 
 def run() -> Iterator[Row]:
-    model = plain_model()
+    call("load")
+    model = on_model_thread(plain_model)
+
+    def generating(ids: torch.Tensor, **options: Any) -> Any:
+        return on_model_thread(partial(model.generate, ids, **options))
+
     prompt = torch.tensor([[token["id"] for token in call("prepare", text=_QUESTION)["tokens"]]], device=model.device)
-    generate = partial(model.generate, prompt, max_new_tokens=_NEW_TOKENS, do_sample=False)
+    generate = partial(generating, prompt, max_new_tokens=_NEW_TOKENS, do_sample=False)
     chat = partial(call, "chat", text=_QUESTION, temperature=0, max_new_tokens=_NEW_TOKENS)
     expected = generate()[0, prompt.shape[1] :].tolist()
     models = {"float32": None, "int8": "int8", "bfloat16": "bfloat16"}
@@ -33,7 +39,7 @@ def run() -> Iterator[Row]:
 
     long_prompt = torch.tensor([prose_ids(256)], device=model.device)
     plain, ours = medians(
-        partial(model.generate, long_prompt, max_new_tokens=24, do_sample=True, top_k=0, num_return_sequences=8),
+        partial(generating, long_prompt, max_new_tokens=24, do_sample=True, top_k=0, num_return_sequences=8),
         partial(call, "rollouts", mode="raw", prefix=prose(256), group_size=8, max_new_tokens=24),
     )
     told = f"{ours:.1f} s, {plain / ours:.2f}×"

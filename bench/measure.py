@@ -11,7 +11,8 @@ import transformers
 from runtime import memo
 from runtime.catalogue import catalogue
 from runtime.config import SMALL_MODEL
-from runtime.tasks import finish
+from runtime.lane import in_lane
+from runtime.tasks import Progress, Task, finish
 from ui.api import ENDPOINTS
 
 _SENTENCES = (
@@ -52,6 +53,16 @@ def medians(*works: Callable[[], Any], repeats: int = 3) -> list[float]:
     """Each in turn, so that a slow spell of the machine falls on all alike."""
     rounds = [[timed(work)[0] for work in works] for _ in range(repeats)]
     return [statistics.median(seconds) for seconds in zip(*rounds, strict=True)]
+
+
+def on_model_thread(work: Callable[[], Any]) -> Any:
+    """Baselines run where the app's jobs do: a second thread that uses torch brings a thread pool that slows both."""
+
+    def task() -> Task[Any]:
+        yield Progress("Running the baseline")
+        return work()
+
+    return finish(in_lane(task()))
 
 
 def plain_model(attention: str = "sdpa") -> Any:
