@@ -21,7 +21,8 @@ def main() -> None:
     os.environ["TOKENGLASS_MODELS"] = SMALL_MODEL
     settings().limits.context_cpu = 8192
     settings().models.append(ModelSpec(id="int8", source=SMALL_MODEL, device="cpu", quantization="int8"))
-    settings().models.append(ModelSpec(id="bfloat16", source=SMALL_MODEL, device="cpu", dtype="bfloat16"))
+    for dtype in ("bfloat16", "float16"):
+        settings().models.append(ModelSpec(id=dtype, source=SMALL_MODEL, device="cpu", dtype=dtype))
     transformers.logging.disable_progress_bar()
     disable_progress_bars()
 

@@ -23,7 +23,7 @@ def run() -> Iterator[Row]:
     generate = partial(generating, prompt, max_new_tokens=_NEW_TOKENS, do_sample=False)
     chat = partial(call, "chat", text=_QUESTION, temperature=0, max_new_tokens=_NEW_TOKENS)
     expected = generate()[0, prompt.shape[1] :].tolist()
-    models = {"float32": None, "int8": "int8", "bfloat16": "bfloat16"}
+    models = {"float32": None, "int8": "int8", "bfloat16": "bfloat16", "float16": "float16"}
     replies = [[token["id"] for token in chat(model=name)["tokens"]] for name in models.values()]
     plain, *seconds = medians(generate, *(partial(chat, model=name) for name in models.values()))
     baseline, speeds = len(expected) / plain, [len(ids) / took for ids, took in zip(replies, seconds, strict=True)]
