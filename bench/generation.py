@@ -48,7 +48,7 @@ def run() -> Iterator[Row]:
     short, long = (
         call("chat", mode="raw", text="1, 2, 3, 4, 5,", temperature=0, max_new_tokens=count) for count in (64, 640)
     )
-    told, baseline = (
+    told, usual = (
         f"{own['timings']['tokens_per_second']:.1f} tokens/s for {len(own['tokens'])}" for own in (long, short)
     )
-    yield Row("A reply of ten times the length", told, baseline)
+    yield Row("A reply of ten times the length", told, usual)

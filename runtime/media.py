@@ -57,19 +57,21 @@ def read_video(path: Path, count: int) -> Media:
     options = _VIDEO_OPTIONS | {"max_pixels": str(int(limits().image_megapixels * 1e6))}
     try:
         # Packets are counted without decoding, since a header's frame count and duration may be absent or false.
-        with av.open(io.BytesIO(data), "r", options=options, metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=options) as container:
             if not container.streams.video or container.streams.video[0].codec_context is None:
                 raise Refusal("The file has no video stream that can be decoded.")
             stream = container.streams.video[0]
             times = [float((packet.pts or 0) * packet.time_base) for packet in container.demux(stream) if packet.size]
             _check_video(times, stream.width, stream.height)
         wanted = {int((index + 0.5) * len(times) / count) for index in range(count)}
-        with av.open(io.BytesIO(data), "r", options=options, metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=options) as container:
             frames = []
             for number, frame in enumerate(container.decode(video=0)):
                 _check_pixels(frame.width, frame.height)
                 if number in wanted:
                     frames.append(_flatten(frame.to_image().rotate(frame.rotation, expand=True), _FRAME_SIDE))
+    except UnicodeDecodeError:
+        raise Refusal("The video's metadata is damaged. Save it again.") from None
     except av.FFmpegError as error:
         raise Refusal(f"The file is not a readable MP4, MOV, WebM, MKV or AVI video: {error.strerror}.") from None
     if not frames:
