@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from runtime.analysis import get_run
 from runtime.catalogue import catalogue
 from runtime.media import get_media
+from runtime.network import Hooks
 from tests import tiny
 from tests.harness.server import VLM
 from tests.helpers import Page, call, close, ids_of, refused, uploaded
@@ -137,8 +138,11 @@ def test_images_over_turns_equal_plain_transformers(family, folders):
 @pytest.mark.parametrize("family", ["qwen3_5", "gemma3", "gemma4"])
 def test_each_token_lies_over_its_own_patch_of_a_wide_image(family):
     def image_states(image):
-        seen = []
-        with catalogue().network(family).layers[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        network, seen = catalogue().network(family), []
+        with Hooks() as hooks:
+            hooks.before(network.layers[0], lambda inputs: seen.append(inputs[0]))
+            for layer in network.vision_layers:  # skipped, since they spread each patch over all the others
+                hooks.after(layer, lambda inputs, _: inputs[0])
             run = get_run(call("analyze", model=family, messages=asking([upload(image)]))["run_id"])
         is_image = [token.label in ("<img>", "<|image_pad|>") for token in run.tokens]
         return seen[0][:, is_image].numpy(), run.encoded.pictures[0].grid
@@ -149,9 +153,7 @@ def test_each_token_lies_over_its_own_patch_of_a_wide_image(family):
     row, column = rows - 1, columns // 2 - 1
     marked = blank.copy()
     cell = np.array([column, row, column + 1, row + 1]) * ([480 / columns, 160 / rows] * 2)
-    marked.paste(
-        Image.effect_noise((480, 160), 90).crop(tuple(cell)).convert("RGB"), tuple(cell[:2].round().astype(int))
-    )
+    marked.paste("red", tuple(cell.round().astype(int)))
     change = np.square(image_states(marked)[0] - plain).sum(axis=(0, 2)).reshape(rows, columns)
     assert np.unravel_index(change.argmax(), change.shape) == (row, column)
 
