@@ -1,6 +1,5 @@
 """The models on offer. Each loads once, on first use, and is shared."""
 
-import ctypes
 import gc
 import logging
 import sys
@@ -21,6 +20,7 @@ from runtime.config import SMALL_MODEL, ModelSpec, hardware, limits, on_space, s
 from runtime.errors import Refusal, explain, summary
 from runtime.lane import in_background, in_lane
 from runtime.limits import GIGABYTE
+from runtime.memory import return_freed_pages
 from runtime.model import Model, describe
 from runtime.network import Network, load
 from runtime.tasks import Progress, Task, finish
@@ -226,8 +226,7 @@ def _free(entry: Entry) -> None:
     gc.collect()
     if hardware() == "cuda":
         torch.cuda.empty_cache()
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)  # glibc would keep the freed pages
+    return_freed_pages()
 
 
 @cache

@@ -17,6 +17,7 @@ from typing import Any, Generic, TypeVar
 
 from runtime.config import limits
 from runtime.errors import Refusal, explain
+from runtime.memory import return_freed_pages
 from runtime.tasks import Cancelled, Progress, Task, cancellation, visitor
 
 HEARTBEAT_SECONDS = 0.25
@@ -42,6 +43,7 @@ class _Ticket(Generic[T]):
 
     def drive(self) -> None:
         self._context.run(self._drive)
+        return_freed_pages()
 
     def _drive(self) -> None:
         self.started = time.monotonic()
