@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from rl.requests import Settings
-from rl.rewards import numeric_answer, reward
+from rl.rewards import expected_answer, reward
 from runtime.adapters import Adapter
 from runtime.errors import Refusal
 from runtime.prompts import Encoded
@@ -68,10 +68,7 @@ class Group:
         return padded(np.ones(len(rollout.tokens)) for rollout in self.rollouts).bool()
 
     def expected(self, settings: Settings) -> str:
-        answer = self.answer if settings.answer is None else settings.answer
-        if settings.reward_rule == "number" and answer.strip() and numeric_answer(answer) is None:
-            raise Refusal("answer: the number rule needs an answer that is a number.")
-        return answer
+        return expected_answer(settings, self.answer)
 
     def rewards(self, settings: Settings) -> list[float]:
         """For each rollout: the edited reward, else the imported one, else the rule's."""

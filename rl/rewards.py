@@ -4,7 +4,8 @@ import re
 import unicodedata
 from decimal import Decimal
 
-from rl.requests import RewardRule
+from rl.requests import RewardRule, Settings
+from runtime.errors import Refusal
 
 # A minus counts as a sign only where it does not join two things, as it does in "3-4".
 _NUMBER = re.compile(r"(?:(?<![0-9a-z)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)")
@@ -21,6 +22,13 @@ def reward(reply: str, answer: str, rule: RewardRule) -> float:
         return float(_contains(reply, answer))
     numbers = _NUMBER.findall(reply)
     return float(bool(numbers) and _value(numbers[-1]) == numeric_answer(answer))
+
+
+def expected_answer(settings: Settings, default: str = "") -> str:
+    answer = default if settings.answer is None else settings.answer
+    if settings.reward_rule == "number" and answer.strip() and numeric_answer(answer) is None:
+        raise Refusal("answer: the number rule needs an answer that is a number.")
+    return answer
 
 
 def numeric_answer(answer: str) -> Decimal | None:

@@ -9,10 +9,11 @@ from typing import Literal
 import numpy as np
 
 from rl import monte_carlo, value_head
-from rl.group import Group, Policy
+from rl.group import Policy
 from rl.learner import Diverged, Learner, StepSummary
 from rl.preview import batch_of
 from rl.requests import GrpoSettings, PpoSettings, TrainRequest
+from rl.rewards import expected_answer
 from rl.rollouts import draw_group, policy_of
 from rl.scoring import score
 from runtime import gpu
@@ -20,6 +21,7 @@ from runtime.adapters import Adapter
 from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.errors import NotFinite, Refusal
+from runtime.lane import others_wait
 from runtime.limits import MAX_SEED
 from runtime.model import Model
 from runtime.network import Network
@@ -40,6 +42,16 @@ class Training:
 
 
 @dataclass(frozen=True)
+class _Course:
+    """Where a run stands between two steps."""
+
+    latest: Training
+    previous: Training
+    seconds: float = 0.0  # on the model; waiting does not count
+    slowest_step: float = 0.0
+
+
+@dataclass(frozen=True)
 class _TrainJob:
     model: str
     adapter_id: str
@@ -47,6 +59,7 @@ class _TrainJob:
     request: TrainRequest
     settings: GrpoSettings | PpoSettings
     seconds: float
+    course: _Course | None = None  # of a run that has made way for other jobs
 
     def workload(self) -> gpu.Workload:
         request = self.request
@@ -54,29 +67,32 @@ class _TrainJob:
         tokens = request.group_size * (len(self.policy.prompt) + request.max_new_tokens) * (3 + 3 * request.epochs)
         return gpu.Workload(passes * request.steps, tokens * request.steps, self.seconds)
 
-    def run(self, network: Network) -> Task[Training]:
-        began, slowest = time.monotonic(), 0.0
-        learner = Learner(network, self.policy, self.request.learning_rate)
-        done = good = Training(self.adapter_id, learner.adapter(), ())
-        for step in range(self.request.steps):
-            started = time.monotonic()
-            if step and started - began + _MARGIN * slowest > self.seconds:
+    def run(self, network: Network) -> Task[Training | _Course]:
+        """The finished run, or its course so far if others have waited a turn for the model."""
+        policy = replace(self.policy, adapter=self.course.latest.adapter) if self.course else self.policy
+        learner, steps = Learner(network, policy, self.request.learning_rate), self.request.steps
+        untrained = Training(self.adapter_id, learner.adapter(), ())
+        course = start = self.course or _Course(untrained, untrained)
+        for step in range(len(start.latest.history), steps):
+            if step and course.seconds + _MARGIN * course.slowest_step > self.seconds:
                 message = f"Stopped after {step} steps, within the budget of {self.seconds:g} s. Train again to go on."
-                return replace(done, finish_reason="time", message=message)
+                return replace(course.latest, finish_reason="time", message=message)
+            if course.seconds - start.seconds > limits().turn_seconds and not network.model.on_zerogpu and others_wait():
+                return course
+            started = time.monotonic()
             try:
-                summary = yield from relay(
-                    self._step(network, learner), partial(_within_step, step, self.request.steps)
-                )
+                summary = yield from relay(self._step(network, learner), partial(_within_step, step, steps))
             except (Diverged, NotFinite) as failure:
                 # Logits that are not finite come from the step before, so that one is dropped too.
-                kept = done if isinstance(failure, Diverged) else good
+                kept = course.latest if isinstance(failure, Diverged) else course.previous
                 message = f"Training stopped, and keeps the last good adapter. {failure}"
                 return replace(kept, finish_reason="diverged", message=message)
             learner.history += (summary,)
-            good, done = done, Training(self.adapter_id, learner.adapter(), (*done.history, summary))
-            yield Progress(f"Step {step + 1} of {self.request.steps}", (step + 1) / self.request.steps, done)
-            slowest = max(slowest, time.monotonic() - started)
-        return replace(done, finish_reason="steps")
+            done = Training(self.adapter_id, learner.adapter(), (*course.latest.history, summary))
+            yield Progress(f"Step {step + 1} of {steps}", (step + 1) / steps, done)
+            took = time.monotonic() - started
+            course = _Course(done, course.latest, course.seconds + took, max(course.slowest_step, took))
+        return replace(course.latest, finish_reason="steps")
 
     def _step(self, network: Network, learner: Learner) -> Task[StepSummary]:
         request, number = self.request, len(learner.history)
@@ -136,11 +152,13 @@ def train(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> Task[T
     if model.on_zerogpu:  # a short run asks for less than the whole budget
         needed = _LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, replace(job.workload(), budget=None))
         job = replace(job, seconds=min(seconds, round(needed)))
-    return _keep((yield from with_partials(gpu.run(job), _keep)))
+    while isinstance(outcome := (yield from with_partials(gpu.run(job), _keep)), _Course):
+        job = replace(job, course=outcome)
+    return _keep(outcome)
 
 
 def _check(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> None:
-    if not Group((), 0).expected(settings).strip():
+    if not expected_answer(settings).strip():
         raise Refusal("answer: training needs an expected answer to reward.")
     if any(reward is not None for reward in settings.rewards or []):
         raise Refusal("rewards: edited rewards belong to one group, and training samples new ones.")

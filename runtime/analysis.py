@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from runtime import gpu, lens
 from runtime.adapters import resolve
-from runtime.capture import ablating, capture
+from runtime.capture import ablating, capture, least_bytes
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
 from runtime.lora import Lora, applied
@@ -30,10 +30,14 @@ class _AnalyzeJob:
     compare: bool
     max_new_tokens: int
 
+    @property
+    def passes(self) -> int:
+        return 2 if self.ablated or self.compare else 1
+
     def workload(self) -> gpu.Workload:
         # Recording copies each layer to the CPU, which takes several times as long as the pass.
-        passes = 2 if self.ablated or self.compare else 1
-        return gpu.Workload(self.max_new_tokens + 10 * passes, (len(self.encoded) + self.max_new_tokens) * 4 * passes)
+        tokens = len(self.encoded) + self.max_new_tokens
+        return gpu.Workload(self.max_new_tokens + 10 * self.passes, 4 * tokens * self.passes)
 
     def run(self, network: Network) -> Task[Run]:
         encoded, sources = self.encoded, self.sources
@@ -44,7 +48,7 @@ class _AnalyzeJob:
                     yield Progress("Continuing the text", count / self.max_new_tokens)
         yield Progress(f"Recording {len(encoded):,} tokens")
         run = capture(network, encoded, sources, self.lora, self.ablated)
-        if not (self.ablated or self.compare):
+        if self.passes == 1:
             return run
         yield Progress("Recording the same tokens for comparison")
         return replace(run, baseline=capture(network, encoded, sources, self.lora if self.ablated else {}, ()))
@@ -96,11 +100,16 @@ def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
 
 def _record(model: Model, job: _AnalyzeJob) -> Task[Kept[Run]]:
     require_room(len(job.encoded), job.max_new_tokens, model.context)
-    kept = yield from once(job, Run, gpu.run(job))
+    kept = yield from once(job, Run, _compute(model, job))
     # A share link asks for the finished ids.
     sources = tuple(token.source for token in kept.record.tokens)
     remember(replace(job, encoded=kept.record.encoded, sources=sources, max_new_tokens=0), kept.id)
     return kept
+
+
+def _compute(model: Model, job: _AnalyzeJob) -> Task[Run]:
+    store().require_room(job.passes * least_bytes(model, len(job.encoded)))
+    return (yield from gpu.run(job))
 
 
 def _encode(model: Model, request: AnalyzeRequest) -> Encoded:

@@ -16,11 +16,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from runtime import maps
-from runtime.anatomy import LayerFacts
+from runtime.anatomy import LayerFacts, setting
 from runtime.errors import require_finite
 from runtime.interface import Call, tapped
 from runtime.lens import readout_for
 from runtime.lora import Lora, applied
+from runtime.model import Model
 from runtime.network import Hooks, Network, hidden_of, to_numpy
 from runtime.prompts import Encoded
 from runtime.run import DeltaFactors, Layer, Run, SoftmaxFactors, Unavailable
@@ -58,6 +59,12 @@ def capture(network: Network, encoded: Encoded, sources: Sequence[Source], lora:
     )
     tokens = tuple(model.vocabulary.spell(encoded.ids, sources))
     return Run(model.id, encoded, tokens, layers, normed, last_logits, lora, tuple(ablated), recorder.halve)
+
+
+def least_bytes(model: Model, tokens: int) -> int:
+    """A low estimate of a run's size: each layer's output, and as much again for its queries and keys."""
+    hidden = setting(model.config.get_text_config(), "hidden_size")
+    return 2 * hidden * len(model.anatomy.layers) * tokens * (2 if tokens > FULL_PRECISION_TOKENS else 4)
 
 
 @contextmanager

@@ -13,10 +13,10 @@ import torch
 
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal, explain, summary
-from runtime.lane import Done, in_background, in_lane
+from runtime.lane import in_background, in_lane
 from runtime.model import Model
 from runtime.network import Network
-from runtime.tasks import Progress, Task, cancellation, visitor
+from runtime.tasks import Done, Progress, Task, cancellation, visitor
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

@@ -18,23 +18,18 @@ from typing import Any, Generic, TypeVar
 from runtime.config import limits
 from runtime.errors import Refusal, explain
 from runtime.memory import return_freed_pages
-from runtime.tasks import Cancelled, Progress, Task, cancellation, visitor
+from runtime.tasks import Cancelled, Done, Progress, Task, cancellation, visitor
 
 HEARTBEAT_SECONDS = 0.25
 
 T = TypeVar("T")
 
 
-@dataclass(frozen=True)
-class Done:
-    value: Any
-
-
 class _Ticket(Generic[T]):
     """One task: a worker thread drives it, and its caller follows."""
 
     def __init__(self, task: Task[T]) -> None:
-        self.owner = visitor.get().id
+        self.owner = visitor.get()
         self.started: float | None = None
         self.cancelled = threading.Event()
         self._task = task
@@ -94,32 +89,46 @@ class _Lane:
         self._thread.submit(self._serve_next)
         return (yield from ticket.follow(lambda: self._place(ticket), limits().job_seconds))
 
+    def others_wait(self) -> bool:
+        """For a job that can go on later, and so make way."""
+        with self._lock:
+            return bool(self._line())
+
+    def _line(self) -> list[_Ticket[Any]]:
+        self._waiting = [ticket for ticket in self._waiting if not ticket.cancelled.is_set()]
+        return self._waiting
+
     def _admit(self, ticket: _Ticket[Any]) -> None:
-        self._waiting = [other for other in self._waiting if not other.cancelled.is_set()]
-        if len(self._waiting) >= limits().waiting_jobs:
-            raise Refusal(f"The queue is full ({limits().waiting_jobs} jobs). Try again in a moment.")
-        if sum(other.owner == ticket.owner for other in self._waiting) >= limits().jobs_per_visitor:
+        line, most = self._line(), limits().waiting_jobs
+        neighbours = [other.owner for other in line if other.owner.address == ticket.owner.address]
+        if len(line) >= most:
+            raise Refusal(f"The queue is full ({most} jobs). Try again in a moment.")
+        if sum(other.id == ticket.owner.id for other in neighbours) >= limits().jobs_per_visitor:
             raise Refusal(f"You already have {limits().jobs_per_visitor} jobs waiting, which is the limit.")
-        self._waiting.append(ticket)
+        if len(neighbours) >= most / 2:
+            raise Refusal(f"Your network has {len(neighbours)} jobs waiting, which is the limit. Try again in a moment.")
+        line.append(ticket)
 
     def _serve_next(self) -> None:
         with self._lock:
-            if not self._waiting:
+            if not self._line():
                 return
             ticket = self._waiting.pop(0)
         ticket.drive()
+        served = ticket.owner
         with self._lock:
-            # Whoever has just had the model goes behind everybody else.
-            self._waiting.sort(key=lambda other: other.owner == ticket.owner)
+            # Whoever has just had the model goes behind everybody else, and so does their address.
+            self._waiting.sort(key=lambda other: (other.owner.address == served.address, other.owner.id == served.id))
 
     def _place(self, ticket: _Ticket[Any]) -> Progress:
         with self._lock:
-            if ticket not in self._waiting:
+            if ticket not in self._line():
                 return Progress("Working")
             return Progress(f"Waiting for the model: you are number {self._waiting.index(ticket) + 1} in line")
 
 
-in_lane = _Lane().run
+_lane = _Lane()
+in_lane, others_wait = _lane.run, _lane.others_wait
 
 
 def in_background(task: Task[T], message: str) -> Task[T]:

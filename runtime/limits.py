@@ -58,6 +58,7 @@ class Limits(Schema):
     store_seconds: PositiveFloat = 3600
     upload_seconds: PositiveInt = 900
     job_seconds: PositiveFloat = 600
+    turn_seconds: PositiveFloat = 10
     zerogpu_train_seconds: PositiveFloat = 40
     jobs_per_visitor: PositiveInt = 8
     waiting_jobs: PositiveInt = 64

@@ -16,7 +16,7 @@ from runtime import interface, kernels
 from runtime.anatomy import setting
 from runtime.errors import Refusal, summary
 from runtime.model import Model, building
-from runtime.tasks import checkpoint
+from runtime.tasks import raise_if_cancelled
 from runtime.vision import Picture, picture_inputs
 
 
@@ -163,7 +163,7 @@ def load(model: Model) -> Network:
     if mtp is not None:
         mtp.to(next(network.layers[-1].parameters()).device)
     for layer in network.layers + network.vision_layers:
-        layer.register_forward_pre_hook(lambda *_: checkpoint())  # Stop works inside a long prefill
+        layer.register_forward_pre_hook(lambda *_: raise_if_cancelled())  # Stop works inside a long prefill
     return network
 
 

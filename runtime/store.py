@@ -36,24 +36,33 @@ def size_of(value: object) -> int:
 class _Entry(NamedTuple):
     record: Any
     size: int
-    owner: str
+    address: str
+    session: tuple[str, str]
 
 
-class _FairCache(TTLCache[str, _Entry]):
-    def popitem(self) -> tuple[str, _Entry]:
-        """Evict the oldest entry of whoever holds the most, so that one visitor cannot push out the rest."""
-        entries = [(key, self[key]) for key in list(self)]
-        held: Counter[str] = Counter()
-        for _, entry in entries:
-            held[entry.owner] += entry.size
-        heaviest = held.most_common(1)[0][0]
-        key = next(key for key, entry in entries if entry.owner == heaviest)
-        return key, self.pop(key)
+def _entry(record: object, size: int) -> _Entry:
+    owner = visitor.get()
+    return _Entry(record, size, owner.address, (owner.address, owner.id))
+
+
+def _eviction_order(entries: dict[str, _Entry], newcomer: _Entry) -> list[str]:
+    """Always the oldest result of the heaviest session of the heaviest address. `entries` has the oldest first."""
+    keys = list(entries)
+    for level in ("session", "address"):
+        held = Counter({getattr(newcomer, level): newcomer.size})
+        at_its_turn = {}  # what a result's owner would still hold
+        for key in reversed(keys):
+            owner = getattr(entries[key], level)
+            at_its_turn[key] = held[owner] = held[owner] + entries[key].size
+        keys.sort(key=at_its_turn.__getitem__, reverse=True)
+    return keys
 
 
 class Store:
     def __init__(self, megabytes: float, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._entries = _FairCache(megabytes * MEGABYTE, seconds, timer=clock, getsizeof=lambda entry: entry.size)
+        self._entries: TTLCache[str, _Entry] = TTLCache(
+            megabytes * MEGABYTE, seconds, timer=clock, getsizeof=lambda entry: entry.size
+        )
         self._lock = threading.Lock()
 
     @property
@@ -61,14 +70,41 @@ class Store:
         with self._lock:
             return int(self._entries.currsize)
 
+    def require_room(self, size: int) -> None:
+        """Refuse now what `put` would refuse once it has been computed."""
+        with self._lock:
+            self._displaced(_entry(None, size))
+
     def put(self, record: object, key: str | None = None) -> str:
         """Keep a record under a new id, or in place of the one under `key`."""
-        size = size_of(record)
-        check_size(size, self._entries.maxsize / MEGABYTE, "result to keep")
-        key = key or secrets.token_hex(16)
-        with self._lock:
-            self._entries[key] = _Entry(record, size, visitor.get().id)
+        entry, key = _entry(record, size_of(record)), key or secrets.token_hex(16)
+        with self._lock, self._entries.timer:  # which stops the clock
+            for old in [key, *self._displaced(entry, key)]:
+                self._entries.pop(old, None)
+            self._entries[key] = entry
         return key
+
+    def _displaced(self, newcomer: _Entry, replaced: str = "") -> list[str]:
+        """The results that must go. Nobody gets more than half the store at the cost of others."""
+        capacity = self._entries.maxsize
+        check_size(newcomer.size, capacity / MEGABYTE, "result to keep")
+        if self._entries.currsize + newcomer.size <= capacity:
+            return []
+        with self._entries.timer:
+            entries = {key: entry for key, entry in self._entries.items() if key != replaced}
+        others = sum(entry.size for entry in entries.values() if entry.session != newcomer.session)
+        if newcomer.size > (room := max(capacity / 2, capacity - others)):
+            raise Refusal(
+                f"The result to keep is {newcomer.size / MEGABYTE:,.1f} MB; beside other visitors' results the limit "
+                f"is {room / MEGABYTE:,.1f} MB. Try a shorter text."
+            )
+        excess, displaced = sum(entry.size for entry in entries.values()) + newcomer.size - capacity, []
+        for key in _eviction_order(entries, newcomer):
+            if excess <= 0:
+                break
+            displaced.append(key)
+            excess -= entries[key].size
+        return displaced
 
     def find(self, key: str, kind: type[T]) -> T | None:
         with self._lock:

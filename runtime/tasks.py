@@ -18,12 +18,20 @@ class Progress:
     partial: Any = None  # the result so far
 
 
+@dataclass(frozen=True)
+class Done:
+    """A task's result, on its way from another thread or process."""
+
+    value: Any
+
+
 Task = Generator[Progress, None, T]
 
 
 @dataclass(frozen=True)
 class Visitor:
-    id: str = "local"
+    id: str = "local"  # a session, of which anybody can make more
+    address: str = ""  # shared by all of those sessions, and sometimes by a whole classroom
     may_spend: bool = True  # false while a link or a first view opens: those never use GPU quota
 
 
@@ -35,7 +43,7 @@ visitor: ContextVar[Visitor] = ContextVar("visitor", default=Visitor())  # noqa:
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
 
 
-def checkpoint() -> None:
+def raise_if_cancelled() -> None:
     event = cancellation.get()
     if event is not None and event.is_set():
         raise Cancelled

@@ -1,4 +1,4 @@
-"""The store, the lane, the cache, and what happens when things break."""
+"""Stop, the cache, and what happens when things break."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -15,70 +15,6 @@ from runtime.tasks import Progress, Visitor, finish, visitor
 from tests.harness.server import wait_until
 from tests.helpers import Page, base_logits, call, hook_count, refused
 from ui.api import ENDPOINTS
-
-
-def acting_as(name, function):
-    token = visitor.set(Visitor(name))
-    try:
-        return function()
-    finally:
-        visitor.reset(token)
-
-
-def test_the_store_is_bounded_in_age_and_use_renews_it():
-    now = [0]
-    own = Store(1, 100, lambda: now[0])
-    used, idle = own.put("a"), own.put("b")
-    now[0] = 60
-    assert own.find(used, str) == "a"
-    assert own.find(used, bytes) is None
-    now[0] = 120
-    assert (own.find(used, str), own.find(idle, str)) == ("a", None)
-
-
-def test_one_visitor_cannot_push_out_the_results_of_another():
-    own = Store(1, 100)
-    modest = acting_as("modest", lambda: own.put(np.zeros(100_000, np.uint8)))
-    greedy = [acting_as("greedy", lambda: own.put(np.zeros(300_000, np.uint8))) for _ in range(10)]
-    assert own.bytes_used <= 1_000_000
-    assert [own.find(key, np.ndarray) is not None for key in (modest, greedy[0], greedy[-1])] == [True, False, True]
-    with pytest.raises(Refusal, match=r"2\.0 MB; the limit is 1 MB"):
-        own.put(np.zeros(2_000_000, np.uint8))
-
-
-def test_waiting_visitors_see_their_place_and_take_turns(gate, limit):
-    limit(jobs_per_visitor=2)
-    order = []
-
-    def job(name):
-        yield Progress("started")
-        gate.wait()
-        order.append(name)
-
-    tasks, places = [], []
-    for name in ("a1", "a2", "a3", "b1"):
-        tasks.append(lane.in_lane(job(name)))
-        places.append(acting_as(name[0], lambda: next(tasks[-1])).message)
-    assert places == ["started", *(f"Waiting for the model: you are number {place} in line" for place in (1, 2, 3))]
-    with pytest.raises(Refusal, match="2 jobs waiting"):
-        acting_as("a", lambda: next(lane.in_lane(job("a4"))))
-    gate.set()
-    for task in tasks:
-        finish(task)
-    assert order == ["a1", "b1", "a2", "a3"]
-
-
-def test_nobody_holds_the_model_for_ever(limit):
-    def endless():
-        while True:
-            threading.Event().wait(0.01)
-            yield Progress("")
-
-    limit(job_seconds=0.05)
-    with pytest.raises(Refusal, match=r"limit of 0\.05 seconds"):
-        finish(lane.in_lane(endless()))
-    limit(job_seconds=600)
-    assert call("chat", text="Hi", max_new_tokens=2)["tokens"]
 
 
 def test_stop_ends_a_prefill_at_the_next_layer(gate):

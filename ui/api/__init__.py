@@ -6,11 +6,11 @@ from typing import Any
 
 import gradio as gr
 
-from runtime.errors import explain
+from runtime.errors import Refusal, explain
 from runtime.tasks import Progress, Task
 from ui.api import learning, models, runs
 from ui.api.endpoint import Endpoint, Json
-from ui.visits import as_visitor
+from ui.visits import as_visitor, caller_has_left
 
 ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for endpoint in module.ENDPOINTS}
 
@@ -29,6 +29,8 @@ def _snapshots(endpoint: Endpoint, request: Any) -> Iterator[Json]:
                 progress: Progress = next(task)
                 if endpoint.streams and progress.partial is not None:
                     yield progress.partial
+                elif caller_has_left():
+                    raise Refusal("The call was cancelled.")
         except StopIteration as end:
             yield end.value
         except Exception as error:  # noqa: BLE001 (explain logs what is unexpected)

@@ -1,0 +1,264 @@
+"""The store and the lane: nobody takes them from everybody else."""
+
+import base64
+import io
+import threading
+import zipfile
+from safetensors.numpy import load
+from runtime.peft_files import WEIGHTS
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from runtime import analysis, lane
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.store import Store
+from runtime.tasks import Progress, Visitor, finish, visitor
+from tests.harness.guest import Guest
+from tests.harness.server import Server, wait_until
+from tests.helpers import call, refused
+from ui.api import ENDPOINTS
+
+
+def acting_as(name, function, address=""):
+    token = visitor.set(Visitor(name, address))
+    try:
+        return function()
+    finally:
+        visitor.reset(token)
+
+
+def test_the_store_is_bounded_in_age_and_use_renews_it():
+    now = [0]
+    own = Store(1, 100, lambda: now[0])
+    used, idle = own.put("a"), own.put("b")
+    now[0] = 60
+    assert own.find(used, str) == "a"
+    assert own.find(used, bytes) is None
+    now[0] = 120
+    assert (own.find(used, str), own.find(idle, str)) == ("a", None)
+
+
+def test_one_visitor_cannot_push_out_the_results_of_another():
+    own = Store(1, 100)
+    modest = acting_as("modest", lambda: own.put(np.zeros(100_000, np.uint8)))
+    greedy = [acting_as("greedy", lambda: own.put(np.zeros(300_000, np.uint8))) for _ in range(10)]
+    assert own.bytes_used <= 1_000_000
+    assert [own.find(key, np.ndarray) is not None for key in (modest, greedy[0], greedy[-1])] == [True, False, True]
+    with pytest.raises(Refusal, match=r"2\.0 MB; the limit is 1 MB"):
+        own.put(np.zeros(2_000_000, np.uint8))
+
+
+def test_waiting_visitors_see_their_place_and_take_turns(gate, limit):
+    limit(jobs_per_visitor=2)
+    order = []
+
+    def job(name):
+        yield Progress("started")
+        gate.wait()
+        order.append(name)
+
+    tasks, places = [], []
+    for name in ("a1", "a2", "a3", "b1"):
+        tasks.append(lane.in_lane(job(name)))
+        places.append(acting_as(name[0], lambda: next(tasks[-1])).message)
+    assert places == ["started", *(f"Waiting for the model: you are number {place} in line" for place in (1, 2, 3))]
+    with pytest.raises(Refusal, match="2 jobs waiting"):
+        acting_as("a", lambda: next(lane.in_lane(job("a4"))))
+    gate.set()
+    for task in tasks:
+        finish(task)
+    assert order == ["a1", "b1", "a2", "a3"]
+
+
+def test_nobody_holds_the_model_for_ever(limit):
+    def endless():
+        while True:
+            threading.Event().wait(0.01)
+            yield Progress("")
+
+    limit(job_seconds=0.05)
+    with pytest.raises(Refusal, match=r"limit of 0\.05 seconds"):
+        finish(lane.in_lane(endless()))
+    limit(job_seconds=600)
+    assert call("chat", text="Hi", max_new_tokens=2)["tokens"]
+
+
+def keep(store, kilobytes, name, address=""):
+    return acting_as(name, partial(store.put, np.zeros(1000 * kilobytes, np.uint8)), address)
+
+
+def kept(store, keys):
+    return [key in store._entries for key in keys]
+
+
+def test_one_large_result_takes_at_most_half_the_store_from_others():
+    own = Store(1, 100)
+    modest = [keep(own, 100, f"modest {number}") for number in range(7)]
+    with pytest.raises(Refusal, match=r"0\.9 MB; beside other visitors' results the limit is 0\.5 MB"):
+        keep(own, 900, "greedy")
+    assert all(kept(own, modest))
+    for _ in range(5):
+        keep(own, 500, "greedy")
+    assert sum(kept(own, modest)) == 5
+
+
+def test_a_visitor_alone_may_fill_the_store():
+    own = Store(1, 100)
+    assert kept(own, [keep(own, 900, "alone") for _ in range(2)]) == [False, True]
+
+
+def test_new_sessions_bring_no_more_room():
+    own = Store(1, 100)
+    modest = keep(own, 300, "modest", "one address")
+    for number in range(50):
+        keep(own, 100, f"session {number}", "another")
+    assert kept(own, [modest]) == [True]
+
+
+@given(st.lists(st.tuples(st.integers(1, 500), st.sampled_from("abc"), st.sampled_from("xy")), max_size=30))
+def test_eviction_equals_taking_from_the_heaviest_one_at_a_time(puts):
+    own, expected = Store(1, 100), {}
+    for number, (size, name, address) in enumerate(puts):
+        size = 1000 * size + 2**number % 997  # so that two owners hardly ever hold the same
+        newcomer = (size, name, address)
+
+        def weight(key, newcomer=newcomer):
+            _, name, address = expected[key]
+            near = [entry for entry in [*expected.values(), newcomer] if entry[2] == address]
+            return sum(entry[0] for entry in near), sum(entry[0] for entry in near if entry[1] == name)
+
+        if size <= 500_000:
+            while sum(entry[0] for entry in expected.values()) + size > 1_000_000:
+                del expected[max(expected, key=weight)]
+            expected[acting_as(name, partial(own.put, np.zeros(size, np.uint8)), address)] = newcomer
+        assert list(own._entries) == list(expected)
+
+
+def test_a_growing_result_replaces_itself_and_nothing_else():
+    own = Store(1, 100)
+    other, growing = keep(own, 400, "other"), keep(own, 400, "local")
+    own.put(np.zeros(550_000, np.uint8), growing)
+    assert kept(own, [other, growing]) == [True, True]
+
+
+def test_a_run_too_large_to_keep_is_refused_before_it_is_computed(monkeypatch):
+    request, passes = {"mode": "raw", "text": "The kettle is on. " * 20}, []
+    size = analysis.store()._entries[call("analyze", **request)["run_id"]].size
+    with catalogue().network("llama").layers[0].register_forward_hook(lambda *_: passes.append(1)):
+        monkeypatch.setattr(analysis, "store", partial(Store, size / 3e6, 100))
+        assert "result to keep" in refused("analyze", thinking=True, **request | {"text": request["text"] + "!"})
+        assert not passes
+        monkeypatch.setattr(analysis, "store", partial(Store, size / 1e6, 100))
+        assert call("analyze", **request)["tokens"]
+
+
+def test_one_address_gets_half_the_queue_and_every_other_turn(gate, limit):
+    limit(waiting_jobs=6)
+    order, tasks = [], []
+
+    def job(name):
+        yield Progress("started")
+        gate.wait()
+        order.append(name)
+
+    def join(name):
+        tasks.append(lane.in_lane(job(name)))
+        return acting_as(name, partial(next, tasks[-1]), name[0]).message
+
+    for name in ("a1", "a2", "a3", "a4"):
+        join(name)
+    with pytest.raises(Refusal, match="Your network has 3 jobs waiting"):
+        join("a5")
+    assert "number 4" in join("b1")
+    assert "number 5" in join("b2")
+    tasks.pop(1).close()
+    assert "number 4" in next(tasks[-1]).message
+    gate.set()
+    for task in tasks:
+        finish(task)
+    assert order == ["a1", "b1", "a3", "b2", "a4"]
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "ppo"])
+def test_training_makes_way_between_steps_and_ends_as_it_would_alone(algorithm, limit):
+    request = {"prefix": "Hi", "answer": "1", "reward_rule": "number", "steps": 4, "algorithm": algorithm}
+    group = call("rollouts", prefix="Hi", group_size=2, max_new_tokens=4)["group_id"]
+    request["adapter"] = call("update", group_id=group, rewards=[0, 1], learning_rate=0.01)["adapter"]
+    alone = call("train", **request)
+    assert len({step["kl"] for step in alone["history"]}) == 4
+    limit(turn_seconds=1e-6)
+    events, over = [], threading.Event()
+
+    def other():
+        yield Progress("")
+        events.append("other")
+
+    def keep_asking():
+        while not over.is_set():
+            finish(lane.in_lane(other()))
+
+    def wait_for_company(*_):
+        wait_until(lane.others_wait)
+        events.append("training")
+
+    with catalogue().network("llama").layers[0].register_forward_hook(wait_for_company), ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_asking)
+        try:
+            shared = finish(ENDPOINTS["train"].call(request))
+        finally:
+            over.set()
+    assert "".join(event[0] for event in events).count("to") == 4
+    assert shared["history"] == alone["history"]
+    exported = (call("export_adapter", adapter=own["adapter"])["zip_base64"] for own in (shared, alone))
+    assert len({weights_of(archive) for archive in exported}) == 1
+
+
+def weights_of(archive):
+    with zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))) as files:
+        return tuple(sorted((name, own.tobytes()) for name, own in load(files.read(WEIGHTS)).items()))
+
+
+@pytest.fixture(scope="module")
+def space():
+    with Server(config="examples = false\n[limits]\nwaiting_jobs = 2", SPACE_ID="owner/name") as running:
+        running.call("load")
+        yield running
+
+
+ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2000}
+
+
+def test_a_space_tells_visitors_apart_by_the_address_that_its_proxy_names(space):
+    def guest(address):
+        return Guest(space.url, headers={"x-forwarded-for": f"{address}, 10.0.0.1"})
+
+    job = space.client.submit(ENDLESS, api_name="/chat")
+    wait_until(job.outputs)
+    with guest("192.0.2.1") as first, guest("192.0.2.1") as second, guest("192.0.2.2") as third:
+        with first.acting("chat", "run", {"draft": "One"}) as frames:
+            assert any("number 1 in line" in frame for frame in frames)
+            with pytest.raises(RuntimeError, match="Your network has 1 jobs"):
+                second.call("chat", {"text": "Two"})
+            with third.acting("chat", "run", {"draft": "Three"}) as later:
+                assert any("number 2 in line" in frame for frame in later)
+    job.cancel()
+
+
+@pytest.mark.parametrize("leave", ["stop", "closed"])
+def test_a_plain_call_ends_when_its_caller_leaves(space, leave):
+    before = space.call("status")
+    with Guest(space.url) as guest, guest.asking("analyze", {"mode": "raw", "text": leave + " a" * 4000}) as messages:
+        next(messages)
+        wait_until(lambda: space.call("status")["hooks"] > before["hooks"])
+        if leave == "stop":
+            guest.stop()
+    wait_until(lambda: space.call("status")["hooks"] == before["hooks"])
+    space.call("chat", text=leave, max_new_tokens=1)
+    assert space.call("status")["stored_bytes"] - before["stored_bytes"] < 1e6
