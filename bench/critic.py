@@ -5,7 +5,8 @@ from functools import partial
 
 from bench.measure import Row, call, medians
 from runtime.config import SMALL_MODEL
-from ui.tabs.experiment import PpoState, first_view
+from ui.tabs.rl.actions import first_view
+from ui.tabs.rl.state import PpoState
 
 
 def run() -> Iterator[Row]:

@@ -14,14 +14,15 @@ from rl.requests import ImportRequest, Row
 from rl.rollouts import score_completions
 from runtime.config import limits
 from runtime.errors import Refusal
-from runtime.files import decode_text, parse_json, read_bytes
+from runtime.files import check_version, decode_text, parse_json, read_bytes
 from runtime.memo import Kept
 from runtime.schema import parse
 from runtime.store import store
 from runtime.tasks import Task
 from runtime.tokens import Token, visible
 
-_FORMAT = {"format": "tokenglass-group", "version": 1}
+_VERSION = 1
+_FORMAT = {"format": "tokenglass-group", "version": _VERSION}
 
 
 def import_group(request: ImportRequest) -> Task[Kept[Group]]:
@@ -65,10 +66,7 @@ def read_group_file(path: Path) -> ImportRequest:
         data: Any = [_json_line(number, line) for number, line in lines]
     else:
         data = parse_json(text, "The rollout file")
-    if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > 1:
-        raise Refusal(f"The file is of version {data['version']}, from a newer Tokenglass; this one reads version 1.")
-    if isinstance(data, dict) and "version" in data:
-        data["version"] = 1 if data["version"] == "1" else data["version"]
+    data = check_version(data, _VERSION, "The file")
     return parse(ImportRequest, {"rollouts": data} if isinstance(data, list) else data, strict=False)
 
 

@@ -84,7 +84,7 @@ class Group:
 
 
 def get_group(group_id: str) -> Group:
-    return store().get(group_id, Group, "group_id", "Run /rollouts or /import_group again")
+    return store().get(group_id, Group, "group_id", "Run /rollouts or /import_group again", "rerun")
 
 
 def padded(rows: Iterable[Sequence[float] | np.ndarray]) -> Tensor:

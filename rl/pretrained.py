@@ -14,14 +14,14 @@ from rl.group import Group
 from runtime import hub
 from runtime.anatomy import setting
 from runtime.errors import Refusal
-from runtime.model import building, read_config
+from runtime.model import building, model_config
 from runtime.tasks import Progress, Task, finish
 
 
 @cache
 def _load(source: str, revision: str | None) -> tuple[Any, Any]:
     checkpoint = hub.locate(source, revision)
-    config = read_config(checkpoint)
+    config = model_config(checkpoint)
     if config.num_labels != 1:
         raise Refusal(f"It must be a classification checkpoint with one output, and has {config.num_labels}.")
     finish(checkpoint.download_weights())

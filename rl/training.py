@@ -77,7 +77,8 @@ class _TrainJob:
             if step and course.seconds + _MARGIN * course.slowest_step > self.seconds:
                 message = f"Stopped after {step} steps, within the budget of {self.seconds:g} s. Train again to go on."
                 return replace(course.latest, finish_reason="time", message=message)
-            if course.seconds - start.seconds > limits().turn_seconds and not network.model.on_zerogpu and others_wait():
+            had_a_turn = course.seconds - start.seconds > limits().turn_seconds
+            if had_a_turn and not network.model.on_zerogpu and others_wait():
                 return course
             started = time.monotonic()
             try:

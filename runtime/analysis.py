@@ -55,7 +55,7 @@ class _AnalyzeJob:
 
 
 def get_run(run_id: str) -> Run:
-    return store().get(run_id, Run, "run_id", "Run /analyze again")
+    return store().get(run_id, Run, "run_id", "Run /analyze again", "rerun")
 
 
 def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:

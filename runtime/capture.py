@@ -24,7 +24,7 @@ from runtime.lora import Lora, applied
 from runtime.model import Model
 from runtime.network import Hooks, Network, hidden_of, to_numpy
 from runtime.prompts import Encoded
-from runtime.run import DeltaFactors, Layer, Run, SoftmaxFactors, Unavailable
+from runtime.run import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors, Unavailable
 from runtime.tokens import Source
 
 FULL_PRECISION_TOKENS = 1024
@@ -36,7 +36,6 @@ _NOT_REBUILT = Unavailable(
 )
 _NO_LENS = Unavailable("This model's way from its last layer to its logits is not one that Tokenglass can repeat.")
 
-Factors = SoftmaxFactors | DeltaFactors
 Heads = Sequence[tuple[int, int]]
 
 
@@ -94,7 +93,7 @@ def ablating(network: Network, ablated: Heads) -> Iterator[None]:
 class _Recorder:
     def __init__(self, network: Network, halve: bool) -> None:
         self.halve = halve
-        self.factors: dict[int, Factors | Unavailable] = {}
+        self.factors: dict[int, MapFactors | Unavailable] = {}
         self.normed: list[np.ndarray] = []
         self._network = network
         exact = network.module.dtype == torch.float32 and not network.model.spec.quantization
@@ -162,7 +161,7 @@ class _Recorder:
             hooks.after(getattr(mixer, f"in_proj_{name}"), partial(note, name))
         hooks.before(mixer.norm, record)
 
-    def _keep(self, index: int, factors: Factors, values: Tensor, output: Tensor) -> None:
+    def _keep(self, index: int, factors: MapFactors, values: Tensor, output: Tensor) -> None:
         """`values` is [kv heads, tokens, size] and `output` is [tokens, heads, size]."""
         count, heads, _ = output.shape
         probes = np.unique([count // 2, count - 1])

@@ -60,6 +60,9 @@ class Catalogue:
     def offered(self) -> list[Entry]:
         return [entry for entry in list(self._entries.values()) if entry.offered]
 
+    def offered_ids(self) -> list[str]:
+        return [entry.spec.id for entry in self.offered()]
+
     def default(self) -> Entry:
         entries = self.offered()
         return next((entry for entry in entries if not entry.reason), entries[0])
@@ -89,7 +92,7 @@ class Catalogue:
         if name in self._entries:
             return self._entries[name]
         if not (settings().open_models and hub.is_hub_id(name)):
-            names = ", ".join(entry.spec.id for entry in self.offered())
+            names = ", ".join(self.offered_ids())
             others = ", or give a Hub id such as owner/name" if settings().open_models else ""
             raise Refusal(f"model: that model is not offered here. Choose one of {names}{others}.")
         return Entry(ModelSpec(id=name, device="cuda" if hardware() == "cuda" else "cpu"), offered=False)

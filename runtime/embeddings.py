@@ -49,7 +49,7 @@ class _EmbedJob:
 
 
 def get_embeddings(embeddings_id: str) -> Embeddings:
-    return store().get(embeddings_id, Embeddings, "texts", "Run /embed again")
+    return store().get(embeddings_id, Embeddings, "texts", "Run /embed again", "rerun")
 
 
 def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:

@@ -34,3 +34,13 @@ def parse_json(text: str, what: str) -> Any:
         raise Refusal(f"{what} is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.") from None
     except (RecursionError, ValueError):
         raise Refusal(f"{what} is nested too deeply, or holds too long a number.") from None
+
+
+def check_version(data: Any, newest: int, what: str) -> Any:
+    """A file of one of our formats, with its version as a number. One from the future is refused by name."""
+    version = str(data.get("version")) if isinstance(data, dict) else ""
+    if not (version.isdecimal() and len(version) < 10):
+        return data
+    if int(version) > newest:
+        raise Refusal(f"{what} is of version {version}, from a newer Tokenglass; this one reads version {newest}.")
+    return data | {"version": int(version)}

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from runtime.config import limits
@@ -106,7 +106,9 @@ class _Lane:
         if sum(other.id == ticket.owner.id for other in neighbours) >= limits().jobs_per_visitor:
             raise Refusal(f"You already have {limits().jobs_per_visitor} jobs waiting, which is the limit.")
         if len(neighbours) >= most / 2:
-            raise Refusal(f"Your network has {len(neighbours)} jobs waiting, which is the limit. Try again in a moment.")
+            raise Refusal(
+                f"Your network has {len(neighbours)} jobs waiting, which is the limit. Try again in a moment."
+            )
         line.append(ticket)
 
     def _serve_next(self) -> None:

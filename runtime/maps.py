@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from runtime.errors import Refusal
 from runtime.memo import derived
-from runtime.run import DeltaFactors, Layer, Run, SoftmaxFactors
+from runtime.run import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
 
 Head = int | Literal["mean"]
 
@@ -21,7 +21,7 @@ _BLOCK_CELLS = 1 << 20  # about what fits the CPU's cache
 _PIXELS = 256
 
 
-def head_weights(factors: SoftmaxFactors | DeltaFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
+def head_weights(factors: MapFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
     """[heads, queries, keys], up to the last key that any of these queries sees."""
     if isinstance(factors, DeltaFactors):
         return _delta_weights(factors, heads, queries)

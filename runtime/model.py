@@ -82,7 +82,7 @@ class Model:
         return min(size for size in (limit, self.anatomy.context, self.spec.context) if size)
 
 
-def read_config(checkpoint: Checkpoint) -> Any:
+def model_config(checkpoint: Checkpoint) -> Any:
     raw = json.loads((checkpoint.folder / "config.json").read_text())
     if raw.get("model_type") not in transformers.CONFIG_MAPPING:
         if "auto_map" in raw:
@@ -92,7 +92,7 @@ def read_config(checkpoint: Checkpoint) -> Any:
 
 
 def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
-    config = read_config(checkpoint)
+    config = model_config(checkpoint)
     sees = setting(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if config.is_encoder_decoder or not (sees or _is_causal(config)):
         raise Refusal(f"It is not a causal language model (its type is {config.model_type}).")
@@ -100,7 +100,7 @@ def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
         raise Refusal(f"It has more than {_MOST_LAYERS} layers.")
     auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     with building, torch.device("meta"):
-        skeleton = auto_class.from_config(read_config(checkpoint), dtype=torch.float32, trust_remote_code=False)
+        skeleton = auto_class.from_config(model_config(checkpoint), dtype=torch.float32, trust_remote_code=False)
     anatomy = read_anatomy(skeleton)
 
     folder = checkpoint.folder

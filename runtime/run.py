@@ -33,6 +33,9 @@ class DeltaFactors:
     strength: np.ndarray  # [heads, tokens]
 
 
+MapFactors = SoftmaxFactors | DeltaFactors
+
+
 @dataclass(frozen=True)
 class Unavailable:
     reason: str
@@ -43,9 +46,9 @@ class Layer:
     index: int
     kind: Kind
     heads: int
-    factors: SoftmaxFactors | DeltaFactors | Unavailable
+    factors: MapFactors | Unavailable
 
-    def require_factors(self) -> SoftmaxFactors | DeltaFactors:
+    def require_factors(self) -> MapFactors:
         if isinstance(self.factors, Unavailable):
             raise Refusal(f"layer: layer {self.index} has no attention map. {self.factors.reason}")
         return self.factors

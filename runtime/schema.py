@@ -10,6 +10,7 @@ from runtime.errors import Refusal
 
 _SHOWN_PROBLEMS = 3
 
+Json = dict[str, Any]
 S = TypeVar("S", bound=BaseModel)
 
 

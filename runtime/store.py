@@ -14,7 +14,7 @@ import numpy as np
 from cachetools import TTLCache
 
 from runtime.config import limits
-from runtime.errors import Refusal
+from runtime.errors import Refusal, Remedy
 from runtime.files import check_size
 from runtime.limits import MEGABYTE
 from runtime.tasks import visitor
@@ -115,10 +115,10 @@ class Store:
             self._entries[key] = entry  # using a result renews its time
             return entry.record
 
-    def get(self, key: str, kind: type[T], field: str, again: str) -> T:
+    def get(self, key: str, kind: type[T], field: str, again: str, remedy: Remedy | None = None) -> T:
         record = self.find(key, kind)
         if record is None:
-            raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", "rerun")
+            raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", remedy)
         return record
 
 

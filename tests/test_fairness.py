@@ -4,20 +4,20 @@ import base64
 import io
 import threading
 import zipfile
-from safetensors.numpy import load
-from runtime.peft_files import WEIGHTS
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
 
-import httpx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.numpy import load
 
 from runtime import analysis, lane
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
+from runtime.peft_files import WEIGHTS
 from runtime.store import Store
 from runtime.tasks import Progress, Visitor, finish, visitor
 from tests.harness.guest import Guest
@@ -241,13 +241,14 @@ def test_a_space_tells_visitors_apart_by_the_address_that_its_proxy_names(space)
 
     job = space.client.submit(ENDLESS, api_name="/chat")
     wait_until(job.outputs)
-    with guest("192.0.2.1") as first, guest("192.0.2.1") as second, guest("192.0.2.2") as third:
-        with first.acting("chat", "run", {"draft": "One"}) as frames:
-            assert any("number 1 in line" in frame for frame in frames)
-            with pytest.raises(RuntimeError, match="Your network has 1 jobs"):
-                second.call("chat", {"text": "Two"})
-            with third.acting("chat", "run", {"draft": "Three"}) as later:
-                assert any("number 2 in line" in frame for frame in later)
+    with ExitStack() as stack:
+        first, second, third = (stack.enter_context(guest(f"192.0.2.{last}")) for last in (1, 1, 2))
+        frames = stack.enter_context(first.acting("chat", "run", {"draft": "One"}))
+        assert any("number 1 in line" in frame for frame in frames)
+        with pytest.raises(RuntimeError, match="Your network has 1 jobs"):
+            second.call("chat", {"text": "Two"})
+        later = stack.enter_context(third.acting("chat", "run", {"draft": "Three"}))
+        assert any("number 2 in line" in frame for frame in later)
     job.cancel()
 
 

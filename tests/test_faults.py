@@ -1,17 +1,13 @@
 """Stop, the cache, and what happens when things break."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 import torch
 
-from runtime import lane
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
-from runtime.store import Store, store
-from runtime.tasks import Progress, Visitor, finish, visitor
+from runtime.store import store
 from tests.harness.server import wait_until
 from tests.helpers import Page, base_logits, call, hook_count, refused
 from ui.api import ENDPOINTS

@@ -75,7 +75,7 @@ def read(query: str) -> Link:
         "tab", "attention" if link.parameters.keys() & {"layer", "head", "query"} else "chat"
     )
     model = link.parameters.get("model")
-    if model and model not in [entry.spec.id for entry in catalogue().offered()]:
+    if model and model not in catalogue().offered_ids():
         link.problems.append(f"This app does not offer the model {link.parameters.pop('model')[:80]}.")
     if "s" in given:
         try:

@@ -14,18 +14,16 @@ from typing import Any
 import gradio as gr
 from pydantic import Field
 
-from runtime.catalogue import catalogue
 from runtime.errors import Refusal, explain
 from runtime.requests import Name
-from runtime.schema import Schema, parse, printable
+from runtime.schema import Json, Schema, parse, printable
 from runtime.tasks import Pace, Task, as_task
 from runtime.views import blocks
 from runtime.views.blocks import Block
 from ui.assets import read_asset
+from ui.remedies import remedies
 from ui.tab import Form, Outcome, State, Tab
 from ui.visits import as_visitor
-
-Json = dict[str, Any]
 
 _stops: dict[str, threading.Event] = {}
 
@@ -138,7 +136,7 @@ def _frames(tab: Tab[Any], event: _Event) -> Iterator[Json]:
         ending["goto"] = asdict(end.value) if end.value else None
     except Exception as error:  # noqa: BLE001 (explain logs what is unexpected)
         refusal = explain(error)
-        ending["notice"] = notice(refusal.message, *_remedies(tab, refusal, event))
+        ending["notice"] = notice(refusal.message, *remedies(tab, refusal.remedy, event.action, event.args))
     finally:
         _stops.pop(event.ticket, None)
     refresh(always=True)
@@ -149,22 +147,3 @@ def _named(options: Any, name: str) -> Any:
     if name not in options:
         raise Refusal("action: the page asked for something unknown. Reload it.")
     return options[name]
-
-
-def _remedies(tab: Tab[Any], refusal: Refusal, event: _Event) -> list[Block]:
-    # These need nothing but the form, so they can be repeated as they are on another model or in another mode.
-    again = event.action if event.action in ("retry", "train", "embed", "score", "edit") else "run"
-    args = event.args if again == event.action else None
-    buttons = []
-    if refusal.remedy == "spend":
-        buttons.append(blocks.button("Compute it", "restore", style="primary"))
-    if refusal.remedy in ("cpu", "spend") and (free := catalogue().quota_free()):
-        label = f"Go on with {blocks.short_name(free.spec.id)}, which costs no quota"
-        buttons.append(blocks.button(label, again, args=args, assign={"bar.model": free.spec.id, "bar.adapters": []}))
-    if refusal.remedy == "raw":
-        buttons.append(blocks.button("Use raw mode", again, args=args, assign={"form.mode": "raw"}))
-    if refusal.remedy == "rerun" and refusal.message.startswith(("run_id", "group_id")):
-        buttons.append(blocks.button("Run it again", "restore"))
-    if refusal.remedy == "trim" and "trim" in tab.actions:
-        buttons.append(blocks.button("Drop the oldest turns", "trim"))
-    return buttons

@@ -64,7 +64,7 @@ def configured_adapter(name: str) -> str | None:
 def adopt(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
     """As much of a stranger's state as is valid here, and a sentence for each thing that is not."""
     problems = []
-    offered = [entry.spec.id for entry in catalogue().offered()]
+    offered = catalogue().offered_ids()
     for own in list(objects(without_results(data))):
         own.pop("adapter", None)  # the page only ever writes `adapters`
         if own.get("model") not in (None, *offered):

@@ -12,8 +12,7 @@ from runtime import peft_files
 from runtime.adapters import Adapter, get_adapter, stored_adapter
 from runtime.catalogue import catalogue
 from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.files import check_size, decode_text, parse_json, read_bytes
+from runtime.files import check_size, check_version, decode_text, parse_json, read_bytes
 from runtime.media import Media, decode_image, get_media
 from runtime.requests import Name, at_most
 from runtime.schema import Schema, parse
@@ -77,10 +76,8 @@ def write(tab: str, state: State) -> bytes:
 def read(path: Path) -> tuple[str, State, list[str]]:
     """The tab, its state, and what had to be left out."""
     data = parse_json(decode_text(read_bytes(path, limits().view_file_mb, "saved view")), "The saved view")
-    if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > VERSION:
-        raise Refusal(f"The view is of version {data['version']}, from a newer Tokenglass; this one reads {VERSION}.")
-    view = parse(_SavedView, data, strict=False)
-    offered = [entry.spec.id for entry in catalogue().offered()]
+    view = parse(_SavedView, check_version(data, VERSION, "The view"), strict=False)
+    offered = catalogue().offered_ids()
     media = {
         name: store().put(Media(tuple(decode_image(frame) for frame in frames))) for name, frames in view.media.items()
     }

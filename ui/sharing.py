@@ -10,14 +10,14 @@ from pydantic import Field
 from runtime.catalogue import catalogue
 from runtime.config import settings
 from runtime.errors import Refusal
-from runtime.schema import Schema, parse
+from runtime.schema import Json, Schema, parse
 from runtime.tasks import Task, as_task, finish
 from runtime.views import blocks
 from ui import links, portable, saved_views
-from ui.panel import Json, notice
+from ui.panel import notice
 from ui.registry import TABS, TabName
 from ui.tab import Bar, Form, State, Tab
-from ui.tabs.bar import BarState
+from ui.tabs.bar.state import BarState
 
 _log = logging.getLogger("tokenglass")
 

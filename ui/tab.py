@@ -69,6 +69,13 @@ class Tab(Generic[S]):
     example: Callable[[str], S] | None = None  # the first view, on the model named
     from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters
     downloads: Mapping[str, Callable[[S], Download]] = field(default_factory=dict)
+    repeatable: tuple[
+        str, ...
+    ] = ()  # actions besides `run` that can be tried again on another model or in another mode
+
+
+def by_name(*actions: Action[S]) -> dict[str, Action[S]]:
+    return {action.__name__: action for action in actions}
 
 
 def filled(form: Form) -> Form:
@@ -76,14 +83,24 @@ def filled(form: Form) -> Form:
     return {name: value for name, value in form.items() if value is not None}
 
 
+def only(form: Form, schema: type[Schema]) -> Form:
+    """The fields that a request of this kind takes."""
+    return {name: value for name, value in form.items() if name in schema.model_fields}
+
+
+def typed_lines(text: str) -> list[str]:
+    r"""Texts that are typed one on each line, with \n for a line break inside one."""
+    return [line.replace("\\n", "\n") for line in text.split("\n") if line]
+
+
 def guarded(content: Callable[[], Iterable[Child]]) -> list[Child]:
     """A part of the page, or in its place the reason why it cannot be drawn."""
     try:
         return list(content())
     except Refusal as refusal:
-        return [expired() if refusal.remedy == "rerun" else blocks.text(refusal.message, "warning")]
+        return [_expired() if refusal.remedy == "rerun" else blocks.text(refusal.message, "warning")]
 
 
-def expired() -> Block:
+def _expired() -> Block:
     again = blocks.button("Run it again", "restore")
     return blocks.box("notice", blocks.text("This result has expired. Your input and settings are kept."), again)

@@ -27,5 +27,12 @@ class Upload(Schema):
         raise Refusal("file: only an upload is read, never a URL or a path. Upload the file again.")
 
 
+class OneUpload(Schema):
+    file: Upload
+
+
 class Uploads(Schema):
     files: Annotated[list[Upload], Field(min_length=1, max_length=16)]
+
+    def paths(self) -> list[Path]:
+        return [upload.file() for upload in self.files]

@@ -7,9 +7,10 @@ from typing import Any
 import gradio as gr
 
 from runtime.errors import Refusal, explain
+from runtime.schema import Json
 from runtime.tasks import Progress, Task
 from ui.api import learning, models, runs
-from ui.api.endpoint import Endpoint, Json
+from ui.api.endpoint import Endpoint
 from ui.visits import as_visitor, caller_has_left
 
 ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for endpoint in module.ENDPOINTS}

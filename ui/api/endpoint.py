@@ -4,10 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.schema import parse
+from runtime.schema import Json, parse
 from runtime.tasks import Task, as_task
-
-Json = dict[str, Any]
 
 
 @dataclass(frozen=True)

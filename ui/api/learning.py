@@ -12,14 +12,10 @@ from rl.group import Group, get_group, ragged
 from rl.preview import preview
 from rl.trainer_configs import trainer_config
 from runtime.memo import Kept
-from runtime.schema import Schema
+from runtime.schema import Json
 from runtime.tasks import Task, with_partials
-from ui.api.endpoint import Endpoint, Json
-from ui.uploads import Upload
-
-
-class _GroupFile(Schema):
-    file: Upload
+from ui.api.endpoint import Endpoint
+from ui.uploads import OneUpload
 
 
 class _Export(requests.GroupRequest):
@@ -54,7 +50,7 @@ def import_group(request: requests.ImportRequest) -> Task[Json]:
     return _kept((yield from exchange.import_group(request)))
 
 
-def upload_group(request: _GroupFile) -> Task[Json]:
+def upload_group(request: OneUpload) -> Task[Json]:
     """As /import_group, from a JSON or JSON Lines file."""
     return (yield from import_group(exchange.read_group_file(request.file.file())))
 
@@ -129,7 +125,7 @@ def export_config(data: Any) -> Json:
 ENDPOINTS = [
     Endpoint(rollouts, requests.RolloutsRequest, streams=True),
     Endpoint(import_group, requests.ImportRequest),
-    Endpoint(upload_group, _GroupFile),
+    Endpoint(upload_group, OneUpload),
     Endpoint(grpo_preview, requests.GrpoPreviewRequest),
     Endpoint(ppo_preview, requests.PpoPreviewRequest),
     Endpoint(export_group, None),

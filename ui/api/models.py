@@ -13,18 +13,14 @@ from runtime.catalogue import catalogue
 from runtime.config import hardware, limits, settings
 from runtime.embeddings import embed as embedding
 from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
-from runtime.schema import Schema
+from runtime.schema import Json, Schema
 from runtime.store import store
 from runtime.tasks import Task, with_partials
-from ui.api.endpoint import Endpoint, Json
-from ui.uploads import Upload, Uploads
+from ui.api.endpoint import Endpoint
+from ui.uploads import OneUpload, Uploads
 
 
-class _FileRequest(Schema):
-    file: Upload
-
-
-class _VideoRequest(_FileRequest):
+class _VideoRequest(OneUpload):
     frames: Annotated[int, Field(ge=1), at_most("video_frames")] | None = None
 
 
@@ -130,7 +126,7 @@ def _media(found: media.Media) -> Json:
     return {"media": store().put(found), "frames": len(found.frames), "width": width, "height": height}
 
 
-def upload_image(request: _FileRequest) -> Json:
+def upload_image(request: OneUpload) -> Json:
     """An id for a message's `media`."""
     return _media(media.read_image(request.file.file()))
 
@@ -143,7 +139,7 @@ def upload_video(request: _VideoRequest) -> Json:
 def upload_adapter(request: _AdapterFiles) -> Json:
     """An id for `adapter`, from a LoRA's safetensors file and its config or alpha."""
     model = catalogue().model(request.model)
-    lora = peft_files.read_files([upload.file() for upload in request.files], model, request.alpha)
+    lora = peft_files.read_files(request.paths(), model, request.alpha)
     return {"adapter": store().put(Adapter(model.id, lora)), "modules": len(lora)}
 
 
@@ -160,7 +156,7 @@ ENDPOINTS = [
     Endpoint(prepare, PrepareRequest),
     Endpoint(chat, ChatRequest, streams=True),
     Endpoint(embed, EmbedRequest),
-    Endpoint(upload_image, _FileRequest),
+    Endpoint(upload_image, OneUpload),
     Endpoint(upload_video, _VideoRequest),
     Endpoint(upload_adapter, _AdapterFiles),
     Endpoint(export_adapter, _AdapterRequest),

@@ -2,16 +2,17 @@
 
 import numpy as np
 
-from runtime import analysis, lens, maps, requests
-from runtime import trace as tracing
+from runtime import analysis, lens, maps, requests, tracing
 from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.heads import survey
 from runtime.memo import Kept
 from runtime.run import Run, Unavailable
+from runtime.schema import Json
 from runtime.tasks import Task
-from ui.api.endpoint import Endpoint, Json
+from runtime.trace import Stats
+from ui.api.endpoint import Endpoint
 
 
 def _run(kept: Kept[Run]) -> Json:
@@ -102,7 +103,7 @@ def inspect(request: requests.InspectRequest) -> Json:
     }
 
 
-def _stats(stats: tracing.Stats) -> Json:
+def _stats(stats: Stats) -> Json:
     return {"rms": stats.rms, "mean": stats.mean, "shape": list(stats.shape)}
 
 

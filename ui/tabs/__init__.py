@@ -1,1 +1,1 @@
-"""One module for each tab: its state, how it is drawn, and its actions."""
+"""A package for each tab: its `state`, the `view` that draws it, and the `actions` that change it."""

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import NonNegativeInt
 
 from runtime.catalogue import catalogue
+from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.model import Model
 from runtime.prompts import prepare
@@ -14,7 +15,7 @@ from runtime.schema import Schema, parse
 from runtime.views import blocks
 from runtime.views.blocks import Block, Child
 from ui.assets import examples
-from ui.tab import Bar, Form, filled
+from ui.tab import Bar, Form, filled, only
 
 MODES = {"chat": "Chat", "raw": "Raw text"}
 
@@ -44,15 +45,18 @@ def prompt_box(field: str, label: str, button: str, *beside: Child) -> Block:
     return blocks.box("compose", text, *beside, blocks.button(button, "run", style="primary"))
 
 
+def generate_control() -> Block:
+    most = limits().inspect_new_tokens
+    return blocks.number("form.max_new_tokens", "Generate", min=0, max=most, hint="Tokens to add greedily")
+
+
 def token_count(bar: Bar, form: Form) -> Child:
     """Says, as the visitor types, whether the prompt fits."""
     model = known_model(bar)
     if model is None or not str(form.get("text") or "").strip():
         return None
     try:
-        request = parse(
-            PrepareRequest, {name: own for name, own in filled(form).items() if name in PrepareRequest.model_fields}
-        )
+        request = parse(PrepareRequest, only(filled(form), PrepareRequest))
         count = len(prepare(model, request).encoded)
     except Refusal as refusal:
         return blocks.text(refusal.message, "warning")

@@ -1,37 +1,16 @@
-"""The Layers tab."""
+"""Draws the Layers tab."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
-from pydantic import Field, NonNegativeInt
-
-from runtime import embeddings
-from runtime import trace as tracing
+from runtime import embeddings, tracing
 from runtime.card import architecture_card
 from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.requests import EmbedRequest, TraceRequest
-from runtime.schema import parse
-from runtime.store import store
-from runtime.tasks import Task, with_partials
+from runtime.trace import Trace
 from runtime.views import blocks, layers
 from runtime.views.blocks import Child, card, fold
-from ui.assets import examples
-from ui.tab import Form, State, Tab, filled, guarded
+from ui.tab import guarded
 from ui.tabs import common
-
-
-class LayersState(State):
-    form: Form = Field(
-        default_factory=lambda: {"mode": "raw", "text": "", "thinking": False, "backward": True, "max_new_tokens": 0}
-    )
-    shown: Form | None = None
-    trace_id: str | None = None
-    layer: NonNegativeInt | None = None
-    position: NonNegativeInt | None = None
-    texts: str = Field(default_factory=lambda: examples("layers")[0]["texts"])
-    embedded: Form | None = None
-    embeddings_id: str | None = None
+from ui.tabs.layers.state import LayersState
 
 
 def draw(state: LayersState) -> Iterator[Child]:
@@ -41,9 +20,7 @@ def draw(state: LayersState) -> Iterator[Child]:
         blocks.row(
             *common.template_controls(state.bar),
             blocks.check("form.backward", "Backward too"),
-            blocks.number(
-                "form.max_new_tokens", "Generate", min=0, max=limits().inspect_new_tokens, hint="Tokens to add greedily"
-            ),
+            common.generate_control(),
             common.token_count(state.bar, state.form),
         ),
     )
@@ -62,7 +39,7 @@ def draw(state: LayersState) -> Iterator[Child]:
     yield fold("embeddings", "Embeddings", state.open, lambda: _embeddings(state))
 
 
-def _result(state: LayersState, trace: tracing.Trace) -> Iterator[Child]:
+def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
     layer, position = common.within(state.layer, len(trace.layers)), common.within(state.position, len(trace.tokens))
     marks = ["predicted" * (token.source == "predicted") for token in trace.tokens]
     shades = blocks.scaled(trace.layers[layer].by_token)
@@ -103,58 +80,3 @@ def _similarities(state: LayersState) -> Iterator[Child]:
     found = embeddings.get_embeddings(state.embeddings_id or "")
     yield common.provenance(found.model, state.embedded or {}, "")
     yield from layers.similarities(found.texts, found.vectors)
-
-
-def _trace(state: LayersState, recipe: Form) -> Task[None]:
-    live = None
-
-    def show_so_far(trace: tracing.Trace) -> bool:
-        nonlocal live
-        live = state.trace_id = store().put(trace, live)
-        state.shown = recipe
-        return True
-
-    kept = yield from with_partials(tracing.trace(parse(TraceRequest, recipe)), show_so_far)
-    state.trace_id, state.shown = kept.id, recipe | {"model": kept.record.model}
-
-
-def _embed(state: LayersState, recipe: Form) -> Task[None]:
-    kept = yield from embeddings.embed(parse(EmbedRequest, recipe))
-    state.embeddings_id, state.embedded = kept.id, recipe | {"model": kept.record.model}
-
-
-def run(state: LayersState, _: Form) -> Task[None]:
-    yield from _trace(state, filled(state.form) | state.bar.policy())
-    state.position, state.note = None, ""
-
-
-def embed(state: LayersState, _: Form) -> Task[None]:
-    yield from _embed(
-        state, state.bar.policy() | {"texts": [line for line in state.texts.splitlines() if line.strip()]}
-    )
-
-
-def restore(state: LayersState, _: Form) -> Task[None]:
-    if state.shown:
-        yield from _trace(state, state.shown)
-    if state.embedded:
-        yield from _embed(state, state.embedded)
-
-
-def first_view(model: str) -> LayersState:
-    state = LayersState(note="Example.")
-    state.form |= {"text": examples("layers")[0]["text"], "backward": not catalogue().entry(model).spec.quantization}
-    state.shown = state.form | {"model": model}
-    return state
-
-
-def from_link(state: LayersState, parameters: Mapping[str, Any]) -> None:
-    if parameters.keys() & {"text", "mode", "model"}:
-        state.form = common.linked_prompt(state.form, parameters)
-        state.shown, state.note = state.form | state.bar.policy(), ""
-    state.layer, state.position = parameters.get("layer", state.layer), parameters.get("query", state.position)
-
-
-TAB = Tab(
-    "layers", "Layers", LayersState, draw, {"run": run, "restore": restore, "embed": embed}, first_view, from_link
-)

@@ -1,37 +1,15 @@
-"""The slim bar above the tabs: the visitor's model and adapters."""
+"""Draws the top bar."""
 
 import os
 from collections.abc import Iterator
 
-from runtime import peft_files
-from runtime.adapters import Adapter, get_adapter, resolve
 from runtime.catalogue import Entry, catalogue
 from runtime.config import limits, on_space, settings
-from runtime.errors import Refusal
-from runtime.requests import ModelRequest, Name, PolicyRequest
-from runtime.schema import Schema, parse
-from runtime.store import store
-from runtime.tasks import Task
 from runtime.views import blocks
 from runtime.views.blocks import Child, button
-from ui import saved_views
-from ui.tab import AdapterChoice, Bar, Download, Form, Goto, State, Tab, guarded
+from ui.tab import guarded
 from ui.tabs import common
-from ui.uploads import Uploads
-
-
-class BarState(State):
-    typed_model: str = ""
-    typed_adapter: str = ""
-    alpha: float | None = None
-
-
-class _Alpha(Schema):
-    alpha: peft_files.Alpha | None
-
-
-class _Named(Schema):
-    adapter: Name
+from ui.tabs.bar.state import BarState
 
 
 def _describe(entry: Entry) -> str:
@@ -115,61 +93,3 @@ def _adapters(state: BarState) -> Iterator[Child]:
     yield blocks.caption("Choose the safetensors file together with its adapter_config.json, or type its alpha first.")
     if settings().open_models:
         yield _hub_id("typed_adapter", "An adapter on the Hub", "Add", "add_adapter")
-
-
-def run(state: BarState, _: Form) -> Task[None]:
-    yield from catalogue().choose(state.bar.model)
-    yield from catalogue().open(state.bar.model)
-
-
-def open_model(state: BarState, _: Form) -> Task[None]:
-    model = yield from catalogue().open(parse(ModelRequest, {"model": state.typed_model.strip()}).model)
-    state.bar, state.typed_model = Bar(model=model.id), ""
-
-
-def unload(state: BarState, _: Form) -> Task[None]:
-    yield from catalogue().unload(state.bar.model)
-
-
-def _add(state: BarState, adapter_id: str, label: str) -> None:
-    if len(state.bar.adapters) >= limits().adapters:
-        raise Refusal(f"{limits().adapters} adapters are stacked already, which is the limit.")
-    state.bar.adapters.append(AdapterChoice(id=adapter_id, label=label[:40]))
-
-
-def upload_adapter(state: BarState, args: Form) -> None:
-    model, paths = catalogue().model(state.bar.model), [upload.file() for upload in parse(Uploads, args).files]
-    lora = peft_files.read_files(paths, model, parse(_Alpha, {"alpha": state.alpha}).alpha)
-    _add(state, store().put(Adapter(model.id, lora)), next(path.stem for path in paths if path.suffix != ".json"))
-
-
-def add_adapter(state: BarState, args: Form) -> None:
-    name = parse(_Named, args or {"adapter": state.typed_adapter.strip()}).adapter
-    get_adapter(catalogue().model(state.bar.model), name)
-    _add(state, name, blocks.short_name(name))
-    state.typed_adapter = ""
-
-
-def open_view(state: BarState, args: Form) -> Goto:
-    tab, opened, problems = saved_views.read(parse(Uploads, args).files[0].file())
-    state.bar, state.open = opened.bar, {}
-    opened.note = " ".join([opened.note, *problems]).strip()
-    return Goto(tab, opened.model_dump(exclude={"bar"}), "open")
-
-
-def _adapter_file(state: BarState) -> Download:
-    model = catalogue().model(state.bar.model)
-    lora = resolve(model, parse(PolicyRequest, state.bar.policy())).lora
-    if not lora:
-        raise Refusal("There is no adapter to download, or its strength is 0.")
-    return Download("adapter.zip", peft_files.write(lora, model))
-
-
-TAB = Tab(
-    "bar",
-    "Model",
-    BarState,
-    draw,
-    {action.__name__: action for action in (run, open_model, unload, upload_adapter, add_adapter, open_view)},
-    downloads={"adapter": _adapter_file},
-)

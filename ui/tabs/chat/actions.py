@@ -1,64 +1,27 @@
-"""The Chat tab's state, and the actions that change a conversation."""
+"""What a visitor can do in the Chat tab."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import NonNegativeInt
 
 from runtime import media
 from runtime.catalogue import catalogue
-from runtime.chat import DEFAULT_NEW_TOKENS, Replies, Reply, chat
+from runtime.chat import Replies, chat
 from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.prompts import prepare
-from runtime.requests import ChatRequest, Name, Prompt, Sampling, TokenIds, at_most
+from runtime.requests import ChatRequest, Prompt, Sampling
 from runtime.schema import Schema, parse
 from runtime.store import store
 from runtime.tasks import Task, with_partials
 from runtime.views.replies import usage
 from ui.assets import examples
-from ui.tab import Form, Goto, State, filled
+from ui.tab import Form, Goto, filled, only, typed_lines
+from ui.tabs.chat.state import LISTS, ChatState, Turn, stored_reply
 from ui.uploads import Uploads
 
-_LISTS = ("stop", "banned_words")  # typed one on each line
 _VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".webm", ".mkv", ".avi", ".ogv")
-
-MediaIds = Annotated[list[Name], at_most("images")]
-
-
-class Turn(Schema):
-    """A message and its reply."""
-
-    message: str
-    media: MediaIds = Field(default_factory=list)
-    reply: str = ""
-    reasoning: str = ""
-    reasoning_tokens: NonNegativeInt = 0
-    ids: TokenIds = Field(default_factory=list)
-    usage: str = ""
-    base_reply: str | None = None  # what the base model said, beside an adapted one
-    asked: Form = Field(default_factory=dict)  # the model, adapters and template that it was asked with
-    reply_id: str | None = None
-
-
-def _blank_form() -> Form:
-    form = Sampling().model_dump() | dict.fromkeys(_LISTS, "")
-    return form | {"system": "", "mode": "chat", "thinking": False, "max_new_tokens": DEFAULT_NEW_TOKENS}
-
-
-class ChatState(State):
-    form: Form = Field(default_factory=_blank_form)
-    turns: Annotated[list[Turn], at_most("messages")] = Field(default_factory=list)
-    is_example: bool = False
-    draft: str = ""
-    media: MediaIds = Field(default_factory=list)
-    beside_base: bool = True
-    examined: NonNegativeInt | None = None  # the turn that is shown as tokens
-    position: NonNegativeInt | None = None
-    colour: Literal["probability", "entropy"] = "probability"
-    editing: NonNegativeInt | None = None
-    edited_message: str = ""
-    edited_reply: str = ""
 
 
 class _Target(Schema):
@@ -72,11 +35,6 @@ def _target(state: ChatState, args: Form) -> _Target:
     if target.turn >= len(state.turns):
         raise Refusal("turn: the conversation has no such turn.")
     return target
-
-
-def stored_reply(turn: Turn) -> Reply | None:
-    replies = store().find(turn.reply_id or "", Replies)
-    return replies.each[0] if replies else None
 
 
 def _asking(state: ChatState) -> Form:
@@ -101,13 +59,9 @@ def _prompt(turns: list[Turn]) -> Form:
 
 
 def _sampling(form: Form) -> Form:
-    settings = {
-        name: value for name, value in filled(form).items() if name in (*Sampling.model_fields, "max_new_tokens")
-    }
-    lists = {
-        name: [line.replace("\\n", "\n") for line in str(form.get(name) or "").split("\n") if line] for name in _LISTS
-    }
-    return settings | lists
+    lists = {name: typed_lines(str(form.get(name) or "")) for name in LISTS}
+    length = {"max_new_tokens": form.get("max_new_tokens")}
+    return filled(only(form, Sampling) | length) | lists
 
 
 def _fill(turn: Turn, replies: Replies, key: str | None, cached: bool = False) -> None:
@@ -230,7 +184,7 @@ def restore(state: ChatState, _: Form) -> Task[None]:
 
 
 def attach(state: ChatState, args: Form) -> None:
-    paths = [upload.file() for upload in parse(Uploads, args).files]
+    paths = parse(Uploads, args).paths()
     if len(state.media) + len(paths) > limits().images:
         raise Refusal(f"That makes {len(state.media) + len(paths)} attachments; the limit is {limits().images}.")
     for path in paths:

@@ -1,49 +1,23 @@
-"""The Attention tab."""
+"""Draws the Attention tab."""
 
-from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
-from pydantic import Field, NonNegativeInt
-
-from runtime import analysis, heads, lens, maps
+from runtime import analysis
 from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.memo import Kept
-from runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest, Head, HeadPairs
-from runtime.run import Run
+from runtime.requests import AppendRequest
 from runtime.schema import parse
-from runtime.tasks import Task
 from runtime.views import attention, blocks
 from runtime.views import lens as lens_views
 from runtime.views.attention import Focus
 from runtime.views.blocks import Child, button, card, fold
 from runtime.views.heads import MEANINGS, head_grid
 from runtime.vision import image_token_id
-from ui.assets import examples
-from ui.tab import Form, State, Tab, filled, guarded
+from ui.tab import guarded
 from ui.tabs import common
+from ui.tabs.attention.state import AttentionState, focus_of
 
 _ZOOMED_TOKENS = 32
-
-
-class AttentionState(State):
-    form: Form = Field(default_factory=lambda: {"mode": "raw", "text": "", "thinking": False, "max_new_tokens": 0})
-    shown: Form | None = None  # the request that gives the run again
-    run_id: str | None = None
-    find: Literal["induction", "previous_token", "copy"] | None = None  # the head to open once the run is there
-    layer: NonNegativeInt | None = None
-    head: Head = "mean"
-    query: NonNegativeInt | None = None
-    key: NonNegativeInt | None = None
-    window: Annotated[list[NonNegativeInt], Field(min_length=4, max_length=4)] | None = None  # keys, then queries
-    skip_first: bool = True
-    colour: Literal["attention", "source"] = "attention"
-    score: Literal["thumbnails", "previous_token", "first_token", "induction", "entropy"] = "thumbnails"
-    followed: NonNegativeInt | None = None
-    sought: Annotated[str, Field(max_length=200)] = ""  # text whose first token is followed, unless one was clicked
-    difference: bool = False
-    typed: str = ""
 
 
 def draw(state: AttentionState) -> Iterator[Child]:
@@ -52,24 +26,13 @@ def draw(state: AttentionState) -> Iterator[Child]:
         common.prompt_box("form.text", "Text to look inside", "Analyze"),
         blocks.row(
             *common.template_controls(state.bar),
-            blocks.number(
-                "form.max_new_tokens", "Generate", min=0, max=limits().inspect_new_tokens, hint="Tokens to add greedily"
-            ),
+            common.generate_control(),
             common.token_count(state.bar, state.form),
             blocks.box("examples", *common.example_buttons("attention")),
         ),
     )
     if state.run_id:
-        yield from guarded(lambda: _result(state, _focus(state)))
-
-
-def _focus(state: AttentionState) -> Focus:
-    run = analysis.get_run(state.run_id or "")
-    layer = run.layers[len(run.layers) // 2 if state.layer is None else common.within(state.layer, len(run.layers))]
-    head: maps.Head = "mean" if state.head == "mean" or state.head >= layer.heads else state.head
-    key = None if state.key is None else common.within(state.key, len(run.tokens))
-    query = common.within(state.query, len(run.tokens))
-    return Focus(run, layer, head, query, key, state.skip_first, state.difference and run.baseline is not None)
+        yield from guarded(lambda: _result(state, focus_of(state)))
 
 
 def _window(state: AttentionState, count: int) -> tuple[range, range]:
@@ -188,96 +151,3 @@ def _display() -> Iterator[Child]:
         "A solid underline marks a predicted token, and a dotted one a token that you added. A dashed frame holds "
         "part of a character. · is a space and ↵ a line break."
     )
-
-
-def _show(state: AttentionState, kept: Kept[Run], recipe: Form) -> None:
-    run = kept.record
-    state.run_id = kept.id
-    state.shown = {name: recipe[name] for name in ("adapters", "compare") if name in recipe} | {
-        "model": run.model,
-        "token_ids": list(run.encoded.ids),
-        "sources": [token.source for token in run.tokens],
-        "ablate": [list(pair) for pair in run.ablated],
-        **({"messages": recipe["messages"]} if run.encoded.pictures else {}),
-    }
-    if state.find and run.mapped_layers:
-        state.layer, state.head = _find_head(run, state.find)
-    state.find = None
-
-
-def _find_head(run: Run, kind: str) -> tuple[int, int]:
-    survey = heads.survey(run)
-    if kind != "copy":
-        return survey.heads[int(survey.scores[kind].argmax())]
-    last = len(run.tokens) - 1
-    predicted = np.array(run.encoded.ids) == lens.distribution(run, last).argmax()
-    return max(survey.heads, key=lambda own: maps.row(run.layers[own[0]], own[1], last)[predicted].sum())
-
-
-def _analyze(state: AttentionState, recipe: Form) -> Task[None]:
-    _show(state, (yield from analysis.analyze(parse(AnalyzeRequest, recipe))), recipe)
-
-
-def restore(state: AttentionState, _: Form) -> Task[None]:
-    if state.shown:
-        yield from _analyze(state, state.shown)
-
-
-def run(state: AttentionState, _: Form) -> Task[None]:
-    yield from _analyze(state, filled(state.form) | state.bar.policy() | {"compare": True})
-    state.query = state.key = state.window = state.followed = None
-    state.note = ""
-
-
-def append(state: AttentionState, args: Form) -> Task[None]:
-    addition = args or ({"text": state.typed} if state.typed else {})
-    request = parse(ContinueRequest, addition | {"run_id": state.run_id, "at": _focus(state).query + 1})
-    _show(state, (yield from analysis.continue_run(request)), state.shown or {})
-    state.query = state.key = state.window = state.followed = None
-    state.typed, state.note = state.typed if args else "", ""
-
-
-def ablate(state: AttentionState, args: Form) -> Task[None]:
-    pairs: HeadPairs = args.get("heads", [])
-    yield from _analyze(state, (state.shown or {}) | {"ablate": pairs})
-
-
-def _load_example(state: AttentionState, example: Mapping[str, Any]) -> None:
-    state.form = state.form | {"mode": "raw", "text": example["text"], "max_new_tokens": 0}
-    state.find = example.get("find")
-
-
-def example(state: AttentionState, args: Form) -> Task[None]:
-    chosen = common.chosen_example("attention", args)
-    _load_example(state, chosen)
-    yield from run(state, {})
-    state.note = chosen["note"]
-
-
-def first_view(model: str) -> AttentionState:
-    chosen = examples("attention")[0]
-    state = AttentionState(note=f"Example. {chosen['note']}")
-    _load_example(state, chosen)
-    state.shown = state.form | {"model": model}
-    return state
-
-
-def from_link(state: AttentionState, parameters: Mapping[str, Any]) -> None:
-    if parameters.keys() & {"text", "mode", "model"}:
-        state.form = common.linked_prompt(state.form, parameters)
-        state.shown, state.note, state.find = state.form | state.bar.policy(), "", None
-    for name in parameters.keys() & {"layer", "head", "query"}:
-        setattr(state, name, parameters[name])
-        if name != "query":
-            state.find, state.note = None, ""
-
-
-TAB = Tab(
-    "attention",
-    "Attention",
-    AttentionState,
-    draw,
-    {action.__name__: action for action in (run, restore, append, ablate, example)},
-    first_view,
-    from_link,
-)

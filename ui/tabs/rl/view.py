@@ -1,7 +1,6 @@
 """Draws the GRPO and PPO tabs, from top to bottom as the algorithm runs."""
 
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
 
 from rl import critics
 from rl.group import Group, get_group
@@ -17,9 +16,10 @@ from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.views import blocks
 from runtime.views.blocks import Block, Child, button, caption, card, check, fold, number, select, slider
-from ui.tab import Tab, guarded
-from ui.tabs import common, experiment
-from ui.tabs.experiment import Experiment, GrpoState, PpoState
+from ui.tab import guarded
+from ui.tabs import common
+from ui.tabs.rl.downloads import config_text
+from ui.tabs.rl.state import Experiment
 
 _RULES = {"exact": "Exact", "contains": "Contains", "number": "Last number"}
 
@@ -207,7 +207,7 @@ def _update(state: Experiment, group: Group, selection: Selection) -> Iterator[C
         "steps on a LoRA of your own, and measures what happened."
     )
     if state.update_id:
-        yield from _kept(lambda: learning.measured_update(group, get_update(state.update_id or ""), selection))
+        yield from guarded(lambda: learning.measured_update(group, get_update(state.update_id or ""), selection))
 
 
 def _training(state: Experiment) -> Iterator[Child]:
@@ -225,20 +225,12 @@ def _training(state: Experiment) -> Iterator[Child]:
         else None,
     )
     if state.trained_id:
-        yield from _kept(lambda: _curves(state))
+        yield from guarded(lambda: _curves(state))
 
 
 def _curves(state: Experiment) -> list[Block]:
     trained = stored_adapter(state.trained_id or "").training
     return learning.training_curves(trained.history, state.step) if trained and trained.history else []
-
-
-def _kept(content: Callable[[], list[Block]]) -> list[Block]:
-    """What an update or a training run left. Unlike a group, it cannot be made again from the state."""
-    try:
-        return content()
-    except Refusal as refusal:
-        return [blocks.text(refusal.message, "warning")]
 
 
 def _own_rollouts(state: Experiment) -> Iterator[Child]:
@@ -258,12 +250,4 @@ def _export(state: Experiment) -> Iterator[Child]:
         blocks.command("Token table as CSV", "download", file="table") if state.group_id else None,
         blocks.command("TRL config" if state.algorithm == "grpo" else "verl options", "download", file="config"),
     )
-    yield from guarded(lambda: [blocks.text(experiment.config_text(state), "code")])
-
-
-def _tab(kind: type[Experiment]) -> Tab[Experiment]:
-    name, opening = kind.algorithm, partial(experiment.first_view, kind)
-    return Tab(name, name.upper(), kind, draw, experiment.ACTIONS, opening, experiment.from_link, experiment.DOWNLOADS)
-
-
-GRPO_TAB, PPO_TAB = _tab(GrpoState), _tab(PpoState)
+    yield from guarded(lambda: [blocks.text(config_text(state), "code")])

@@ -8,9 +8,8 @@ from runtime.store import store
 from runtime.views import blocks
 from runtime.views.blocks import Block, Child, button, fold, number, slider, text
 from runtime.views.replies import token_view
-from ui.tab import Tab
-from ui.tabs import common, conversation
-from ui.tabs.conversation import ChatState, Turn
+from ui.tabs import common
+from ui.tabs.chat.state import ChatState, Turn, stored_reply
 
 
 def draw(state: ChatState) -> Iterator[Child]:
@@ -80,7 +79,7 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
         yield fold(f"reasoning{index}", title, state.open, lambda: [text(turn.reasoning, "message")])
     yield text(turn.reply, "message")
     if examined and turn.ids:
-        if stored := conversation.stored_reply(turn):
+        if stored := stored_reply(turn):
             yield from token_view(stored, index, state.position, state.colour)
         else:
             yield blocks.row(blocks.caption("The probabilities are not at hand."), button("Compute them", "restore"))
@@ -126,16 +125,3 @@ def _settings() -> Iterator[Child]:
         blocks.control("textarea", "form.stop", "Stop strings, one on each line (\\n is a line break)"),
         blocks.control("textarea", "form.banned_words", "Banned words, one on each line"),
     )
-
-
-_ACTIONS = ("run", "restore", "retry", "branch", "edit", "undo", "trim", "attach", "inspect")
-
-TAB = Tab(
-    "chat",
-    "Chat",
-    ChatState,
-    draw,
-    {name: getattr(conversation, name) for name in _ACTIONS},
-    conversation.first_view,
-    conversation.from_link,
-)

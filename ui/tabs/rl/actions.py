@@ -1,100 +1,28 @@
-"""The state that the GRPO and PPO tabs have in common, and the actions on it."""
+"""What a visitor can do in the GRPO and PPO tabs."""
 
-import json
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
-
-from pydantic import Field, NonNegativeInt
+from typing import Any
 
 from rl import exchange, rollouts, training
 from rl import update as updating
 from rl.group import Group, get_group
-from rl.preview import Preview, preview
 from rl.requests import (
-    Algorithm,
-    GrpoSettings,
     ImportRequest,
-    Optimiser,
-    PpoSettings,
     RolloutsRequest,
     Setup,
-    TrainRequest,
     UpdateRequest,
-    parse_settings,
 )
-from rl.trainer_configs import trainer_config
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
 from runtime.memo import Kept
-from runtime.requests import at_most
 from runtime.schema import parse
 from runtime.store import store
 from runtime.tasks import Task, with_partials
 from ui.assets import examples
-from ui.tab import AdapterChoice, Download, Form, Goto, State, filled
+from ui.tab import AdapterChoice, Form, Goto, filled, only, typed_lines
 from ui.tabs import common
+from ui.tabs.rl.state import Experiment
 from ui.uploads import Uploads
-
-_CRITIC_SAMPLES = 4
-
-
-class Experiment(State):
-    algorithm: ClassVar[Algorithm]
-
-    form: Form = Field(default_factory=dict)
-    settings: Form = Field(default_factory=dict)
-    optimiser: Form = Field(
-        default_factory=lambda: {"learning_rate": Optimiser().learning_rate, "epochs": 1, "steps": 15}
-    )
-    shown: Form | None = None  # the request that gives the group again
-    group_id: str | None = None
-    streaming: Annotated[list[str], at_most("group_size")] = Field(default_factory=list)
-    rewards: Form = Field(default_factory=dict)  # edits, by rollout
-    values: Form = Field(default_factory=dict)  # edits, by "rollout:position"
-    rollout: NonNegativeInt = 0
-    position: NonNegativeInt = 0
-    colour: Literal["advantage", "push"] = "advantage"
-    versus: str = ""
-    completions: str = ""
-    update_id: str | None = None
-    trained_id: str | None = None
-    step: NonNegativeInt | None = None
-
-    def model_post_init(self, _: Any) -> None:
-        """Every control shows a value, and a link made today means the same when a default changes."""
-        form = RolloutsRequest(answer="", critic_samples=_CRITIC_SAMPLES * (self.algorithm == "ppo"))
-        self.form = form.model_dump(exclude={"model", "adapter", "adapter_scale", "adapters"}) | self.form
-        defaults = parse_settings(self.algorithm, {}).model_dump(exclude={"answer", "rewards", "values"})
-        self.settings = defaults | self.settings
-
-    def parsed_settings(
-        self, group: Group | None = None, over: Mapping[str, Any] | None = None
-    ) -> GrpoSettings | PpoSettings:
-        """With a group, the edits to its rewards and values count too."""
-        settings = filled(self.settings | dict(over or {})) | {"answer": self.form.get("answer")}
-        if group:
-            settings["rewards"] = [self.rewards.get(str(index)) for index in range(len(group.rollouts))]
-        if group and self.algorithm == "ppo" and self.values:
-            settings["values"] = [
-                [self.values.get(f"{index}:{position}") for position in range(len(rollout.tokens))]
-                for index, rollout in enumerate(group.rollouts)
-            ]
-        return parse_settings(self.algorithm, settings)
-
-    def preview(self, over: Mapping[str, Any] | None = None) -> Preview:
-        group = get_group(self.group_id or "")
-        return preview(group, self.parsed_settings(group, over))
-
-    def sampling(self) -> Form:
-        return filled(self.form) | self.bar.policy()
-
-
-class GrpoState(Experiment):
-    algorithm = "grpo"
-
-
-class PpoState(Experiment):
-    algorithm = "ppo"
 
 
 def _load(state: Experiment, recipe: Form) -> Task[None]:
@@ -114,7 +42,7 @@ def _load(state: Experiment, recipe: Form) -> Task[None]:
     group = kept.record
     if group.policy:  # from here on the recipe holds the tokens themselves, so it gives the same text on any hardware
         rows = [filled({"token_ids": list(own.ids), "reward": own.reward}) for own in group.rollouts]
-        recipe = {name: value for name, value in recipe.items() if name in Setup.model_fields}
+        recipe = only(recipe, Setup)
         recipe |= {"model": group.policy.adapter.model, "rollouts": rows, "max_new_tokens": group.max_new_tokens}
     state.shown, state.group_id = recipe, kept.id
 
@@ -136,11 +64,11 @@ def run(state: Experiment, _: Form) -> Task[None]:
 
 
 def _scoring(state: Experiment, rows: list[Form]) -> Form:
-    return {name: value for name, value in state.sampling().items() if name in Setup.model_fields} | {"rollouts": rows}
+    return only(state.sampling(), Setup) | {"rollouts": rows}
 
 
 def score(state: Experiment, _: Form) -> Task[None]:
-    texts = [line.replace("\\n", "\n") for line in state.completions.split("\n") if line.strip()]
+    texts = [text for text in typed_lines(state.completions) if text.strip(" \t")]
     yield from _replace_group(state, _scoring(state, [{"text": text, "ended": True} for text in texts]))
 
 
@@ -149,7 +77,7 @@ def copy_texts(state: Experiment, _: Form) -> None:
 
 
 def upload(state: Experiment, args: Form) -> Task[None]:
-    request = exchange.read_group_file(parse(Uploads, args).files[0].file())
+    request = exchange.read_group_file(parse(Uploads, args).paths()[0])
     recipe = request.model_dump(exclude_unset=True)
     if all(row.logp is None for row in request.rollouts):
         recipe = _scoring(state, []) | recipe
@@ -184,20 +112,13 @@ def apply(state: Experiment, _: Form) -> Task[None]:
     _use_adapter(state, adapter_id, "update")
 
 
-def _train_request(state: Experiment) -> TrainRequest:
-    # Monte-Carlo values cost more than the step itself, so training uses them only when they are chosen by name.
-    forks = state.settings.get("critic_kind") == "monte_carlo"
-    fields = state.sampling() | filled(state.optimiser) | {"algorithm": state.algorithm}
-    return parse(TrainRequest, fields if forks else fields | {"critic_samples": 0})
-
-
 def train(state: Experiment, _: Form) -> Task[None]:
     def show(result: training.Training) -> bool:
         state.trained_id, state.step, state.bar.model = result.adapter_id, None, result.adapter.model
         _use_adapter(state, result.adapter_id, f"step {len(result.adapter.training.history)}")
         return True
 
-    result = yield from with_partials(training.train(_train_request(state), state.parsed_settings()), show)
+    result = yield from with_partials(training.train(state.train_request(), state.parsed_settings()), show)
     show(result)
     if result.message:
         raise Refusal(result.message)
@@ -218,7 +139,7 @@ def example(state: Experiment, args: Form) -> Task[None]:
     model = (catalogue().quota_free() or catalogue().default()).spec.id
     recipe = _opening_recipe(state, model)
     if state.completions:
-        recipe = {name: value for name, value in recipe.items() if name in Setup.model_fields}
+        recipe = only(recipe, Setup)
         recipe["rollouts"] = [{"text": text, "ended": True} for text in chosen["completions"]]
     yield from _replace_group(state, recipe)
     state.note = chosen["note"]
@@ -242,25 +163,3 @@ def from_link(state: Experiment, parameters: Mapping[str, Any]) -> None:
     state.form |= {name: parameters[name] for name in parameters.keys() & {"answer", "seed"}}
     if parameters.keys() & {"text", "mode", "model", "seed"}:
         state.shown, state.note = state.sampling(), ""
-
-
-def _group_file(state: Experiment) -> Download:
-    return Download("group.json", json.dumps(exchange.export_group(state.preview()), ensure_ascii=False).encode())
-
-
-def _table_file(state: Experiment) -> Download:
-    return Download("tokens.csv", exchange.token_table_csv(state.preview()).encode())
-
-
-def config_text(state: Experiment) -> str:
-    return trainer_config(_train_request(state), state.parsed_settings()).text
-
-
-def _config_file(state: Experiment) -> Download:
-    return Download("grpo_config.py" if state.algorithm == "grpo" else "ppo_verl.sh", config_text(state).encode())
-
-
-ACTIONS = {
-    action.__name__: action for action in (run, restore, score, copy_texts, upload, hand_over, apply, train, example)
-}
-DOWNLOADS = {"group": _group_file, "table": _table_file, "config": _config_file}
