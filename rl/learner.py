@@ -87,7 +87,9 @@ class Learner:
                 # Every loss is a sum over rollouts, so the gradients of a few at a time add up to the whole.
                 logp = current.clone()
                 logp[rows] = scores.logp
-                terms(logp, batch, settings).loss.backward()
+                gradients = self._network.gradients(terms(logp, batch, settings).loss, self._weights)
+                for weight, gradient in zip(self._weights, gradients, strict=True):
+                    weight.grad = gradient if weight.grad is None else weight.grad + gradient
                 current[rows] = scores.logp.detach()
         return terms(current, batch, settings)
 

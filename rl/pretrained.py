@@ -28,7 +28,7 @@ def _load(source: str, revision: str | None) -> tuple[Any, Any]:
     by_token = any(name.endswith("ForTokenClassification") for name in config.architectures or [])
     kind = transformers.AutoModelForTokenClassification if by_token else transformers.AutoModelForSequenceClassification
     with building:
-        module = kind.from_pretrained(checkpoint.folder, dtype=torch.float32, use_safetensors=True)
+        module = kind.from_pretrained(checkpoint.folder, dtype=torch.float32, use_safetensors=True, use_kernels=False)
     return module.eval(), transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
 
 

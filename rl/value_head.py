@@ -27,7 +27,7 @@ def annotate(rollouts: Sequence[Rollout], head: np.ndarray | None, features: Ten
 def fit(head: np.ndarray | None, features: Tensor, returns: Tensor) -> np.ndarray:
     """Gradient descent on the squared error, from where the head stands."""
     inputs = _with_bias(features)
-    weights = torch.zeros(inputs.shape[1]) if head is None else torch.tensor(head)
+    weights = inputs.new_zeros(inputs.shape[1]) if head is None else torch.tensor(head)
     for _ in range(_STEPS):
         weights -= _RATE * inputs.T @ (inputs @ weights - returns.float()) / len(inputs)
     return weights.numpy()

@@ -35,7 +35,7 @@ def survey(run: Run) -> Survey:
     queries = _sample(count) if sampled else np.arange(count)
     ids, rows, positions = torch.tensor(run.encoded.ids), torch.arange(len(queries)), torch.from_numpy(queries)
     # Position s follows an earlier occurrence of query t's token.
-    follows = torch.zeros(len(queries), count)
+    follows = torch.zeros(len(queries), count, dtype=torch.float32)
     follows[:, 1:] = (ids[:-1] == ids[positions, None]) & (torch.arange(count - 1) < positions[:, None])
     repeated = int(follows.any(dim=1).sum())
     later = positions > 0  # the first token can only look at itself

@@ -34,7 +34,7 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
     factors = layer.require_factors()
     heads = _heads(layer, head)
     count = factors.keys.shape[1]
-    result = torch.zeros(len(queries), count)
+    result = torch.zeros(len(queries), count, dtype=torch.float32)
     keys = _grouped_keys(factors, heads, count) if isinstance(factors, SoftmaxFactors) else None
     step = max(32, _BLOCK_CELLS // (count * len(heads))) if keys is not None else 512
     for start in range(0, len(queries), step):
@@ -141,7 +141,7 @@ def _heads(layer: Layer, head: Head) -> Sequence[int]:
 
 def _mean(weights: Tensor) -> Tensor:
     """Over heads, as a product: torch's own mean is slow along the outermost axis."""
-    return (torch.full((1, len(weights)), 1 / len(weights)) @ weights.flatten(1)).view(weights.shape[1:])
+    return (weights.new_full((1, len(weights)), 1 / len(weights)) @ weights.flatten(1)).view(weights.shape[1:])
 
 
 def _floats(values: np.ndarray) -> Tensor:
@@ -184,7 +184,7 @@ def _delta_weights(factors: DeltaFactors, heads: Sequence[int], queries: np.ndar
     keys, u = _floats(factors.keys[shared, :width]), _floats(factors.queries[np.array(shared)[:, None], queries])
     log_decay, strength = _floats(factors.log_decay[list(heads)]), _floats(factors.strength[list(heads)])
     positions = torch.from_numpy(queries)
-    weights = torch.zeros(len(heads), len(queries), width)
+    weights = keys.new_zeros(len(heads), len(queries), width)
     for start in reversed(range(0, width, _DELTA_CHUNK)):
         chunk = slice(start, min(start + _DELTA_CHUNK, width))
         k, b = keys[:, chunk], strength[:, None, chunk]

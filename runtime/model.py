@@ -15,7 +15,8 @@ from runtime.hub import Checkpoint
 from runtime.replies import Markers, find_markers
 from runtime.tokens import Vocabulary
 
-# transformers patches torch's global state while it builds a model.
+# transformers changes torch's global state while it builds a model. That includes the default dtype, so code that may
+# run meanwhile, such as a view, always names its own.
 building = threading.Lock()
 
 _FULL_PRECISION_PARAMETERS = 1e9

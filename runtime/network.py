@@ -1,6 +1,6 @@
 """A model's weights in memory. They are shared between visitors and never written to."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -18,6 +18,8 @@ from runtime.errors import Refusal, summary
 from runtime.model import Model, building
 from runtime.tasks import raise_if_cancelled
 from runtime.vision import Picture, picture_inputs
+
+_LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8, -14))
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
@@ -109,6 +111,15 @@ class Network:
             output = self.module(**inputs, use_cache=cached or cache is not None)
         return output.logits, output.get("cache")
 
+    def gradients(self, loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """In float32, leaving nothing on any tensor. float16 has too little range, so its loss is scaled to fit."""
+        scales = _LOSS_SCALES if self.module.dtype == torch.float16 else (1.0,)
+        for scale in scales:
+            found = torch.autograd.grad(loss * scale, inputs, retain_graph=scale != scales[-1], materialize_grads=True)
+            if scale == scales[-1] or all(gradient.isfinite().all() for gradient in found):
+                break
+        return [gradient.float() / scale for gradient in found]
+
 
 class Hooks(ExitStack):
     """Forward hooks that are removed when the block ends, however it ends."""
@@ -144,6 +155,7 @@ def load(model: Model) -> Network:
             dtype=model.dtype,
             use_safetensors=True,
             trust_remote_code=False,
+            use_kernels=False,  # on a GPU the default fetches and runs code from the Hub, some of it without gradients
             output_loading_info=True,
             **placement,
         )

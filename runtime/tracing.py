@@ -94,9 +94,8 @@ class _TraceJob:
             for layer in network.layers:
                 hooks.after(layer, lambda _, output: points.append(hidden_of(output)))
             logits, _ = network.forward(ids, self.encoded.pictures, keep=0)
-            # `grad`, unlike `backward`, leaves nothing on any tensor.
-            gradients = torch.autograd.grad(_loss(logits, ids), points)
-        saliency = (gradients[0].float() * points[0].float()).sum(dim=-1)[0]
+            gradients = network.gradients(_loss(logits, ids), points)
+        saliency = (gradients[0] * points[0].float()).sum(dim=-1)[0]
         require_finite(saliency, "gradients")
         return Backward([stats_of(gradient) for gradient in gradients[1:]], to_numpy(saliency))
 

@@ -6,7 +6,7 @@ import safetensors.torch
 import torch
 import transformers as tf
 
-from runtime import capture, maps
+from runtime import capture, maps, memo
 from runtime.analysis import get_run
 from runtime.catalogue import catalogue
 from tests import tiny
@@ -288,3 +288,37 @@ def test_the_card_reads_the_config():
     assert (card["RoPE dimensions"], card["Experts"]) == ("8 of 16", "2 of 4 for each token")
     assert card["Vision tower"] == "2 layers of size 16"
     assert call("load", model="gemma4")["card"]["Attention heads"].endswith("of size 8 or 16")
+
+
+@pytest.mark.parametrize("size", [1e-7, 1, 1e4])
+def test_float16_gradients_neither_vanish_nor_overflow(size, folders, offer):
+    def gradient(name):
+        network, start = catalogue().network(name), []
+
+        def watch(_, __, embedded):
+            start.append(embedded.requires_grad_())
+
+        with network.module.get_input_embeddings().register_forward_hook(watch):
+            logits, _ = network.forward(torch.tensor([[40, 50, 60]]))
+        return network.gradients(logits.float().log_softmax(-1)[0, -1, 7] * size, start)[0]
+
+    half, exact = gradient(offer("half", folders["llama"], dtype="float16")), gradient("llama")
+    assert (half - exact).norm() < 0.05 * exact.norm()
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5"])
+def test_views_stay_exact_while_a_half_precision_model_is_being_built(family):
+    """transformers then changes the default dtype for the whole process."""
+    folds = dict.fromkeys(("heads", "pair", "grid", "table", "tokens"), True)
+    pages = [Page(tab, bar={"model": family}, open=folds) for tab in ("attention", "layers", "grpo", "ppo")]
+    for page in pages:
+        is_rl = "prefix" in page.state["form"]
+        page.state["form"] |= {"prefix": "Hi", "max_new_tokens": 4} if is_rl else {"text": "The kettle, the kettle"}
+        page.do("run").state |= {"rewards": {"0": 1}} if is_rl else {}
+    expected = [page.text() for page in pages]
+    memo._derived.clear()
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert [page.text() for page in pages] == expected
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -1,15 +1,57 @@
-"""Device placement, generators, half precision and the way back to numpy. These run wherever a GPU is present."""
+"""Device placement, generators, half precision and the way back to numpy: on a GPU, or else under its rules."""
 
+import numpy as np
 import pytest
 import torch
+from transformers.integrations import moe
 
+from runtime import catalogue as catalogue_module
+from runtime import config, lane
+from runtime import model as model_module
 from runtime.catalogue import catalogue
+from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
 from tests.test_media import asking, shape, upload
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 FAMILIES = ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"]
+
+
+@pytest.fixture(autouse=True)
+def _some_gpu(monkeypatch):
+    if torch.cuda.is_available():
+        yield
+        return
+
+    def drive(ticket, plainly=lane._Ticket.drive):
+        with FakeGpu():
+            plainly(ticket)
+
+    monkeypatch.setattr(lane._Ticket, "drive", drive)
+    monkeypatch.setattr(config.settings(), "memory_gb", 40)
+    # What transformers chooses on a GPU for a few tokens, after asking the driver.
+    monkeypatch.setattr(moe, "get_best_experts_implementation", lambda *_: "batched_mm")
+    for module in (model_module, catalogue_module):
+        monkeypatch.setattr(module, "hardware", lambda: "cuda")
+    with FakeGpu():
+        yield
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda there: there + torch.ones(2), "same device"),
+        (lambda there: torch.ones(2)[there.long()], "same device"),
+        (lambda there: np.asarray(there[:1] * 2), "to numpy"),
+        (lambda there: there.multinomial(1, generator=torch.Generator()), "for generator"),
+    ],
+)
+def test_the_rules_are_in_force(mistake, message):
+    there = torch.ones(2).to("cuda")
+    with pytest.raises((RuntimeError, TypeError), match=message):
+        mistake(there)
+    mistake(there.cpu())
 
 
 def everything(model):
@@ -33,7 +75,9 @@ def everything(model):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("placement", [{"device": "cuda"}, {"device": None, "device_map": "auto"}])
+@pytest.mark.parametrize(
+    "placement", [{"device": "cuda"}, pytest.param({"device": None, "device_map": "auto"}, marks=needs_a_gpu)]
+)
 def test_float32_on_the_gpu_equals_the_cpu(family, placement, folders, offer):
     there, here = everything(offer("gpu", folders[family], **placement)), everything(family)
     assert catalogue().network("gpu").device.type == "cuda"
@@ -47,6 +91,10 @@ def test_half_precision_keeps_every_action(family, dtype, folders, offer):
     assert everything(offer("gpu", folders[family], device="cuda", dtype=dtype))["reply"]
 
 
+def test_no_kernel_is_fetched_from_the_hub(folders, offer):
+    assert not catalogue().network(offer("gpu", folders["qwen3_5"], device="cuda")).module.use_kernels
+
+
 @pytest.mark.parametrize("family", ["qwen3_5", "gemma3", "gemma4"])
 def test_images(family, folders, offer):
     request = {"messages": asking([upload(shape())]), "temperature": 0, "max_new_tokens": 4}
@@ -54,6 +102,7 @@ def test_images(family, folders, offer):
     assert ids_of(there) == ids_of(call("chat", model=family, **request))
 
 
+@needs_a_gpu
 def test_unloading_returns_the_memory(folders, offer):
     call("load", model=offer("gpu", folders["llama"], device="cuda"))
     loaded, size = torch.cuda.memory_allocated(), catalogue().network("gpu").memory_bytes

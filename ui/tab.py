@@ -69,9 +69,7 @@ class Tab(Generic[S]):
     example: Callable[[str], S] | None = None  # the first view, on the model named
     from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters
     downloads: Mapping[str, Callable[[S], Download]] = field(default_factory=dict)
-    repeatable: tuple[
-        str, ...
-    ] = ()  # actions besides `run` that can be tried again on another model or in another mode
+    repeatable: tuple[str, ...] = ()  # actions that, like `run`, can be tried again on another model or mode
 
 
 def by_name(*actions: Action[S]) -> dict[str, Action[S]]:

@@ -17,7 +17,7 @@ def _height(ratio: np.ndarray, sign: np.ndarray | float, settings: GrpoSettings 
     """The objective for an advantage of +1 or -1. For CISPO: the weight that it puts on the log-probability."""
     if isinstance(settings, GrpoSettings) and settings.objective == "cispo":
         return sign * (np.minimum(ratio, settings.cispo_cap) if settings.clipping else ratio)
-    return -clipped_term(torch.tensor(ratio), torch.tensor(sign), settings)[0].numpy()
+    return -clipped_term(torch.tensor(ratio), torch.tensor(sign, dtype=torch.float64), settings)[0].numpy()
 
 
 def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
