@@ -28,6 +28,7 @@ from runtime.tasks import Progress, Task, finish
 State = Literal["idle", "loading", "ready", "unavailable"]
 
 _WEIGHTS_SHARE = 0.7  # of a device's memory; the rest is for activations and results
+_GUESTS = 8  # visitors' Hub models whose tokenizers are kept without their weights
 _log = logging.getLogger("tokenglass")
 
 
@@ -56,6 +57,7 @@ class Entry:
 class Catalogue:
     def __init__(self, specs: list[ModelSpec]) -> None:
         self._entries = {spec.id: Entry(spec) for spec in specs}
+        self._guest_list = threading.Lock()
 
     def offered(self) -> list[Entry]:
         return [entry for entry in list(self._entries.values()) if entry.offered]
@@ -89,8 +91,8 @@ class Catalogue:
     def entry(self, name: str | None) -> Entry:
         if name is None:
             return self.default()
-        if name in self._entries:
-            return self._entries[name]
+        if known := self._entries.get(name):
+            return known
         if not (settings().open_models and hub.is_hub_id(name)):
             names = ", ".join(self.offered_ids())
             others = ", or give a Hub id such as owner/name" if settings().open_models else ""
@@ -99,14 +101,7 @@ class Catalogue:
 
     def model(self, name: str | None) -> Model:
         """A model's tokenizer and facts. No weights are loaded."""
-        entry = self.entry(name)
-        try:
-            model = self._describe(entry)
-        except Refusal:
-            if name is None and not self.default().reason:
-                return self.model(None)
-            raise
-        return self._entries.setdefault(model.id, entry).model or model
+        return self._described(name)[1]
 
     def choose(self, name: str | None) -> Task[Model]:
         """The model for a request. Its weights load only once the request has passed its checks."""
@@ -118,8 +113,7 @@ class Catalogue:
 
     def open(self, name: str | None) -> Task[Model]:
         """A model that is ready to run. With no name: the first one that loads."""
-        model = self.model(name)
-        entry = self._entries[model.id]
+        entry, model = self._described(name)
         try:
             if entry.network is None:
                 yield from in_background(self._download(entry, model), f"Downloading {model.id}")
@@ -132,11 +126,10 @@ class Catalogue:
 
     def resident(self, name: str) -> Task[Network]:
         """The weights, loaded again if they were unloaded meanwhile. Only for the lane or a ZeroGPU worker."""
-        entry = self._entries[name]
+        entry, model = self._described(name)
         entry.used = time.monotonic()
         if entry.network is not None:
             return entry.network
-        model = self._describe(entry)
         yield Progress(f"Loading the weights of {name}")
         self._make_room(model)
         return self._load(entry, model)
@@ -160,6 +153,30 @@ class Catalogue:
 
     def _ensure(self, name: str) -> Task[None]:
         yield from self.resident(name)
+
+    def _described(self, name: str | None) -> tuple[Entry, Model]:
+        entry = self.entry(name)
+        try:
+            model = self._describe(entry)
+        except Refusal:
+            if name is None and not self.default().reason:
+                return self._described(None)
+            raise
+        entry = entry if entry.offered else self._listed(entry)
+        return entry, entry.model or model
+
+    def _listed(self, guest: Entry) -> Entry:
+        """The one entry for a visitor's model. The guest who was asked for longest ago may have to go."""
+        with self._guest_list:
+            guest = self._entries.setdefault(guest.spec.id, guest)
+            guest.used = time.monotonic()
+            idle = [entry for entry in self._by_use() if not (entry.offered or entry.network or entry.loading)]
+            for entry in idle[:-_GUESTS]:
+                del self._entries[entry.spec.id]
+        return guest
+
+    def _by_use(self) -> list[Entry]:
+        return sorted(self._entries.values(), key=lambda entry: entry.used)
 
     def _describe(self, entry: Entry) -> Model:
         if entry.on_zerogpu and entry.reason:
@@ -191,7 +208,7 @@ class Catalogue:
     def _make_room(self, model: Model) -> None:
         loaded = {
             entry: entry.network.memory_bytes
-            for entry in sorted(self._entries.values(), key=lambda entry: entry.used)
+            for entry in self._by_use()
             if entry.network and entry.network.model.on_cpu == model.on_cpu
         }
         for entry in list(loaded):

@@ -12,6 +12,7 @@ import huggingface_hub
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from huggingface_hub import errors
 
 from runtime import config
@@ -19,7 +20,8 @@ from runtime.catalogue import Catalogue, catalogue
 from runtime.errors import Refusal
 from runtime.tasks import finish
 from tests.harness.server import SMOL, Server, wait_until
-from tests.helpers import Page, call, next_probabilities, refused
+from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
+from tests.test_adapters import trained
 
 RAW = {"mode": "raw", "text": "The kettle is on"}
 
@@ -152,8 +154,8 @@ def fake_hub(monkeypatch, copy):
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
     monkeypatch.setattr(config.settings(), "open_models", True)
-    yield hub
-    catalogue()._entries.pop("some/model", None)
+    monkeypatch.setattr(catalogue(), "_entries", dict(catalogue()._entries))
+    return hub
 
 
 def test_a_visitor_names_a_hub_model(fake_hub, copy):
@@ -173,6 +175,25 @@ def test_a_visitor_names_a_hub_model(fake_hub, copy):
     assert "some/model" not in [model["id"] for model in call("status")["models"]]
     for path in (str(copy), "../copy", "./copy", "a/../b", "~/copy"):
         assert "not offered" in refused("load", model=path)
+
+
+def test_visitors_cannot_fill_the_memory_with_tokenizers(fake_hub):
+    call("load", model="some/loaded")
+    for number in range(12):
+        call("prepare", model=f"some/model{number}", **RAW)
+    guests = [name for name in catalogue()._entries if name.startswith("some/")]
+    assert guests == ["some/loaded", *(f"some/model{number}" for number in range(4, 12))]
+    assert finish(catalogue().resident("some/model0")).model.id == "some/model0"
+
+
+def test_a_visitor_names_a_hub_adapter(fake_hub, copy):
+    assert "weights are missing" in refused("analyze", adapter="some/adapter", **RAW)
+    expected = trained(transformers.AutoModelForCausalLM.from_pretrained(copy), copy)
+    fake_hub.size = 10**9
+    assert "1,000.0 MB; the limit is 200 MB" in refused("analyze", adapter="some/adapter", **RAW)
+    fake_hub.size = 1000
+    assert_predicts_like(expected, adapter="some/adapter", **RAW)
+    assert Page("bar", typed_adapter="some/adapter").do("add_adapter").state["bar"]["adapters"][0]["label"] == "adapter"
 
 
 def test_a_closed_app_loads_only_what_it_offers():

@@ -115,8 +115,12 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
     run(tmp_path / "env/bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", target)
     shutil.rmtree(checkout)
 
-    command = [tmp_path / "env/bin/tokenglass", "--model", folders["llama"]]
-    with Server([], command=command, cwd=tmp_path) as server, Visitor(browser, server.url) as visitor:
+    (tmp_path / "own.toml").write_text("[limits]\nbeams = 3")
+    command = [tmp_path / "env/bin/tokenglass", "--model", folders["llama"], "--config", "own.toml"]
+    server = Server([], command=command, cwd=tmp_path, GRADIO_SERVER_PORT="1", GRADIO_SERVER_NAME="overridden")
+    command += ["--host", "127.0.0.1", "--port", str(server.port)]
+    with server, Visitor(browser, server.url) as visitor:
+        assert server.call("status")["limits"]["beams"] == 3
         for title in TABS:
             expect(
                 visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg").first
