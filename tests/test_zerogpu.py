@@ -195,3 +195,29 @@ def test_a_visitor_who_stops_while_waiting_does_not_spoil_the_worker(browser, sp
         wait_until(space.process.children)
         space.scheduler.free.acquire()
     assert space.call("chat", text="After that", max_new_tokens=2)["tokens"]
+
+
+def test_training_that_times_out_keeps_its_steps(browser, space):
+    with gpu_calls(space, 1), Visitor(browser, space.url) as visitor:
+        visitor.at("chat").bar.get_by_label("Model", exact=True).select_option(index=2)
+        visitor.open("GRPO").fill("Steps", 200).button("Train").click()
+        expect(visitor.bar).to_contain_text("GRPO step")
+        space.scheduler.time_out()
+        assert "ran out of time" in visitor.idle().text()
+        state = visitor.state()
+    request = {"model": state["bar"]["model"], "adapter": state["trained_id"], "prefix": "Hi", "answer": "e"}
+    done = int(state["bar"]["adapters"][0]["label"].split()[-1])
+    assert space.call("train", steps=1, **request)["history"][0]["step"] == done + 1
+
+
+def test_a_queue_that_gives_up_leads_to_the_cpu(browser, space):
+    with gpu_calls(space, 0), space.scheduler.free, Visitor(browser, space.url) as visitor:
+        visitor.at("chat").fill("Message", "Is anybody there?").button("Send").click()
+        expect(visitor.panel.get_by_role("status")).to_have_text("Waiting for a GPU")
+        space.scheduler.queue_fails = True
+        try:
+            assert "No GPU was available" in visitor.idle().text()
+        finally:
+            space.scheduler.queue_fails = False
+        assert visitor.field("Message").input_value() == "Is anybody there?"
+        expect(visitor.panel.get_by_role("button", name="costs no quota")).to_be_visible()

@@ -2,34 +2,60 @@
 
 import json
 import threading
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlparse
+
+import psutil
+
+_PING_SECONDS = 0.1
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        scheduler, address = self.server.scheduler, urlparse(self.path)
+        query = {name: values[0] for name, values in parse_qs(address.query).items()}
+        if address.path != "/schedule":
+            scheduler.note(address.path, query)
+            return self._answer(200, {})
+        if scheduler.quota_spent:
+            return self._answer(429, {"left": 0, "wait": 3600})
+        scheduler.asked += 1
+        if scheduler.free.acquire(blocking=False):
+            return self._answer(200, scheduler.grant(query))
+        with suppress(ConnectionError):  # the caller has left the queue
+            return self._queue(scheduler, query)
+
+    def _queue(self, scheduler, query):
+        self._begin(200, "text/event-stream")
+        while not scheduler.free.acquire(timeout=_PING_SECONDS):
+            self.wfile.write(b"event: failed\n\n" if scheduler.queue_fails else b"event: ping\n\n")
+        threading.Event().wait(_PING_SECONDS)  # `spaces` takes each chunk for one event
+        self.wfile.write(f"event: succeeded\ndata: {json.dumps(scheduler.grant(query))}\n\n".encode())
+
+    def _answer(self, status, body):
+        self._begin(status, "application/json")
+        self.wfile.write(json.dumps(body).encode())
+
+    def _begin(self, status, kind):
+        self.send_response(status)
+        self.send_header("content-type", kind)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
 
 
 class Scheduler:
     def __init__(self, gpus=1000):
-        self.free = threading.Semaphore(gpus)  # a call waits for one, as it would in the real queue
+        self.free = threading.Semaphore(gpus)  # a call waits for one in the queue
         self.durations = []  # the seconds requested by each call that was granted
         self.released = self.asked = 0
-        self.quota_spent = False
+        self.quota_spent = self.queue_fails = False
+        self._worker = None
         self._lock = threading.Lock()
-        scheduler = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                address = urlparse(self.path)
-                status, body = scheduler._answer(address.path, parse_qs(address.query))
-                data = json.dumps(body).encode()
-                self.send_response(status)
-                self.send_header("content-type", "application/json")
-                self.send_header("content-length", str(len(data)))
-                self.end_headers()
-                self.wfile.write(data)
-
-            def log_message(self, *_):
-                pass
-
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.scheduler = self
 
     def __enter__(self):
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
@@ -53,17 +79,19 @@ class Scheduler:
             "CUDA_VISIBLE_DEVICES": "",
         }
 
-    def _answer(self, path, query):
-        if path == "/schedule" and not self.quota_spent:
-            self.asked += 1
-            self.free.acquire()
+    def grant(self, query):
         with self._lock:
+            self.durations.append(int(query["durationSeconds"]))
+            return {"idle": True, "nvidiaIndex": 0, "nvidiaUUID": "GPU-0", "allowToken": str(self.scheduled)}
+
+    def note(self, path, query):
+        with self._lock:
+            if path == "/allow":
+                self._worker = psutil.Process(int(query["pid"]))
             if path == "/release":
                 self.released += 1
                 self.free.release()
-            if path != "/schedule":
-                return 200, {}
-            if self.quota_spent:
-                return 429, {"left": 0, "wait": 3600}
-            self.durations.append(int(query["durationSeconds"][0]))
-            return 200, {"idle": True, "nvidiaIndex": 0, "nvidiaUUID": "GPU-0", "allowToken": str(self.scheduled)}
+
+    def time_out(self):
+        """End the latest call's worker, as happens when its duration is over."""
+        self._worker.kill()
