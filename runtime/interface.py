@@ -14,6 +14,8 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
+from runtime.kernels import attend_one_query
+
 _FUSED, _UNFUSED = "tokenglass", "tokenglass_unfused"
 _QUERY_BLOCK = 512
 
@@ -57,13 +59,20 @@ def _attend(
 ) -> tuple[Tensor, None]:
     call = Call(module, query, key, value, attention_mask, options)
     # SDPA refuses a soft cap, and silently ignores sinks.
-    if fused and options.get("softcap") is None and options.get("s_aux") is None:
-        output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
-    else:
+    if not fused or options.get("softcap") is not None or options.get("s_aux") is not None:
         output = _eager(call)
+    elif _is_half_step_on_cpu(call):
+        output = attend_one_query(query, key, value, options.get("scaling"))
+    else:
+        output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     for tap in _taps.get():
         output = tap(call, output)
     return output, None
+
+
+def _is_half_step_on_cpu(call: Call) -> bool:
+    query, is_plain = call.query, call.mask is None and call.options.get("position_bias") is None
+    return is_plain and query.dtype != torch.float32 and query.shape[2] == 1 and query.device.type == "cpu"
 
 
 def _eager(call: Call) -> Tensor:

@@ -1,4 +1,8 @@
-"""Faster linear layers for decoding on a CPU."""
+"""Faster layers for decoding on a CPU."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -7,6 +11,7 @@ from torch.nn import functional
 _SPLIT_ROWS = 256
 _HALF_ROWS = 8
 _INT8_ROWS = 16
+_PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
 
 
 def split_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
@@ -67,8 +72,27 @@ class _Int8Linear(nn.Module):
         return product if self.bias is None else product + self.bias
 
 
-def speed_up(module: nn.Module) -> None:
+def _rms_norm(plain: Callable[[Tensor], Tensor], weight: Tensor, zeros: Tensor, epsilon: float, row: Tensor) -> Tensor:
+    """One row takes two operations in place of eight, and at this size it is their number that costs."""
+    if row.numel() != weight.numel() or row.requires_grad:
+        return plain(row)
+    length = torch.linalg.vector_norm(row, dtype=torch.float32).item()
+    return torch.addcmul(zeros, row, weight, value=(length * length / row.numel() + epsilon) ** -0.5)
+
+
+def attend_one_query(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+    """In float32, with the heads that share keys as one head's queries: SDPA is slow on a single half-precision row."""
+    batch, heads, _, size = query.shape
+    grouped = query.reshape(batch, key.shape[1], -1, size).float()
+    output = functional.scaled_dot_product_attention(grouped, key.float(), value.float(), scale=scale)
+    return output.to(query.dtype).reshape(batch, 1, heads, -1)
+
+
+def speed_up(module: Any) -> None:
     for part in module.modules():
+        if type(part).__name__ in _PLAIN_NORMS:
+            zeros = torch.zeros_like(part.weight)
+            part.forward = partial(_rms_norm, part.forward, part.weight, zeros, part.variance_epsilon)
         if type(part) is nn.Linear and part.weight.is_contiguous():
             part.__class__ = _SplitLinear if part.weight.dtype == torch.float32 else _WideningLinear
 

@@ -19,7 +19,7 @@ from runtime.model import Model, building
 from runtime.tasks import raise_if_cancelled
 from runtime.vision import Picture, picture_inputs
 
-_LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8, -14))
+_LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8))
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:

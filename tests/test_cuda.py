@@ -16,6 +16,8 @@ from tests.test_media import asking, shape, upload
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 FAMILIES = ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"]
+# Raw: a tiny model's end token has a zero embedding, at which the gradient is beyond any scaling of float16.
+ASKED = {"mode": "raw", "prefix": "Hi"}
 
 
 @pytest.fixture(autouse=True)
@@ -57,9 +59,9 @@ def test_the_rules_are_in_force(mistake, message):
 def everything(model):
     run = call("analyze", model=model, text="The kettle is on", ablate=[[1, 0]])
     assert not any("unavailable" in layer for layer in run["layers"])
-    group = call("rollouts", model=model, prefix="Hi", group_size=2, max_new_tokens=4, critic_samples=2)
+    group = call("rollouts", model=model, **ASKED, group_size=2, max_new_tokens=4, critic_samples=2)
     update = call("update", group_id=group["group_id"], algorithm="ppo", rewards=[1, 0])
-    trained = call("train", model=model, prefix="Hi", answer="e", algorithm="ppo", adapter=update["adapter"], steps=2)
+    trained = call("train", model=model, **ASKED, answer="e", algorithm="ppo", adapter=update["adapter"], steps=2)
     assert len(trained["history"]) == 2
     assert call("chat", model=model, text="Hi", num_beams=2, max_new_tokens=3, adapter=trained["adapter"])["tokens"]
     return {
@@ -68,7 +70,7 @@ def everything(model):
         ),
         "map": call("attention", run_id=run["run_id"], layer=2, head=1)["rows"],
         "lens": [own["prob"] for own in call("inspect", run_id=run["run_id"], layer=1)["lens"]],
-        "saliency": call("trace", model=model, text="Hi", backward=True, max_new_tokens=2)["saliency"],
+        "saliency": call("trace", model=model, mode="raw", text="Hi", backward=True, max_new_tokens=2)["saliency"],
         "vector": call("embed", model=model, texts=["Hi"])["vectors"],
         "logp": flat(own["logp"] for own in group["rollouts"]),
     }
