@@ -16,9 +16,10 @@ from runtime.run import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
 
 Head = int | Literal["mean"]
 
-_DELTA_CHUNK = 64
+_DELTA_CHUNK, _DELTA_ROWS = 64, 512
 _BLOCK_CELLS = 1 << 20  # about what fits the CPU's cache
 _PIXELS = 256
+_BITS = math.log2(math.e)
 
 
 def head_weights(factors: MapFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
@@ -26,7 +27,8 @@ def head_weights(factors: MapFactors, heads: Sequence[int], queries: np.ndarray)
     if isinstance(factors, DeltaFactors):
         return _delta_weights(factors, heads, queries)
     width = int(factors.last[queries].max()) + 1
-    return _softmax_weights(factors, heads, queries, _grouped_keys(factors, heads, width))
+    terms, totals = _softmax_terms(factors, heads, queries, _grouped_keys(factors, heads, width))
+    return terms.div_(totals)
 
 
 def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
@@ -35,15 +37,22 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
     heads = _heads(layer, head)
     count = factors.keys.shape[1]
     result = torch.zeros(len(queries), count, dtype=torch.float32)
-    keys = _grouped_keys(factors, heads, count) if isinstance(factors, SoftmaxFactors) else None
-    step = max(32, _BLOCK_CELLS // (count * len(heads))) if keys is not None else 512
+    if isinstance(factors, DeltaFactors):
+        for start in range(0, len(queries), _DELTA_ROWS):
+            weights = _delta_weights(factors, heads, queries[start : start + _DELTA_ROWS])
+            result[start : start + _DELTA_ROWS, : weights.shape[2]] = weights.mean(dim=0)
+        return result.numpy()
+    width = int(factors.last[queries].max()) + 1
+    keys, step = _grouped_keys(factors, heads, width), max(64, _BLOCK_CELLS // (width * len(heads)))
+    if len(queries) > step:
+        keys = keys.contiguous()  # the copy pays for itself from the second block on
     for start in range(0, len(queries), step):
         block = queries[start : start + step]
-        if isinstance(factors, SoftmaxFactors) and keys is not None:
-            weights = _softmax_weights(factors, heads, block, keys[:, : int(factors.last[block].max()) + 1])
-        else:
-            weights = head_weights(factors, heads, block)
-        result[start : start + step, : weights.shape[2]] = weights[0] if len(heads) == 1 else _mean(weights)
+        terms, totals = _softmax_terms(factors, heads, block, keys[..., : int(factors.last[block].max()) + 1])
+        shares = 1 / (totals * len(heads))
+        mean = result[start : start + step, : terms.shape[2]]
+        for own, share in zip(terms, shares, strict=True):  # dividing and averaging in one pass
+            mean.addcmul_(own, share)
     return result.numpy()
 
 
@@ -124,7 +133,7 @@ def pair(layer: Layer, head: int, query: int, key: int) -> Pair:
     if isinstance(factors, DeltaFactors):
         decay = math.exp(factors.log_decay[head, key + 1 : query + 1].sum())
         return Pair(q, k, kv_head, float(q @ k), None, None, decay, key <= query, float(weights[key]))
-    scores = _capped(factors, _floats(factors.keys[kv_head]) @ torch.from_numpy(q) * factors.scale)
+    scores = _capped(_floats(factors.keys[kv_head]) @ torch.from_numpy(q) * factors.scale, factors.cap)
     strongest = int(weights.argmax())
     log_total = scores[strongest].item() - math.log(max(weights[strongest], 1e-45))
     visible = bool(factors.first[query] <= key <= factors.last[query])
@@ -139,38 +148,37 @@ def _heads(layer: Layer, head: Head) -> Sequence[int]:
     return [head]
 
 
-def _mean(weights: Tensor) -> Tensor:
-    """Over heads, as a product: torch's own mean is slow along the outermost axis."""
-    return (weights.new_full((1, len(weights)), 1 / len(weights)) @ weights.flatten(1)).view(weights.shape[1:])
-
-
 def _floats(values: np.ndarray) -> Tensor:
     return torch.from_numpy(values).float()
 
 
 def _grouped_keys(factors: SoftmaxFactors, heads: Sequence[int], width: int) -> Tensor:
-    """The keys of one head's KV group, or of all groups."""
+    """[groups, size, keys]: the keys of one head's KV group, or of all groups."""
     group = heads[0] * len(factors.keys) // len(factors.queries)
-    return _floats(factors.keys[slice(group, group + 1) if len(heads) == 1 else slice(None), :width])
+    return _floats(factors.keys[slice(group, group + 1) if len(heads) == 1 else slice(None), :width]).mT
 
 
-def _capped(factors: SoftmaxFactors, scores: Tensor) -> Tensor:
-    return torch.tanh(scores / factors.cap) * factors.cap if factors.cap else scores
+def _capped(scores: Tensor, cap: float | None) -> Tensor:
+    return torch.tanh(scores / cap) * cap if cap else scores
 
 
-def _softmax_weights(factors: SoftmaxFactors, heads: Sequence[int], queries: np.ndarray, keys: Tensor) -> Tensor:
-    groups, width, size = keys.shape
-    q = _floats(factors.queries[np.array(heads)[:, None], queries]) * factors.scale
-    scores = _capped(factors, q.reshape(groups, -1, size) @ keys.transpose(1, 2)).view(len(heads), -1, width)
+def _softmax_terms(
+    factors: SoftmaxFactors, heads: Sequence[int], queries: np.ndarray, keys: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The softmax's numerators and denominators. In base 2 and in place, that takes half the time of torch's own."""
+    groups, size, width = keys.shape
+    q = _floats(factors.queries[np.array(heads)[:, None], queries]) * (factors.scale * _BITS)
+    scores = _capped(q.reshape(groups, -1, size) @ keys, (factors.cap or 0) * _BITS).view(len(heads), -1, width)
     first, last = (torch.from_numpy(bound[queries])[:, None] for bound in (factors.first, factors.last))
     # Only the edges can be hidden, and masking the whole would cost as much as the softmax.
     before, after = int(first.max()), int(last.min()) + 1
     scores[..., :before].masked_fill_(torch.arange(before) < first, -math.inf)
     scores[..., after:].masked_fill_(torch.arange(after, width) > last, -math.inf)
-    if factors.sinks is None:
-        return scores.softmax(dim=-1)
-    sinks = _floats(factors.sinks[list(heads)])[:, None, None].expand(-1, len(queries), 1)
-    return torch.cat([scores, sinks], dim=-1).softmax(dim=-1)[..., :-1]
+    top = scores.amax(dim=-1, keepdim=True)
+    totals = scores.sub_(top).exp2_().sum(dim=-1, keepdim=True)
+    if factors.sinks is not None:
+        totals += (_floats(factors.sinks[list(heads)])[:, None, None] * _BITS - top).exp2()
+    return scores, totals
 
 
 def _delta_weights(factors: DeltaFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
