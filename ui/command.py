@@ -1,6 +1,7 @@
 """The `tokenglass` command."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -18,9 +19,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.config:
         os.environ["TOKENGLASS_CONFIG"] = options.config
 
-    # Imported late, so that --help answers at once.
+    # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
+    # every full collection would stall all visitors for a fifth of a second.
+    gc.disable()
     from runtime.errors import Refusal
     from ui.page import serve
+
+    gc.freeze()
+    gc.enable()
 
     try:
         serve(server_name=options.host, server_port=options.port)
