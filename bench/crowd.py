@@ -1,0 +1,125 @@
+"""What the soak's visitors do, and what they meet."""
+
+import io
+import random
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+import httpx
+from PIL import Image
+
+from tests.harness.guest import Guest
+
+_SEEDS = 3
+_QUESTION = "What is 12 times 3?"
+_ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2000}
+_KINDS = ("chat", "page", "page", "rollouts", "train", "inspect", "inspect", "preview", "stop", "closed", "upload")
+_CLICKS = 6
+
+
+def _unused() -> str:
+    """A value that plays no part in a result, and keeps it out of the cache."""
+    return secrets.token_hex(8)
+
+
+def _seeded(guest: Any, kind: str, seed: int) -> Any:
+    if kind == "chat":
+        return guest.call("chat", {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]})["tokens"]
+    group = {"prefix": _QUESTION, "seed": seed, "group_size": 3, "max_new_tokens": 6}
+    if kind == "rollouts":
+        return guest.call("rollouts", group | {"answer": _unused()})["rollouts"]
+    return guest.call("train", group | {"answer": "12", "reward_rule": "contains", "steps": 2})["history"]
+
+
+class Crowd:
+    def __init__(self, url: str) -> None:
+        self.errors: list[str] = []
+        self.clicks: list[float] = []
+        self.matches: list[bool] = []
+        self.waits: list[tuple[float, bool]] = []  # seconds before a reply began, and whether the page said why
+        self.actions = self.expired = self.large_runs = 0
+        self._url = url
+        with Guest(url) as guest:
+            kinds = ("chat", "rollouts", "train")
+            self._alone = {(kind, seed): _seeded(guest, kind, seed) for kind in kinds for seed in range(_SEEDS)}
+
+    def visit(self, number: int, deadline: float) -> None:
+        time.sleep(number / 2)
+        self._keep_doing(self._something, number, f"127.0.1.{number + 1}", deadline)
+
+    def hog(self, number: int, deadline: float) -> None:
+        """One of several connections from one address, with a new session for every large job."""
+        self._keep_doing(self._something_large, number, "127.0.2.1", deadline)
+
+    def _keep_doing(self, act: Callable[[Any, random.Random], None], seed: int, address: str, deadline: float) -> None:
+        choose = random.Random(seed)
+        with Guest(self._url, address) as guest:
+            while time.monotonic() < deadline:
+                try:
+                    act(guest, choose)
+                    self.actions += 1
+                except (RuntimeError, httpx.HTTPError) as error:
+                    self.errors.append(repr(error))
+                time.sleep(choose.uniform(1, 4))
+
+    def _something_large(self, guest: Any, choose: random.Random) -> None:
+        guest.new_session()
+        if choose.random() < 0.2:
+            guest.call("train", {"prefix": _QUESTION, "answer": "36", "steps": 200, "seconds": 25})
+        else:
+            guest.call("analyze", {"mode": "raw", "text": _unused() + " a" * 600})
+            self.large_runs += 1
+
+    def _something(self, guest: Any, choose: random.Random) -> None:
+        kind = choose.choice(_KINDS)
+        if kind in ("stop", "closed"):
+            _leave_early(guest, stop=kind == "stop")
+        elif kind == "page":
+            self._send_a_message(guest)
+        elif kind == "upload":
+            image = io.BytesIO()
+            Image.effect_noise((200, 200), 50).save(image, "PNG")
+            guest.call("upload_image", {"file": guest.upload("noise.png", image.getvalue())})
+        elif kind == "inspect":
+            run_id = guest.call("analyze", {"text": f"Count on from {choose.random()}."})["run_id"]
+            for _ in range(_CLICKS):
+                selection = {name: choose.randrange(9) for name in ("layer", "head", "query")}
+                self._click(guest, "attention", {"run_id": run_id, **selection})
+        elif kind == "preview":
+            request = {"prefix": _QUESTION, "max_new_tokens": 8, "seed": choose.randrange(9999)}
+            state = {"group_id": guest.call("rollouts", request)["group_id"], "rewards": {"0": 1}}
+            for _ in range(_CLICKS):
+                self._click(guest, choose.choice(["grpo", "ppo"]), state | {"settings": {"drift": choose.random()}})
+        else:
+            seed = choose.randrange(_SEEDS)
+            self.matches.append(_seeded(guest, kind, seed) == self._alone[kind, seed])
+
+    def _send_a_message(self, guest: Any) -> None:
+        began, waited, told = time.monotonic(), None, False
+        with guest.acting("chat", "run", {"draft": _QUESTION, "form": {"max_new_tokens": 8}}) as frames:
+            for frame in frames:
+                if '"alert"' in frame:
+                    raise RuntimeError(frame)
+                told = told or " in line" in frame or "Waiting for a GPU" in frame
+                if waited is None and any(sign in frame for sign in ("Reading the prompt", "Writing", '"done"')):
+                    waited = time.monotonic() - began
+        if waited is None:
+            raise RuntimeError("The page's action ended without a last frame.")
+        self.waits.append((waited, told))
+
+    def _click(self, guest: Any, tab: str, state: dict[str, Any]) -> None:
+        seconds, found = guest.draw(tab, state)
+        self.clicks += [seconds] * found
+        self.expired += not found
+        time.sleep(1)
+
+
+def _leave_early(guest: Any, stop: bool) -> None:
+    with guest.asking("chat", _ENDLESS | {"stop": [_unused()]}) as messages:
+        if not any(message["msg"] == "process_generating" for message in messages):
+            raise RuntimeError("/chat ended before its first snapshot.")
+        if stop:
+            guest.stop()
+    guest.new_session()
