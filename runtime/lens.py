@@ -69,5 +69,5 @@ def column(run: Run, position: int, followed: int | None = None) -> Column:
     top = probs.topk(3)
     followed = int(top.indices[-1, 0]) if followed is None else followed
     own = probs[:, followed].clone()
-    ranks = (probs > own[:, None]).sum(dim=1) + 1
-    return Column(top.indices.numpy(), top.values.numpy(), followed, ranks.numpy(), own.numpy())
+    ranks = np.array([1 + np.count_nonzero(row > row[followed]) for row in probs.numpy()])
+    return Column(top.indices.numpy(), top.values.numpy(), followed, ranks, own.numpy())
