@@ -176,6 +176,15 @@ def test_routing_shows_the_applied_weights(family, layers, folders):
             assert own["load"] == top.indices.flatten().bincount(minlength=4).tolist()
 
 
+def test_layers_and_experts_have_whole_ticks():
+    for tab in ("attention", "layers"):
+        page = Page(tab, bar={"model": "qwen3_5_moe"}, form={"mode": "raw", "text": "Hi"})
+        drawn = objects(json.loads(page.do("run").text()), depth=-50)
+        axes = [own for own in drawn if own.get("title") in ({"text": n, "standoff": 6} for n in ("layer", "expert"))]
+        assert len(axes) > 1
+        assert all(own.get("dtick") == 1 or "tickvals" in own for own in axes)
+
+
 def test_a_live_trace_ends_as_a_trace_of_the_whole_text(folders):
     trace = call("trace", model="qwen3_5_moe", mode="raw", text=TEXT, max_new_tokens=5)
     model = tiny.reference(folders["qwen3_5_moe"])

@@ -46,6 +46,11 @@ def axis(title: str, **settings: Any) -> Spec:
     return {"title": {"text": title, "standoff": 6}} | settings
 
 
+def index_axis(title: str, count: int, **settings: Any) -> Spec:
+    """For things that are counted: left alone, Plotly would put ticks between two of a few."""
+    return axis(title, **settings) | ({"dtick": 1} if count <= 12 else {})
+
+
 def escaped(label: str, most: int = 14) -> str:
     """Plotly reads tags in labels."""
     return html.escape(label if len(label) <= most else label[: most - 1] + "…", quote=False)

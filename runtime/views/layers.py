@@ -27,8 +27,8 @@ def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height:
     return figures.figure(
         name,
         data,
-        figures.axis("layer"),
-        figures.axis(label, type="log", dtick="D2", minorloglabels="complete"),
+        figures.index_axis("layer", len(stats)),
+        figures.axis(label, type="log", dtick="D2", minorloglabels="complete", exponentformat="e"),
         height,
         pick={"x": "layer"},
     )
@@ -43,7 +43,7 @@ def token_map(trace: Trace, layer: int, position: int) -> list[Block]:
         "RMS by layer and token",
         [figures.heatmap(logs, "layer %{y}<br>%{x}<br>log₁₀ RMS %{z:.2f}", **scale)],
         figures.token_axis("token", trace.tokens, range(len(trace.tokens))),
-        figures.axis("layer", showgrid=False, zeroline=False),
+        figures.index_axis("layer", len(trace.layers), showgrid=False, zeroline=False),
         340,
         shapes=[figures.outline((position, position), (layer, layer))],
         pick={"x": "position", "y": "layer"},
@@ -110,7 +110,7 @@ def routing(trace: Trace, layer: int, position: int) -> list[Block]:
         for index, own in trace.routing.items()
     ]
     chosen = [f"Choice {rank + 1}" for rank in range(trace.routing[layer].experts.shape[1])]
-    experts = figures.axis("expert", showgrid=False, zeroline=False, tickformat="d")
+    experts = figures.index_axis("expert", len(trace.routing[layer].load), showgrid=False, zeroline=False)
     return [
         blocks.columns(
             figures.figure(

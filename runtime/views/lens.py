@@ -74,7 +74,9 @@ def lens_table(focus: Focus, followed: int | None) -> list[Block]:
     fate = f"leads from layer {settled} on" if settled < len(layers) else f"ends at rank {column.ranks[-1]:,}"
     return [
         blocks.table("Logit lens", ["Layer", *header, "Rank"], rows, len(layers) - 1 - focus.layer.index),
-        figures.figure("Rank through the layers", lines, figures.axis("layer"), rank, 140, pick={"x": "layer"}),
+        figures.figure(
+            "Rank through the layers", lines, figures.index_axis("layer", len(layers)), rank, 140, pick={"x": "layer"}
+        ),
         caption(
             f"What the model would say if it stopped at each layer: {quoted(token)} {fate}. Click a token to follow it."
         ),
