@@ -10,7 +10,7 @@ import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from runtime.errors import Refusal
-from runtime.files import decode_text
+from runtime.files import check_version, decode_text
 from runtime.limits import Limits
 from runtime.schema import Schema, parse
 
@@ -89,7 +89,8 @@ def limits() -> Limits:
 
 def read_config(path: Path) -> Config:
     try:
-        config = parse(Config, tomllib.loads(decode_text(path.read_bytes())), strict=False)
+        data = check_version(tomllib.loads(decode_text(path.read_bytes())), 1, "It")
+        config = parse(Config, data, strict=False)
         ids = [spec.id for spec in config.models]
         for spec in config.models:
             if ids.count(spec.id) > 1:

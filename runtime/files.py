@@ -38,7 +38,7 @@ def parse_json(text: str, what: str) -> Any:
 
 def check_version(data: Any, newest: int, what: str) -> Any:
     """A file of one of our formats, with its version as a number. One from the future is refused by name."""
-    version = str(data.get("version")) if isinstance(data, dict) else ""
+    version = str(data.get("version")).removesuffix(".0") if isinstance(data, dict) else ""
     if not (version.isdecimal() and len(version) < 10):
         return data
     if int(version) > newest:

@@ -1,5 +1,7 @@
 """Every family, as a tiny random model loaded from a folder, against plain transformers."""
 
+import json
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -11,6 +13,7 @@ from runtime.analysis import get_run
 from runtime.catalogue import catalogue
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, refused
+from ui.portable import objects
 
 TEXT = "The kettle is on and the cat sat on the mat. The kettle is on, one two three"
 every_family = pytest.mark.parametrize("family", tiny.ARCHITECTURES)

@@ -62,7 +62,7 @@ def test_open_models_are_on_locally_and_off_on_a_space(settings_from):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_config_saved_on_windows(settings_from, encoding):
-    assert settings_from('\r\n[limits]\r\nmessages = "7"\r\n', encoding=encoding).limits.messages == 7
+    assert settings_from('version = "1"\r\n\r\n[limits]\r\nmessages = "7"\r\n', encoding=encoding).limits.messages == 7
 
 
 @pytest.mark.parametrize(

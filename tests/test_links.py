@@ -4,6 +4,7 @@ import base64
 import json
 import secrets
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -135,3 +136,17 @@ def test_a_link_holds_the_sampled_tokens_themselves():
     after = again.tab.state.model_validate(again.do("restore").state).preview()
     assert [own.ids for own in after.group.rollouts] == [own.ids for own in before.group.rollouts]
     close(after.push, before.push, 1e-9)
+
+
+@pytest.mark.parametrize("respell", [str, float])
+@pytest.mark.parametrize("tab", ["chat", "attention", "layers", "ppo"])
+def test_a_saved_view_reads_the_same_with_its_numbers_spelled_otherwise(tab, respell):
+    page = Page(tab, **{"chat": {"draft": "42"}, "ppo": {"completions": "1"}}.get(tab, {"layer": 1}))
+    texts = {"chat": {}, "ppo": {"prefix": "6", "answer": "36"}}.get(tab, {"text": "12"})
+    page.state["form"] |= texts | {"max_new_tokens": 3}
+    page.do("run").state |= {"rewards": {"1": 0.5}} if tab == "ppo" else {}
+    saved = saved_views.write(tab, page.tab.state.model_validate(page.state))
+    changed = json.dumps(json.loads(saved, parse_int=respell, parse_float=respell)).encode()
+    clean, other = (saved_views.read(Path(uploaded("view.json", own)["path"])) for own in (saved, changed))
+    assert other == clean
+    assert Page(tab, **other[1].model_dump()).do("restore").text()

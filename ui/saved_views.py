@@ -19,6 +19,7 @@ from runtime.schema import Schema, parse
 from runtime.store import store
 from runtime.views.blocks import data_url
 from ui import portable
+from ui.numbers import restore_numbers
 from ui.registry import TABS, TabName
 from ui.tab import Form, State
 
@@ -77,6 +78,7 @@ def read(path: Path) -> tuple[str, State, list[str]]:
     """The tab, its state, and what had to be left out."""
     data = parse_json(decode_text(read_bytes(path, limits().view_file_mb, "saved view")), "The saved view")
     view = parse(_SavedView, check_version(data, VERSION, "The view"), strict=False)
+    restore_numbers(view.state)
     offered = catalogue().offered_ids()
     media = {
         name: store().put(Media(tuple(decode_image(frame) for frame in frames))) for name, frames in view.media.items()
