@@ -3,6 +3,8 @@
 import json
 import random
 import statistics
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -12,6 +14,7 @@ from tests.harness.browser import Visitor, chromium
 from tests.harness.server import Server
 
 _CLICKS = 9
+_IMPORTS = "import os, gradio, transformers.modeling_layers; os._exit(0)"
 
 # Does what a pointer would, and waits until the answer is drawn and a frame has been painted.
 _REPAINT = """async (element, value) => {
@@ -70,12 +73,15 @@ def _preview(visitor: Any, title: str) -> Row:
 def run() -> Iterator[Row]:
     server = Server()
     with chromium() as browser:
+        floor, _ = timed(partial(subprocess.run, [sys.executable, "-c", _IMPORTS], check=True))
         started, _ = timed(server.start)
         try:
             with Visitor(browser, server.url) as first:
                 first.at("chat").open("PPO")  # the last example to be computed
             seconds, visitor = timed(lambda: Visitor(browser, server.url).at("chat"))
-            yield Row("From the command to a listening server", f"{started:.1f} s")
+            yield Row(
+                "From the command to a listening server", f"{started:.1f} s", f"{floor:.1f} s to import the libraries"
+            )
             yield Row("First page with its example, in a fresh profile", f"{seconds:.1f} s")
             yield Row("Then Attention with its example", f"{timed(partial(_first_figure, visitor))[0]:.1f} s")
             with visitor:
