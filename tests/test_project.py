@@ -1,9 +1,11 @@
 """The layout, the docs, and the ways to install and deploy."""
 
 import ast
+import gc
 import re
 import shutil
 import site
+import socket
 import subprocess
 import sys
 import tomllib
@@ -22,7 +24,9 @@ from runtime.schema import parse
 from scripts import deploy
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT, Server
+from ui import page
 from ui.api import ENDPOINTS
+from ui.command import main
 
 REQUIREMENTS = {own.name: own for own in map(Requirement, (ROOT / "requirements.txt").read_text().split())}
 SOURCES = [path for folder in ("runtime", "rl", "ui") for path in (ROOT / folder).rglob("*.py")]
@@ -34,8 +38,8 @@ def imports(path):
     return {name.split(".")[0] for name in names + [node.module for node in nodes if isinstance(node, ast.ImportFrom)]}
 
 
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
 
 
 def test_imports_run_one_way():
@@ -117,7 +121,7 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
 
     (tmp_path / "own.toml").write_text("[limits]\nbeams = 3")
     command = [tmp_path / "env/bin/tokenglass", "--model", folders["llama"], "--config", "own.toml"]
-    server = Server([], command=command, cwd=tmp_path, GRADIO_SERVER_PORT="1", GRADIO_SERVER_NAME="overridden")
+    server = Server([], command=command, cwd=tmp_path, GRADIO_SERVER_PORT="1", GRADIO_SERVER_NAME="127.0.0.2")
     command += ["--host", "127.0.0.1", "--port", str(server.port)]
     with server, Visitor(browser, server.url) as visitor:
         assert server.call("status")["limits"]["beams"] == 3
@@ -125,3 +129,11 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
             expect(
                 visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg").first
             ).to_be_visible()
+
+
+def test_a_port_that_is_taken_is_a_message(monkeypatch):
+    monkeypatch.setattr(page.sharing, "warm_up", lambda: None)
+    monkeypatch.setattr(page.catalogue(), "start", lambda: None)
+    monkeypatch.setattr(gc, "freeze", lambda: None)
+    with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match=r"Cannot serve: .*port"):
+        main(["--port", str(taken.getsockname()[1])])
