@@ -39,7 +39,8 @@ def _repaints(what: str, moves: list[tuple[Any, Any]], most_ms: int) -> Row:
 
 
 def _attention(visitor: Any) -> Iterator[Row]:
-    visitor.open("Attention").fill("Text to look inside", prose(4096)).press("Analyze")
+    visitor.open("Attention").fill("Text to look inside", prose(4096)).button("Analyze").click()
+    visitor.idle(seconds=900)
     assert visitor.tokens().count() == 4096
     tokens = [(visitor.panel.locator(".tg-strip > span").nth(4000 - 400 * step), None) for step in range(_CLICKS)]
     yield _repaints("Click a token, 4,096 tokens", tokens, 300)

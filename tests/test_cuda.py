@@ -17,7 +17,7 @@ needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a 
 
 FAMILIES = ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"]
 # Raw: a tiny model's end token has a zero embedding, at which the gradient is beyond any scaling of float16.
-ASKED = {"mode": "raw", "prefix": "Hi"}
+ASKED = {"mode": "raw", "prefix": "Hi", "group_size": 2, "max_new_tokens": 3}
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +59,7 @@ def test_the_rules_are_in_force(mistake, message):
 def everything(model):
     run = call("analyze", model=model, text="The kettle is on", ablate=[[1, 0]])
     assert not any("unavailable" in layer for layer in run["layers"])
-    group = call("rollouts", model=model, **ASKED, group_size=2, max_new_tokens=4, critic_samples=2)
+    group = call("rollouts", model=model, **ASKED, critic_samples=2)
     update = call("update", group_id=group["group_id"], algorithm="ppo", rewards=[1, 0])
     trained = call("train", model=model, **ASKED, answer="e", algorithm="ppo", adapter=update["adapter"], steps=2)
     assert len(trained["history"]) == 2

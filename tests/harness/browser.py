@@ -59,8 +59,10 @@ class Visitor:
         expect(self.panel).to_be_visible()
         return self.idle()
 
-    def idle(self):
-        self.root.wait_for_function("name => window.tokenglass?.panels[name]?.isIdle", arg=self.name, timeout=180_000)
+    def idle(self, seconds=180):
+        self.root.wait_for_function(
+            "name => window.tokenglass?.panels[name]?.isIdle", arg=self.name, timeout=1000 * seconds
+        )
         return self
 
     def open(self, title):
