@@ -30,7 +30,12 @@ def _seeded(guest: Any, kind: str, seed: int) -> Any:
     group = {"prefix": _QUESTION, "seed": seed, "group_size": 3, "max_new_tokens": 6}
     if kind == "rollouts":
         return guest.call("rollouts", group | {"answer": _unused()})["rollouts"]
-    return guest.call("train", group | {"answer": "12", "reward_rule": "contains", "steps": 2})["history"]
+    request = group | {"answer": "12", "reward_rule": "contains"}
+    first = guest.call("train", request | {"steps": 2})
+    if first["finish_reason"] != "time":
+        return first["history"]
+    # A CPU in the GPU's place can use up the budget in one step. Going on must give the same second step.
+    return first["history"] + guest.call("train", request | {"steps": 1, "adapter": first["adapter"]})["history"]
 
 
 class Crowd:
