@@ -49,6 +49,10 @@ def tapped(tap: Tap) -> Iterator[None]:
         _taps.set(before)
 
 
+def is_tapped() -> bool:
+    return bool(_taps.get())
+
+
 def install(module: Any) -> None:
     """A model that does not use transformers' attention interface keeps its own attention, and has no maps."""
     module.set_attn_implementation(_FUSED if module._supports_sdpa else _UNFUSED)

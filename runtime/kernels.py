@@ -1,27 +1,35 @@
 """Faster layers for decoding on a CPU."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+import platform
+from functools import cache
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_SPLIT_ROWS = 256
 _HALF_ROWS = 8
 _INT8_ROWS = 16
-_PLAIN_NORMS = ("LlamaRMSNorm", "MistralRMSNorm", "Qwen2RMSNorm", "Qwen3RMSNorm")
+_CPU_DESCRIPTION = Path("/proc/cpuinfo")
+
+
+@cache
+def _rows_to_split() -> range:
+    """Where splitting beats MKL's own product. By maker and not by timing, so that a machine always rounds alike."""
+    if not torch.backends.mkl.is_available():
+        return range(0)
+    processor = _CPU_DESCRIPTION.read_text() if _CPU_DESCRIPTION.exists() else platform.processor()
+    return range(1, 257) if "AuthenticAMD" in processor else range(4, 49)
 
 
 def split_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
-    """`inputs @ weight.T`, as a batch of one slice of the weight for each thread.
+    """`inputs @ weight.T`, where it pays as a batch of one slice of the weight for each thread.
 
-    With few rows BLAS leaves all but one core idle, while a batched product uses them all. Nothing is copied.
+    With few rows MKL can leave all but one core idle, while a batched product uses them all. Nothing is copied.
     """
     outputs, width = weight.shape
     parts = torch.get_num_threads()
-    if parts == 1 or outputs % parts or inputs.numel() > _SPLIT_ROWS * width:
+    if inputs.numel() // width not in _rows_to_split() or parts == 1 or outputs % parts:
         return functional.linear(inputs, weight)
     columns = inputs.reshape(-1, width).T.expand(parts, -1, -1)
     product = torch.bmm(weight.view(parts, -1, width), columns)
@@ -72,14 +80,6 @@ class _Int8Linear(nn.Module):
         return product if self.bias is None else product + self.bias
 
 
-def _rms_norm(plain: Callable[[Tensor], Tensor], weight: Tensor, zeros: Tensor, epsilon: float, row: Tensor) -> Tensor:
-    """One row takes two operations in place of eight, and at this size it is their number that costs."""
-    if row.numel() != weight.numel() or row.requires_grad:
-        return plain(row)
-    length = torch.linalg.vector_norm(row, dtype=torch.float32).item()
-    return torch.addcmul(zeros, row, weight, value=(length * length / row.numel() + epsilon) ** -0.5)
-
-
 def attend_one_query(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
     """In float32, with the heads that share keys as one head's queries: SDPA is slow on a single half-precision row."""
     batch, heads, _, size = query.shape
@@ -88,11 +88,8 @@ def attend_one_query(query: Tensor, key: Tensor, value: Tensor, scale: float | N
     return output.to(query.dtype).reshape(batch, 1, heads, -1)
 
 
-def speed_up(module: Any) -> None:
+def speed_up(module: nn.Module) -> None:
     for part in module.modules():
-        if type(part).__name__ in _PLAIN_NORMS:
-            zeros = torch.zeros_like(part.weight)
-            part.forward = partial(_rms_norm, part.forward, part.weight, zeros, part.variance_epsilon)
         if type(part) is nn.Linear and part.weight.is_contiguous():
             part.__class__ = _SplitLinear if part.weight.dtype == torch.float32 else _WideningLinear
 

@@ -15,6 +15,7 @@ from transformers.modeling_layers import MtpModel
 from runtime import interface, kernels
 from runtime.anatomy import setting
 from runtime.errors import Refusal, summary
+from runtime.llama_step import LlamaStep
 from runtime.model import Model, building
 from runtime.tasks import raise_if_cancelled
 from runtime.vision import Picture, picture_inputs
@@ -60,6 +61,7 @@ class Network:
     memory_bytes: int
     mtp: Any = None  # the multi-token-prediction head
     mtp_note: str | None = None  # why the checkpoint's head is not loaded
+    quick_step: LlamaStep | None = None
     adapted: bool = field(default=False, init=False)
 
     @property
@@ -104,6 +106,9 @@ class Network:
         self, ids: Tensor, pictures: tuple[Picture, ...] = (), *, keep: int = 1, cache: Any = None, cached: bool = False
     ) -> tuple[Tensor, Any]:
         """The logits of the last `keep` positions (0: of all), and the cache if one is given or asked for."""
+        if cache is not None and self.quick_step and self.quick_step.serves(ids):
+            raise_if_cancelled()
+            return self.quick_step(ids, cache), cache
         inputs = self.inputs(ids, pictures) if cache is None else {"input_ids": ids.to(self.device), "cache": cache}
         with Hooks() as hooks:
             # Not `logits_to_keep`: with it, Gemma 4 skips the other positions in its last layers too.
@@ -176,6 +181,8 @@ def load(model: Model) -> Network:
         mtp.to(next(network.layers[-1].parameters()).device)
     for layer in network.layers + network.vision_layers:
         layer.register_forward_pre_hook(lambda *_: raise_if_cancelled())  # Stop works inside a long prefill
+    if model.on_cpu and not placement and type(module) is transformers.LlamaForCausalLM:
+        network.quick_step = LlamaStep(module)
     return network
 
 

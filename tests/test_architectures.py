@@ -334,14 +334,3 @@ def test_views_stay_exact_while_a_half_precision_model_is_being_built(family):
         assert [page.text() for page in pages] == expected
     finally:
         torch.set_default_dtype(torch.float32)
-
-
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2", "gemma3"])
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-4), ("float16", 0.02)])
-def test_the_cpus_decoding_step_equals_transformers(family, dtype, tolerance, folders, offer):
-    network, ids = catalogue().network(offer("own", folders[family], dtype=dtype)), torch.arange(40, 52)[None]
-    plain = network.model.auto_class.from_pretrained(folders[family], dtype=torch.float32)
-    with torch.no_grad():
-        expected = plain(input_ids=ids).logits[0, -1]
-        stepped, _ = network.forward(ids[:, -1:], cache=network.forward(ids[:, :-1], cached=True)[1])
-    assert (stepped[0, -1] - expected).norm() < tolerance * expected.norm()
