@@ -62,7 +62,7 @@ def read_video(path: Path, count: int) -> Media:
                 raise Refusal("The file has no video stream that can be decoded.")
             stream = container.streams.video[0]
             times = [float((packet.pts or 0) * packet.time_base) for packet in container.demux(stream) if packet.size]
-            _check_video(times, stream.width, stream.height)
+            _check_video(times, stream.codec_context.width, stream.codec_context.height)
         wanted = {int((index + 0.5) * len(times) / count) for index in range(count)}
         with av.open(io.BytesIO(data), "r", options=options) as container:
             frames = []
