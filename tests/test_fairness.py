@@ -225,8 +225,9 @@ def weights_of(archive):
         return tuple(sorted((name, own.tobytes()) for name, own in load(files.read(WEIGHTS)).items()))
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def space():
+    """A server for each test: a job that one test cancels may still be ending, with its hooks, as the next begins."""
     with Server(config="examples = false\n[limits]\nwaiting_jobs = 2", SPACE_ID="owner/name") as running:
         running.call("load")
         yield running
