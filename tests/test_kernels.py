@@ -43,15 +43,17 @@ def error(network, plain, ids):
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 0.01), ("bfloat16", 0.08)])
 def test_decoding_steps_equal_one_plain_pass(family, dtype, tolerance, folders, offer):
     network, plain = catalogue().network(offer("own", folders[family], dtype=dtype)), tiny.reference(folders[family])
-    assert max(error(network, plain, random_ids(rows)) for rows in (1, 5)) < tolerance
+    for rows in (1, 5):
+        assert error(network, plain, random_ids(rows)) < tolerance
 
 
 @pytest.mark.parametrize("settings", LLAMAS.values(), ids=LLAMAS)
-def test_the_short_step_follows_a_llamas_settings(settings, tmp_path, offer):
+def test_the_quick_step_follows_a_llamas_settings(settings, tmp_path, offer):
     folder = tiny.save(tf.LlamaConfig(**tiny.TEXT | settings), tiny.tokenizer(), tmp_path)
     network = catalogue().network(offer("own", folder))
     network.quick_step = Mock(wraps=network.quick_step)
-    assert max(error(network, tiny.reference(folder), random_ids(rows)) for rows in (1, 3)) < 1e-5
+    for rows in (1, 3):
+        assert error(network, tiny.reference(folder), random_ids(rows)) < 1e-5
     assert network.quick_step.call_count == 8
 
 
@@ -60,10 +62,11 @@ def test_int8_steps_equal_a_plain_model_with_the_rounded_weights(folders, offer)
     plain = tiny.reference(folders["llama"])
     for path, weight in plain.named_parameters():
         weight.data = network.part(path.removesuffix(".weight")).weight
-    assert max(error(network, plain, random_ids(rows)) for rows in (1, 5)) < 0.03
+    for rows in (1, 5):
+        assert error(network, plain, random_ids(rows)) < 0.03
 
 
-def test_the_short_step_applies_an_adapter_as_peft_does(folders, monkeypatch):
+def test_the_quick_step_applies_an_adapter_as_peft_does(folders, monkeypatch):
     torch.manual_seed(0)
     network = catalogue().network("llama")
     monkeypatch.setattr(network, "quick_step", Mock(wraps=network.quick_step))
