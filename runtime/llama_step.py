@@ -1,4 +1,4 @@
-"""One decoding step of a plain Llama on a CPU, in a third of the operations.
+"""One decoding step of a plain Llama on a CPU, in fewer operations.
 
 For a small model, the operations around the weights' products take as long as the products. The weights, the cache and
 the rotary angles are the model's own; prefills, and steps that anything looks into, take transformers' way.
