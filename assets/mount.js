@@ -10,6 +10,6 @@ const mounted = import(new URL("tokenglass/web/page.js", root)).then((page) =>
   page.mount(element.querySelector(".tg"), host),
 );
 watch("value", () => {
-  const frame = JSON.parse(JSON.stringify(props.value));
+  const frame = JSON.parse(props.value);
   mounted.then((panel) => panel.receive(frame));
 });

@@ -191,3 +191,11 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
                 main = visitor.panel.locator(".tg-strip" if title == "Chat" else "div.tg-figure").first
                 for box in (main.bounding_box(), visitor.panel.locator(".tg-primary").bounding_box()):
                     assert box["y"] + box["height"] <= 768
+
+
+@pytest.mark.parametrize("title", ["GRPO", "PPO"])
+def test_a_new_question_leaves_every_card_in_place(visitor, title):
+    before = visitor.open(title).panel.locator("h3").all_inner_texts()
+    visitor.fill("Prompt", f"What is 7 plus 5, in {title}?").press("Sample")
+    assert visitor.panel.locator("h3").all_inner_texts() == before
+    expect(visitor.button("Apply this update")).to_be_visible()

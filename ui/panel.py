@@ -4,6 +4,7 @@
 """
 
 import base64
+import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -73,11 +74,12 @@ def mount(tab: Tab[Any], *extra_functions: Callable[[Any], Json]) -> gr.HTML:
     def running(payload: Any) -> Json:
         return {"running": parse(_Event, payload).ticket in _stops}
 
-    def act(event: gr.EventData) -> Iterator[Json]:
-        yield from frames(tab, event._data)
+    def act(event: gr.EventData) -> Iterator[str]:
+        # As one string: Gradio streams differences, and gets those of nested lists wrong when they shrink.
+        yield from map(json.dumps, frames(tab, event._data))
 
     panel = gr.HTML(
-        {},
+        "{}",
         html_template=f'<div class="tg" data-tab="{tab.name}"></div>',
         js_on_load=read_asset("mount.js"),
         apply_default_css=False,
