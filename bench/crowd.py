@@ -105,10 +105,10 @@ class Crowd:
         began, waited, told = time.monotonic(), None, False
         with guest.acting("chat", "run", {"draft": _QUESTION, "form": {"max_new_tokens": 8}}) as frames:
             for frame in frames:
-                if '"alert"' in frame:
+                if "alert" in frame:
                     raise RuntimeError(frame)
                 told = told or " in line" in frame or "Waiting for a GPU" in frame
-                if waited is None and any(sign in frame for sign in ("Reading the prompt", "Writing", '"done"')):
+                if waited is None and any(sign in frame for sign in ("Reading the prompt", "Writing", "done")):
                     waited = time.monotonic() - began
         if waited is None:
             raise RuntimeError("The page's action ended without a last frame.")

@@ -21,7 +21,7 @@ NAMES = {
 }
 _HOW_TO_GET = {
     "imported": "import a group whose rollouts all have values",
-    "monte_carlo": "sample with critic_samples above 0",
+    "monte_carlo": "sample again with critic_samples above 0",
     "value_head": "train with PPO first, then sample from the trained model",
     "pretrained": "the owner must name one in the config file, under [critic]",
 }

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from rl.group import Group, Rollout, ragged
+from rl.group import Group, Policy, Rollout, ragged
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
-from rl.rollouts import score_completions
+from rl.rollouts import policy_of, question_of, score_completions
+from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.files import check_version, decode_text, parse_json, read_bytes
@@ -31,14 +32,35 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
         return (yield from score_completions(request))
     rollouts = tuple(_given(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
     longest = max(len(rollout.tokens) for rollout in rollouts)
-    group = Group(rollouts, request.max_new_tokens or longest, request.answer or "")
+    length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
+    policy = yield from _own_policy(request, rollouts, length)
+    group = Group(rollouts, length, request.answer or "", policy, question=question)
     return Kept(store().put(group), group)
+
+
+def _own_policy(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Policy | None]:
+    """Numbers can be trained on where they come with a prompt, an offered model, and that model's own tokens."""
+    if not request.prefix.strip() or request.model not in catalogue().offered_ids():
+        return None
+    model = yield from catalogue().choose(request.model)
+    if not all(0 <= token.id < model.vocabulary.size for rollout in rollouts for token in rollout.tokens):
+        return None
+    try:
+        policy = policy_of(model, request, length)
+    except Refusal:  # the numbers need no model, so they still open; the page offers to score their texts
+        return None
+    for rollout in rollouts:
+        spelled = model.vocabulary.spell(rollout.ids, after=policy.prompt.ids)
+        if [token.text for token in spelled] != [token.text for token in rollout.tokens]:
+            return None
+    return policy
 
 
 def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
     if row.logp is None:
         raise Refusal(f"{name}.logp: this field is missing. Give it in every row, or give a prefix and only texts.")
-    if row.reward is None and not (row.text is not None and request.answer):
+    has_rule = request.answer or request.grpo or request.ppo
+    if row.reward is None and not (row.text is not None and has_rule):
         raise Refusal(f"{name}.reward: this field is missing.")
     if len(row.logp) > (request.max_new_tokens or len(row.logp)):
         raise Refusal(f"{name}: it has {len(row.logp)} tokens, and max_new_tokens is {request.max_new_tokens}.")
@@ -95,8 +117,15 @@ def export_group(result: Preview) -> dict[str, Any]:
         }
         for index, rollout in enumerate(group.rollouts)
     ]
-    answer = group.expected(result.settings)
-    return _FORMAT | {"answer": answer, "max_new_tokens": group.max_new_tokens, "rollouts": rows}
+    return {
+        **_FORMAT,
+        **({"model": group.policy.adapter.model} if group.policy else {}),
+        **group.question,
+        "answer": group.expected(result.settings),
+        "max_new_tokens": group.max_new_tokens,
+        "ppo" if result.critic else "grpo": result.settings.model_dump(exclude={"answer", "rewards", "values"}),
+        "rollouts": rows,
+    }
 
 
 def token_table_csv(result: Preview) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -62,6 +63,7 @@ class Group:
     policy: Policy | None = None  # None for imported numbers
     forks: Forks | None = None
     critic_note: str = ""  # why the owner's pretrained critic gave no values
+    question: dict[str, Any] = field(default_factory=dict)  # the fields of its request, for an export
 
     @property
     def mask(self) -> Tensor:

@@ -65,6 +65,7 @@ class Learner:
         state: TrainingState = start.training or TrainingState({}, None, ())
         self.value_head = state.value_head
         self.history = state.history
+        self.has_stepped = False
         self.factors = to_device(network, fresh_lora(network.model, policy.seed) | start.lora)
         self._network = network
         self._policy = policy
@@ -101,6 +102,7 @@ class Learner:
         # With no signal there is only rounding noise, which Adam would scale up to a full step.
         if result.advantage.any() or (settings.kl_weight and (batch.old_logp != batch.ref_logp).any()):
             self._optimiser.step()
+            self.has_stepped = True
         return result
 
     def fit_value_head(self, features: Tensor, result: Terms, mask: Tensor) -> None:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from runtime.requests import Message, Name, Prompt, Seed, TemplateRequest, TokenIds, at_most, characters
+from runtime.requests import Message, Name, PolicyRequest, Prompt, Seed, Template, TokenIds, at_most, characters
 from runtime.schema import S, Schema, parse
 
 Algorithm = Literal["grpo", "ppo"]
@@ -17,26 +17,32 @@ Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
 Epsilon = Annotated[float, Field(ge=0.01, le=0.99)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Drift = Annotated[float, Field(ge=-3, le=3)]
-StepSize = Annotated[float, Field(ge=0, le=100)]
+StepSize = Annotated[float, Field(ge=0, le=100, title="Step size of the idealised preview")]
 RolloutTokens = Annotated[int, Field(ge=1), at_most("rollout_new_tokens")]
 PromptText = Annotated[str, characters("rl_prompt_chars")]
+LearningRate = Annotated[float, Field(ge=0, le=1, title="Learning rate")]
+Epochs = Annotated[int, Field(ge=1, title="Epochs"), at_most("epochs")]
+Steps = Annotated[int, Field(ge=1, title="Steps"), at_most("train_steps")]
+
+DEFAULT_LEARNING_RATE = 5e-4
+DEFAULT_STEPS = 15
 
 
 class Settings(Schema):
     """What GRPO and PPO share."""
 
     answer: Answer | None = None
-    reward_rule: RewardRule = "exact"
+    reward_rule: RewardRule = Field("exact", title="Reward rule")
     rewards: Annotated[list[Bounded | None], at_most("group_size")] | None = None
-    normalize: bool = True
-    clipping: bool = True
-    epsilon: Epsilon = 0.2
-    epsilon_high: Epsilon | None = None
-    kl: bool = True
-    beta: Annotated[float, Field(ge=0, le=2)] = 0.04
+    normalize: bool = Field(True, title="Divide by the group's standard deviation")
+    clipping: bool = Field(True, title="Clipping")
+    epsilon: Epsilon = Field(0.2, title="ε below")
+    epsilon_high: Epsilon | None = Field(None, title="ε above")
+    kl: bool = Field(True, title="KL penalty")
+    beta: float = Field(0.04, ge=0, le=2, title="β")
     step_size: StepSize = 10
-    drift: Drift = 0
-    reference_drift: Drift = 0
+    drift: Drift = Field(0, title="Drift", description="As if earlier updates had moved the policy from the sampler")
+    reference_drift: Drift = Field(0, title="Reference drift")
 
     @property
     def kl_weight(self) -> float:
@@ -48,18 +54,18 @@ class Settings(Schema):
 
 
 class GrpoSettings(Settings):
-    objective: Objective = "grpo"
-    kl_estimator: Literal["k3", "k3_weighted"] = "k3"
-    cispo_cap: Annotated[float, Field(gt=0, le=100)] = 5
+    objective: Objective = Field("grpo", title="Objective")
+    kl_estimator: Literal["k3", "k3_weighted"] = Field("k3", title="KL estimator")
+    cispo_cap: float = Field(5, gt=0, le=100, title="CISPO cap")
 
 
 class PpoSettings(Settings):
-    normalize: bool = False
+    normalize: bool = Field(False, title="Whiten")
     step_size: StepSize = 0
-    gamma: Fraction = 1
-    gae_lambda: Fraction = 0.95
-    critic: bool = True
-    critic_kind: CriticKind = "auto"
+    gamma: Fraction = Field(1, title="γ")
+    gae_lambda: Fraction = Field(0.95, title="λ")
+    critic: bool = Field(True, title="Critic")
+    critic_kind: CriticKind = Field("auto", title="Which critic")
     values: (
         Annotated[list[Annotated[list[Bounded | None], at_most("rollout_new_tokens")] | None], at_most("group_size")]
         | None
@@ -78,15 +84,15 @@ class PpoPreviewRequest(PpoSettings, GroupRequest):
     pass
 
 
-class Setup(TemplateRequest):
+class Question(Template):
     """The prompt that rollouts answer, and how they are drawn."""
 
-    prefix: PromptText = ""
-    system: PromptText = ""
-    answer: Answer | None = None
-    temperature: Annotated[float, Field(ge=0.1, le=2)] = 1
-    seed: Seed = 42
-    critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = 0
+    prefix: PromptText = Field("", title="Prompt")
+    system: PromptText = Field("", title="System prompt")
+    answer: Answer | None = Field(None, title="Expected answer")
+    temperature: float = Field(1, ge=0.1, le=2, title="Temperature")
+    seed: Seed = Field(42, title="Seed")
+    critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = Field(0, title="Monte-Carlo samples")
 
     def prompt(self) -> Prompt:
         shared = self.model_dump(include={"mode", "assistant_prefix", "thinking"})
@@ -96,9 +102,17 @@ class Setup(TemplateRequest):
         return Prompt(messages=messages, **shared)
 
 
-class RolloutsRequest(Setup):
-    group_size: Annotated[int, Field(ge=2), at_most("group_size")] = 5
-    max_new_tokens: RolloutTokens = 24
+class Setup(Question, PolicyRequest):
+    pass
+
+
+class GroupShape(Schema):
+    group_size: Annotated[int, Field(ge=2), at_most("group_size")] = Field(5, title="Group size")
+    max_new_tokens: RolloutTokens = Field(24, title="Length")
+
+
+class RolloutsRequest(GroupShape, Setup):
+    pass
 
 
 class TokenRow(Schema):
@@ -159,12 +173,14 @@ class ImportRequest(Setup):
     version: Literal[1] = 1
     rollouts: Annotated[list[Row], Field(min_length=2), at_most("group_size")]
     max_new_tokens: RolloutTokens | None = None
+    grpo: GrpoSettings | None = None  # the settings of an export, which the page takes up again
+    ppo: PpoSettings | None = None
 
 
 class Optimiser(Schema):
     algorithm: Algorithm = "grpo"
-    learning_rate: Annotated[float, Field(ge=0, le=1)] = 5e-4
-    epochs: Annotated[int, Field(ge=1), at_most("epochs")] = 1
+    learning_rate: LearningRate = DEFAULT_LEARNING_RATE
+    epochs: Epochs = 1
 
 
 class UpdateRequest(Optimiser, GroupRequest):
@@ -172,7 +188,7 @@ class UpdateRequest(Optimiser, GroupRequest):
 
 
 class TrainRequest(RolloutsRequest, Optimiser):
-    steps: Annotated[int, Field(ge=1), at_most("train_steps")] = 15
+    steps: Steps = DEFAULT_STEPS
     seconds: Annotated[float, Field(gt=0)] | None = None  # a time budget below the app's own
 
 

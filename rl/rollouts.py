@@ -1,12 +1,13 @@
 """Makes groups on a model: by sampling, or by scoring completions that a visitor brings."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from rl import monte_carlo, pretrained, value_head
 from rl.group import Group, Policy, Rollout
-from rl.requests import ImportRequest, RolloutsRequest, Row, Setup
+from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
 from rl.scoring import score
 from runtime import gpu
 from runtime.adapters import resolve
@@ -60,6 +61,7 @@ class _GroupJob:
     max_new_tokens: int
     answer: str
     critic_samples: int
+    question: dict[str, Any]
     completions: tuple[tuple[int, ...], ...] = ()  # to score, in place of sampling
     rewards: tuple[float | None, ...] = ()
 
@@ -89,7 +91,7 @@ class _GroupJob:
                 replace(rollout, ref_logp=row[: len(rollout.tokens)])
                 for rollout, row in zip(rollouts, score(network, policy, ids).logp.numpy(), strict=True)
             )
-        return Group(rollouts, self.max_new_tokens, self.answer, policy, forks)
+        return Group(rollouts, self.max_new_tokens, self.answer, policy, forks, question=self.question)
 
     def _scored(self, network: Network) -> tuple[Rollout, ...]:
         logp = score(network, self.policy, self.completions).logp.numpy()
@@ -108,11 +110,26 @@ def policy_of(model: Model, setup: Setup, max_new_tokens: int) -> Policy:
     return Policy(prepared.encoded, prepared.text, prepared.reader, adapter, float(setup.temperature), setup.seed)
 
 
+def question_of(setup: Setup) -> dict[str, Any]:
+    return setup.model_dump(include=set(Question.model_fields) - {"answer"}) | {"temperature": float(setup.temperature)}
+
+
+def _job(model: Model, setup: Setup, size: int, max_new_tokens: int) -> _GroupJob:
+    return _GroupJob(
+        model=model.id,
+        policy=policy_of(model, setup, max_new_tokens),
+        size=size,
+        max_new_tokens=max_new_tokens,
+        answer=setup.answer or "",
+        critic_samples=setup.critic_samples,
+        question=question_of(setup),
+    )
+
+
 def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
     model = yield from catalogue().choose(request.model)
     length = request.max_new_tokens
-    policy = policy_of(model, request, length)
-    job = _GroupJob(model.id, policy, request.group_size, length, request.answer or "", request.critic_samples)
+    job = _job(model, request, request.group_size, length)
     kept = yield from once(job, Group, _make(job))
     # A share link asks for these very tokens to be scored.
     ids = tuple(rollout.ids for rollout in kept.record.rollouts)
@@ -123,12 +140,10 @@ def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
 def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
     model = yield from catalogue().choose(request.model)
     most = request.max_new_tokens or limits().rollout_new_tokens
-    completions = tuple(_completion(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
+    completions = tuple(completion_ids(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
     length = request.max_new_tokens or max(map(len, completions))
-    policy = policy_of(model, request, length)
     rewards = tuple(row.reward for row in request.rollouts)
-    answer = request.answer or ""
-    job = _GroupJob(model.id, policy, len(completions), length, answer, request.critic_samples, completions, rewards)
+    job = replace(_job(model, request, len(completions), length), completions=completions, rewards=rewards)
     return (yield from once(job, Group, _make(job)))
 
 
@@ -141,7 +156,7 @@ def _make(job: _GroupJob) -> Task[Group]:
     return group
 
 
-def _completion(model: Model, row: Row, name: str, most: int) -> tuple[int, ...]:
+def completion_ids(model: Model, row: Row, name: str, most: int) -> tuple[int, ...]:
     if row.token_ids is not None:
         ids = tuple(row.token_ids)
         model.vocabulary.check(ids, f"{name}.token_ids")

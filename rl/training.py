@@ -17,7 +17,7 @@ from rl.rewards import expected_answer
 from rl.rollouts import draw_group, policy_of
 from rl.scoring import score
 from runtime import gpu
-from runtime.adapters import Adapter
+from runtime.adapters import Adapter, keep_adapter
 from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.errors import NotFinite, Refusal
@@ -25,7 +25,6 @@ from runtime.lane import others_wait
 from runtime.limits import MAX_SEED
 from runtime.model import Model
 from runtime.network import Network
-from runtime.store import store
 from runtime.tasks import Progress, Task, relay, with_partials
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
@@ -133,7 +132,7 @@ def _within_step(step: int, steps: int, progress: Progress) -> Progress:
 
 
 def _keep(training: Training) -> Training:
-    store().put(training.adapter, training.adapter_id)
+    keep_adapter(training.adapter, training.adapter_id)
     return training
 
 

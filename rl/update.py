@@ -11,11 +11,10 @@ from rl.preview import batch_of
 from rl.requests import GrpoSettings, PpoSettings, UpdateRequest
 from rl.scoring import score
 from runtime import gpu
-from runtime.adapters import Adapter
+from runtime.adapters import Adapter, keep_adapter
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
 from runtime.network import Network
-from runtime.store import store
 from runtime.tasks import Progress, Task
 
 
@@ -33,11 +32,15 @@ class Epoch:
 class Update:
     """Arrays are [rollouts, longest]."""
 
+    completions: tuple[tuple[int, ...], ...]
     mask: np.ndarray
     push: np.ndarray  # at the start of the first epoch
     measured: np.ndarray  # the change in log-probability over all epochs
-    clip_range: tuple[float, float] | None
     epochs: tuple[Epoch, ...]
+    stepped: bool  # false where there was nothing to learn, or the learning rate was 0
+    rewards: tuple[float, ...]
+    settings: GrpoSettings | PpoSettings
+    request: UpdateRequest
 
 
 @dataclass(frozen=True)
@@ -46,16 +49,17 @@ class _UpdateJob:
     group: Group
     policy: Policy
     settings: GrpoSettings | PpoSettings
-    learning_rate: float
-    epochs: int
+    request: UpdateRequest
 
     def workload(self) -> gpu.Workload:
         size = len(self.group.rollouts)
         tokens = size * (len(self.policy.prompt) + self.group.max_new_tokens)
-        return gpu.Workload((2 + 8 * self.epochs) * (1 + tokens // 1024), (2 + 4 * self.epochs) * tokens)
+        return gpu.Workload(
+            (2 + 8 * self.request.epochs) * (1 + tokens // 1024), (2 + 4 * self.request.epochs) * tokens
+        )
 
     def run(self, network: Network) -> Task[tuple[Adapter, Update]]:
-        learner = Learner(network, self.policy, self.learning_rate)
+        learner = Learner(network, self.policy, self.request.learning_rate)
         completions = [rollout.ids for rollout in self.group.rollouts]
         yield Progress("Measuring the policy before the update")
         with learner.active():
@@ -66,8 +70,8 @@ class _UpdateJob:
         first, push = pushes(before.logp, batch, self.settings)
 
         states = []
-        for epoch in range(self.epochs):
-            yield Progress(f"Epoch {epoch + 1} of {self.epochs}", epoch / self.epochs)
+        for epoch in range(self.request.epochs):
+            yield Progress(f"Epoch {epoch + 1} of {self.request.epochs}", epoch / self.request.epochs)
             states.append(learner.step(completions, batch, self.settings))
         learner.fit_value_head(before.features, first, batch.mask)
         with learner.active():
@@ -81,13 +85,17 @@ class _UpdateJob:
             )
             for state in [*states[1:], terms(after, batch, self.settings)]
         )
-        clip_range = self.settings.clip_range if self.settings.clipping else None
-        measured = (after - before.logp).numpy()
-        return learner.adapter(), Update(batch.mask.numpy(), push.numpy(), measured, clip_range, epochs)
-
-
-def get_update(update_id: str) -> Update:
-    return store().get(update_id, Update, "update_id", "Apply the update again")
+        return learner.adapter(), Update(
+            completions=tuple(completions),
+            mask=batch.mask.numpy(),
+            push=push.numpy(),
+            measured=(after - before.logp).numpy(),
+            epochs=epochs,
+            stepped=learner.has_stepped and self.request.learning_rate > 0,
+            rewards=tuple(batch.rewards.tolist()),
+            settings=self.settings,
+            request=self.request,
+        )
 
 
 def update(request: UpdateRequest, settings: GrpoSettings | PpoSettings) -> Task[tuple[str, Update]]:
@@ -100,6 +108,6 @@ def update(request: UpdateRequest, settings: GrpoSettings | PpoSettings) -> Task
     model = catalogue().model(group.policy.adapter.model)
     model.require_gradients()
     batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
-    job = _UpdateJob(model.id, group, group.policy, settings, request.learning_rate, request.epochs)
+    job = _UpdateJob(model.id, group, group.policy, settings, request)
     adapter, result = yield from gpu.run(job)
-    return store().put(adapter), result
+    return keep_adapter(adapter), result

@@ -42,7 +42,11 @@ def get_adapter(model: Model, name: str) -> Adapter:
 
 
 def stored_adapter(adapter_id: str) -> Adapter:
-    return store().get(adapter_id, Adapter, "adapter", "Run /update or /train again, or upload it again")
+    return store().get(adapter_id, Adapter, "adapter", "Run /update or /train again, or upload it again", "expired")
+
+
+def keep_adapter(adapter: Adapter, adapter_id: str | None = None) -> str:
+    return store().put(adapter, adapter_id, irreplaceable=True)
 
 
 def _published(model: Model, source: str, *, owners: bool) -> Adapter:

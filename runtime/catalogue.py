@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Literal
 
@@ -18,7 +18,7 @@ import torch
 from runtime import hub
 from runtime.config import SMALL_MODEL, ModelSpec, hardware, limits, on_space, settings
 from runtime.errors import Refusal, explain, summary
-from runtime.lane import in_background, in_lane
+from runtime.lane import in_background, in_lane, wait_for
 from runtime.limits import GIGABYTE
 from runtime.memory import return_freed_pages
 from runtime.model import Model, describe
@@ -107,13 +107,11 @@ class Catalogue:
         """The model for a request. Its weights load only once the request has passed its checks."""
         if name is None:  # which one is the default shows only by loading it
             return (yield from self.open(None))
-        if self.entry(name).model is None:
-            yield Progress(f"Reading the config and tokenizer of {name}")
-        return self.model(name)
+        return (yield from self._look_up(name))[1]
 
     def open(self, name: str | None) -> Task[Model]:
         """A model that is ready to run. With no name: the first one that loads."""
-        entry, model = self._described(name)
+        entry, model = yield from self._look_up(name)
         try:
             if entry.network is None:
                 yield from in_background(self._download(entry, model), f"Downloading {model.id}")
@@ -153,6 +151,14 @@ class Catalogue:
 
     def _ensure(self, name: str) -> Task[None]:
         yield from self.resident(name)
+
+    def _look_up(self, name: str | None) -> Task[tuple[Entry, Model]]:
+        """The first look at a model may wait for the Hub, and Stop must not wait with it."""
+        entry = self.entry(name)
+        if entry.model is not None:
+            return self._described(name)
+        message = f"Reading the config and tokenizer of {entry.spec.id}"
+        return (yield from wait_for(partial(self._described, name), message))
 
     def _described(self, name: str | None) -> tuple[Entry, Model]:
         entry = self.entry(name)

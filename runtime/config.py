@@ -19,7 +19,7 @@ Hardware = Literal["zerogpu", "cuda", "cpu"]
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
 _GPU_MODELS = ["Qwen/Qwen3.5-2B", "google/gemma-4-E2B-it", *_COMMON_MODELS]
-_CPU_MODELS = [SMALL_MODEL, _COMMON_MODELS[0], "HuggingFaceTB/SmolVLM-256M-Instruct", _COMMON_MODELS[1]]
+CPU_MODELS = [SMALL_MODEL, _COMMON_MODELS[0], "HuggingFaceTB/SmolVLM-256M-Instruct", _COMMON_MODELS[1]]
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
 
@@ -107,7 +107,7 @@ def _offered(configured: list[ModelSpec]) -> list[ModelSpec]:
     on_cpu = hardware() == "cpu"
     known = {spec.id: spec for spec in configured}
     named = [name.strip() for name in os.getenv("TOKENGLASS_MODELS", "").split(",") if name.strip()]
-    ids = dict.fromkeys(named or known or (_CPU_MODELS if on_cpu else _GPU_MODELS))
+    ids = dict.fromkeys(named or known or (CPU_MODELS if on_cpu else _GPU_MODELS))
     specs = [known.get(name) or ModelSpec(id=name) for name in ids]
     for spec in specs:
         if spec.device is None and spec.device_map is None:

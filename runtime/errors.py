@@ -7,7 +7,7 @@ from typing import Literal
 import torch
 
 # What the page can offer beside the message.
-Remedy = Literal["rerun", "cpu", "raw", "trim", "spend"]
+Remedy = Literal["rerun", "cpu", "trim", "spend", "expired"]
 
 _PATH = re.compile(r"(?<![\w/:.])(?:[A-Za-z]:\\|/)(?:[\w.@+~-]+[/\\])+")
 _log = logging.getLogger("tokenglass")
@@ -16,10 +16,11 @@ _log = logging.getLogger("tokenglass")
 class Refusal(Exception):
     """An expected failure. Its message names the cause and is fit to show."""
 
-    def __init__(self, message: str, remedy: Remedy | None = None) -> None:
-        super().__init__(message, remedy)
-        self.message = message
+    def __init__(self, message: str, remedy: Remedy | None = None, missing_id: str | None = None) -> None:
+        super().__init__(message, remedy, missing_id)
+        self.message = message  # it begins with "field: " where one field of a request is the cause
         self.remedy = remedy
+        self.missing_id = missing_id  # what the store no longer has
 
     def __str__(self) -> str:
         return self.message
@@ -39,7 +40,7 @@ def explain(error: Exception) -> Refusal:
     """Any failure as a message. An unexpected one also goes to the owner's log, with its traceback."""
     if isinstance(error, Refusal):
         # A fresh one: the original's traceback would keep the failed job's tensors alive.
-        return Refusal(error.message, error.remedy)
+        return Refusal(error.message, error.remedy, error.missing_id)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
         return Refusal("Out of memory. Try a shorter prompt, a smaller group or a smaller model.")
     _log.error("Unexpected failure", exc_info=error)

@@ -138,3 +138,13 @@ def in_background(task: Task[T], message: str) -> Task[T]:
     ticket = _Ticket(task)
     threading.Thread(target=ticket.drive, name="background", daemon=True).start()
     return (yield from ticket.follow(lambda: Progress(message)))
+
+
+def wait_for(function: Callable[[], T], message: str) -> Task[T]:
+    """A call that may hang, such as one to the Hub, as a task that can be stopped."""
+
+    def call() -> Task[T]:
+        yield Progress(message)
+        return function()
+
+    return in_background(call(), message)

@@ -95,6 +95,13 @@ def cell_size(count: int) -> int:
     return math.ceil(count / _PIXELS)
 
 
+def cell_around(position: float, shown: range) -> range:
+    """The positions that are pooled into the cell at `position`, in a picture of `shown`."""
+    size = cell_size(len(shown))
+    offset = min(max(round(position) - shown.start, 0), len(shown) - 1)
+    return shown[offset - offset % size :][:size]
+
+
 @derived
 def window(run: Run, layer: int, head: Head, queries: range, keys: range, difference: bool = False) -> np.ndarray:
     """Part of a map, pooled to the size of a picture; or that part's difference from the baseline."""

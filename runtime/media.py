@@ -27,7 +27,11 @@ class Media:
 
 
 def get_media(media_id: str) -> Media:
-    return store().get(media_id, Media, "media", "Upload it again; a URL or a path is never read")
+    return store().get(media_id, Media, "media", "Upload it again; a URL or a path is never read", "expired")
+
+
+def keep_media(media: Media) -> str:
+    return store().put(media, irreplaceable=True)
 
 
 def read_image(path: Path) -> Media:

@@ -175,6 +175,7 @@ def load(model: Model) -> Network:
     network = Network(model, module, _readout(model, module), module.get_memory_footprint(), mtp, mtp_note)
     if model.on_cpu:
         kernels.speed_up(module)
+        _keep_odd_shapes_unpacked(module)
     elif not placement:
         module.to(spec.device)
     if mtp is not None:
@@ -203,6 +204,13 @@ def _placement(model: Model) -> dict[str, Any]:
         bnb_4bit_compute_dtype=model.dtype,
     )
     return {"quantization_config": bits, "device_map": spec.device_map or spec.device}
+
+
+def _keep_odd_shapes_unpacked(module: Any) -> None:
+    """On some processors bitsandbytes repacks 4-bit weights in blocks of 32 by 64, and fails on other shapes."""
+    for part in module.modules():
+        if hasattr(part, "support_avx512bf16_for_cpu") and (part.out_features % 32 or part.in_features % 64):
+            part.support_avx512bf16_for_cpu = False
 
 
 def _readout(model: Model, module: Any) -> Readout:

@@ -79,7 +79,7 @@ def require_room(count: int, new_tokens: int, context: int) -> None:
 
 def _render(model: Model, messages: list[Message], image_counts: list[int], thinking: bool) -> str:
     if not model.template:
-        raise Refusal(f"mode: {model.id} is a base model with no chat template. Use raw mode instead.", "raw")
+        raise Refusal(f"mode: {model.id} is a base model with no chat template. Use raw mode instead.")
     turns: list[dict[str, Any]] = []
     for message, count in zip(messages, image_counts, strict=True):
         parts = [*[{"type": "image"}] * count, {"type": "text", "text": message.content}]

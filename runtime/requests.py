@@ -1,8 +1,17 @@
 """What the page and the API may ask of a model. Both validate through these classes."""
 
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, WrapValidator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
 from runtime.config import limits
 from runtime.limits import MAX_SEED
@@ -21,29 +30,44 @@ def characters(limit: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def at_most(limit: str) -> BeforeValidator:
+@dataclass(frozen=True)
+class OwnersLimit:
     """Bounds a number, or the length of a list before its items are looked at."""
 
-    def check(value: Any) -> Any:
-        most = getattr(limits(), limit)
-        size = len(value) if isinstance(value, list) else value
-        if isinstance(size, int) and size > most:
-            raise ValueError(f"got {size:,}; the limit is {most:,}")
-        return value
+    name: str
 
-    return BeforeValidator(check)
+    @property
+    def most(self) -> int:
+        return getattr(limits(), self.name)
+
+    def __call__(self, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(value, list):
+            self._check(len(value))
+            return validate(value)
+        number = validate(value)
+        self._check(number)
+        return number
+
+    def _check(self, size: int) -> None:
+        if size > self.most:
+            raise ValueError(f"got {size:,}; the limit is {self.most:,}")
 
 
-def _head(value: Any, _: Any) -> Any:
-    if value == "mean" or (type(value) is int and value >= 0):
-        return value
-    raise ValueError('expected a head\'s number, from 0, or "mean"')
+def at_most(limit: str) -> WrapValidator:
+    return WrapValidator(OwnersLimit(limit))
+
+
+def _head(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError('expected a head\'s number, from 0, or "mean"') from None
 
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
 Mode = Literal["chat", "raw"]
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
-Head = Annotated[int | Literal["mean"], WrapValidator(_head)]
+Head = Annotated[NonNegativeInt | Literal["mean"], WrapValidator(_head)]
 Strength = Annotated[float, Field(ge=-4, le=4)]
 TokenIds = Annotated[list[NonNegativeInt], at_most("chat_context_gpu")]
 Phrases = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], Field(max_length=64)]
@@ -54,7 +78,7 @@ AppendedText = Annotated[str, Field(min_length=1), characters("append_chars")]
 
 class AdapterUse(Schema):
     id: Name
-    scale: Strength = 1.0
+    scale: Strength = Field(1.0, title="Strength")
 
 
 class ModelRequest(Schema):
@@ -73,12 +97,12 @@ class PolicyRequest(ModelRequest):
         return first + self.adapters
 
 
-class TemplateRequest(PolicyRequest):
+class Template(Schema):
     """How text becomes a prompt."""
 
-    mode: Mode = "chat"
-    assistant_prefix: Annotated[str, characters("assistant_prefix_chars")] = ""
-    thinking: bool = False
+    mode: Mode = Field("chat", title="Mode")
+    assistant_prefix: Annotated[str, characters("assistant_prefix_chars")] = Field("", title="Assistant prefix")
+    thinking: bool = Field(False, title="Thinking")
 
 
 class Message(Schema):
@@ -87,7 +111,7 @@ class Message(Schema):
     media: Annotated[list[Name], at_most("images")] = Field(default_factory=list)
 
 
-class Prompt(TemplateRequest):
+class Prompt(Template, PolicyRequest):
     messages: Annotated[list[Message], at_most("messages")] | None = None
     text: Annotated[str, characters("raw_chars")] | None = None
 
@@ -107,19 +131,22 @@ class PrepareRequest(Prompt):
     max_new_tokens: Annotated[NonNegativeInt, at_most("chat_new_tokens")] = 0
 
 
-class Sampling(Schema):
-    temperature: Annotated[float, Field(ge=0, le=5)] = 0.7
-    top_k: Annotated[int, Field(ge=0, le=1_000_000)] = 0
-    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    min_p: Annotated[float, Field(ge=0, le=1)] = 0.0
-    typical_p: Annotated[float, Field(gt=0, le=1)] = 1.0
-    repetition_penalty: Annotated[float, Field(ge=0.1, le=10)] = 1.0
-    no_repeat_ngram_size: Annotated[int, Field(ge=0, le=32)] = 0
+class Decoding(Schema):
+    temperature: float = Field(0.7, ge=0, le=5, title="Temperature (0 is greedy)")
+    top_k: int = Field(0, ge=0, le=1_000_000, title="Top-k (0 is off)")
+    top_p: float = Field(1.0, gt=0, le=1, title="Top-p")
+    min_p: float = Field(0.0, ge=0, le=1, title="Min-p")
+    typical_p: float = Field(1.0, gt=0, le=1, title="Typical-p")
+    repetition_penalty: float = Field(1.0, ge=0.1, le=10, title="Repetition penalty")
+    no_repeat_ngram_size: int = Field(0, ge=0, le=32, title="No repeated n-grams (0 is off)")
+    seed: Seed | None = Field(None, title="Seed")
+    num_beams: Annotated[int, Field(ge=1), at_most("beams")] = Field(1, title="Beams (above 1: not streamed)")
+    length_penalty: float = Field(1.0, ge=-5, le=5, title="Length penalty, for beams")
+
+
+class Sampling(Decoding):
     banned_words: Phrases = Field(default_factory=list)
     stop: Phrases = Field(default_factory=list)
-    seed: Seed | None = None
-    num_beams: Annotated[int, Field(ge=1), at_most("beams")] = 1
-    length_penalty: Annotated[float, Field(ge=-5, le=5)] = 1.0
 
 
 class ChatRequest(Prompt, Sampling):

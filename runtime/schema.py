@@ -43,8 +43,12 @@ def _describe(problem: Mapping[str, Any]) -> str:
             reason = "this field is missing"
         case "value_error":
             reason = str(problem["ctx"]["error"])
-        case "too_long" | "too_short":
-            reason = problem["msg"]
+        case "model_type":
+            reason = f"expected a JSON object, got {reprlib.repr(problem['input'])}"
+        case "too_short":
+            reason = f"got {problem['ctx']['actual_length']}; it needs at least {problem['ctx']['min_length']}"
+        case "too_long":
+            reason = f"got {problem['ctx']['actual_length']:,}; the limit is {problem['ctx']['max_length']:,}"
         case _:
             reason = f"{problem['msg']}, got {reprlib.repr(problem['input'])}"
     return f"{field}: {reason}." if field else f"{reason}."

@@ -38,16 +38,17 @@ class _Entry(NamedTuple):
     size: int
     address: str
     session: tuple[str, str]
+    irreplaceable: bool  # it cannot be computed again: an adapter, a picture
 
 
-def _entry(record: object, size: int) -> _Entry:
+def _entry(record: object, size: int, irreplaceable: bool = False) -> _Entry:
     owner = visitor.get()
-    return _Entry(record, size, owner.address, (owner.address, owner.id))
+    return _Entry(record, size, owner.address, (owner.address, owner.id), irreplaceable)
 
 
 def _eviction_order(entries: dict[str, _Entry], newcomer: _Entry) -> list[str]:
     """Always the oldest result of the heaviest session of the heaviest address. `entries` has the oldest first."""
-    keys = list(entries)
+    keys = sorted(entries, key=lambda key: entries[key].irreplaceable)
     for level in ("session", "address"):
         held = Counter({getattr(newcomer, level): newcomer.size})
         at_its_turn = {}  # what a result's owner would still hold
@@ -56,6 +57,16 @@ def _eviction_order(entries: dict[str, _Entry], newcomer: _Entry) -> list[str]:
             at_its_turn[key] = held[owner] = held[owner] + entries[key].size
         keys.sort(key=at_its_turn.__getitem__, reverse=True)
     return keys
+
+
+def _protected(entries: dict[str, _Entry], order: list[str], room: float) -> set[str]:
+    """What cannot be computed again, as far as it fits `room`. Beyond that, uploads could crowd everything else out."""
+    protected = set()
+    for key in reversed(order):
+        if entries[key].irreplaceable and entries[key].size <= room:
+            protected.add(key)
+            room -= entries[key].size
+    return protected
 
 
 class Store:
@@ -75,9 +86,9 @@ class Store:
         with self._lock:
             self._displaced(_entry(None, size))
 
-    def put(self, record: object, key: str | None = None) -> str:
+    def put(self, record: object, key: str | None = None, *, irreplaceable: bool = False) -> str:
         """Keep a record under a new id, or in place of the one under `key`."""
-        entry, key = _entry(record, size_of(record)), key or secrets.token_hex(16)
+        entry, key = _entry(record, size_of(record), irreplaceable), key or secrets.token_hex(16)
         with self._lock, self._entries.timer:  # which stops the clock
             for old in [key, *self._displaced(entry, key)]:
                 self._entries.pop(old, None)
@@ -92,14 +103,18 @@ class Store:
             return []
         with self._entries.timer:
             entries = {key: entry for key, entry in self._entries.items() if key != replaced}
-        others = sum(entry.size for entry in entries.values() if entry.session != newcomer.session)
-        if newcomer.size > (room := max(capacity / 2, capacity - others)):
+        order = _eviction_order(entries, newcomer)
+        protected = _protected(entries, order, capacity / 2 - (newcomer.size if newcomer.irreplaceable else 0))
+        out_of_reach = sum(
+            entry.size for key, entry in entries.items() if key in protected or entry.session != newcomer.session
+        )
+        if newcomer.size > (room := max(capacity / 2, capacity - out_of_reach)):
             raise Refusal(
                 f"The result to keep is {newcomer.size / MEGABYTE:,.1f} MB; beside other visitors' results the limit "
                 f"is {room / MEGABYTE:,.1f} MB. Try a shorter text."
             )
         excess, displaced = sum(entry.size for entry in entries.values()) + newcomer.size - capacity, []
-        for key in _eviction_order(entries, newcomer):
+        for key in sorted(order, key=lambda key: key in protected):
             if excess <= 0:
                 break
             displaced.append(key)
@@ -115,10 +130,10 @@ class Store:
             self._entries[key] = entry  # using a result renews its time
             return entry.record
 
-    def get(self, key: str, kind: type[T], field: str, again: str, remedy: Remedy | None = None) -> T:
+    def get(self, key: str, kind: type[T], field: str, again: str, remedy: Remedy) -> T:
         record = self.find(key, kind)
         if record is None:
-            raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", remedy)
+            raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", remedy, key)
         return record
 
 

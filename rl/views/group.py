@@ -8,14 +8,16 @@ from rl.critics import NAMES
 from rl.group import Group
 from rl.preview import Preview
 from runtime.views import blocks, figures
-from runtime.views.blocks import Block, caption, quoted
+from runtime.views.block_types import Block, Pick, Text
+from runtime.views.blocks import caption, quoted
 
 Selection = tuple[int, int]  # a rollout, and a position in it
 
 
 def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.ndarray | None = None) -> list[Block]:
     """Each rollout as tokens shaded by `values`, on one scale."""
-    shades, result = blocks.scaled(values), []
+    shades = blocks.scaled(values)
+    result: list[Block] = []
     for index, rollout in enumerate(group.rollouts):
         length = len(rollout.tokens)
         marks = None if clipped is None else ["clipped" * flag for flag in clipped[index, :length].tolist()]
@@ -43,15 +45,15 @@ def rollout_rows(
     rows = [
         blocks.box(
             "rollout",
-            blocks.text(str(index), "index"),
+            Text(str(index), "index"),
             strip,
             editor(index, reward),
-            blocks.text(f"{mean:+.2f}", "figure"),
+            Text(f"{mean:+.2f}", "figure"),
         )
         for index, (strip, reward, mean) in enumerate(zip(shaded, result.batch.rewards.tolist(), means, strict=True))
     ]
     return [
-        blocks.box("rollouts", blocks.box("rollout", *(blocks.text(name, "heading") for name in header)), *rows),
+        blocks.box("rollouts", blocks.box("rollout", *(Text(name, "heading") for name in header)), *rows),
         caption(
             f"Blue tokens have a positive {column} and orange ones a negative one; struck ones are clipped. Click "
             "a token, or edit a reward."
@@ -64,7 +66,7 @@ def group_advantages(result: Preview, selection: Selection) -> list[Block]:
     index = selection[0]
     data = [figures.bars(advantages, hovertemplate="rollout %{x}: %{y:+.4f}<extra></extra>")]
     figure = figures.figure(
-        "Advantages", data, figures.axis("rollout", dtick=1), figures.axis("advantage"), 230, pick={"x": "rollout"}
+        "Advantages", data, figures.axis("rollout", dtick=1), figures.axis("advantage"), 230, pick=Pick(x="rollout")
     )
     gap = f"{rewards[index]:g} − {rewards.mean():.3g}"
     formula = f"({gap}) / ({rewards.std():.3g} + 0.0001)" if result.settings.normalize else gap
@@ -98,7 +100,7 @@ def along_rollout(result: Preview, selection: Selection) -> list[Block]:
     ]
     marker = figures.band(position - 0.5, position + 0.5)
     figure = figures.figure(
-        "Advantages", data, figures.token_axis("", tokens, steps), {}, 280, shapes=[marker], pick={"x": "position"}
+        "Advantages", data, figures.token_axis("", tokens, steps), {}, 280, shapes=[marker], pick=Pick(x="position")
     )
     sentence += f" Before {quoted(tokens[position])} it expects {own['value'][position]:.2f}."
     return [figure, caption(sentence)]

@@ -6,11 +6,12 @@ import numpy as np
 
 from rl.group import Group
 from rl.learner import StepSummary
+from rl.requests import GrpoSettings
 from rl.update import Update
 from rl.views.group import Selection, strips
-from runtime.errors import Refusal
 from runtime.views import blocks, figures
-from runtime.views.blocks import Block, caption, quoted
+from runtime.views.block_types import Block, Pick, Text
+from runtime.views.blocks import caption, quoted
 
 _CURVES = {
     "reward": "reward",
@@ -22,12 +23,13 @@ _CURVES = {
 
 
 def measured_update(group: Group, update: Update, selection: Selection) -> list[Block]:
-    if not np.array_equal(update.mask, group.mask.numpy()):
-        raise Refusal("This update belongs to another group. Apply it again.")
+    if not update.stepped:
+        cause = "the learning rate was 0" if update.push.any() else "every token's push was 0"
+        return [blocks.warning(f"No step was taken, and no adapter was made: {cause}.")]
     against = int((update.push * update.measured < 0).sum())
     token = group.rollouts[selection[0]].tokens[selection[1]]
     sides = (
-        blocks.box("rollouts", blocks.text(title, "heading"), *strips(group, values, selection, clipped))
+        blocks.box("rollouts", Text(title, "heading"), *strips(group, values, selection, clipped))
         for title, values, clipped in (
             ("The push", update.push, None),
             ("The measured change in log-probability", update.measured, update.epochs[-1].clipped),
@@ -38,7 +40,7 @@ def measured_update(group: Group, update: Update, selection: Selection) -> list[
         caption(
             f"{quoted(token)} had a push of {update.push[selection]:+.4f} and moved by "
             f"{update.measured[selection]:+.4f}. {against} of {int(update.mask.sum())} tokens moved against their "
-            "push, because all tokens share the weights."
+            "push, as they can where all tokens share the weights."
         ),
         *_epochs(update),
     ]
@@ -55,8 +57,24 @@ def _epochs(update: Update) -> list[Block]:
             (5, figures.ORANGE, "dash", "5th percentile"),
         )
     ]
-    shapes = [figures.band(*update.clip_range, along="y")] if update.clip_range else []
-    fractions = [0.0, *(epoch.clip_fraction for epoch in update.epochs)]
+    settings = update.settings
+    if not settings.clipping:
+        shapes, fractions = [], [0.0 for _ in numbers]
+        sentence = "Clipping was off, so nothing held the ratios back."
+    elif isinstance(settings, GrpoSettings) and settings.objective == "cispo":
+        shapes = [figures.band(0, settings.cispo_cap, along="y")]
+        fractions = [float((own > settings.cispo_cap).mean()) for own in ratios]
+        sentence = (
+            f"CISPO drops no token, but caps its weight at a ratio of {settings.cispo_cap:g}. After the last epoch, "
+            f"{fractions[-1]:.0%} of the tokens are above that."
+        )
+    else:
+        shapes = [figures.band(*settings.clip_range, along="y")]
+        fractions = [0.0, *(epoch.clip_fraction for epoch in update.epochs)]
+        sentence = (
+            f"Clipping sets in as ratios leave the band. After the last epoch, {fractions[-1]:.0%} of the tokens are "
+            "clipped."
+        )
     steps = figures.axis("epochs done", dtick=1)
     return [
         blocks.columns(
@@ -69,10 +87,7 @@ def _epochs(update: Update) -> list[Block]:
                 200,
             ),
         ),
-        caption(
-            f"Clipping sets in as ratios leave the band. After the last epoch, {fractions[-1]:.0%} of the tokens are "
-            "clipped."
-        ),
+        caption(sentence),
     ]
 
 
@@ -91,16 +106,26 @@ def training_curves(history: Sequence[StepSummary], step: int | None) -> list[Bl
             figures.axis("step", dtick=max(1, len(steps) // 4)),
             figures.axis(label, rangemode="nonnegative"),
             160,
-            pick={"x": "step"},
+            pick=Pick(x="step"),
         )
         for name, label in _CURVES.items()
     ]
     rows = [(f"{reward:g}", text) for text, reward in shown.samples]
     return [
         blocks.box("curves", *curves),
-        caption(
-            f"Mean reward went from {history[0].reward:.2f} to {history[-1].reward:.2f} in {len(history)} steps. "
-            "Click a step for its samples."
-        ),
+        caption(f"{_outcome(history)} Click a step for its samples."),
         blocks.table("Samples", ["Reward", f"Samples of step {shown.step}"], rows),
     ]
+
+
+def _outcome(history: Sequence[StepSummary]) -> str:
+    if len(history) == 1:
+        sentence = f"Mean reward was {history[0].reward:.2f} in the first step."
+    else:
+        sentence = f"Mean reward went from {history[0].reward:.2f} to {history[-1].reward:.2f} in {len(history)} steps."
+    level = sum(len({reward for _, reward in step.samples}) == 1 for step in history)
+    if level:
+        sentence += (
+            f" In {level} of {len(history)}, every rollout had the same reward, so none stood out to learn from."
+        )
+    return sentence

@@ -8,7 +8,8 @@ from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
 from rl.views.group import Selection, strips
 from runtime.views import blocks, figures
-from runtime.views.blocks import Block, caption, quoted
+from runtime.views.block_types import Block, Pick, Text
+from runtime.views.blocks import caption, quoted
 
 _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as one dot
 
@@ -67,7 +68,7 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
         figures.axis("weight on log p" if is_cispo else "objective / |advantage|"),
         260,
         shapes=[figures.band(low, high)] if settings.clipping and not is_cispo else [],
-        pick={"custom": ["rollout", "position"]},
+        pick=Pick(custom=["rollout", "position"]),
     )
     counts = f"{int(columns['clipped'].sum())} of {int(result.batch.mask.sum())} tokens"
     how = (
@@ -116,7 +117,7 @@ def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
     rows = [(name, how, _rounded(value)) for name, how, value in steps]
     return [
         blocks.table("This token", [token, "How", "Value"], rows),
-        blocks.text(f"{token} {_verdict(own)}", "verdict"),
+        Text(f"{token} {_verdict(own)}", "verdict"),
     ]
 
 
@@ -169,10 +170,10 @@ def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list
         shaded = strips(result.group, result.push.numpy(), selection, result.terms.clipped.numpy())
         means = (result.push.sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
         rows = [
-            blocks.box("rollout short", strip, blocks.text(f"{mean:+.4f}", "figure"))
+            blocks.box("rollout short", strip, Text(f"{mean:+.4f}", "figure"))
             for strip, mean in zip(shaded, means, strict=True)
         ]
-        heading = blocks.text(f"{name}: loss {_rounded(result.terms.loss.item())}", "heading")
+        heading = Text(f"{name}: loss {_rounded(result.terms.loss.item())}", "heading")
         sides.append(blocks.box("rollouts", heading, *rows))
     pushes = " and ".join(f"{result.push[selection]:+.4f} under {name}" for name, result in named)
     return [

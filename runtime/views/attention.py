@@ -7,7 +7,10 @@ import numpy as np
 from runtime import maps
 from runtime.run import Layer, Run, SoftmaxFactors
 from runtime.views import blocks, figures
-from runtime.views.blocks import Block, caption, percent, quoted
+from runtime.views.block_types import Block, Button, Pick, Text, Zoom
+from runtime.views.blocks import caption, percent, quoted
+
+_POOLED_HOVER = "the largest weight here: %{z:.4f}"
 
 
 @dataclass(frozen=True)
@@ -30,11 +33,18 @@ class Focus:
     def place(self) -> str:
         return f"layer {self.layer.index}, " + ("mean of heads" if self.head == "mean" else f"head {self.head}")
 
-    def weights(self) -> np.ndarray:
-        weights = maps.row(self.layer, self.head, self.query)
+    def rows(self, queries: np.ndarray) -> np.ndarray:
+        weights = maps.rows(self.layer, self.head, queries)
         if self.difference and self.run.baseline:
-            weights -= maps.row(self.run.baseline.layers[self.layer.index], self.head, self.query)
+            weights -= maps.rows(self.run.baseline.layers[self.layer.index], self.head, queries)
         return weights
+
+    def weights(self) -> np.ndarray:
+        return self.rows(np.array([self.query]))[0]
+
+    def target(self) -> int:
+        """The key that the sentence is about."""
+        return self.strongest(self.weights()) if self.key is None else self.key
 
     def strongest(self, weights: np.ndarray) -> int:
         start = int(self.skip_first and self.query > 0)
@@ -52,10 +62,16 @@ def text_strip(focus: Focus, shaded: bool) -> Block:
         weights = focus.weights()
         shades = blocks.scaled(weights, focus.top(weights))
     marks = ["" if token.source == "input" else token.source for token in run.tokens]
-    strip = blocks.strip(
-        run.tokens, "Tokens", shades, field="query", selected=focus.query, assign={"key": None}, marks=marks
+    return blocks.strip(
+        run.tokens,
+        "Tokens",
+        shades,
+        field="query",
+        selected=focus.query,
+        assign={"key": None, "follow": True},
+        marks=marks,
+        tinted=not shaded,
     )
-    return strip | {"tinted": not shaded}
 
 
 def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
@@ -64,7 +80,7 @@ def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
     tall, wide = maps.cell_size(len(queries)), maps.cell_size(len(keys))
     trace = figures.heatmap(
         values,
-        "query %{y}<br>key %{x}<br>weight %{z:.4f}",
+        "query %{y}<br>key %{x}<br>weight %{z:.4f}" if tall * wide == 1 else _POOLED_HOVER,
         top=focus.top(values, keys.start == 0),
         signed=focus.signed,
         **figures.cells("x", keys.start, wide),
@@ -77,42 +93,69 @@ def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
     x = figures.token_axis("looked at", run.tokens, keys)
     y = figures.token_axis("looking", run.tokens, queries, down=True)
     figure = figures.figure(
-        "Attention map", [trace], x, y, 370, shapes=shapes, pick={"x": "key", "y": "query"}, zoom="window"
+        "Attention map",
+        [trace],
+        x,
+        y,
+        370,
+        shapes=shapes,
+        pick=Pick(action="pick_pair"),
+        zoom=Zoom("window", {"follow": False}),
     )
     sentence = _reading(focus)
     if tall * wide > 1:
-        sentence += f" Each cell shows the largest of {tall} × {wide} weights: drag to zoom in."
-    return [figure, caption(sentence)]
+        sentence += f" Each cell shows the largest of {tall} × {wide} weights: click to select it, or drag to zoom in."
+    return [figure, caption(sentence), *_before_the_ablation(focus)]
+
+
+def _before_the_ablation(focus: Focus) -> list[Block]:
+    """Why a difference is blank."""
+    if not (focus.difference and focus.run.ablated):
+        return []
+    first = min(layer for layer, _ in focus.run.ablated)
+    if focus.layer.index > first:
+        return []
+    later = [layer.index for layer in focus.run.mapped_layers if layer.index > first]
+    sentence = f"An ablation changes what a head writes, so only the maps after layer {first} can differ."
+    if not later:
+        return [blocks.warning(f"{sentence} There are none: see Next token for its effect.")]
+    return [blocks.box("notice", Text(sentence), Button(f"Open layer {later[0]}", assign={"layer": later[0]}))]
 
 
 def _reading(focus: Focus) -> str:
     weights, tokens = focus.weights(), focus.run.tokens
-    key = focus.strongest(weights) if focus.key is None else focus.key
+    key = focus.target()
     source, target = quoted(tokens[focus.query]), f"{quoted(tokens[key])} at position {key}"
     if focus.difference:
-        return f"Against the baseline, the weight from {source} to {target} changes by {weights[key]:+.4f}."
+        return f"Against the baseline, the weight from {source} to {target} changes by {weights[key]:+z.4f}."
     if focus.layer.kind == "linear":
         return (
             f"{source} reads {target} with weight {weights[key]:+.3g}. A linear layer's weights are signed and "
             "need not add up to 1."
         )
     sentence = f"{source} gives {percent(weights[key])} of its attention to {target} ({focus.place})."
+    if key and weights[0] > weights[key]:
+        sentence += f" More, {percent(weights[0])}, rests on the first token, {quoted(tokens[0])}."
     if isinstance(focus.layer.factors, SoftmaxFactors) and focus.layer.factors.sinks is not None:
         sentence += f" A sink that belongs to no token takes {percent(1 - weights.sum())}."
     return sentence
 
 
+def weights_by_layer(focus: Focus) -> np.ndarray:
+    values = maps.through_layers(focus.run, focus.head, focus.query)
+    if focus.difference and focus.run.baseline:
+        return values - maps.through_layers(focus.run.baseline, focus.head, focus.query)
+    return values
+
+
 def through_layers(focus: Focus) -> list[Block]:
     run = focus.run
-    layers = maps.layers_with(run, focus.head)
-    values = maps.through_layers(run, focus.head, focus.query)
-    if focus.difference and run.baseline:
-        values = values - maps.through_layers(run.baseline, focus.head, focus.query)
+    layers, values = maps.layers_with(run, focus.head), weights_by_layer(focus)
     indices, keys = [layer.index for layer in layers], range(len(run.tokens))
     wide = maps.cell_size(len(keys))
     trace = figures.heatmap(
         maps.pool(values, 1, wide),
-        "key %{x}<br>weight %{z:.4f}",
+        "key %{x}<br>weight %{z:.4f}" if wide == 1 else _POOLED_HOVER,
         top=focus.top(values),
         signed=focus.difference or any(layer.kind == "linear" for layer in layers),
         **figures.cells("x", 0, wide),
@@ -125,7 +168,7 @@ def through_layers(focus: Focus) -> list[Block]:
         figures.layer_axis(indices),
         340,
         shapes=[figures.outline((0, len(keys) - 1), (at, at), figures.GREY) for at in here],
-        pick={"x": "key", "y": "layer", "rows": indices},
+        pick=Pick(action="pick_layer"),
     )
     head = "the mean of heads" if focus.head == "mean" else f"head {focus.head}"
     return [

@@ -1,105 +1,51 @@
-"""The parts that a page is made of. Each is plain JSON, which assets/web draws with `textContent` only.
-
-A `field` is a dotted path into the tab's state. `assign` sets fields and redraws; `action` runs work on the server.
-"""
+"""Short ways to make the blocks that views use most. The browser draws their text with `textContent` only."""
 
 import base64
 import io
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
 
 from runtime.tokens import Token
+from runtime.views.block_types import Assign, Block, Box, Chip, Fold, Meter, Picture, Strip, Table, Text
 
-Block = dict[str, Any]
 Child = Block | None
 Cell = str | Block
 Rows = list[list[Cell]]
 
 
-def _block(type_: str, **properties: Any) -> Block:
-    return {"type": type_} | {name: value for name, value in properties.items() if value is not None}
+def present(children: Iterable[Child]) -> list[Block]:
+    return [child for child in children if child]
 
 
-def box(style: str, *children: Child) -> Block:
-    return _block("box", style=style, children=[child for child in children if child])
+def box(style: str, *children: Child) -> Box:
+    return Box(style, present(children))
 
 
-def row(*children: Child) -> Block:
+def row(*children: Child) -> Box:
     return box("row", *children)
 
 
-def columns(*children: Child) -> Block:
+def columns(*children: Child) -> Box:
     return box("columns", *children)
 
 
-def card(title: str, *children: Child) -> Block:
-    return box("card", text(title, "title"), *children) | {"name": title}
+def card(title: str, *children: Child, style: str = "card") -> Box:
+    return Box(style, present([Text(title, "title"), *children]), name=title)
 
 
-def fold(name: str, title: str, opened: Mapping[str, bool], content: Callable[[], Iterable[Child]]) -> Block:
+def fold(name: str, title: str, opened: Mapping[str, bool], content: Callable[[], Iterable[Child]]) -> Fold:
     """Its content is computed only while it is open."""
-    children = [child for child in content() if child] if opened.get(name) else []
-    return _block("fold", field=f"open.{name}", title=title, children=children)
+    return Fold(f"open.{name}", title, present(content()) if opened.get(name) else [])
 
 
-def text(content: str, style: str = "plain") -> Block:
-    return _block("text", text=content, style=style)
+def caption(content: str) -> Text:
+    return Text(content, "caption")
 
 
-def caption(content: str) -> Block:
-    return text(content, "caption")
-
-
-def link(label: str, url: str) -> Block:
-    return _block("link", label=label, url=url)
-
-
-def button(
-    label: str,
-    action: str | None = None,
-    *,
-    assign: Mapping[str, Any] | None = None,
-    args: Mapping[str, Any] | None = None,
-    style: Literal["primary", "quiet", "chip"] | None = None,
-    pressed: bool | None = None,
-    hint: str | None = None,
-) -> Block:
-    return _block(
-        "button", label=label, action=action, assign=assign, args=args, style=style, pressed=pressed, hint=hint
-    )
-
-
-def command(label: str, name: str, **args: Any) -> Block:
-    """A button for something that the browser does: `download`, `copy`, `share` or `offline`."""
-    return _block("button", label=label, command=name, args=args)
-
-
-def control(kind: str, field: str, label: str, **properties: Any) -> Block:
-    """`fallback` is shown while the field is null; `submit` is the action for Enter; `bare` hides the label."""
-    return _block("control", kind=kind, field=field, label=label, **properties)
-
-
-def select(field: str, label: str, options: Mapping[Any, str], **properties: Any) -> Block:
-    return control("select", field, label, options=list(options.items()), **properties)
-
-
-def slider(field: str, label: str, low: float, high: float, step: float, **properties: Any) -> Block:
-    return control("slider", field, label, min=low, max=high, step=step, **properties)
-
-
-def number(field: str, label: str, **properties: Any) -> Block:
-    return control("number", field, label, **properties)
-
-
-def check(field: str, label: str, **properties: Any) -> Block:
-    return control("check", field, label, **properties)
-
-
-def upload(label: str, action: str, accept: str, limit_mb: float) -> Block:
-    return _block("upload", label=label, action=action, accept=accept, limit=limit_mb)
+def warning(content: str) -> Text:
+    return Text(content, "warning")
 
 
 def strip(
@@ -109,40 +55,50 @@ def strip(
     *,
     field: str | None = None,
     selected: int | None = None,
-    assign: Mapping[str, Any] | None = None,
+    assign: Assign | None = None,
     marks: Sequence[str] | None = None,
-) -> Block:
-    """Tokens to click, shaded from -1 to 1. A click sets `field` to the token's position."""
-    classes = [
-        " ".join(filter(None, (mark, "special" * token.special, "split" * token.split)))
-        for token, mark in zip(tokens, marks or [""] * len(tokens), strict=True)
-    ]
-    percent = None if shades is None else np.rint(np.clip(shades, -1, 1) * 100).astype(int).tolist()
-    labels = [token.label for token in tokens]
-    return _block(
-        "strip", name=name, labels=labels, marks=classes, shades=percent, field=field, selected=selected, assign=assign
+    tinted: bool | None = None,
+) -> Strip:
+    """Tokens to click, shaded from -1 to 1."""
+    return Strip(
+        name,
+        labels=[token.label for token in tokens],
+        marks=[_marked(token, mark) for token, mark in zip(tokens, marks or [""] * len(tokens), strict=True)],
+        shades=None if shades is None else np.rint(np.clip(shades, -1, 1) * 100).astype(int).tolist(),
+        field=field,
+        selected=selected,
+        assign=assign,
+        tinted=tinted,
     )
 
 
-def chip(label: str, shade: float = 0, assign: Mapping[str, Any] | None = None, hint: str | None = None) -> Block:
+def _marked(token: Token, mark: str) -> str:
+    if token.special:
+        mark += " special"
+    if token.split:
+        mark += " split"
+    return mark.strip()
+
+
+def chip(label: str, shade: float = 0, assign: Assign | None = None, hint: str | None = None) -> Chip:
     """One token, or one number, on a shaded ground."""
-    return _block("chip", label=label, shade=round(100 * float(np.clip(shade, -1, 1))), assign=assign, hint=hint)
+    return Chip(label, round(100 * float(np.clip(shade, -1, 1))), assign, hint)
 
 
-def meter(fraction: float) -> Block:
-    return _block("meter", fraction=float(fraction), label=percent(fraction))
+def meter(fraction: float) -> Meter:
+    return Meter(float(fraction), percent(fraction))
 
 
-def table(name: str, header: Sequence[str], rows: Iterable[Sequence[Cell]], selected: int | None = None) -> Block:
-    return _block("table", name=name, header=list(header), rows=[list(cells) for cells in rows], selected=selected)
+def table(name: str, header: Sequence[str], rows: Iterable[Sequence[Cell]], selected: int | None = None) -> Table:
+    return Table(name, list(header), [list(cells) for cells in rows], selected)
 
 
-def picture(pixels: np.ndarray, label: str, overlay: np.ndarray | None = None, side: int = 360) -> Block:
+def picture(pixels: np.ndarray, label: str, overlay: np.ndarray | None = None, side: int = 360) -> Picture:
     """`overlay` is a grid of shades from 0 to 1, stretched over the whole picture."""
     image = Image.fromarray(pixels)
     image.thumbnail((side, side))
     cells = None if overlay is None else np.rint(overlay * 100).astype(int).tolist()
-    return _block("picture", source=data_url(image, "JPEG"), label=label, overlay=cells)
+    return Picture(data_url(image, "JPEG"), label, cells)
 
 
 def data_url(image: Image.Image, kind: str = "PNG") -> str:
@@ -168,3 +124,7 @@ def quoted(token: Token) -> str:
 
 def short_name(model: str) -> str:
     return model.rstrip("/").rpartition("/")[2]
+
+
+def listed(words: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from runtime.tokens import Token
-from runtime.views.blocks import Block
+from runtime.views.block_types import Figure, Pick, Zoom
 
 # Blue and orange stay apart for colour-blind readers. Zero is transparent, so that one scale serves light and dark.
 BLUE, ORANGE, GREY, PURPLE = "rgb(37,122,235)", "rgb(230,120,20)", "rgb(128,136,150)", "rgb(170,100,190)"
@@ -21,10 +21,18 @@ _GRID = "rgba(128,136,150,0.2)"
 Spec = dict[str, Any]
 
 
-def figure(name: str, data: Sequence[Spec], x: Spec, y: Spec, height: int = 300, **extra: Any) -> Block:
-    """`pick` says which fields a click sets, `zoom` names the field for a dragged range; the rest is layout."""
-    events = {key: extra.pop(key) for key in ("pick", "zoom") if key in extra}
-    common = {"automargin": True, "gridcolor": _GRID, "zerolinecolor": _GRID, "fixedrange": "zoom" not in events}
+def figure(
+    name: str,
+    data: Sequence[Spec],
+    x: Spec,
+    y: Spec,
+    height: int = 300,
+    *,
+    shapes: Sequence[Spec] = (),
+    pick: Pick | None = None,
+    zoom: Zoom | None = None,
+) -> Figure:
+    common = {"automargin": True, "gridcolor": _GRID, "zerolinecolor": _GRID, "fixedrange": zoom is None}
     layout = {
         "height": height,
         "margin": {"l": 8, "r": 8, "t": 8, "b": 8},
@@ -35,11 +43,12 @@ def figure(name: str, data: Sequence[Spec], x: Spec, y: Spec, height: int = 300,
         "legend": {"orientation": "h", "y": 1, "yanchor": "bottom", "x": 0},
         "hovermode": "closest",
         "hoverlabel": {"bgcolor": "#1f2937", "font": {"color": "#ffffff"}},
-        "dragmode": "zoom" if "zoom" in events else False,
+        "dragmode": "zoom" if zoom else False,
         "xaxis": common | x,
         "yaxis": common | y,
+        "shapes": list(shapes),
     }
-    return {"type": "figure", "name": name, "data": list(data), "layout": layout | extra} | events
+    return Figure(name, list(data), layout, pick, zoom)
 
 
 def axis(title: str, **settings: Any) -> Spec:
@@ -56,9 +65,10 @@ def escaped(label: str, most: int = 14) -> str:
     return html.escape(label if len(label) <= most else label[: most - 1] + "…", quote=False)
 
 
-def labelled_axis(title: str, labels: Mapping[int, str], **settings: Any) -> Spec:
+def labelled_axis(title: str, labels: Mapping[int, str], letters: int = 14, /, **settings: Any) -> Spec:
     """Integer positions with text ticks: Plotly would merge equal categories."""
-    ticks = {"tickmode": "array", "tickvals": list(labels), "ticktext": [escaped(label) for label in labels.values()]}
+    texts = [escaped(label, letters) for label in labels.values()]
+    ticks = {"tickmode": "array", "tickvals": list(labels), "ticktext": texts}
     return axis(title, showgrid=False, zeroline=False) | ticks | settings
 
 

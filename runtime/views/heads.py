@@ -1,6 +1,7 @@
 """All heads at a glance."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -8,7 +9,8 @@ from PIL import Image
 from runtime import heads
 from runtime.views import blocks
 from runtime.views.attention import Focus
-from runtime.views.blocks import Block, caption
+from runtime.views.block_types import Block, Heads
+from runtime.views.blocks import caption
 
 MEANINGS = {
     "thumbnails": "Each square is one head's whole map.",
@@ -21,19 +23,15 @@ MEANINGS = {
 
 def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) -> list[Block]:
     survey = heads.survey(focus.run)
-    grid: Block = {
-        "type": "heads",
-        "heads": survey.heads,
-        "selected": [focus.layer.index, focus.head],
-        "ablated": [at for at, head in enumerate(survey.heads) if head in ablated],
-    }
+    marked = [at for at, head in enumerate(survey.heads) if head in ablated]
+    grid = Heads(survey.heads, (focus.layer.index, focus.head), marked)
     sentence = MEANINGS[score]
     if score == "thumbnails":
-        grid["sprite"] = _sprite(survey.thumbnails, focus.skip_first)
+        grid = replace(grid, sprite=_sprite(survey.thumbnails, focus.skip_first))
     else:
         values = survey.scores[score]
-        grid["values"] = [f"{value:.2f}" for value in values]
-        grid["shades"] = np.rint(100 * blocks.scaled(values, None if score == "entropy" else 1)).astype(int).tolist()
+        shades = np.rint(100 * blocks.scaled(values, None if score == "entropy" else 1)).astype(int).tolist()
+        grid = replace(grid, values=[f"{value:.2f}" for value in values], shades=shades)
         layer, head = survey.heads[int(values.argmax())]
         if score == "induction" and not survey.induction_queries:
             sentence += " No token repeats here, so there is nothing to measure."

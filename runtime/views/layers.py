@@ -1,6 +1,8 @@
 """A trace, and embeddings."""
 
+import math
 from collections.abc import Sequence
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,9 +11,11 @@ from runtime.anatomy import LayerFacts
 from runtime.tokens import visible
 from runtime.trace import Backward, Stats, Trace
 from runtime.views import blocks, figures
-from runtime.views.blocks import Block, caption, chip, percent, quoted
+from runtime.views.block_types import Block, Pick
+from runtime.views.blocks import caption, chip, percent, quoted
 
 _STATS = ["Shape", "RMS", "Mean"]
+_ALL_ALIKE = 0.95
 
 
 def _cells(stats: Stats) -> list[str]:
@@ -30,7 +34,7 @@ def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height:
         figures.index_axis("layer", len(stats)),
         figures.axis(label, type="log", dtick="D2", minorloglabels="complete", exponentformat="e"),
         height,
-        pick={"x": "layer"},
+        pick=Pick(x="layer"),
     )
 
 
@@ -41,12 +45,16 @@ def token_map(trace: Trace, layer: int, position: int) -> list[Block]:
     scale: figures.Spec = {"zmin": float(logs.min()), "zmax": float(logs.max())} | figures.cells("x", 0, wide)
     figure = figures.figure(
         "RMS by layer and token",
-        [figures.heatmap(logs, "layer %{y}<br>%{x}<br>log₁₀ RMS %{z:.2f}", **scale)],
+        [
+            figures.heatmap(
+                logs, f"layer %{{y}}<br>{'%{x}' if wide == 1 else 'the largest here'}<br>log₁₀ RMS %{{z:.2f}}", **scale
+            )
+        ],
         figures.token_axis("token", trace.tokens, range(len(trace.tokens))),
         figures.index_axis("layer", len(trace.layers), showgrid=False, zeroline=False),
         340,
         shapes=[figures.outline((position, position), (layer, layer))],
-        pick={"x": "position", "y": "layer"},
+        pick=Pick(action="pick_token"),
     )
     sentence = (
         f"After layer {layer}, the state of {quoted(trace.tokens[position])} has an RMS of "
@@ -67,14 +75,19 @@ def forward_sizes(trace: Trace, layer: int) -> list[Block]:
 
 
 def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[Block]:
-    tokens, strongest = trace.tokens[: len(result.saliency)], int(np.abs(result.saliency).argmax())
-    shown = position if position < len(tokens) - 1 else strongest
+    tokens = trace.tokens[: len(result.saliency)]
+    if position < len(tokens) - 1:
+        sentence = f"Gradient × input for {quoted(tokens[position])} is {result.saliency[position]:+.3g}."
+    else:
+        strongest = tokens[int(np.abs(result.saliency).argmax())]
+        sentence = (
+            f"No token of the prompt is predicted from {quoted(trace.tokens[position])}, so it has no gradient. "
+            f"{quoted(strongest)} has the largest gradient × input."
+        )
+    selected = position if position < len(tokens) else None
     return [
-        blocks.strip(tokens, "Saliency", blocks.scaled(result.saliency), field="position", selected=shown),
-        caption(
-            f"Gradient × input for {quoted(tokens[shown])} is {result.saliency[shown]:+.3g}. More of a blue token "
-            "would raise the loss; more of an orange one would lower it."
-        ),
+        blocks.strip(tokens, "Saliency", blocks.scaled(result.saliency), field="position", selected=selected),
+        caption(f"{sentence} More of a blue token would raise the loss; more of an orange one would lower it."),
         _by_layer("Gradient by layer", "gradient RMS", result.gradients, layer, 200),
         caption(
             f"The next-token loss on the prompt is {trace.loss:.4f}. Its gradient at the output of layer {layer} "
@@ -119,7 +132,7 @@ def routing(trace: Trace, layer: int, position: int) -> list[Block]:
                 experts,
                 figures.layer_axis(indices),
                 260,
-                pick={"y": "layer", "rows": indices},
+                pick=Pick(y="layer", rows=indices),
             ),
             blocks.table("Routing", ["Layer", *chosen, "Mixture RMS"], rows, indices.index(layer)),
         ),
@@ -150,14 +163,34 @@ def further_tokens(trace: Trace) -> list[Block]:
 
 def similarities(texts: Sequence[str], vectors: np.ndarray) -> list[Block]:
     cosines = vectors @ vectors.T
-    labels = {index: visible(text).replace("·", " ") for index, text in enumerate(texts)}
-    lowest = min(float(cosines.min()), 0.999)
-    trace = figures.heatmap(cosines, "%{y}<br>%{x}<br>cosine %{z:.4f}", top=1, zmin=lowest, texttemplate="%{z:.2f}")
-    x, y = figures.labelled_axis("", labels), figures.labelled_axis("", labels, autorange="reversed")
+    lowest = min(float(cosines.min()), 0.99999)
+    digits = max(2, 1 - math.floor(math.log10(1 - lowest)))  # enough to tell the cells apart
+    cosine = f"%{{z:.{digits}f}}"
+    trace = figures.heatmap(cosines, f"%{{y}}<br>%{{x}}<br>cosine {cosine}", top=1, zmin=lowest, texttemplate=cosine)
+    labels = dict(enumerate(_distinct_labels(texts)))
+    x, y = figures.labelled_axis("", labels, 24), figures.labelled_axis("", labels, 24, autorange="reversed")
     sentence = "Cosine similarity of each text's mean last hidden state."
     if len(texts) > 1:
         first, second = np.unravel_index((cosines - 3 * np.eye(len(texts))).argmax(), cosines.shape)
         sentence += (
-            f" The closest are “{texts[first][:60]}” and “{texts[second][:60]}”, at {cosines[first, second]:.3f}."
+            f" The closest are {first + 1}, “{texts[first][:60]}”, and {second + 1}, “{texts[second][:60]}”, at "
+            f"{cosines[first, second]:.{digits + 1}f}."
         )
+        if lowest > _ALL_ALIKE:
+            sentence += f" Every pair is above {_ALL_ALIKE}, so read their order rather than their size."
     return [figures.figure("Cosine similarity", [trace], x, y, 280), caption(sentence)]
+
+
+def _distinct_labels(texts: Sequence[str]) -> list[str]:
+    """Numbered, and without the words that all of the texts begin with."""
+    shared = _shared_words(texts) if len(texts) > 1 else 0
+    return [
+        f"{number} {'…' if shared else ''}{visible(text[shared:]).replace('·', ' ')}"
+        for number, text in enumerate(texts, 1)
+    ]
+
+
+def _shared_words(texts: Sequence[str]) -> int:
+    """How many characters the common first words take."""
+    alike = list(takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False)))
+    return texts[0][: len(alike)].rfind(" ") + 1

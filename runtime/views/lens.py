@@ -7,7 +7,8 @@ from runtime.catalogue import catalogue
 from runtime.run import Run
 from runtime.views import blocks, figures
 from runtime.views.attention import Focus
-from runtime.views.blocks import Block, Cell, caption, chip, percent, quoted
+from runtime.views.block_types import Block, Button, Pick
+from runtime.views.blocks import Cell, caption, chip, percent, quoted
 
 _GRID_POSITIONS = 12
 
@@ -28,7 +29,7 @@ def next_tokens(focus: Focus) -> list[Block]:
         cells: list[Cell] = [chip(token.label, assign={"followed": token.id}, hint="Follow it through the layers")]
         if before is not None:
             cells.append(blocks.meter(before[token.id]))
-        take = blocks.button("Append" if is_last else "Branch", "append", args={"token_id": token.id}, style="quiet")
+        take = Button("Append" if is_last else "Branch", "append", args={"token_id": token.id}, style="quiet")
         rows.append([*cells, blocks.meter(candidate.prob), take])
     header = ["Probability"] if before is None else ["Before ablation", "After"] if run.ablated else ["Base", "Adapted"]
     sentence = (
@@ -58,7 +59,7 @@ def lens_table(focus: Focus, followed: int | None) -> list[Block]:
         [
             str(layer),
             *top(column, layer, 1 if base else 3),
-            *([*top(base, layer, 1), f"{column.probs[layer] - base.probs[layer]:+.2%}"] if base else []),
+            *([*top(base, layer, 1), f"{column.probs[layer] - base.probs[layer]:+z.2%}"] if base else []),
             f"{column.ranks[layer]:,}",
         ]
         for layer in reversed(range(len(run.layers)))
@@ -75,7 +76,7 @@ def lens_table(focus: Focus, followed: int | None) -> list[Block]:
     return [
         blocks.table("Logit lens", ["Layer", *header, "Rank"], rows, len(layers) - 1 - focus.layer.index),
         figures.figure(
-            "Rank through the layers", lines, figures.index_axis("layer", len(layers)), rank, 140, pick={"x": "layer"}
+            "Rank through the layers", lines, figures.index_axis("layer", len(layers)), rank, 140, pick=Pick(x="layer")
         ),
         caption(
             f"What the model would say if it stopped at each layer: {quoted(token)} {fate}. Click a token to follow it."
@@ -104,6 +105,11 @@ def _grid_column(run: Run, position: int) -> list[Block]:
     column, vocabulary = lens.column(run, position, None), catalogue().model(run.model).vocabulary
     tops = map(vocabulary.candidate, column.top_ids[:, 0].tolist(), column.top_probs[:, 0].tolist())
     return [
-        chip(top.token.label, top.prob, {"layer": layer, "query": position}, percent(top.prob))
+        chip(
+            top.token.label,
+            top.prob,
+            {"layer": layer, "query": position, "key": None, "follow": True},
+            percent(top.prob),
+        )
         for layer, top in enumerate(tops)
     ]

@@ -5,7 +5,8 @@ import numpy as np
 from runtime.catalogue import catalogue
 from runtime.chat import Reply
 from runtime.views import blocks
-from runtime.views.blocks import Block, caption, chip, percent, quoted
+from runtime.views.block_types import Block, Button
+from runtime.views.blocks import caption, chip, percent, quoted
 
 _ENDINGS = {"stop": "finished", "length": "cut off by the length limit", None: "unfinished"}
 
@@ -19,7 +20,7 @@ def usage(reply: Reply, cached: bool) -> str:
         f"first token in {reply.first_token_seconds:.2f} s",
         "" if reply.seed is None else f"seed {reply.seed}",
         "ended by a stop string" if reply.reading.stopped else _ENDINGS[reply.finish_reason],
-        "from the cache" * cached,
+        "from the cache" if cached else "",
     ]
     return " · ".join(filter(None, parts))
 
@@ -35,11 +36,12 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
     if position is None or position >= len(tokens):
         return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
     vocabulary, own = catalogue().model(reply.model).vocabulary, odds[position]
-    rows = [
+    place = {"turn": turn, "position": position}
+    rows: blocks.Rows = [
         [
             chip(vocabulary.candidate(token_id, prob).token.label),
             blocks.meter(prob),
-            blocks.button("Go on from here", "branch", args={"turn": turn, "token_id": token_id}, style="quiet"),
+            Button("Go on from here", "branch", args=place | {"token_id": token_id}, style="quiet"),
         ]
         for token_id, prob in own.alternatives
     ]

@@ -1,0 +1,179 @@
+"""The kinds of block that a page is made of. assets/web/types.js describes the same to the browser.
+
+A `field` is a dotted path into the tab's state, and an `assign` sets such fields.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Assign = Mapping[str, Any]
+ButtonStyle = Literal["primary", "quiet", "chip"]
+ControlKind = Literal["text", "textarea", "number", "slider", "check", "select"]
+Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss"]
+Mend = Literal["quota_free", "drop_expired"]
+
+
+class Block:
+    def as_json(self) -> dict[str, Any]:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return {"type": type(self).__name__.lower()} | given
+
+
+@dataclass(frozen=True)
+class Box(Block):
+    style: str
+    children: Sequence[Block]
+    name: str | None = None  # tells it from its neighbours as they come and go
+    follow: bool | None = None  # stay scrolled to the end as it grows
+
+
+@dataclass(frozen=True)
+class Fold(Block):
+    field: str
+    title: str
+    children: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Slot(Block):
+    """A place for one of the tab's hints, which follow the drafts and are drawn without the rest."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Text(Block):
+    text: str
+    style: str = "plain"
+
+
+@dataclass(frozen=True)
+class Link(Block):
+    label: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Button(Block):
+    """Sets `assign`, and then runs an action on the server or a command in the browser."""
+
+    label: str
+    action: str | None = None
+    args: Mapping[str, Any] | None = None
+    assign: Assign | None = None
+    command: Command | None = None
+    mend: Mend | None = None  # done on the server before the action
+    style: ButtonStyle | None = None
+    pressed: bool | None = None
+    disabled: bool | None = None
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Upload(Block):
+    label: str
+    action: str
+    accept: str
+    limit: float  # megabytes
+    args: Mapping[str, Any] | None = None
+
+
+@dataclass(frozen=True)
+class Control(Block):
+    kind: ControlKind
+    field: str
+    label: str
+    bare: bool | None = None  # the label is for screen readers only
+    hint: str | None = None
+    placeholder: str | None = None
+    fallback: Any = None  # shown while the field is null, or the control is disabled
+    disabled: bool | None = None
+    min: float | None = None
+    max: float | None = None
+    step: float | Literal["any"] | None = None
+    maxlength: int | None = None
+    rows: int | None = None
+    options: Sequence[tuple[Any, str]] | None = None
+    assign: Assign | None = None  # set together with the field
+    submit: str | None = None  # the action for Enter
+    on_change: str | None = None  # the action for any change
+
+
+@dataclass(frozen=True)
+class Strip(Block):
+    """Tokens to click. A click sets `field` to the token's position."""
+
+    name: str
+    labels: Sequence[str]
+    marks: Sequence[str]
+    shades: Sequence[int] | None = None
+    field: str | None = None
+    selected: int | None = None
+    assign: Assign | None = None
+    tinted: bool | None = None  # coloured by the marks
+
+
+@dataclass(frozen=True)
+class Chip(Block):
+    label: str
+    shade: int
+    assign: Assign | None = None
+    hint: str | None = None
+
+
+@dataclass(frozen=True)
+class Meter(Block):
+    fraction: float
+    label: str
+
+
+@dataclass(frozen=True)
+class Table(Block):
+    name: str
+    header: Sequence[str]
+    rows: Sequence[Sequence[str | Block]]
+    selected: int | None = None
+
+
+@dataclass(frozen=True)
+class Picture(Block):
+    source: str
+    label: str
+    overlay: Sequence[Sequence[int]] | None = None
+
+
+@dataclass(frozen=True)
+class Pick(Block):
+    """What a click on a figure does: it sets fields, or sends the point's `x` and `y` to an action."""
+
+    x: str | None = None
+    y: str | None = None
+    rows: Sequence[int] | None = None  # the value of `y` for each row
+    custom: Sequence[str] | None = None  # the fields for a point's `customdata`
+    action: str | None = None
+
+
+@dataclass(frozen=True)
+class Zoom(Block):
+    field: str  # takes the dragged range: left, right, top, bottom
+    assign: Assign | None = None
+
+
+@dataclass(frozen=True)
+class Figure(Block):
+    name: str
+    data: Sequence[Mapping[str, Any]]
+    layout: Mapping[str, Any]
+    pick: Pick | None = None
+    zoom: Zoom | None = None
+
+
+@dataclass(frozen=True)
+class Heads(Block):
+    heads: Sequence[tuple[int, int]]
+    selected: tuple[int, int | str]
+    ablated: Sequence[int]
+    sprite: str | None = None
+    values: Sequence[str] | None = None
+    shades: Sequence[int] | None = None
