@@ -11,12 +11,15 @@ run: $(VENV)/.runtime
 install: $(VENV)/.tools
 
 test: lint chromium
+	node --test tests/js/*.test.js
 	$(BIN)/python -m pytest
 
-lint: install
+lint: install node_modules/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	npx biome ci
+	npx tsc
 
 chromium: install
 	sh scripts/chromium.sh $(BIN)/python
@@ -40,6 +43,10 @@ deploy: $(VENV)/.runtime
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Tokenglass needs Python 3.11 or newer: set PYTHON=")'
 	$(PYTHON) -m venv $(VENV)
+
+node_modules/.installed: package-lock.json
+	npm ci --no-audit --no-fund
+	touch $@
 
 $(VENV)/.runtime: requirements.txt | $(BIN)/python
 	$(BIN)/python -m pip install -r requirements.txt $(PINS)

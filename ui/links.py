@@ -9,16 +9,16 @@ from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
 import pydantic_core
-from pydantic import Field, NonNegativeInt
 
 from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.requests import Mode, Name, Seed, characters
-from runtime.schema import Schema, parse
+from runtime.schema import Json, Schema, parse
 from ui import portable
+from ui.adoption import adopt
 from ui.registry import TABS, TabName
-from ui.tab import Form, State
+from ui.state import Index, State, labelled_dump
 
 VERSION = 1
 
@@ -31,9 +31,9 @@ class _Plain(Schema):
     model: Name | None = None
     mode: Mode = "chat"
     text: Annotated[str, characters("raw_chars")] = ""
-    layer: NonNegativeInt = 0
-    head: Annotated[int, Field(ge=0)] | Literal["mean"] = 0
-    query: NonNegativeInt = 0
+    layer: Index = 0
+    head: Index | Literal["mean"] = 0
+    query: Index = 0
     answer: Annotated[str, characters("answer_chars")] = ""
     seed: Seed = 0
     embed: bool = False
@@ -49,12 +49,13 @@ class Link:
 
 def write(tab: str, state: State) -> tuple[str, list[str]]:
     """The query string, and what it cannot carry."""
-    data, missing = portable.without_results(state.model_dump()), []
+    data, missing = portable.without_results(labelled_dump(state)), []
     if portable.rename(data, "media", lambda _: None):
         missing.append("images or video")
     if portable.rename(data, "adapters", portable.configured_adapter):
         missing.append("a trained or uploaded adapter")
         data["note"] = "The adapter could not travel in the link: these numbers are the base model's."
+        data["note_basis"] = ""
     packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 9)
     query = urlencode({"tab": tab, "s": f"{VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"})
     if len(query) > limits().link_chars:
@@ -83,14 +84,14 @@ def read(query: str) -> Link:
             portable.rename(data, "media", lambda _: None)
             if portable.rename(data, "adapters", portable.configured_adapter):
                 link.problems.append("This app does not offer the link's adapter, so the base model is used.")
-            link.state, problems = portable.adopt(TABS[link.tab], data)
+            link.state, problems = adopt(TABS[link.tab], data)
             link.problems += problems
         except Refusal as refusal:
             link.problems.append(f"The link's state is left out. {refusal}")
     return link
 
 
-def _unpack(packed: str, problems: list[str]) -> Form:
+def _unpack(packed: str, problems: list[str]) -> Json:
     if len(packed) > limits().link_chars:
         raise Refusal(f"It is oversized: {len(packed):,} characters; the limit is {limits().link_chars:,}.")
     match = re.match(r"(\d{1,6})\.([\w-]*)", packed, re.ASCII)

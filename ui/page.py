@@ -15,9 +15,10 @@ from starlette.staticfiles import StaticFiles
 from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.limits import MEGABYTE
-from ui import api, panel, sharing
+from ui import api, opening, panel, sharing
 from ui.assets import ASSETS, read_asset
 from ui.body_limit import BodyLimit
+from ui.gradio_internals import sent_with
 from ui.registry import TABS
 from ui.tabs import bar
 
@@ -32,7 +33,7 @@ def build() -> gr.Blocks:
         analytics_enabled=False,
         delete_cache=(_UPLOAD_SWEEP_SECONDS, limits().upload_seconds),
     ) as page:
-        top = panel.mount(bar.TAB, sharing.boot, sharing.share, sharing.save)
+        top = panel.mount(bar.TAB, opening.boot, sharing.share, sharing.save)
         with gr.Tabs(elem_id="tg-tabs") as tabs:
             for tab in TABS.values():
                 with gr.Tab(tab.title, id=tab.name):
@@ -43,7 +44,7 @@ def build() -> gr.Blocks:
 
 
 def _navigate(event: gr.EventData) -> gr.Tabs:
-    return gr.Tabs(selected=next((name for name in TABS if name == event._data), "chat"))
+    return gr.Tabs(selected=next((name for name in TABS if name == sent_with(event)), "chat"))
 
 
 def serve(**options: Any) -> gr.Blocks:
@@ -57,7 +58,7 @@ def serve(**options: Any) -> gr.Blocks:
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
     ]
     most = max(limits().adapter_mb, limits().video_mb, limits().image_mb, limits().view_file_mb)
-    threading.Thread(target=sharing.warm_up, name="warm-up", daemon=True).start()
+    threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
     page.launch(
         theme=gr.themes.Base(
             primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]

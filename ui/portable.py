@@ -5,16 +5,16 @@ from typing import Any
 
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
-from runtime.schema import parse
-from ui.tab import Form, State, Tab
+from runtime.schema import Json
 
 # These name results in this server's memory. What they show is computed again from the rest of the state.
-_RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id", "streaming")
+_RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id")
+_OF_THIS_VISIT = ("shelf", "streaming", "trained_from")
 _RECIPES = ("shown", "embedded")
 _MOST_DEPTH = 12
 
 
-def objects(tree: Any, depth: int = 0) -> Iterator[Form]:
+def objects(tree: Any, depth: int = 0) -> Iterator[Json]:
     """Every JSON object in a tree, parents first, so that a caller may change each as it comes."""
     if depth > _MOST_DEPTH:
         raise Refusal("It is nested too deeply.")
@@ -25,14 +25,14 @@ def objects(tree: Any, depth: int = 0) -> Iterator[Form]:
             yield from objects(child, depth + 1)
 
 
-def without_results(data: Form) -> Form:
+def without_results(data: Json) -> Json:
     for own in objects(data):
-        for name in _RESULT_IDS:
+        for name in (*_RESULT_IDS, *_OF_THIS_VISIT):
             own.pop(name, None)
     return data
 
 
-def rename(data: Form, kind: str, new_name: Callable[[str], str | None]) -> int:
+def rename(data: Json, kind: str, new_name: Callable[[str], str | None]) -> int:
     """Rename the `media` or the `adapters` everywhere in a state, and count those dropped for want of a new name."""
 
     def renamed(item: Any) -> Any:
@@ -61,11 +61,11 @@ def configured_adapter(name: str) -> str | None:
     return name if any(name in entry.spec.adapters for entry in catalogue().offered()) else None
 
 
-def adopt(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
-    """As much of a stranger's state as is valid here, and a sentence for each thing that is not."""
+def drop_foreign_models(data: Json) -> list[str]:
+    """A stranger's state may name only the models that are offered here. Returns a sentence for each other one."""
     problems = []
     offered = catalogue().offered_ids()
-    for own in list(objects(without_results(data))):
+    for own in list(objects(data)):
         own.pop("adapter", None)  # the page only ever writes `adapters`
         if own.get("model") not in (None, *offered):
             problems.append(f"This app does not offer the model {str(own['model'])[:80]}, so its results are left out.")
@@ -73,16 +73,4 @@ def adopt(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
             own.update({"model": None} | ({"adapters": []} if "adapters" in own else {}))
             for turn in (other for other in objects(data) if other.get("asked") is own):
                 turn["ids"] = []  # another model's tokens; the text stays
-    state, left_out = valid_part(tab, data)
-    return state, list(dict.fromkeys(problems + left_out))[:4]
-
-
-def valid_part(tab: Tab[Any], data: Form) -> tuple[State, list[str]]:
-    valid, problems = {}, []
-    for name, value in data.items():
-        try:
-            parse(tab.state, {name: value})
-            valid[name] = value
-        except Refusal as refusal:
-            problems.append(f"Left out: {refusal}")
-    return parse(tab.state, valid), problems
+    return problems

@@ -1,40 +1,17 @@
-"""What a tab is: a state that the browser holds, a function that draws it, and actions that change it."""
+"""What a tab is: a state that the browser holds, functions that draw it, and actions that change it."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, get_type_hints
 
-from pydantic import Field
+from runtime.schema import Json, Schema, parse
+from runtime.tasks import Task, as_task
+from runtime.views.blocks import Child
+from ui.state import State
 
-from runtime.errors import Refusal
-from runtime.requests import AdapterUse, Name, at_most
-from runtime.schema import Schema
-from runtime.tasks import Task
-from runtime.views import blocks
-from runtime.views.blocks import Block, Child
-
-# What a visitor is typing. It may be wrong for now, and is validated by the request that it becomes.
-Form = dict[str, Any]
-
-
-class AdapterChoice(AdapterUse):
-    label: Name = "adapter"
-
-
-class Bar(Schema):
-    """The visitor's model and adapters, which every tab shares."""
-
-    model: Name | None = None
-    adapters: Annotated[list[AdapterChoice], at_most("adapters")] = Field(default_factory=list)
-
-    def policy(self) -> Form:
-        return {"model": self.model, "adapters": [{"id": own.id, "scale": own.scale} for own in self.adapters]}
-
-
-class State(Schema):
-    bar: Bar = Field(default_factory=Bar)
-    open: dict[str, bool] = Field(default_factory=dict)  # the folds
-    note: str = ""  # a line on what is shown
+S = TypeVar("S", bound=State)
+Hints = Mapping[str, Iterable[Child]]
 
 
 @dataclass(frozen=True)
@@ -44,6 +21,7 @@ class Goto:
     tab: str
     assign: Mapping[str, Any]
     action: str | None = None
+    add: Mapping[str, str] = field(default_factory=dict)  # text that goes in front of what a draft holds
 
 
 @dataclass(frozen=True)
@@ -52,53 +30,57 @@ class Download:
     content: bytes
 
 
-S = TypeVar("S", bound=State)
-Outcome = Goto | None
-Action = Callable[[S, Form], Task[Outcome] | Outcome]
+Outcome = Goto | Download | None
+
+
+@dataclass(frozen=True)
+class Action:
+    """A function of the state and, if it has a parameter `args`, of the button's arguments in that schema.
+
+    A generator is a job: it may use the model, waits for the tab's other jobs, and can be stopped. Any other function
+    is answered at once, also while a job runs.
+    """
+
+    function: Callable[..., Task[Outcome] | Outcome]
+    needs: tuple[str, ...] = ()  # fields, or forms, that must be valid
+    takes: tuple[str, ...] = ()  # emptied in the browser at the press, and given back unless the job empties them too
+    on_result: bool = False  # it works on what is shown, not on the inputs
+    gives_way: bool = False  # the next job stops it, rather than wait
+
+    @property
+    def is_job(self) -> bool:
+        return inspect.isgeneratorfunction(self.function)
+
+    @property
+    def args_schema(self) -> type[Schema] | None:
+        return get_type_hints(self.function).get("args")
+
+    def run(self, state: State, args: Json) -> Task[Outcome]:
+        schema = self.args_schema
+        return (yield from as_task(self.function(state, parse(schema, args)) if schema else self.function(state)))
 
 
 @dataclass(frozen=True)
 class Tab(Generic[S]):
-    """Every tab has the actions `run`, its main job, and `restore`, which computes again what its state shows."""
+    """Every tab has the jobs `run`, its main one, and `restore`, which computes again what its state shows."""
 
     name: str
     title: str
     state: type[S]
     draw: Callable[[S], Iterable[Child]]
-    actions: Mapping[str, Action[S]]
+    actions: Mapping[str, Action]
+    hints: Callable[[S], Hints] = lambda _: {}  # the content of each slot; it must be quick, as it follows typing
     example: Callable[[str], S] | None = None  # the first view, on the model named
     from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters
-    downloads: Mapping[str, Callable[[S], Download]] = field(default_factory=dict)
-    repeatable: tuple[str, ...] = ()  # actions that, like `run`, can be tried again on another model or mode
+    fields: Mapping[str, str] = field(default_factory=dict)  # a request's field, and its path here if the name differs
+    # Moves what is shown to the bar's model, by its text. Takes an action's name and args, and returns args that fit.
+    carry_over: Callable[[S, str, Json], Task[Json]] | None = None
 
 
-def by_name(*actions: Action[S]) -> dict[str, Action[S]]:
-    return {action.__name__: action for action in actions}
-
-
-def filled(form: Form) -> Form:
-    """An empty box means the default."""
-    return {name: value for name, value in form.items() if value is not None}
-
-
-def only(form: Form, schema: type[Schema]) -> Form:
-    """The fields that a request of this kind takes."""
-    return {name: value for name, value in form.items() if name in schema.model_fields}
+def by_name(*actions: Action) -> dict[str, Action]:
+    return {action.function.__name__: action for action in actions}
 
 
 def typed_lines(text: str) -> list[str]:
     r"""Texts that are typed one on each line, with \n for a line break inside one."""
     return [line.replace("\\n", "\n") for line in text.split("\n") if line]
-
-
-def guarded(content: Callable[[], Iterable[Child]]) -> list[Child]:
-    """A part of the page, or in its place the reason why it cannot be drawn."""
-    try:
-        return list(content())
-    except Refusal as refusal:
-        return [_expired() if refusal.remedy == "rerun" else blocks.text(refusal.message, "warning")]
-
-
-def _expired() -> Block:
-    again = blocks.button("Run it again", "restore")
-    return blocks.box("notice", blocks.text("This result has expired. Your input and settings are kept."), again)

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Annotated
 
-from gradio.utils import get_upload_folder
 from pydantic import ConfigDict, Field
 
 from runtime.errors import Refusal
 from runtime.schema import Schema
+from ui.gradio_internals import upload_folder
 
 
 class Upload(Schema):
@@ -20,7 +20,7 @@ class Upload(Schema):
     def file(self) -> Path:
         try:
             path = Path(self.path).resolve()
-            if path.is_relative_to(Path(get_upload_folder()).resolve()) and path.is_file():
+            if path.is_relative_to(upload_folder().resolve()) and path.is_file():
                 return path
         except OSError as error:
             raise Refusal(f"file: {error.strerror}.") from None

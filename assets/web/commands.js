@@ -1,36 +1,23 @@
 // What a button can ask the browser to do.
+/** @import { Page } from "./page.js" */
+/** @import { Panel } from "./panel.js" */
+/** @import { Values } from "./types.js" */
 import { saveFile } from "./dom.js";
 import { offlinePage } from "./offline.js";
 
-function sharing(page, embed = false) {
-  const { name, state } = page.current;
-  return { tab: name, state: { ...state }, address: location.origin + location.pathname, embed };
-}
-
-function deliver({ name, base64 }) {
-  if (name) saveFile(name, new Blob([Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0))]));
-}
-
+/** @type {Record<string, (panel: Panel, args: Values) => unknown>} */
 export const commands = {
-  download: async (panel, { file }) => deliver(await panel.call("download", { state: { ...panel.state }, action: file })),
-  share: (panel, { embed }) => panel.call("share", sharing(panel.page, embed)),
-  save: async (panel) => deliver(await panel.call("save", sharing(panel.page))),
-  dismiss: (panel) => panel.notify([]),
-
-  async offline(panel) {
-    const current = panel.page.current;
-    saveFile(`tokenglass-${current.name}.html`, await offlinePage(current));
-  },
-
-  async copy(panel, { text }) {
-    // Selected in any case: inside a frame the clipboard may be closed to us, and then Ctrl+C still works.
-    getSelection().selectAllChildren(document.querySelector(".tg-shared"));
-    const button = document.activeElement;
-    try {
-      await navigator.clipboard.writeText(text);
-      button.textContent = "Copied";
-    } catch {
-      button.textContent = "Press Ctrl+C";
-    }
-  },
+  undo: ({ page }) => page.travel("undo"),
+  redo: ({ page }) => page.travel("redo"),
+  share: ({ page }, { embed = null }) => page.share.show(embed),
+  copy: ({ page }) => page.share.copy(),
+  save: (panel) => panel.call("save", panel.page.share.request),
+  dismiss: (panel) => panel.notify(null),
+  offline: async ({ page: { current } }) => saveFile(`tokenglass-${current.name}.html`, await offlinePage(current)),
 };
+
+/** @param {Page} page @param {string} command */
+export function canRun(page, command) {
+  const { past, future } = page.current.state.history;
+  return { undo: past.length > 0, redo: future.length > 0 }[command] ?? true;
+}

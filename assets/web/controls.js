@@ -1,91 +1,133 @@
 // Buttons and inputs. An input shows the panel's own state, never the server's copy, so a late reply cannot undo typing.
-import { changed, make, setAttribute, setText } from "./dom.js";
+/** @import { Button, Control, Part, Surface, Upload } from "./types.js" */
+import { changeDetector, classes, make, setAttribute, setText } from "./dom.js";
 
-const TYPING_PAUSE_MS = 150;
+/** The command of the button that was last clicked, if it had one. @type {string | undefined} */
+let lastCommand;
 
-export function button(block, panel) {
-  const element = make("button", `tg-button ${block.style ? `tg-${block.style}` : ""}`);
-  element.onclick = () => panel.press(element.block);
-  element.update = ({ label, pressed, hint, action }) => {
-    setText(element, label);
-    setAttribute(element, "aria-pressed", pressed);
-    setAttribute(element, "title", hint);
-    element.classList.toggle("tg-acts", Boolean(action));
+/** @param {Button} block @param {Surface} surface @returns {Part<Button>} */
+export function button(block, surface) {
+  const element = make("button", classes(`button ${block.style ?? ""}`));
+  element.onclick = (event) => {
+    // The second click of a double click was aimed at what stood here before the first. Only Undo and Redo repeat.
+    const isRepeat = block.command === lastCommand && (lastCommand === "undo" || lastCommand === "redo");
+    if (event.detail > 1 && !isRepeat) return;
+    lastCommand = block.command;
+    surface.press(block);
   };
-  return element;
+  const update = (/** @type {Button} */ now) => {
+    block = now;
+    setText(element, now.label);
+    setAttribute(element, "aria-pressed", now.pressed);
+    setAttribute(element, "title", now.hint);
+    setAttribute(element, "aria-label", /\w/.test(now.label) ? null : now.hint);
+    element.disabled = Boolean(now.disabled) || (now.command !== undefined && !surface.can(now.command));
+  };
+  return { element, update };
 }
 
-export function upload(block, panel) {
-  const input = Object.assign(make("input"), { type: "file", multiple: true, accept: block.accept });
-  const element = make("label", "tg-button tg-upload tg-acts", block.label, input);
-  input.onchange = async () => {
-    await panel.send([...input.files], element.block);
+/** @param {Upload} block @param {Surface} surface @returns {Part<Upload>} */
+export function upload(block, surface) {
+  const [input, label] = [Object.assign(make("input"), { type: "file", multiple: true }), make("span")];
+  input.onchange = () => {
+    const files = [...(input.files ?? [])];
     input.value = "";
+    surface.send(files, block);
   };
-  element.update = () => {};
-  return element;
+  const update = (/** @type {Upload} */ now) => {
+    block = now;
+    input.accept = now.accept;
+    setText(label, now.label);
+  };
+  return { element: make("label", "tg-button tg-upload", label, input), update };
 }
 
+/**
+ * @typedef {object} Kind
+ * @property {"input" | "textarea" | "select"} tag
+ * @property {string} [type]
+ * @property {(input: any, block: Control) => unknown} read
+ * @property {(input: any, value: unknown, block: Control) => void} write
+ */
+
+/** @type {Kind["write"]} */
+function writeValue(input, value) {
+  input.value = value ?? "";
+}
+
+/** @type {Pick<Kind, "read" | "write">} */
 const numeric = {
   read: (input) => (Number.isFinite(input.valueAsNumber) ? input.valueAsNumber : null),
-  write: (input, value) => (input.value = value ?? ""),
+  write: writeValue,
 };
-const textual = { read: (input) => input.value, write: numeric.write };
+/** @type {Pick<Kind, "read" | "write">} */
+const textual = { read: (input) => input.value, write: writeValue };
+/** @type {Record<Control["kind"], Kind>} */
 const kinds = {
   text: { tag: "input", type: "text", ...textual },
   textarea: { tag: "textarea", ...textual },
   number: { tag: "input", type: "number", ...numeric },
   slider: { tag: "input", type: "range", ...numeric },
-  check: { tag: "input", type: "checkbox", read: (input) => input.checked, write: (input, on) => (input.checked = on) },
+  check: {
+    tag: "input",
+    type: "checkbox",
+    read: (input) => input.checked,
+    write(input, on) {
+      input.checked = on;
+    },
+  },
   select: {
     tag: "select",
-    read: (input, { options }) => options[input.selectedIndex][0],
-    write: (input, value, { options, fallback }) => {
-      const place = (wanted) => options.findIndex(([own]) => own === wanted);
+    read: (input, { options = [] }) => options[input.selectedIndex][0],
+    write(input, value, { options = [], fallback }) {
+      const place = (/** @type {unknown} */ wanted) => options.findIndex(([own]) => own === wanted);
       input.selectedIndex = Math.max(0, place(value) >= 0 ? place(value) : place(fallback));
     },
   },
 };
 
-export function control(block, panel) {
+/** @param {Control} block @param {Surface} surface @returns {Part<Control>} */
+export function control(block, surface) {
   const kind = kinds[block.kind];
   const [input, label, output] = [make(kind.tag), make("span"), make("output")];
-  if (kind.type) input.type = kind.type;
+  setAttribute(input, "type", kind.type);
   const element = make("label", `tg-control tg-is-${block.kind}`, label, input);
   if (block.kind === "slider") element.append(output);
   const isTyped = ["text", "textarea", "number"].includes(block.kind);
+  const optionsHaveChanged = changeDetector();
 
   input.oninput = () => {
-    const now = element.block;
-    const value = kind.read(input, now);
-    changed(element, "value", value);
-    output.textContent = value;
-    const assign = { ...now.assign, [now.field]: value };
-    if (now.on_change) panel.press({ assign, action: now.on_change });
-    else panel.assign(assign, isTyped ? TYPING_PAUSE_MS : 0);
+    const assign = { ...block.assign, [block.field]: kind.read(input, block) };
+    if (block.on_change) surface.press({ assign, action: block.on_change });
+    else surface.assign(assign, isTyped || block.kind === "slider");
   };
   input.onkeydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || !element.block.submit) return;
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing || !block.submit) return;
     event.preventDefault();
-    panel.press({ action: element.block.submit });
+    if (!event.repeat) surface.press({ action: block.submit });
   };
-  input.onblur = () => element.update(element.block);
+  input.onblur = () => update(block);
 
-  element.update = (now) => {
+  /** @param {Control} now */
+  function update(now) {
+    block = now;
     setText(label, now.bare ? "" : now.label);
     setAttribute(input, "aria-label", now.label);
+    setAttribute(input, "aria-invalid", surface.messagesFor(now.field).length > 0 || null);
     setAttribute(element, "title", now.hint);
-    for (const name of ["min", "max", "step", "placeholder", "maxlength"]) setAttribute(input, name, now[name]);
-    if (block.kind === "textarea") input.style.minHeight = `${1.4 * (now.rows ?? 1) + 1.15}em`;
-    if (now.options && changed(element, "options", now.options)) {
-      input.replaceChildren(...now.options.map(([, name]) => make("option", "", name)));
-      delete element.seen.value;
+    for (const name of /** @type {const} */ (["min", "max", "step", "placeholder", "maxlength"])) {
+      setAttribute(input, name, now[name]);
     }
-    const own = panel.value(now.field);
+    input.disabled = Boolean(now.disabled);
+    if (now.kind === "textarea") input.style.minHeight = `${1.4 * (now.rows ?? 1) + 1.15}em`;
+    if (now.options && optionsHaveChanged(now.options)) {
+      input.replaceChildren(...now.options.map(([, name]) => make("option", "", name)));
+    }
+    const own = now.disabled ? null : surface.value(now.field);
     const isBeingCleared = isTyped && own === null && document.activeElement === input;
-    const value = own ?? now.fallback ?? null;
-    if (!isBeingCleared && changed(element, "value", value)) kind.write(input, value, now);
-    output.textContent = value;
-  };
-  return element;
+    const value = (isBeingCleared ? null : (own ?? now.fallback)) ?? null;
+    if (kind.read(input, now) !== value) kind.write(input, value, now);
+    setText(output, String(value));
+  }
+  return { element, update };
 }

@@ -1,22 +1,27 @@
 // The grid of all heads: a column for each layer, a row for each head.
-import { changed, make, setAttribute, shadeColour } from "./dom.js";
+/** @import { Heads, Part, Surface } from "./types.js" */
+import { changeDetector, make, setAttribute, shadeColour } from "./dom.js";
 
-export function heads(block, panel) {
+/** @param {Heads} _ @param {Surface} surface @returns {Part<Heads>} */
+export function heads(_, surface) {
   const element = Object.assign(make("div", "tg-heads"), { role: "group", ariaLabel: "All heads" });
+  const gridHasChanged = changeDetector();
+  /** @type {HTMLElement[]} */
   let cells = [];
-  element.update = ({ selected, ...grid }) => {
-    if (changed(element, "grid", grid)) cells = fill(element, grid, panel);
+  const update = (/** @type {Heads} */ { selected, ...grid }) => {
+    if (gridHasChanged(grid)) cells = fill(element, grid, surface);
     grid.heads.forEach(([layer, head], index) => {
-      const isSelected = layer === selected[0] && head === selected[1];
-      setAttribute(cells[index], "aria-pressed", isSelected);
+      setAttribute(cells[index], "aria-pressed", layer === selected[0] && head === selected[1]);
     });
   };
-  return element;
+  return { element, update };
 }
 
-function fill(element, { heads: all, sprite, values, shades, ablated }, panel) {
+/** @param {HTMLElement} element @param {Omit<Heads, "selected">} grid @param {Surface} surface */
+function fill(element, { heads: all, sprite, values, shades, ablated }, surface) {
   const layers = [...new Set(all.map(([layer]) => layer))];
   const rows = Math.max(...all.map(([, head]) => head)) + 1;
+  /** @param {HTMLElement} cell @param {number} row @param {number} column */
   const place = (cell, row, column) => {
     cell.style.gridArea = `${row + 2} / ${column + 2}`;
     return cell;
@@ -26,7 +31,7 @@ function fill(element, { heads: all, sprite, values, shades, ablated }, panel) {
   const cells = all.map(([layer, head], index) => {
     const cell = make("button", ablated.includes(index) ? "tg-ablated" : "", values?.[index] ?? "");
     cell.title = cell.ariaLabel = `Layer ${layer}, head ${head}`;
-    cell.onclick = () => panel.assign({ layer, head });
+    cell.onclick = () => surface.assign({ layer, head });
     cell.style.backgroundColor = shadeColour(shades?.[index]);
     cell.style.backgroundSize = `100% ${100 * all.length}%`;
     cell.style.backgroundPositionY = `${(100 * index) / Math.max(1, all.length - 1)}%`;
@@ -34,7 +39,7 @@ function fill(element, { heads: all, sprite, values, shades, ablated }, panel) {
   });
   element.replaceChildren(
     place(make("span", "", "layer"), -1, -1),
-    ...layers.map((layer, column) => place(make("span", "", layer), -1, column)),
+    ...layers.map((layer, column) => place(make("span", "", String(layer)), -1, column)),
     ...Array.from({ length: rows }, (_, head) => place(make("span", "", `head ${head}`), head, -1)),
     ...cells,
   );

@@ -1,83 +1,149 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
+/** @import { Fields, Host, Values } from "./types.js" */
 import { make } from "./dom.js";
+import { History } from "./history.js";
 import { Panel } from "./panel.js";
-import { keepOnLeaving, recall } from "./reload.js";
+import { joined } from "./paths.js";
+import { Share } from "./share.js";
+import { Shared, TabState } from "./tab_state.js";
+import { keepOnLeaving, recall } from "./visit.js";
 
-const page = {
-  bar: null,
-  panels: {},
+export class Page {
+  /** @type {Record<string, Panel>} */
+  panels = {};
+  share = new Share(this);
+  #lastShown;
 
-  /** The tab that is showing. */
+  /** @param {Values} first the server's answer to `boot` @param {string} visit @param {Values} histories */
+  constructor(first, visit, histories) {
+    this.visit = visit;
+    /** @type {number} */
+    this.largestRequest = first.largestRequest;
+    this.#lastShown = first.tab;
+    const shared = new Shared(first.shared);
+    for (const [name, values] of Object.entries(first.states)) {
+      const own = new History(histories[name]?.past, histories[name]?.future);
+      // A change in the bar is undone from the tab in which it was made.
+      const history = name === "bar" ? () => this.current.state.history : () => own;
+      this.panels[name] = new Panel(name, new TabState(values, shared, first.rules[name], history), this);
+    }
+    for (const panel of this.#tabs) panel.press({ action: "open" });
+  }
+
+  get #tabs() {
+    return Object.values(this.panels).filter(({ name }) => name !== "bar");
+  }
+
+  /** The tab that is showing. @returns {Panel} */
   get current() {
-    const shown = [...document.querySelectorAll(".tg:not([data-tab=bar])")].find((element) => element.offsetParent);
-    return this.panels[shown?.dataset.tab ?? "chat"];
-  },
+    this.#lastShown = this.#tabs.find((panel) => panel.isShown)?.name ?? this.#lastShown;
+    return this.panels[this.#lastShown];
+  }
 
-  go(name, assign, action) {
-    const panel = this.panels[name];
-    if ("shown" in assign && !action) panel.waiting = null;
-    panel.assign(assign);
-    if (action && panel.host) panel.press({ action });
-    else if (action) panel.waiting = { action };
-    this.panels.bar.host.navigate(name);
+  get lasting() {
+    const byTab = (/** @type {(state: TabState) => unknown} */ part) =>
+      Object.fromEntries(this.#tabs.map(({ name, state }) => [name, part(state)]));
+    return {
+      visit: this.visit,
+      shelf: this.current.value("shelf"),
+      page: { tab: this.current.name, states: byTab((state) => ({ ...state.lasting, shelf: {} })) },
+      histories: byTab((state) => state.history),
+    };
+  }
+
+  /** @param {{tab: string, assign: Fields, action: string | null, add: Fields}} destination */
+  go({ tab, assign, action, add }) {
+    const panel = this.panels[tab];
+    const drafts = Object.entries(add).map(([field, text]) => [field, joined(text, panel.value(field))]);
+    panel.press({ assign: { ...assign, ...Object.fromEntries(drafts) }, action: action ?? undefined });
+    this.panels.bar.host?.navigate(tab);
     window.scrollTo(0, 0);
-  },
+  }
 
-  /** After an action the bar may be out of date; after a change of model or adapter, every tab is. */
-  refreshOthers(origin, all = false) {
-    const panels = all || origin.name === "bar" ? Object.values(this.panels) : [this.panels.bar];
-    for (const panel of panels) if (panel !== origin) panel.redraw();
-  },
-};
-window.tokenglass = page; // for the console and the tests
+  /** @param {"undo" | "redo"} way */
+  travel(way) {
+    this.current.notify(null);
+    this.current.state.travel(way);
+  }
+
+  /** The bar's Undo, Redo and link are about the tab that is showing. */
+  changed() {
+    this.panels.bar?.paint();
+    this.share.refresh();
+  }
+}
 
 const styled = new Promise((onload) => {
   const href = new URL("style.css", import.meta.url);
   document.head.append(Object.assign(make("link"), { rel: "stylesheet", href, onload }));
 });
-let opened;
-const opening = new Promise((resolve) => (opened = resolve));
+/** @type {(opened: {page: Page, first: Values}) => void} */
+let onOpened;
+/** @type {Promise<{page: Page, first: Values}>} */
+const opening = new Promise((resolve) => {
+  onOpened = resolve;
+});
 
+/** @param {HTMLElement} element @param {Host} host */
 export async function mount(element, host) {
-  const name = element.dataset.tab;
+  const name = element.dataset.tab ?? "";
   if (name === "bar") await boot(element, host);
-  const [first] = await Promise.all([opening, styled]);
+  const [{ page, first }] = await Promise.all([opening, styled]);
   const panel = page.panels[name];
+  element.style.minHeight = "1px"; // so that an observer sees an empty tab come and go
   // Gradio shows the first tab for a moment even when a link names another. It need not compute anything for that.
-  if (name !== "bar" && name !== first.tab) await whenShown(element, first);
+  if (name !== "bar" && name !== first.tab) await whenShown(element, name === "chat");
   panel.attach(element, host);
   if (name === "bar") panel.notify(first.notice);
+  else onShowing(element, () => page.changed());
   return panel;
 }
 
+/** @param {HTMLElement} element @param {Host} host */
 async function boot(element, host) {
-  const first = await host.server.boot({ query: location.search, kept: recall() });
-  if (!first?.states) {
-    element.textContent = first?.notice?.[0].children[0].text ?? "The server did not answer. Reload the page.";
+  const { visit, shelf, page: kept } = recall();
+  const { histories = {}, ...earlier } = kept ?? {};
+  const reply = await host.server.boot({ query: location.search, kept: earlier, shelf });
+  const first = JSON.parse(reply ?? "{}");
+  if (!first.states) {
+    element.textContent = first.notice?.blocks[0].children[0].text ?? "The server did not answer. Reload the page.";
     return;
   }
-  page.bar = first.bar;
-  for (const [name, state] of Object.entries(first.states)) page.panels[name] = new Panel(name, state, page);
-  page.panels.bar.waiting = null;
+  const page = new Page(first, visit, histories);
+  Object.assign(window, { tokenglass: page }); // for the console and the tests
   if (first.tab !== "chat") host.navigate(first.tab);
   if (first.embed) embed(element);
-  keepOnLeaving(page);
-  opened(first);
+  keepOnLeaving(() => page.lasting);
+  addEventListener("keydown", (event) => undoByKey(event, page));
+  // Drawing is use, and what is in use does not expire.
+  const renew = () => [page.panels.bar, page.current].map((panel) => panel.redraw());
+  setInterval(renew, 1000 * Math.max(60, first.renewalSeconds));
+  onOpened({ page, first });
 }
 
-function whenShown(element, first) {
-  return new Promise((resolve) => {
-    let wasHidden = element.dataset.tab !== "chat" || first.tab === "chat";
-    element.style.minHeight = "1px";
-    const observer = new ResizeObserver(() => {
-      if (!element.offsetParent) wasHidden = true;
-      else if (wasHidden) resolve(observer.disconnect());
-    });
-    wasHidden ||= !element.offsetParent;
-    observer.observe(element);
+/** @param {KeyboardEvent} event @param {Page} page */
+function undoByKey(event, page) {
+  const isInABox = event.target instanceof Element && event.target.matches("textarea, [type=text], [type=number]");
+  if (isInABox || !(event.ctrlKey || event.metaKey) || event.key.toLowerCase() !== "z") return;
+  event.preventDefault();
+  page.travel(event.shiftKey ? "redo" : "undo");
+}
+
+/** Calls back each time that a hidden element comes into view. @param {HTMLElement} element @param {() => void} then */
+function onShowing(element, then, wasHidden = true) {
+  const observer = new ResizeObserver(() => {
+    if (element.offsetParent && wasHidden) then();
+    wasHidden = !element.offsetParent;
   });
+  observer.observe(element);
 }
 
+/** @param {HTMLElement} element @param {boolean} isShownByDefault @returns {Promise<void>} */
+function whenShown(element, isShownByDefault) {
+  return new Promise((resolve) => onShowing(element, resolve, !isShownByDefault || !element.offsetParent));
+}
+
+/** @param {HTMLElement} element */
 function embed(element) {
   document.body.classList.add("tg-embed");
   const full = new URL(location.href);

@@ -1,182 +1,270 @@
-// One tab in the browser. It owns the state; the server draws it (`draw`) and runs actions on it (`act`).
-import { commands } from "./commands.js";
-import { make, setText } from "./dom.js";
-import { render } from "./render.js";
-import { differences, read, write } from "./state.js";
+// One tab in the browser. It joins the tab's state, its jobs and its element; the server draws the state as blocks.
+/** @import { Page } from "./page.js" */
+/** @import { TabState } from "./tab_state.js" */
+/** @import { Block, Fields, Frame, Host, Notice, Press, Upload, Values } from "./types.js" */
+import { canRun, commands } from "./commands.js";
+import { deliver, make } from "./dom.js";
+import { Jobs } from "./jobs.js";
+import { overlaps } from "./paths.js";
+import { holdsControl, render } from "./render.js";
+import { statusBar } from "./status.js";
 
-const SILENCE_MS = 3000;
+const TYPING_PAUSE_MS = 150;
+const MOST_TRIES = 3;
 const LOST = "The server did not answer: it may be restarting. Your input is kept; try again in a moment.";
 
 export class Panel {
+  /** @type {Block[]} */
   view = [];
-  host = null; // Gradio's side, once this tab has been shown
-  waiting = { action: "open" }; // what to do then
-  #running = null;
-  #edits = 0;
-  #drawing = false;
-  #outdated = false;
-  #timer = 0;
-  #parts = null;
+  /** @type {Record<string, Block[]>} */
+  slots = {};
+  /** Messages on wrong values, by field. @type {Record<string, Block[]>} */
+  problems = {};
+  /** @type {Notice | null} */
+  notice = null;
+  /** Gradio's side, once this tab has been shown. @type {Host | null} */
+  host = null;
+  /** @type {HTMLElement} */
+  element = make("div");
+  /** What must be asked of the server next. @type {"draw" | "hints" | null} */
+  #due = "draw";
+  #isDrawing = false;
+  #isTyping = false;
+  #quickActions = Promise.resolve();
+  #quickCount = 0;
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  #pause;
+  #notices = make("div", "tg-stack tg-notices");
+  #body = make("div", "tg-stack");
+  #status = statusBar(() => this.#jobs.stop());
+  #jobs;
 
+  /** @param {string} name @param {TabState} state @param {Page} page */
   constructor(name, state, page) {
-    Object.assign(this, { name, state, page });
-    // Every tab's `bar` is the same object.
-    Object.defineProperty(state, "bar", { enumerable: true, get: () => page.bar, set: (bar) => (page.bar = bar) });
+    this.name = name;
+    this.state = state;
+    this.page = page;
+    this.#jobs = new Jobs(state, {
+      start: (event) => this.#start(event),
+      ask: (call, payload) => this.#ask(call, payload),
+      onProgress: () => this.#showProgress(),
+      onGrowth: () => this.redraw(),
+      onEnd: (notice) => this.#afterAction(notice),
+      onLost: () => this.say(LOST),
+    });
+    state.onChange = (fields) => this.#changed(fields);
   }
 
+  /** @param {HTMLElement} element @param {Host} host */
   attach(element, host) {
-    const stop = make("button", "tg-button", "Stop");
-    stop.onclick = () => {
-      if (this.#running) this.#running.next = null;
-      this.#stop();
-    };
-    const [message, bar] = [Object.assign(make("span"), { role: "status" }), make("progress")];
-    const status = Object.assign(make("div", "tg-status", bar, message, stop), { hidden: true });
-    const [notices, body] = [make("div", "tg-stack tg-notices"), make("div", "tg-stack")];
-    element.replaceChildren(...(this.name === "bar" ? [body, notices] : [notices, body]), status);
-    this.#parts = { element, status, message, bar, notices, body };
+    const parts = this.name === "bar" ? [this.#body, this.#notices] : [this.#notices, this.#body];
+    element.replaceChildren(...parts, this.#status.element);
+    this.element = element;
     this.host = host;
-    this.redraw();
-    if (this.waiting) this.press(this.waiting);
-    this.waiting = null;
+    new ResizeObserver(() => this.#refresh()).observe(element); // a hidden tab catches up when it is shown
+    this.#refresh();
+    this.#jobs.open();
+  }
+
+  get isShown() {
+    return Boolean(this.element.offsetParent);
+  }
+
+  get isDrawn() {
+    return Boolean(this.host) && !this.#due && !this.#isDrawing && !this.#quickCount;
   }
 
   get isIdle() {
-    return Boolean(this.host) && !this.#running && !this.#drawing && !this.#outdated;
+    return this.isDrawn && !this.#jobs.progress;
   }
 
+  /** @param {string} field */
   value(field) {
-    return read(this.state, field);
+    return this.state.value(field);
   }
 
-  assign(fields, pause = 0) {
-    this.#edits += 1;
-    this.#write(fields);
-    this.#outdated = true;
-    clearTimeout(this.#timer);
-    if (pause) this.#timer = setTimeout(() => this.redraw(), pause);
-    else this.redraw();
+  /** @param {string} name */
+  slot(name) {
+    return this.slots[name] ?? this.page.share.slots[name] ?? [];
   }
 
-  /** Does what a button block says. */
-  press({ assign = {}, action, args = {}, command, goto }) {
-    if (command) return commands[command](this, args);
-    if (goto) return this.page.go(goto, assign);
-    if (!action) return this.assign(assign);
-    this.#write(assign);
-    if (this.#running) {
-      if (action === this.#running.action && this.name !== "bar") return undefined; // a double click
-      this.#running.next = { action, args };
-      // An example that is still being computed gives way; the visitor's own work is finished first.
-      return this.#running.action === "open" || this.name === "bar" ? this.#stop() : undefined;
-    }
-    this.#running = { action, ticket: crypto.getRandomValues(new Uint32Array(4)).join("-"), patch: {} };
-    this.#running.edits = this.#edits;
-    if (action !== "open") this.notify([]);
-    // A Space's frame is as tall as its content, so the top of it may be far out of sight.
-    const pressed = window.parentIFrame ? document.activeElement.getBoundingClientRect().top : 0;
-    this.#parts.status.style.top = `${Math.max(6, pressed - 56)}px`;
-    this.#progress({ message: "Starting" });
-    this.#watch(this.#running);
-    return this.host.act({ state: structuredClone({ ...this.state }), action, args, ticket: this.#running.ticket });
+  /** @param {string} field */
+  messagesFor(field) {
+    return this.notice?.field === field ? this.notice.blocks : (this.problems[field] ?? []);
   }
 
-  async send(files, { action, limit }) {
-    const large = files.find((file) => file.size > limit * 1e6);
-    if (large) return this.say(`${large.name} is ${(large.size / 1e6).toFixed(1)} MB; the limit is ${limit} MB.`);
-    if (!files.length) return undefined;
-    try {
-      const uploaded = await Promise.all(files.map((file) => this.host.upload(file)));
-      return this.press({ action, args: { files: uploaded.map(({ path }) => ({ path })) } });
-    } catch (error) {
-      return this.say(`The upload failed: ${error.message}`);
-    }
+  /** @param {string} command */
+  can(command) {
+    return canRun(this.page, command);
   }
 
+  /** @param {Fields} fields */
+  assign(fields, gradual = false) {
+    const about = this.notice?.field;
+    const mayMend = (/** @type {string} */ field) =>
+      (about && overlaps(field, [about])) || !(this.state.isDraft(field) || this.state.isView(field));
+    if (Object.keys(fields).some(mayMend)) this.notice = null;
+    this.#isTyping = gradual && document.activeElement?.matches("textarea, [type=text], [type=number]") === true;
+    this.state.assign(fields, gradual);
+    this.#isTyping = false;
+  }
+
+  /** @param {Press} press */
+  press(press) {
+    const { assign, action, args = {}, command } = press;
+    if (assign) this.assign(assign);
+    if (command) commands[command](this, args);
+    if (!action) return;
+    if (action !== "open") this.notify(null);
+    if (action === "open" || this.state.rules.actions[action].job) this.#jobs.add(press);
+    else this.#inTurn(() => this.#runQuick(press));
+  }
+
+  /** @param {File[]} files @param {Upload} upload */
+  send(files, { action, args, limit }) {
+    return this.#inTurn(async () => {
+      const large = files.find((file) => file.size > limit * 1e6);
+      if (large) this.say(`${large.name} is ${(large.size / 1e6).toFixed(1)} MB; the limit is ${limit} MB.`);
+      if (large || !files.length) return;
+      try {
+        const uploaded = await Promise.all(files.map((file) => this.host?.upload(file)));
+        this.press({ action, args: { ...args, files: uploaded.map((own) => ({ path: own?.path })) } });
+      } catch (error) {
+        this.say(`The upload failed: ${/** @type {Error} */ (error).message}`);
+      }
+    });
+  }
+
+  /** @param {Frame} frame */
   receive(frame) {
-    const running = this.#running;
-    if (!running || frame.ticket !== running.ticket) return;
-    this.#watch(running);
-    // A frame repeats all changes so far. Only new ones are applied, or they would undo the visitor's edits.
-    this.#write(differences(running.patch, frame.patch ?? {}));
-    running.patch = frame.patch ?? {};
-    if (running.edits !== this.#edits) this.redraw();
-    else if (frame.view) this.#show(frame.view, true);
-    this.#progress(frame.progress);
-    if (!frame.done) return;
-    this.#running = null;
-    if (frame.notice) this.notify(frame.notice);
-    if (frame.goto) this.page.go(frame.goto.tab, frame.goto.assign, frame.goto.action);
-    this.page.refreshOthers(this);
-    if (running.next) this.press(running.next);
+    this.#jobs.receive(frame);
   }
 
-  /** Gradio does not tell a component that its stream broke, so after a silence the server is asked. */
-  #watch(running, wasUnknown = false) {
-    clearTimeout(running.silence);
-    running.silence = setTimeout(async () => {
-      if (this.#running !== running) return;
-      const reply = await this.host.server.running({ state: {}, ticket: running.ticket }).catch(() => null);
-      if (this.#running !== running) return;
-      // An action that has just ended is unknown too, while its last frame is on the way.
-      if (reply?.running || (reply && !wasUnknown)) return this.#watch(running, !reply.running);
-      this.#running = null;
-      this.#progress(null);
-      this.say(LOST);
-    }, wasUnknown ? 4 * SILENCE_MS : SILENCE_MS);
+  redraw() {
+    this.#due = "draw";
+    this.#refresh();
   }
 
-  /** One request at a time: changes made meanwhile are drawn together by the next. */
-  async redraw() {
-    this.#outdated = true;
-    if (this.#drawing || !this.host) return;
-    this.#drawing = true;
-    while (this.#outdated) {
-      this.#outdated = false;
-      const { view } = await this.call("draw", { state: { ...this.state } });
-      if (view) this.#show(view);
-    }
-    this.#drawing = false;
-  }
-
-  /** Calls a server function, and shows its notice if it has one. */
+  /** Calls a server function, and shows its notice if it has one. @param {string} name @param {Values} payload */
   async call(name, payload) {
-    const reply = await this.host.server[name](payload).catch(() => null);
+    if (!this.#fits(payload)) return {};
+    const reply = await this.#ask(name, payload);
     if (!reply) this.say(LOST);
     else if (reply.notice) this.notify(reply.notice);
+    else if (reply.file) deliver(reply.file);
     return reply ?? {};
   }
 
-  notify(blocks) {
-    render(this.#parts.notices, blocks, this);
-    if (blocks.length) this.#parts.notices.scrollIntoView({ block: "nearest" });
+  /** @param {Notice | null} notice */
+  notify(notice) {
+    this.notice = notice;
+    this.paint();
+    const shown = this.#notices.firstElementChild ?? this.#body.querySelector(".tg-beside");
+    if (notice && this.isShown) shown?.scrollIntoView({ block: "nearest" });
   }
 
+  /** @param {string} text */
   say(text) {
-    this.notify([{ type: "box", style: "notice", children: [{ type: "text", style: "alert", text }] }]);
+    /** @type {Block[]} */
+    const children = [
+      { type: "text", style: "alert", text },
+      { type: "button", style: "quiet", label: "✕", hint: "Dismiss", command: "dismiss" },
+    ];
+    this.notify({ blocks: [{ type: "box", style: "notice", children }] });
   }
 
-  #write(fields) {
-    for (const [field, value] of Object.entries(fields)) write(this.state, field, value);
-    if (Object.keys(fields).some((field) => field.split(".")[0] === "bar")) this.page.refreshOthers(this, true);
+  /** Brings the element into line with the last drawing and with the state as it is now. */
+  paint() {
+    const { notice } = this;
+    const standsBeside = notice?.field && holdsControl(this.view, notice.field);
+    render(this.#notices, notice && !standsBeside ? notice.blocks : [], this);
+    render(this.#body, this.view, this);
   }
 
-  #show(view, isFrame = false) {
-    if (isFrame && this.#drawing) this.#outdated = true; // the answer on its way is older than this frame
-    this.view = view;
-    render(this.#parts.body, view, this);
+  /** @param {string[]} fields */
+  #changed(fields) {
+    this.#jobs.dropAbandoned();
+    if (!fields.every((field) => this.state.isDraft(field))) this.#due = "draw";
+    else this.#due ??= "hints";
+    if (this.isShown) this.paint();
+    this.page.changed();
+    clearTimeout(this.#pause);
+    if (this.#isTyping) this.#pause = setTimeout(() => this.#refresh(), TYPING_PAUSE_MS);
+    else this.#refresh();
   }
 
-  #stop() {
-    if (this.#running) this.call("stop", { state: {}, ticket: this.#running.ticket });
+  /** One request at a time: changes made meanwhile are drawn together by the next. */
+  async #refresh() {
+    if (this.#isDrawing || !this.host) return;
+    this.#isDrawing = true;
+    await null; // so are the changes of one press
+    try {
+      while (this.#due && this.isShown) {
+        const call = this.#due;
+        this.#due = null;
+        const { view = this.view, slots, problems } = await this.call(call, { state: this.state.values });
+        if (slots) Object.assign(this, { view, slots, problems });
+        this.paint();
+      }
+    } finally {
+      this.#isDrawing = false;
+    }
   }
 
-  #progress(progress) {
-    const { element, status, message, bar } = this.#parts;
-    status.hidden = !progress;
-    element.ariaBusy = Boolean(progress);
-    setText(message, progress?.message ?? "");
-    if (typeof progress?.fraction === "number") bar.value = progress.fraction;
-    else bar.removeAttribute("value");
+  /** @param {() => Promise<void>} work */
+  #inTurn(work) {
+    this.#quickCount += 1;
+    const done = this.#quickActions.then(work).finally(() => {
+      this.#quickCount -= 1;
+    });
+    this.#quickActions = done.catch(reportError);
+    return this.#quickActions;
+  }
+
+  /** @param {Press} press */
+  async #runQuick({ action, args = {}, mend }) {
+    for (let tries = 1; ; tries += 1) {
+      const attempt = this.state.begin();
+      attempt.hasStarted = true;
+      const reply = await this.call("quick", { state: attempt.state, action, args, mend, visit: this.page.visit });
+      if (!this.state.commit(attempt, reply.changes ?? {}, tries === MOST_TRIES)) continue;
+      if (reply.goto) this.page.go(reply.goto);
+      if (reply.notice) this.redraw();
+      return;
+    }
+  }
+
+  /** @param {Values} event */
+  #start(event) {
+    if (!this.#fits(event)) return false;
+    this.#status.place();
+    this.host?.act(structuredClone({ ...event, visit: this.page.visit }));
+    return true;
+  }
+
+  /** @param {Notice} [notice] */
+  #afterAction(notice) {
+    if (notice) this.notify(notice);
+    // A job may have loaded a model, or renewed a result, without any change to a state.
+    const affected = this.name === "bar" ? Object.values(this.page.panels) : [this, this.page.panels.bar];
+    for (const panel of affected) panel.redraw();
+  }
+
+  /** @param {string} name @param {Values} payload @returns {Promise<Values | null>} null if no answer came */
+  async #ask(name, payload) {
+    const reply = await this.host?.server[name](payload).catch(() => undefined);
+    return typeof reply === "string" ? JSON.parse(reply) : null;
+  }
+
+  /** @param {Values} payload */
+  #fits(payload) {
+    const [size, most] = [new Blob([JSON.stringify(payload)]).size, this.page.largestRequest];
+    if (size > most) this.say(`This tab holds ${(size / 1e6).toFixed(1)} MB of text; the limit is ${most / 1e6} MB.`);
+    return size <= most;
+  }
+
+  #showProgress() {
+    this.#status.show(this.#jobs.progress);
+    this.element.ariaBusy = String(Boolean(this.#jobs.progress));
   }
 }

@@ -1,97 +1,110 @@
 // Draws a list of blocks into an element. What is already there is updated in place, so focus and scroll survive.
+/** @import * as T from "./types.js" */
 import { button, control, upload } from "./controls.js";
-import { changed, make, setAttribute, setText, shadeColour } from "./dom.js";
+import { classes, make, setText } from "./dom.js";
 import { figure } from "./figure.js";
 import { heads } from "./heads.js";
+import { chip, link, meter, picture, text } from "./leaves.js";
 import { strip } from "./strip.js";
 
-export function render(parent, blocks, panel) {
+/** @typedef {T.Part<any> & {key: string, block?: T.Block}} Drawn */
+
+/** @type {WeakMap<Element, Drawn>} */
+const drawn = new WeakMap();
+// These show the state, the hints or the history as well as their block. The others change only with their block.
+const LIVE = ["box", "fold", "slot", "control", "button"];
+
+/** @param {Element} parent @param {T.Block[]} given @param {T.Surface} surface */
+export function render(parent, given, surface) {
+  const blocks = given.flatMap((block) => withMessage(block, surface));
+  const existing = new Map([...parent.children].map((element) => [drawn.get(element)?.key, element]));
+  /** @type {Map<string, number>} */
   const counts = new Map();
-  const existing = new Map([...parent.children].map((element) => [element.key, element]));
-  const wanted = blocks.map((block) => {
-    const name = [block.type, block.kind, block.style, block.name, block.field].join("/");
+  const parts = blocks.map((block) => {
+    const name = identity(block);
     counts.set(name, (counts.get(name) ?? 0) + 1);
     const key = `${name}/${counts.get(name)}`;
-    const element = existing.get(key) ?? Object.assign(makers[block.type](block, panel), { key });
+    const old = existing.get(key);
     existing.delete(key);
-    return element;
+    return (old && drawn.get(old)) ?? { ...makers[block.type](block, surface), key };
   });
   for (const element of existing.values()) element.remove();
-  wanted.forEach((element, index) => {
-    if (parent.children[index] !== element) parent.insertBefore(element, parent.children[index] ?? null);
-    element.block = blocks[index];
-    element.update(blocks[index]);
+  parts.forEach((/** @type {Drawn} */ part, index) => {
+    const block = blocks[index];
+    drawn.set(part.element, part);
+    if (parent.children[index] !== part.element) parent.insertBefore(part.element, parent.children[index] ?? null);
+    if (part.block !== block || LIVE.includes(block.type)) part.update(block);
+    part.block = block;
   });
 }
 
-function box(block, panel) {
-  const element = make("div", block.style.replace(/\S+/g, "tg-$&"));
-  let following = true;
-  element.onscroll = () => (following = element.scrollHeight - element.scrollTop - element.clientHeight < 40);
-  element.update = ({ children, follow }) => {
-    const grew = children.length > element.children.length;
-    render(element, children, panel);
-    if (follow && (following || grew)) element.scrollTop = element.scrollHeight;
-  };
-  return element;
+/** @param {T.Block[]} blocks @param {string} field @returns {boolean} */
+export function holdsControl(blocks, field) {
+  return blocks.some((block) =>
+    "children" in block ? holdsControl(block.children, field) : block.type === "control" && block.field === field,
+  );
 }
 
-function fold(block, panel) {
+/** An element is used again only for a block that means the same. @param {T.Values} block */
+function identity({ type, kind, style, name, field, action, command, assign }) {
+  const sets = type === "button" ? Object.keys(assign ?? {})[0]?.split(".")[0] : "";
+  return [type, kind, style, name, field, action, command, sets].join("/");
+}
+
+/** @param {T.Block} block @param {T.Surface} surface @returns {T.Block[]} */
+function withMessage(block, surface) {
+  if (block.type !== "control") return [block];
+  const children = surface.messagesFor(block.field);
+  return children.length ? [block, { type: "box", style: "beside", name: block.field, children }] : [block];
+}
+
+/** @param {T.Box} block @param {T.Surface} surface @returns {T.Part<T.Box>} */
+function box(block, surface) {
+  const element = make("div", classes(block.style));
+  let following = true;
+  element.onscroll = () => {
+    following = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
+  };
+  /** @type {T.Box | undefined} */
+  let last;
+  const update = (/** @type {T.Box} */ now) => {
+    const grew = now.children.length > (last?.children.length ?? 0);
+    render(element, now.children, surface);
+    if (now.follow && now !== last && (following || grew)) element.scrollTop = element.scrollHeight;
+    last = now;
+  };
+  return { element, update };
+}
+
+/** @param {T.Fold} block @param {T.Surface} surface @returns {T.Part<T.Fold>} */
+function fold(block, surface) {
   const [title, body] = [make("summary"), make("div", "tg-stack")];
   const element = make("details", "tg-fold", title, body);
   title.onclick = (event) => {
     event.preventDefault();
-    element.open = !element.open;
-    panel.assign({ [block.field]: element.open });
+    surface.assign({ [block.field]: !element.open });
   };
-  element.update = (now) => {
+  const update = (/** @type {T.Fold} */ now) => {
     setText(title, now.title);
-    element.open = Boolean(panel.value(now.field));
-    render(body, now.children, panel);
+    element.open = Boolean(surface.value(now.field));
+    render(body, now.children, surface);
   };
-  return element;
+  return { element, update };
 }
 
-function text(block) {
-  const element = make(block.style === "title" ? "h3" : "p", block.style.replace(/\S+/g, "tg-$&"));
-  if (block.style === "alert") element.role = "alert";
-  element.update = (now) => setText(element, now.text);
-  return element;
+/** @param {T.Slot} block @param {T.Surface} surface @returns {T.Part<T.Slot>} */
+function slot(block, surface) {
+  const element = make("div", "tg-slot");
+  return { element, update: () => render(element, surface.slot(block.name), surface) };
 }
 
-function link() {
-  const element = Object.assign(make("a", "tg-button"), { target: "_blank", rel: "noopener" });
-  element.update = ({ label, url }) => Object.assign(element, { textContent: label, href: url });
-  return element;
-}
-
-function chip(block, panel) {
-  const element = make(block.assign ? "button" : "span", "tg-token");
-  element.onclick = () => element.block.assign && panel.assign(element.block.assign);
-  element.update = ({ label, shade, hint }) => {
-    setText(element, label);
-    setAttribute(element, "title", hint);
-    element.style.backgroundColor = shadeColour(shade);
-  };
-  return element;
-}
-
-function meter() {
-  const [bar, label] = [make("i"), make("span")];
-  const element = make("div", "tg-meter", bar, label);
-  element.update = (now) => {
-    bar.style.width = `${100 * now.fraction}%`;
-    setText(label, now.label);
-  };
-  return element;
-}
-
-function table(block, panel) {
+/** @param {T.Table} block @param {T.Surface} surface @returns {T.Part<T.Table>} */
+function table(block, surface) {
   const grid = make("table");
   const element = Object.assign(make("div", "tg-table", grid), { tabIndex: 0, role: "group", ariaLabel: block.name });
   const [head, body] = [grid.createTHead().insertRow(), grid.createTBody()];
-  element.update = ({ header, rows, selected }) => {
-    if (changed(element, "header", header)) head.replaceChildren(...header.map((name) => make("th", "", name)));
+  const update = (/** @type {T.Table} */ { header, rows, selected }) => {
+    head.replaceChildren(...header.map((name) => make("th", "", name)));
     while (body.rows.length > rows.length) body.deleteRow(-1);
     rows.forEach((cells, index) => {
       const row = body.rows[index] ?? body.insertRow();
@@ -99,29 +112,32 @@ function table(block, panel) {
       while (row.cells.length > cells.length) row.deleteCell(-1);
       cells.forEach((content, column) => {
         const cell = row.cells[column] ?? row.insertCell();
-        const inner = typeof content === "string" ? { type: "text", style: "plain", text: content } : content;
-        render(cell, [inner], panel);
+        render(
+          cell,
+          [typeof content === "string" ? { type: "text", style: "plain", text: content } : content],
+          surface,
+        );
       });
     });
   };
-  return element;
+  return { element, update };
 }
 
-function picture() {
-  const [image, veil] = [make("img"), make("div", "tg-veil")];
-  const element = make("div", "tg-picture", image, veil);
-  element.update = ({ source, label, overlay = [] }) => {
-    setAttribute(image, "src", source);
-    image.alt = label;
-    veil.style.gridTemplateColumns = `repeat(${overlay[0]?.length ?? 1}, 1fr)`;
-    const cells = overlay.flat().map((shade) => {
-      const cell = make("i");
-      cell.style.opacity = 0.8 * (1 - shade / 100);
-      return cell;
-    });
-    veil.replaceChildren(...cells);
-  };
-  return element;
-}
-
-const makers = { box, fold, text, link, chip, meter, table, picture, button, control, upload, strip, figure, heads };
+/** @type {Record<T.Block["type"], (block: any, surface: T.Surface) => T.Part<any>>} */
+const makers = {
+  box,
+  fold,
+  slot,
+  table,
+  text,
+  link,
+  chip,
+  meter,
+  picture,
+  button,
+  control,
+  upload,
+  strip,
+  figure,
+  heads,
+};

@@ -1,56 +1,70 @@
 // A text as tokens to click. It is one tab stop; the arrow keys move along it.
-import { changed, make, setAttribute, shadeColour } from "./dom.js";
+/** @import { Part, Strip, Surface } from "./types.js" */
+import { changeDetector, classes, make, setAttribute, shadeColour } from "./dom.js";
 
 let count = 0;
 
-export function strip(block, panel) {
+/** @param {Strip} block @param {Surface} surface @returns {Part<Strip>} */
+export function strip(block, surface) {
   const element = Object.assign(make("div", "tg-strip"), { role: "listbox", ariaLabel: block.name, tabIndex: 0 });
   const name = `tg-strip-${count++}`;
+  const labelsHaveChanged = changeDetector();
+  /** @type {{span: HTMLElement, shade: number, marks: string}[]} */
   let tokens = [];
-  let selected = null;
+  /** @type {HTMLElement | undefined} */
+  let selected;
 
-  const mark = (token) => {
-    if (token === selected) return;
-    selected?.removeAttribute("aria-selected");
-    selected = token;
-    setAttribute(element, "aria-activedescendant", token ? (token.id = `${name}-${token.position}`) : null);
-    token?.setAttribute("aria-selected", "true");
-    if (token) requestAnimationFrame(() => reveal(element, token));
+  /** @param {number} position */
+  const mark = (position) => {
+    const span = tokens[position]?.span;
+    if (span === selected) return;
+    for (const attribute of ["aria-selected", "id"]) selected?.removeAttribute(attribute);
+    selected = span;
+    setAttribute(element, "aria-activedescendant", span && `${name}-${position}`);
+    if (!span) return;
+    Object.assign(span, { id: `${name}-${position}`, ariaSelected: "true" });
+    requestAnimationFrame(() => reveal(element, span));
   };
-  const pick = (token) => {
-    const { field, assign } = element.block;
-    if (!field || token?.position === undefined) return;
-    mark(token);
-    panel.assign({ ...assign, [field]: token.position });
+  /** @param {number} position */
+  const pick = (position) => {
+    if (!block.field || !tokens[position]) return;
+    mark(position);
+    surface.assign({ ...block.assign, [block.field]: position });
   };
-  element.onclick = (event) => pick(event.target);
+  element.onclick = (event) => pick(tokens.findIndex(({ span }) => span === event.target));
   element.onkeydown = (event) => {
-    const at = selected?.position ?? -1;
+    const at = tokens.findIndex(({ span }) => span === selected);
     const next = { ArrowLeft: at - 1, ArrowRight: at + 1, Home: 0, End: tokens.length - 1 }[event.key];
     if (next === undefined) return;
     event.preventDefault();
-    pick(tokens[next]);
+    pick(next);
   };
 
-  element.update = (now) => {
-    if (changed(element, "tokens", now.labels)) {
-      tokens = now.labels.map((label, position) => Object.assign(make("span", "", label), { position, role: "option" }));
+  const update = (/** @type {Strip} */ now) => {
+    block = now;
+    if (labelsHaveChanged(now.labels)) {
       const lines = document.createDocumentFragment();
-      for (const token of tokens) lines.append(token, ...(token.textContent.endsWith("↵") ? [make("br")] : []));
+      tokens = now.labels.map((label) => {
+        const span = Object.assign(make("span", "", label), { role: "option" });
+        lines.append(span, ...(label.endsWith("↵") ? [make("br")] : []));
+        return { span, shade: 0, marks: "" };
+      });
       element.replaceChildren(lines);
     }
     element.classList.toggle("tg-tinted", Boolean(now.tinted));
     tokens.forEach((token, position) => {
       const [shade, marks] = [now.shades?.[position] ?? 0, now.marks[position]];
-      if (token.shade !== shade) token.style.backgroundColor = shadeColour((token.shade = shade));
-      if (token.marks !== marks) token.className = (token.marks = marks).replace(/\S+/g, "tg-$&");
+      if (token.shade !== shade) token.span.style.backgroundColor = shadeColour(shade);
+      if (token.marks !== marks) token.span.className = classes(marks);
+      token.shade = shade;
+      token.marks = marks;
     });
-    mark(tokens[now.selected] ?? null);
+    mark(now.selected ?? -1);
   };
-  return element;
+  return { element, update };
 }
 
-/** Scrolls the strip, but never the page. */
+/** Scrolls the strip, but never the page. @param {HTMLElement} element @param {HTMLElement} token */
 function reveal(element, token) {
   const top = token.offsetTop - element.scrollTop;
   if (top < 0 || top + token.offsetHeight > element.clientHeight) {

@@ -11,7 +11,8 @@ from runtime.schema import Json
 from runtime.tasks import Progress, Task
 from ui.api import learning, models, runs
 from ui.api.endpoint import Endpoint
-from ui.visits import as_visitor, caller_has_left
+from ui.gradio_internals import caller_has_left
+from ui.visits import as_visitor
 
 ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for endpoint in module.ENDPOINTS}
 

@@ -87,6 +87,7 @@ def update(data: Any) -> Task[Json]:
     mask = torch.tensor(result.mask)
     return {
         "adapter": adapter,
+        "stepped": result.stepped,
         "push": ragged(torch.tensor(result.push), mask),
         "measured": ragged(torch.tensor(result.measured), mask),
         "epochs": [

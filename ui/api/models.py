@@ -7,7 +7,7 @@ from pydantic import Field
 
 from runtime import chat as chatting
 from runtime import media, peft_files, prompts
-from runtime.adapters import Adapter, stored_adapter
+from runtime.adapters import Adapter, keep_adapter, stored_adapter
 from runtime.card import architecture_card
 from runtime.catalogue import catalogue
 from runtime.config import hardware, limits, settings
@@ -123,7 +123,7 @@ def embed(request: EmbedRequest) -> Task[Json]:
 
 def _media(found: media.Media) -> Json:
     height, width, _ = found.frames[0].shape
-    return {"media": store().put(found), "frames": len(found.frames), "width": width, "height": height}
+    return {"media": media.keep_media(found), "frames": len(found.frames), "width": width, "height": height}
 
 
 def upload_image(request: OneUpload) -> Json:
@@ -140,7 +140,7 @@ def upload_adapter(request: _AdapterFiles) -> Json:
     """An id for `adapter`, from a LoRA's safetensors file and its config or alpha."""
     model = catalogue().model(request.model)
     lora = peft_files.read_files(request.paths(), model, request.alpha)
-    return {"adapter": store().put(Adapter(model.id, lora)), "modules": len(lora)}
+    return {"adapter": keep_adapter(Adapter(model.id, lora)), "modules": len(lora)}
 
 
 def export_adapter(request: _AdapterRequest) -> Json:

@@ -1,15 +1,29 @@
 """The Attention tab: maps, the logit lens and the next token."""
 
-from ui.tab import Tab, by_name
+from ui.expiry import EXPIRY_ACTIONS
+from ui.tab import Action, Tab, by_name
 from ui.tabs.attention import actions, view
 from ui.tabs.attention.state import AttentionState
 
 TAB = Tab(
-    "attention",
-    "Attention",
-    AttentionState,
-    view.draw,
-    by_name(actions.run, actions.restore, actions.append, actions.ablate, actions.example),
-    actions.first_view,
-    actions.from_link,
+    name="attention",
+    title="Attention",
+    state=AttentionState,
+    draw=view.draw,
+    hints=view.hints,
+    actions=by_name(
+        Action(actions.run, needs=("form",)),
+        Action(actions.restore, on_result=True),
+        Action(actions.append, on_result=True),
+        Action(actions.append_typed, takes=("typed",), on_result=True),
+        Action(actions.ablate, on_result=True),
+        Action(actions.example),
+        Action(actions.pick_pair),
+        Action(actions.pick_layer),
+        *EXPIRY_ACTIONS,
+    ),
+    example=actions.first_view,
+    from_link=actions.from_link,
+    fields={"text": "form.text"},
+    carry_over=actions.carry_over,
 )

@@ -6,94 +6,185 @@ from typing import Any
 import numpy as np
 
 from runtime import analysis, heads, lens, maps
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.errors import Refusal
 from runtime.memo import Kept
-from runtime.requests import AnalyzeRequest, ContinueRequest, HeadPairs
+from runtime.requests import AnalyzeRequest, ContinueRequest
 from runtime.run import Run
-from runtime.schema import parse
+from runtime.schema import Json, Schema, parse
 from runtime.tasks import Task
+from runtime.views.attention import weights_by_layer
 from ui.assets import examples
-from ui.tab import Form, filled
-from ui.tabs import common
-from ui.tabs.attention.state import AttentionState, focus_of
+from ui.state import Index
+from ui.tabs import inputs
+from ui.tabs.attention.state import AttentionForm, AttentionState, focus_of, window_of
+from ui.tabs.results import within
 
 
-def _show(state: AttentionState, kept: Kept[Run], recipe: Form) -> None:
+class _Addition(Schema):
+    """With neither, the model's own prediction."""
+
+    token_id: Index | None = None
+    text: str | None = None
+
+
+class _Ablation(Schema):
+    layer: Index
+    head: Index
+    on: bool = True
+
+
+def _show(state: AttentionState, kept: Kept[Run], recipe: AnalyzeRequest) -> None:
     run = kept.record
     state.run_id = kept.id
-    state.shown = {name: recipe[name] for name in ("adapters", "compare") if name in recipe} | {
-        "model": run.model,
-        "token_ids": list(run.encoded.ids),
-        "sources": [token.source for token in run.tokens],
-        "ablate": [list(pair) for pair in run.ablated],
-        **({"messages": recipe["messages"]} if run.encoded.pictures else {}),
-    }
-    if state.find and run.mapped_layers:
-        state.layer, state.head = _find_head(run, state.find)
-    state.find = None
+    state.shown = AnalyzeRequest(
+        model=run.model,
+        adapters=recipe.adapters,
+        compare=recipe.compare,
+        token_ids=list(run.encoded.ids),
+        sources=[token.source for token in run.tokens],
+        ablate=[list(pair) for pair in run.ablated],
+    )
+    if run.encoded.pictures:
+        state.shown.messages = recipe.messages
 
 
-def _find_head(run: Run, kind: str) -> tuple[int, int]:
+def _open_head(state: AttentionState, kind: str | None) -> None:
+    run = analysis.get_run(state.run_id or "")
+    if not (kind and run.mapped_layers):
+        return
     survey = heads.survey(run)
-    if kind != "copy":
-        return survey.heads[int(survey.scores[kind].argmax())]
-    last = len(run.tokens) - 1
-    predicted = np.array(run.encoded.ids) == lens.distribution(run, last).argmax()
-    return max(survey.heads, key=lambda own: maps.row(run.layers[own[0]], own[1], last)[predicted].sum())
+    if kind == "copy":
+        last = len(run.tokens) - 1
+        predicted = np.array(run.encoded.ids) == lens.distribution(run, last).argmax()
+        scores = np.array([maps.row(run.layers[layer], head, last)[predicted].sum() for layer, head in survey.heads])
+    else:
+        scores = survey.scores[kind]
+    state.layer, state.head = survey.heads[int(scores.argmax())]
 
 
-def _analyze(state: AttentionState, recipe: Form) -> Task[None]:
-    _show(state, (yield from analysis.analyze(parse(AnalyzeRequest, recipe))), recipe)
+def _analyze(state: AttentionState, recipe: AnalyzeRequest) -> Task[None]:
+    recipe = yield from inputs.on_its_model(recipe)
+    _show(state, (yield from analysis.analyze(recipe)), recipe)
 
 
-def restore(state: AttentionState, _: Form) -> Task[None]:
-    if state.shown:
-        yield from _analyze(state, state.shown)
+def _start_afresh(state: AttentionState) -> None:
+    state.query = state.key = state.window = state.followed = state.find = None
+    state.say("")
 
 
-def run(state: AttentionState, _: Form) -> Task[None]:
-    yield from _analyze(state, filled(state.form) | state.bar.policy() | {"compare": True})
-    state.query = state.key = state.window = state.followed = None
-    state.note = ""
+def restore(state: AttentionState) -> Task[None]:
+    if state.shown is None:
+        state.run_id = None
+        return
+    yield from _analyze(state, state.shown)
+    state.origin = state.origin or state.inputs()
+    if state.find:
+        _open_head(state, state.find)
+        state.find = None
+        state.say(state.note, while_unchanged=True)
 
 
-def append(state: AttentionState, args: Form) -> Task[None]:
-    addition = args or ({"text": state.typed} if state.typed else {})
-    request = parse(ContinueRequest, addition | {"run_id": state.run_id, "at": focus_of(state).query + 1})
-    _show(state, (yield from analysis.continue_run(request)), state.shown or {})
-    state.query = state.key = state.window = state.followed = None
-    state.typed, state.note = state.typed if args else "", ""
+def run(state: AttentionState) -> Task[None]:
+    yield from _analyze(state, parse(AnalyzeRequest, state.form.model_dump() | state.bar.policy() | {"compare": True}))
+    state.origin = state.inputs()
+    _start_afresh(state)
 
 
-def ablate(state: AttentionState, args: Form) -> Task[None]:
-    pairs: HeadPairs = args.get("heads", [])
-    yield from _analyze(state, (state.shown or {}) | {"ablate": pairs})
+def append(state: AttentionState, args: _Addition) -> Task[None]:
+    place = {"run_id": state.run_id, "at": focus_of(state).query + 1}
+    kept = yield from analysis.continue_run(parse(ContinueRequest, args.model_dump() | place))
+    _show(state, kept, state.shown or AnalyzeRequest())
+    _start_afresh(state)
 
 
-def _load_example(state: AttentionState, example: Mapping[str, Any]) -> None:
-    state.form = state.form | {"mode": "raw", "text": example["text"], "max_new_tokens": 0}
-    state.find = example.get("find")
+def append_typed(state: AttentionState) -> Task[None]:
+    if not state.typed:
+        raise Refusal("typed: it is empty. Type some text, or append the prediction.")
+    if len(state.typed) > limits().append_chars:
+        raise Refusal(f"typed: {len(state.typed):,} characters; the limit is {limits().append_chars:,}.")
+    yield from append(state, _Addition(text=state.typed))
+    state.typed = ""
 
 
-def example(state: AttentionState, args: Form) -> Task[None]:
-    chosen = common.chosen_example("attention", args)
-    _load_example(state, chosen)
-    yield from run(state, {})
-    state.note = chosen["note"]
+def ablate(state: AttentionState, args: _Ablation) -> Task[None]:
+    if state.shown is None:
+        raise Refusal("There is no text to ablate a head on. Analyze one first.")
+    pair = [args.layer, args.head]
+    others = [other for other in state.shown.ablate if other != pair]
+    yield from _analyze(state, state.shown.model_copy(update={"ablate": [*others, pair] if args.on else others}))
+
+
+def pick_pair(state: AttentionState, args: inputs.Point) -> None:
+    """A cell of a long text's map shows the largest of the weights that it covers, and a click selects that one."""
+    focus = focus_of(state)
+    visible_queries, visible_keys = window_of(state, focus)
+    queries, keys = maps.cell_around(args.y, visible_queries), maps.cell_around(args.x, visible_keys)
+    sizes = np.abs(focus.rows(np.array(queries))[:, keys.start : keys.stop])
+    row, column = np.unravel_index(sizes.argmax(), sizes.shape)
+    state.query, state.key = queries[row], keys[column]
+    if state.window:
+        state.window = [visible_keys.start, visible_keys.stop, visible_queries.start, visible_queries.stop]
+
+
+def pick_layer(state: AttentionState, args: inputs.Point) -> None:
+    focus = focus_of(state)
+    layers, keys = maps.layers_with(focus.run, focus.head), maps.cell_around(args.x, range(len(focus.run.tokens)))
+    row = within(max(0, round(args.y)), len(layers))
+    state.layer, state.follow = layers[row].index, True
+    state.key = keys[int(np.abs(weights_by_layer(focus)[row, keys.start : keys.stop]).argmax())]
+
+
+def example(state: AttentionState, args: inputs.ExampleChoice) -> Task[None]:
+    chosen = args.of("attention")
+    trial = state.model_copy(update={"form": AttentionForm(text=chosen["text"]), "sought": ""})
+    yield from run(trial)
+    state.become(trial)
+    _open_head(state, chosen.get("find"))
+    # The notes are tested on base models; an adapter may well make one untrue.
+    state.say("" if state.bar.adapters else chosen["note"], while_unchanged=True)
+
+
+def carry_over(state: AttentionState, action: str, args: Json) -> Task[Json]:
+    if state.shown is None:
+        return args
+    recipe, ids = state.shown.model_copy(update={"model": state.bar.model, "adapters": []}), state.shown.token_ids
+    if ids:
+        vocabulary = (yield from catalogue().choose(state.shown.model)).vocabulary
+        vocabulary.check(ids, "token_ids")
+        kept = ids[: within(state.query, len(ids)) + 1] if action.startswith("append") else ids
+        text = "".join(token.text for token in vocabulary.spell(kept) if not token.special)
+        recipe = AnalyzeRequest(model=state.bar.model, mode="raw", text=text)
+        if action == "append" and (token_id := parse(_Addition, args).token_id) is not None:
+            vocabulary.check([token_id], "token_id")
+            args = {"text": vocabulary.candidate(token_id, 0).token.text}
+    yield from _analyze(state, recipe)
+    _start_afresh(state)
+    return args
+
+
+def _prompt(state: AttentionState, policy: Json) -> AnalyzeRequest:
+    return parse(AnalyzeRequest, state.form.model_dump() | policy)
 
 
 def first_view(model: str) -> AttentionState:
     chosen = examples("attention")[0]
-    state = AttentionState(note=f"Example. {chosen['note']}")
-    _load_example(state, chosen)
-    state.shown = state.form | {"model": model}
+    state = AttentionState(form=AttentionForm(text=chosen["text"]), find=chosen["find"])
+    state.shown, state.origin = _prompt(state, {"model": model}), state.inputs()
+    state.say(f"Example. {chosen['note']}")
     return state
 
 
 def from_link(state: AttentionState, parameters: Mapping[str, Any]) -> None:
+    if selection := parameters.keys() & {"layer", "head", "query"}:
+        for name in selection:
+            setattr(state, name, parameters[name])
+        state.say("")
+        if selection != {"query"}:
+            state.find = None
     if parameters.keys() & {"text", "mode", "model"}:
-        state.form = common.linked_prompt(state.form, parameters)
-        state.shown, state.note, state.find = state.form | state.bar.policy(), "", None
-    for name in parameters.keys() & {"layer", "head", "query"}:
-        setattr(state, name, parameters[name])
-        if name != "query":
-            state.find, state.note = None, ""
+        inputs.take_linked_prompt(state.form, parameters)
+        state.shown, state.find, state.origin = None, None, state.inputs()
+        state.say("")
+        state.shown = _prompt(state, state.bar.policy())

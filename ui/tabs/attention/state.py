@@ -2,38 +2,78 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from runtime import analysis, maps
-from runtime.requests import Head
+from runtime.requests import AnalyzeRequest, Head
 from runtime.views.attention import Focus
-from ui.tab import Form, State
-from ui.tabs import common
+from ui.state import AsGiven, Index, Origin, Owners, State
+from ui.tabs.inputs import TextForm
+from ui.tabs.results import within
+
+
+class AttentionForm(TextForm):
+    text: str = Field("", title="Text to look inside")
 
 
 class AttentionState(State):
-    form: Form = Field(default_factory=lambda: {"mode": "raw", "text": "", "thinking": False, "max_new_tokens": 0})
-    shown: Form | None = None  # the request that gives the run again
+    owners = Owners(
+        drafts=("form.text", "typed"),
+        results=("shown", "run_id", "origin"),
+        selection=(
+            *("layer", "head", "query", "key", "window", "follow", "followed", "sought"),
+            *("skip_first", "colour", "score", "difference"),
+        ),
+        folds=("heads", "pair", "grid", "display"),
+    )
+
+    form: AttentionForm = Field(default_factory=AttentionForm)
+    shown: Annotated[AnalyzeRequest, AsGiven] | None = None  # the request that gives the run again
     run_id: str | None = None
+    origin: Origin[AttentionForm] | None = None
     find: Literal["induction", "previous_token", "copy"] | None = None  # the head to open once the run is there
-    layer: NonNegativeInt | None = None
-    head: Head = "mean"
-    query: NonNegativeInt | None = None
-    key: NonNegativeInt | None = None
-    window: Annotated[list[NonNegativeInt], Field(min_length=4, max_length=4)] | None = None  # keys, then queries
-    skip_first: bool = True
-    colour: Literal["attention", "source"] = "attention"
+    layer: Index | None = Field(None, title="Layer")
+    head: Head = Field("mean", title="Head")
+    query: Index | None = None
+    key: Index | None = None
+    window: Annotated[list[Index], Field(min_length=4, max_length=4)] | None = None  # keys, then queries
+    follow: bool = False  # the window moves to hold the selection, until another is dragged
+    skip_first: bool = Field(True, title="Leave the first token out of the colour scale")
+    colour: Literal["attention", "source"] = Field("attention", title="Colour the text by")
     score: Literal["thumbnails", "previous_token", "first_token", "induction", "entropy"] = "thumbnails"
-    followed: NonNegativeInt | None = None
-    sought: Annotated[str, Field(max_length=200)] = ""  # text whose first token is followed, unless one was clicked
-    difference: bool = False
-    typed: str = ""
+    followed: Index | None = None
+    sought: str = Field("", max_length=200, title="Or type one")  # followed unless a token was clicked
+    difference: bool = Field(False, title="Difference")
+    typed: str = Field("", title="Text to append")
+
+    def described_by_note(self) -> set[str]:
+        return {"layer", "head", "query", "key", "followed", "sought"}
+
+    def inputs(self) -> Origin[AttentionForm]:
+        return Origin[AttentionForm](form=self.form.model_copy(), bar=self.bar.model_copy())
 
 
 def focus_of(state: AttentionState) -> Focus:
     run = analysis.get_run(state.run_id or "")
-    layer = run.layers[len(run.layers) // 2 if state.layer is None else common.within(state.layer, len(run.layers))]
+    layer = run.layers[len(run.layers) // 2 if state.layer is None else within(state.layer, len(run.layers))]
     head: maps.Head = "mean" if state.head == "mean" or state.head >= layer.heads else state.head
-    key = None if state.key is None else common.within(state.key, len(run.tokens))
-    query = common.within(state.query, len(run.tokens))
+    key = None if state.key is None else within(state.key, len(run.tokens))
+    query = within(state.query, len(run.tokens))
     return Focus(run, layer, head, query, key, state.skip_first, state.difference and run.baseline is not None)
+
+
+def window_of(state: AttentionState, focus: Focus) -> tuple[range, range]:
+    """The visible queries and keys."""
+    whole = range(len(focus.run.tokens))
+    left, right, top, bottom = state.window or [0, len(whole), 0, len(whole)]
+    queries, keys = whole[top:bottom] or whole, whole[left:right] or whole
+    if state.window and state.follow and focus.layer in focus.run.mapped_layers:
+        return _holding(queries, focus.query, len(whole)), _holding(keys, focus.target(), len(whole))
+    return queries, keys
+
+
+def _holding(span: range, position: int, count: int) -> range:
+    if position in span:
+        return span
+    start = max(0, min(position - len(span) // 2, count - len(span)))
+    return range(start, start + len(span))

@@ -3,49 +3,60 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runtime import analysis
+from runtime import analysis, lens
 from runtime.catalogue import catalogue
 from runtime.requests import AppendRequest
+from runtime.run import Run
 from runtime.schema import parse
+from runtime.store import store
 from runtime.views import attention, blocks
 from runtime.views import lens as lens_views
 from runtime.views.attention import Focus
-from runtime.views.blocks import Child, button, card, fold
+from runtime.views.block_types import Button, Slot
+from runtime.views.blocks import Child, caption, card, fold, quoted
 from runtime.views.heads import MEANINGS, head_grid
 from runtime.vision import image_token_id
-from ui.tab import guarded
-from ui.tabs import common
-from ui.tabs.attention.state import AttentionState, focus_of
+from ui import controls
+from ui.tab import Hints
+from ui.tabs import inputs, results
+from ui.tabs.attention.state import AttentionState, focus_of, window_of
+from ui.tabs.results import guarded
 
 _ZOOMED_TOKENS = 32
+_HALVED = "A run this long is kept in float16, so a weight may be off by about 0.003."
 
 
 def draw(state: AttentionState) -> Iterator[Child]:
     yield blocks.box(
         "inputs",
-        common.prompt_box("form.text", "Text to look inside", "Analyze"),
+        inputs.prompt_box(state, "form.text", "Analyze"),
         blocks.row(
-            *common.template_controls(state.bar),
-            common.generate_control(),
-            common.token_count(state.bar, state.form),
-            blocks.box("examples", *common.example_buttons("attention")),
+            *inputs.template_controls(state),
+            controls.number(state, "form.max_new_tokens"),
+            Slot("size"),
+            inputs.example_buttons("attention"),
         ),
     )
     if state.run_id:
         yield from guarded(lambda: _result(state, focus_of(state)))
+    elif state.shown:
+        yield results.pending()
 
 
-def _window(state: AttentionState, count: int) -> tuple[range, range]:
-    """The visible queries and keys."""
-    left, right, top, bottom = state.window or [0, count, 0, count]
-    return range(count)[top:bottom] or range(count), range(count)[left:right] or range(count)
+def hints(state: AttentionState) -> Hints:
+    has_run = store().find(state.run_id or "", Run)
+    return {
+        "size": [inputs.token_count(state.bar, state.form)],
+        "outdated": results.outdated(results.changed_since(state, state.origin, state.shown), "Analyze"),
+        "typed": guarded(lambda: _typed_tokens(state)) if state.typed and has_run else [],
+    }
 
 
 def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     run = focus.run
-    queries, keys = _window(state, len(run.tokens))
-    halved = "A run this long is kept in float16, so a weight may be off by about 0.003." * run.halved
-    yield common.provenance(run.model, state.shown or {}, state.note, halved)
+    queries, keys = window_of(state, focus)
+    maker = results.made_by(state, run.model, state.shown)
+    yield results.provenance(maker, state.current_note(), _HALVED if run.halved else "")
     yield attention.text_strip(focus, shaded=state.colour == "attention")
     if run.encoded.pictures:
         image_token = image_token_id(catalogue().model(run.model))
@@ -55,7 +66,7 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
         blocks.box(
             "card", _map_controls(state, focus), *guarded(lambda: attention.attention_map(focus, queries, keys))
         ),
-        card("Next token", *guarded(lambda: lens_views.next_tokens(focus)), *_appending(state, focus)),
+        card("Next token", *guarded(lambda: lens_views.next_tokens(focus)), _appending(state), Slot("typed")),
     )
     yield blocks.box(
         "columns more",
@@ -70,84 +81,99 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
         state.open,
         lambda: guarded(lambda: lens_views.lens_grid(focus, queries)),
     )
-    yield fold("display", "Display", state.open, _display)
+    yield fold("display", "Display", state.open, lambda: _display(state))
+
+
+def _spellings(focus: Focus, word: str) -> list[tuple[int, ...]]:
+    """A word's ids with and without a space before it, the likelier first."""
+    vocabulary = catalogue().model(focus.run.model).vocabulary
+    texts = [word.lstrip(" "), " " + word.lstrip(" ")] if word.strip() else [word]
+    spelled = dict.fromkeys(ids for text in texts if (ids := vocabulary.encode_continuation(text)))
+    probabilities = lens.distribution(focus.run, focus.query)
+    return sorted(spelled, key=lambda ids: -probabilities[ids[0]])
 
 
 def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    typed = catalogue().model(focus.run.model).vocabulary.encode_continuation(state.sought) if state.sought else [None]
-    yield from lens_views.lens_table(focus, next(iter(typed), None) if state.followed is None else state.followed)
-    hint = "Its first token is followed. Most words begin with a space."
-    yield blocks.control("text", "sought", "Or type one", assign={"followed": None}, hint=hint, maxlength=200)
+    spellings = _spellings(focus, state.sought)
+    followed = spellings[0][0] if spellings and state.followed is None else state.followed
+    yield from lens_views.lens_table(focus, followed)
+    vocabulary = catalogue().model(focus.run.model).vocabulary
+    offers: list[Child] = []
+    for ids in spellings:
+        tokens = [vocabulary.candidate(token_id, 0).token for token_id in ids]
+        if ids[0] != followed:
+            offers.append(Button(f"Follow {quoted(tokens[0])}", assign={"followed": ids[0]}, style="quiet"))
+        elif len(ids) > 1:
+            offers.append(caption(f"That is {len(ids)} tokens, and the first, {quoted(tokens[0])}, is followed."))
+    yield blocks.row(controls.text(state, "sought", assign={"followed": None}), *offers)
 
 
 def _map_controls(state: AttentionState, focus: Focus) -> Child:
+    """A control that does not apply is disabled, not removed, so that no other takes its place under the pointer."""
     run, layer = focus.run, focus.layer
     mixed = len({own.kind for own in run.layers}) > 1
     layers = {own.index: f"{own.index} ({own.kind})" if mixed else str(own.index) for own in run.layers}
     head_names: dict[Any, str] = {"mean": "mean"} | {head: str(head) for head in range(layer.heads)}
     start = max(0, min(focus.query - _ZOOMED_TOKENS * 3 // 4, len(run.tokens) - _ZOOMED_TOKENS))
-    around = [start, start + _ZOOMED_TOKENS] * 2
-    ablated = [list(pair) for pair in run.ablated]
-    own = [layer.index, focus.head]
-    can_ablate = focus.head != "mean" and own not in ablated
+    around = {"window": [start, start + _ZOOMED_TOKENS] * 2, "follow": True}
+    can_ablate = focus.head != "mean" and (layer.index, focus.head) not in run.ablated
+    baseline = "unablated" if run.ablated else "base"
     return blocks.row(
-        blocks.select("layer", "Layer", layers, fallback=layer.index),
-        blocks.select("head", "Head", head_names, fallback=focus.head),
-        button("Zoom to token", assign={"window": around}, style="quiet") if len(run.tokens) > _ZOOMED_TOKENS else None,
-        button("Whole text", assign={"window": None}, style="quiet") if state.window else None,
-        button("Ablate this head", "ablate", args={"heads": [*ablated, own]}, style="quiet", hint="Zero its output")
-        if can_ablate
-        else None,
-        *(
-            button(
-                f"Ablated {pair[0]}.{pair[1]} ✕",
-                "ablate",
-                args={"heads": [other for other in ablated if other != pair]},
-                style="chip",
-            )
-            for pair in ablated
+        controls.select(state, "layer", layers, fallback=layer.index),
+        controls.select(state, "head", head_names, fallback=focus.head),
+        Button("Zoom to token", assign=around, style="quiet") if len(run.tokens) > _ZOOMED_TOKENS else None,
+        Button("Whole text", assign={"window": None}, style="quiet", disabled=not state.window),
+        Button(
+            "Ablate this head",
+            "ablate",
+            {"layer": layer.index, "head": focus.head},
+            style="quiet",
+            hint="Zero its output" if focus.head != "mean" else "Choose one head first",
+            disabled=not can_ablate,
         ),
-        blocks.check("difference", "Difference from " + ("unablated" if ablated else "base")) if run.baseline else None,
+        controls.check(state, "difference", label=f"Difference from {baseline}") if run.baseline else None,
+        *(
+            Button(f"Ablated {index}.{head} ✕", "ablate", {"layer": index, "head": head, "on": False}, style="chip")
+            for index, head in run.ablated
+        ),
     )
 
 
-def _appending(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    yield blocks.box(
+def _appending(state: AttentionState) -> Child:
+    return blocks.box(
         "compose",
-        blocks.control("text", "typed", "Text to append", bare=True, placeholder="Your own text", submit="append"),
-        button("Append text" if state.typed else "Append predicted", "append"),
+        controls.text(state, "typed", bare=True, placeholder="Your own text", submit="append_typed"),
+        Button("Append text", "append_typed"),
+        Button("Append predicted", "append"),
     )
-    if state.typed:
-        yield from guarded(lambda: _typed_tokens(state, focus))
 
 
-def _typed_tokens(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    request = parse(AppendRequest, {"run_id": state.run_id, "text": state.typed, "at": focus.query + 1})
+def _typed_tokens(state: AttentionState) -> Iterator[Child]:
+    request = parse(AppendRequest, {"run_id": state.run_id, "text": state.typed, "at": focus_of(state).query + 1})
     tokens, total, most = analysis.appended_tokens(request)
     yield blocks.strip(tokens, "Tokens to append", marks=["manual"] * len(tokens))
-    yield blocks.caption(
-        f"{len(tokens)} more after the selected token, {total:,} of {most:,}: "
-        f"{'fits' if total <= most else 'too long'}."
-    )
+    verdict = "fits" if total <= most else "too long"
+    yield caption(f"{len(tokens)} more after the selected token, {total:,} of {most:,}: {verdict}.")
 
 
 def _all_heads(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    names = {name: name.replace("_", " ").capitalize() for name in MEANINGS}
     yield blocks.row(
         *(
-            button(label, assign={"score": name}, style="chip", pressed=name == state.score)
-            for name, label in names.items()
+            Button(
+                name.replace("_", " ").capitalize(), assign={"score": name}, style="chip", pressed=name == state.score
+            )
+            for name in MEANINGS
         )
     )
     yield from head_grid(focus, state.score, focus.run.ablated)
 
 
-def _display() -> Iterator[Child]:
+def _display(state: AttentionState) -> Iterator[Child]:
     yield blocks.row(
-        blocks.check("skip_first", "Leave the first token out of the colour scale"),
-        blocks.select("colour", "Colour the text by", {"attention": "Attention", "source": "Where it came from"}),
+        controls.check(state, "skip_first"),
+        controls.select(state, "colour", {"attention": "Attention", "source": "Where it came from"}),
     )
-    yield blocks.caption(
+    yield caption(
         "A solid underline marks a predicted token, and a dotted one a token that you added. A dashed frame holds "
         "part of a character. · is a space and ↵ a line break."
     )

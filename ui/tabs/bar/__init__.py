@@ -1,16 +1,24 @@
-"""The slim bar above the tabs: the visitor's model and adapters."""
+"""The slim bar above the tabs: the visitor's model, the shelf of adapters, Undo and Share."""
 
-from ui.tab import Tab, by_name
+from ui.expiry import EXPIRY_ACTIONS
+from ui.tab import Action, Tab, by_name
 from ui.tabs.bar import actions, view
 from ui.tabs.bar.state import BarState
 
 TAB = Tab(
-    "bar",
-    "Model",
-    BarState,
-    view.draw,
-    by_name(
-        actions.run, actions.open_model, actions.unload, actions.upload_adapter, actions.add_adapter, actions.open_view
+    name="bar",
+    title="Model",
+    state=BarState,
+    draw=view.draw,
+    actions=by_name(
+        Action(actions.run, gives_way=True),
+        Action(actions.open_model, gives_way=True),
+        Action(actions.unload),
+        Action(actions.upload_adapter, needs=("alpha",)),
+        Action(actions.add_adapter, gives_way=True),
+        Action(actions.open_view),
+        Action(actions.download),
+        *EXPIRY_ACTIONS,
     ),
-    downloads={"adapter": actions.adapter_file},
+    fields={"adapter": "typed_adapter"},
 )

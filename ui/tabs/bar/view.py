@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from runtime.catalogue import Entry, catalogue
 from runtime.config import limits, on_space, settings
 from runtime.views import blocks
-from runtime.views.blocks import Child, button
-from ui.tab import guarded
-from ui.tabs import common
+from runtime.views.block_types import Block, Button, Link, Slot, Text, Upload
+from runtime.views.blocks import Child
+from ui import controls
+from ui.tabs.bar import shelf
 from ui.tabs.bar.state import BarState
+from ui.tabs.results import guarded
 
 
 def _describe(entry: Entry) -> str:
@@ -18,78 +20,60 @@ def _describe(entry: Entry) -> str:
     return blocks.short_name(entry.spec.id) + (f" ({remark})" if remark else "")
 
 
+def _toggle(state: BarState, label: str, name: str, other: str) -> Button:
+    is_open = bool(state.open.get(name))
+    return Button(label, assign={f"open.{name}": not is_open, f"open.{other}": False}, style="quiet", pressed=is_open)
+
+
 def draw(state: BarState) -> Iterator[Child]:
     bar, space = state.bar, os.getenv("SPACE_ID")
     models = {entry.spec.id: _describe(entry) for entry in catalogue().offered()}
     if bar.model:
         models.setdefault(bar.model, bar.model)
-    is_open = bool(state.open.get("models"))
+    default = catalogue().default().spec.id
     yield blocks.box(
         "bar",
-        blocks.text("Tokenglass", "brand"),
-        blocks.select(
-            "bar.model",
-            "Model",
-            models,
-            bare=True,
-            fallback=catalogue().default().spec.id,
-            on_change="run",
-            assign={"bar.adapters": []},
+        Text("Tokenglass", "brand"),
+        controls.select(
+            state, "bar.model", models, bare=True, fallback=default, on_change="run", assign={"bar.adapters": []}
         ),
-        *(blocks.text(own.label + (f" × {own.scale:g}" if own.scale != 1 else ""), "badge") for own in bar.adapters),
-        button("Reset", assign={"bar.adapters": []}, style="quiet", hint="Back to the base model")
-        if bar.adapters
-        else None,
-        button("Models and adapters", assign={"open.models": not is_open}, style="quiet", pressed=is_open),
+        _toggle(state, "Models and adapters", "models", "shelf"),
+        _toggle(state, f"Shelf ({len(shelf.on_shelf(state))})", "shelf", "models"),
+        *_in_use(state),
         blocks.box(
             "examples",
-            blocks.command("Share", "share", embed=False),
-            blocks.command("Embed", "share", embed=True),
-            blocks.link("Duplicate", f"https://huggingface.co/spaces/{space}?duplicate=true") if space else None,
+            Button("Undo", command="undo", hint="The last change in this tab (Ctrl+Z)"),
+            Button("Redo", command="redo", hint="Ctrl+Shift+Z"),
+            Button("Share", command="share", args={"embed": False}),
+            Button("Embed", command="share", args={"embed": True}),
+            Link("Duplicate", f"https://huggingface.co/spaces/{space}?duplicate=true") if space else None,
         ),
     )
-    if is_open:
+    yield from shelf.expired_in_use(state)
+    if state.open.get("models"):
         yield blocks.columns(
-            blocks.card("Models", *guarded(lambda: _models(state))), blocks.card("Adapters", *_adapters(state))
+            blocks.card("Models", *guarded(lambda: _models(state))), blocks.card("Shelf", *shelf.draw(state))
         )
+    elif state.open.get("shelf"):
+        yield blocks.card("Shelf", *shelf.draw(state))
+    yield Slot("share")
 
 
-def _hub_id(field: str, label: str, verb: str, action: str) -> Child:
-    name = blocks.control("text", field, label, bare=True, placeholder="owner/name on the Hub", submit=action)
-    return blocks.box("compose", name, button(verb, action))
+def _in_use(state: BarState) -> Iterator[Block]:
+    for choice, name in zip(state.bar.adapters, state.adapter_names(state.bar.adapters), strict=True):
+        entry = state.shelved(choice.id)
+        yield Text(f"{name}, step {entry.steps}" if entry and entry.steps else name, "badge")
+    if state.bar.adapters:
+        yield Button("Reset", assign={"bar.adapters": []}, style="quiet", hint="Back to the base model")
 
 
 def _models(state: BarState) -> Iterator[Child]:
     rows = [(entry.spec.id, entry.state, entry.reason or "") for entry in catalogue().offered()]
     yield blocks.table("Models", ["Model", "State", ""], rows)
     if settings().open_models:
-        yield _hub_id("typed_model", "A model on the Hub", "Load", "open_model")
+        yield shelf.hub_name(state, "typed_model", "Load", "open_model")
+    is_loaded = catalogue().entry(state.bar.model).network is not None
     yield blocks.row(
-        button("Unload this model", "unload")
-        if not on_space() and catalogue().entry(state.bar.model).network
-        else None,
-        blocks.upload("Open a saved view", "open_view", ".json", limits().view_file_mb),
+        Upload("Open a saved view", "open_view", ".json", limits().view_file_mb),
+        None if on_space() else Button("Unload this model", "unload", disabled=not is_loaded),
     )
-
-
-def _adapters(state: BarState) -> Iterator[Child]:
-    chosen = state.bar.adapters
-    for index, own in enumerate(chosen):
-        rest = [other.model_dump() for other in chosen if other is not own]
-        yield blocks.row(
-            blocks.slider(f"bar.adapters.{index}.scale", own.label, -2, 2, 0.05),
-            button("Remove", assign={"bar.adapters": rest}, style="quiet"),
-        )
-    model = common.known_model(state.bar)
-    yield blocks.row(
-        blocks.upload("Upload a LoRA", "upload_adapter", ".safetensors,.json,.zip", limits().adapter_mb),
-        blocks.number("alpha", "Alpha", step="any", hint="Leave it empty to use the config's"),
-        *(
-            button(name, "add_adapter", args={"adapter": name}, style="chip")
-            for name in (model.spec.adapters if model else ())
-        ),
-        blocks.command("Download as PEFT", "download", file="adapter") if chosen else None,
-    )
-    yield blocks.caption("Choose the safetensors file together with its adapter_config.json, or type its alpha first.")
-    if settings().open_models:
-        yield _hub_id("typed_adapter", "An adapter on the Hub", "Add", "add_adapter")

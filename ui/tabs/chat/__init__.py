@@ -1,21 +1,31 @@
 """The Chat tab: a conversation, and each reply token by token."""
 
-from ui.tab import Tab, by_name
-from ui.tabs.chat import actions, view
+from ui.expiry import EXPIRY_ACTIONS
+from ui.tab import Action, Tab, by_name
+from ui.tabs.chat import actions, onward, view
 from ui.tabs.chat.state import ChatState
 
-_ACTIONS = by_name(
-    actions.run,
-    actions.restore,
-    actions.retry,
-    actions.branch,
-    actions.edit,
-    actions.undo,
-    actions.trim,
-    actions.attach,
-    actions.inspect,
-)
-
 TAB = Tab(
-    "chat", "Chat", ChatState, view.draw, _ACTIONS, actions.first_view, actions.from_link, repeatable=("retry", "edit")
+    name="chat",
+    title="Chat",
+    state=ChatState,
+    draw=view.draw,
+    actions=by_name(
+        Action(actions.run, needs=("form",), takes=("draft", "media")),
+        Action(actions.trim, needs=("form",), takes=("draft", "media")),
+        Action(actions.restore, on_result=True),
+        Action(actions.retry, needs=("form",)),
+        Action(actions.branch, needs=("form",), on_result=True),
+        Action(actions.edit, needs=("form",)),
+        Action(actions.take_back),
+        Action(actions.attach),
+        Action(onward.inspect, on_result=True),
+        Action(onward.trace, on_result=True),
+        Action(onward.use_as_prompt),
+        *EXPIRY_ACTIONS,
+    ),
+    example=actions.first_view,
+    from_link=actions.from_link,
+    fields={"text": "draft", "messages": "draft"},
+    carry_over=actions.carry_over,
 )

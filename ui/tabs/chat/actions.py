@@ -1,227 +1,195 @@
 """What a visitor can do in the Chat tab."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import NonNegativeInt
-
-from runtime import media
 from runtime.catalogue import catalogue
-from runtime.chat import Replies, chat
+from runtime.chat import chat
 from runtime.config import limits
 from runtime.errors import Refusal
 from runtime.prompts import prepare
-from runtime.requests import ChatRequest, Prompt, Sampling
-from runtime.schema import Schema, parse
-from runtime.store import store
-from runtime.tasks import Task, with_partials
-from runtime.views.replies import usage
+from runtime.requests import ChatRequest, Prompt
+from runtime.schema import Json, Schema, parse
+from runtime.tasks import Task
+from runtime.views.blocks import short_name
 from ui.assets import examples
-from ui.tab import Form, Goto, filled, only, typed_lines
-from ui.tabs.chat.state import LISTS, ChatState, Turn, stored_reply
+from ui.expiry import keep_attachment
+from ui.state import Index
+from ui.tabs.chat.conversation import answer, prompt_of
+from ui.tabs.chat.state import Asked, ChatState, Turn, stored_reply
+from ui.tabs.inputs import mode_for
 from ui.uploads import Uploads
 
-_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".webm", ".mkv", ".avi", ".ogv")
+
+class TurnChoice(Schema):
+    turn: Index
+
+    def of(self, state: ChatState) -> Turn:
+        if self.turn >= len(state.turns):
+            raise Refusal("That message is no longer in the conversation.")
+        return state.turns[self.turn]
 
 
-class _Target(Schema):
-    turn: NonNegativeInt
-    token_id: NonNegativeInt = 0
-    tab: Literal["attention", "layers"] = "attention"
+class _Branch(TurnChoice):
+    position: Index
+    token_id: Index
+    text: str | None = None  # the new beginning of the reply, for a model other than the one that wrote it
+
+    def start(self, state: ChatState) -> list[int]:
+        return [*self.of(state).ids[: self.position], self.token_id]
 
 
-def _target(state: ChatState, args: Form) -> _Target:
-    target = parse(_Target, args)
-    if target.turn >= len(state.turns):
-        raise Refusal("turn: the conversation has no such turn.")
-    return target
+def _own_conversation(state: ChatState) -> None:
+    state.is_example = False
+    state.say("")
 
 
-def _asking(state: ChatState) -> Form:
-    return state.bar.policy() | {name: state.form.get(name) for name in ("system", "mode", "thinking")}
-
-
-def _prompt(turns: list[Turn]) -> Form:
-    """The prompt that the last of these turns answers."""
-    asked = filled(turns[-1].asked)
-    system = asked.pop("system", "")
-    messages: list[Form] = [{"role": "system", "content": system}] if system else []
-    for turn in turns:
-        messages += [
-            {"role": "user", "content": turn.message, "media": turn.media},
-            {"role": "assistant", "content": turn.reply},
-        ]
-    if asked.get("mode") != "raw":
-        return asked | {"messages": messages[:-1]}
-    if any(turn.media for turn in turns):
-        raise Refusal("media: raw mode takes text only. Switch to chat mode to send images.")
-    return asked | {"text": "".join(str(message["content"]) for message in messages[:-1])}
-
-
-def _sampling(form: Form) -> Form:
-    lists = {name: typed_lines(str(form.get(name) or "")) for name in LISTS}
-    length = {"max_new_tokens": form.get("max_new_tokens")}
-    return filled(only(form, Sampling) | length) | lists
-
-
-def _fill(turn: Turn, replies: Replies, key: str | None, cached: bool = False) -> None:
-    reply, *base = replies.each
-    turn.reply, turn.reasoning = reply.reading.text, reply.reading.reasoning
-    turn.reasoning_tokens, turn.ids, turn.usage = reply.reading.reasoning_tokens, list(reply.ids), usage(reply, cached)
-    turn.base_reply = base[0].reading.text if base else None
-    turn.asked, turn.reply_id = turn.asked | {"model": reply.model}, key
-
-
-def _answer(state: ChatState, turns: list[Turn], settings: Form) -> Task[None]:
-    """Make `turns` the conversation, and answer its last. If no token comes, everything is put back as it was."""
+def _send(state: ChatState, earlier: list[Turn]) -> Task[None]:
     before = state.model_copy()
-    turn = turns[-1]
-    request = parse(ChatRequest, _prompt(turns) | settings)
-    state.turns, state.examined, state.position, state.editing = turns, None, None, None
-
-    def show_so_far(replies: Replies) -> bool:
-        _fill(turn, replies, store().put(replies, turn.reply_id))
-        return True
-
+    turn = Turn(message=state.draft, media=state.media, asked=state.asking())
+    state.draft, state.media = "", []
+    _own_conversation(state)
     try:
-        task = chat(request, beside_base=state.beside_base and bool(request.adapters))
-        kept = yield from with_partials(task, show_so_far)
-        _fill(turn, kept.record, kept.id, kept.cached)
+        yield from answer(state, [*earlier, turn], state.form.sampling())
     finally:
         if not turn.ids:
-            state.turns, state.examined, state.position = before.turns, before.examined, before.position
-            state.editing = before.editing
+            state.become(before)
 
 
-def _ask_again(state: ChatState, index: int, message: str | None = None, **settings: Any) -> Task[None]:
-    old = state.turns[index]
-    turn = Turn(message=old.message if message is None else message, media=old.media, asked=_asking(state))
-    if "reply_ids" in settings:  # those ids belong to the model and the template that made them
-        turn.asked = old.asked
-    yield from _answer(state, [*state.turns[:index], turn], _sampling(state.form) | settings)
-    state.is_example, state.note = False, ""
-
-
-def run(state: ChatState, _: Form) -> Task[None]:
+def run(state: ChatState) -> Task[None]:
     if not state.draft.strip() and not state.media:
-        raise Refusal("The message is empty. Type some text.")
-    turn = Turn(message=state.draft, media=state.media, asked=_asking(state))
-    earlier, was = [] if state.is_example else state.turns, (state.is_example, state.note)
-    state.draft, state.media, state.is_example, state.note = "", [], False, ""
+        raise Refusal("text: it is empty. Type some text.")
+    yield from _send(state, [] if state.is_example else state.turns)
+
+
+def _ask_again(state: ChatState, index: int, message: str, asked: Asked, reply_ids: list[int]) -> Task[None]:
+    turn = Turn(message=message, media=state.turns[index].media, asked=asked)
     try:
-        yield from _answer(state, [*earlier, turn], _sampling(state.form))
+        yield from answer(state, [*state.turns[:index], turn], state.form.sampling() | {"reply_ids": reply_ids})
     finally:
-        if not turn.ids:
-            state.draft, state.media, (state.is_example, state.note) = turn.message, turn.media, was
+        if turn.ids:
+            _own_conversation(state)
 
 
-def retry(state: ChatState, args: Form) -> Task[None]:
-    yield from _ask_again(state, _target(state, args).turn)
+def retry(state: ChatState, args: TurnChoice) -> Task[None]:
+    yield from _ask_again(state, args.turn, args.of(state).message, state.asking(), [])
 
 
-def branch(state: ChatState, args: Form) -> Task[None]:
-    target = _target(state, args)
-    start = [*state.turns[target.turn].ids[: state.position or 0], target.token_id]
-    yield from _ask_again(state, target.turn, reply_ids=start)
+def branch(state: ChatState, args: _Branch) -> Task[None]:
+    """The ids belong to the model and the template that made them, so those go on."""
+    old = args.of(state)
+    asked, start = old.asked, args.start(state)
+    if args.text is not None:
+        model = yield from catalogue().choose(state.bar.model)
+        asked, start = state.asking(), list(model.vocabulary.encode_continuation(args.text))
+    yield from _ask_again(state, args.turn, old.message, asked, start)
 
 
-def edit(state: ChatState, args: Form) -> Task[None]:
-    """A changed message is asked again. A changed reply just takes the old one's place."""
-    index = _target(state, args).turn
-    old = state.turns[index]
-    if state.edited_message != old.message:
-        yield from _ask_again(state, index, state.edited_message)
-    elif state.edited_reply != old.reply:
-        state.turns[index] = Turn(
-            message=old.message, media=old.media, reply=state.edited_reply, usage="edited", asked=old.asked
+def edit(state: ChatState, args: TurnChoice) -> Task[None]:
+    """A typed reply takes the model's place. Without one, a changed message is asked again."""
+    old = args.of(state)
+    has_typed_reply = state.edited_reply != old.reply
+    if not state.edited_message.strip() and not old.media:
+        raise Refusal("edited_message: it is empty. Type some text, or cancel.")
+    if has_typed_reply and not state.edited_reply.strip():
+        raise Refusal("edited_reply: it is empty. Type some text, or cancel.")
+    if has_typed_reply:
+        typed = Turn(
+            message=state.edited_message, media=old.media, reply=state.edited_reply, usage="edited", asked=old.asked
         )
-        state.is_example, state.note = False, ""
+        later = [turn.model_copy(update={"outdated": True}) for turn in state.turns[args.turn + 1 :]]
+        state.turns = [*state.turns[: args.turn], typed, *later]
+        _own_conversation(state)
+    elif state.edited_message != old.message:
+        yield from _ask_again(state, args.turn, state.edited_message, state.asking(), [])
     state.editing = None
 
 
-def undo(state: ChatState, _: Form) -> None:
+def take_back(state: ChatState) -> None:
+    """Moves the last message into the box, in front of anything that is typed there."""
     if state.turns:
         last = state.turns.pop()
-        state.draft, state.media = state.draft or last.message, state.media or last.media
+        state.draft = "\n".join(filter(None, [last.message, state.draft]))
+        state.media = [*last.media, *state.media][: limits().images]
+        _own_conversation(state)
 
 
-def trim(state: ChatState, _: Form) -> Task[None]:
-    """Drop the oldest turns until the next message fits, and send it."""
-    model = catalogue().model(state.bar.model)
-    settings = parse(ChatRequest, _sampling(state.form))
-    room = model.chat_context - (settings.max_new_tokens or 1)
-    waiting = bool(state.draft.strip() or state.media)
-    new = Turn(message=state.draft, media=state.media) if waiting or not state.turns else state.turns[-1].model_copy()
-    new.asked = _asking(state)
-    earlier = state.turns if waiting else state.turns[:-1]
+def trim(state: ChatState) -> Task[None]:
+    """Drop the oldest turns until the next message fits, and send it. With none waiting, ask the last one again."""
+    model = yield from catalogue().choose(state.bar.model)
+    room = model.chat_context - (state.form.max_new_tokens or 1)
+    is_waiting = bool(state.draft.strip() or state.media) or not state.turns
+    earlier = state.turns if is_waiting else state.turns[:-1]
+    asked = state.asking().model_copy(update={"mode": mode_for(model, state.form.mode)})
+    message, media = (state.draft, state.media) if is_waiting else (state.turns[-1].message, state.turns[-1].media)
+    new = Turn(message=message, media=media, asked=asked)
     for dropped in range(len(earlier) + 1):
         try:
-            if len(prepare(model, parse(Prompt, _prompt([*earlier[dropped:], new]))).encoded) <= room:
+            if len(prepare(model, parse(Prompt, prompt_of([*earlier[dropped:], new]))).encoded) <= room:
                 break
         except Refusal as refusal:
             if refusal.remedy != "trim":
                 raise
     else:
-        raise Refusal("The message does not fit even alone. Shorten it, or lower the length of the reply.")
-    state.turns, state.draft, state.media = earlier[dropped:], new.message, new.media
-    yield from run(state, {})
-    state.note = f"Dropped the oldest {dropped} of {len(earlier)} earlier turns."
+        raise Refusal("text: it does not fit even alone. Shorten it, or lower max_new_tokens.")
+    if is_waiting:
+        yield from _send(state, earlier[dropped:])
+    else:
+        yield from answer(state, [*earlier[dropped:], new], state.form.sampling())
+    state.say(f"Dropped the oldest {dropped} of {len(earlier)} earlier turns. Undo brings them back.")
 
 
-def restore(state: ChatState, _: Form) -> Task[None]:
+def _examined(state: ChatState) -> Turn | None:
+    return state.turns[state.examined] if state.examined is not None and state.examined < len(state.turns) else None
+
+
+def restore(state: ChatState) -> Task[None]:
     """Answer an opening question, or score again the reply that is shown as tokens."""
     if len(state.turns) == 1 and state.is_example and not state.turns[0].ids:
         examined, settings = state.examined, {"temperature": 0, "max_new_tokens": examples("chat")[0]["max_new_tokens"]}
-        yield from _answer(state, [state.turns[0].model_copy()], settings)
+        yield from answer(state, [state.turns[0].model_copy()], settings)
         state.examined = examined
-    elif state.examined is not None and state.examined < len(state.turns):
-        turn = state.turns[state.examined]
-        if turn.ids and not stored_reply(turn):
-            scoring = {"reply_ids": turn.ids, "max_new_tokens": 0, "stop": _sampling(state.form)["stop"]}
-            turn.reply_id = (
-                yield from chat(parse(ChatRequest, _prompt(state.turns[: state.examined + 1]) | scoring))
-            ).id
+    elif (turn := _examined(state)) and turn.ids and not stored_reply(turn):
+        scoring = {"reply_ids": turn.ids, "max_new_tokens": 0, "stop": state.form.sampling()["stop"]}
+        prompt = prompt_of(state.turns[: (state.examined or 0) + 1])
+        turn.reply_id = (yield from chat(parse(ChatRequest, prompt | scoring))).id
 
 
-def attach(state: ChatState, args: Form) -> None:
-    paths = parse(Uploads, args).paths()
-    if len(state.media) + len(paths) > limits().images:
-        raise Refusal(f"That makes {len(state.media) + len(paths)} attachments; the limit is {limits().images}.")
-    for path in paths:
-        is_video = path.suffix.lower() in _VIDEO_SUFFIXES
-        state.media.append(
-            store().put(media.read_video(path, limits().video_frames) if is_video else media.read_image(path))
-        )
+def attach(state: ChatState, args: Uploads) -> None:
+    count = len(state.media) + len(args.files)
+    if count > limits().images:
+        raise Refusal(f"That makes {count} attachments; the limit is {limits().images}.")
+    state.media = [*state.media, *map(keep_attachment, args.paths())]
 
 
-def inspect(state: ChatState, args: Form) -> Goto:
-    """Open a reply in Attention with its exact ids, or its prompt in Layers."""
-    target = _target(state, args)
-    turn, prompt = state.turns[target.turn], _prompt(state.turns[: target.turn + 1])
-    shared = {"note": "From the chat.", "form.text": turn.message, "form.mode": prompt.get("mode", "chat")}
-    if target.tab == "layers":
-        return Goto("layers", shared | {"shown": prompt, "position": None}, "restore")
-    reply = stored_reply(turn)
-    request = parse(Prompt, prompt)
-    ids = (reply.prompt if reply else prepare(catalogue().model(request.model), request).encoded).ids
-    sources = ["input"] * len(ids) + ["predicted"] * len(turn.ids)
-    shown = prompt | {"token_ids": [*ids, *turn.ids], "sources": sources, "compare": True}
-    query = len(ids) + state.position if state.examined == target.turn and state.position is not None else None
-    selection = {"query": query, "key": None, "window": None, "followed": None, "find": None}
-    return Goto("attention", shared | selection | {"shown": shown}, "restore")
+def carry_over(state: ChatState, action: str, args: Json) -> Task[Json]:
+    model = yield from catalogue().choose(state.bar.model)
+    if action == "branch":
+        fork = parse(_Branch, args)
+        writer = yield from catalogue().choose(fork.of(state).asked.model)
+        writer.vocabulary.check(fork.start(state), "token_id")
+        tokens = writer.vocabulary.spell(fork.start(state))
+        return args | {"text": "".join(token.text for token in tokens if not token.special)}
+    if turn := _examined(state):
+        turn.asked = Asked(model=model.id, system=turn.asked.system, mode=mode_for(model, turn.asked.mode))
+        turn.ids, turn.reply_id = list(model.vocabulary.encode_continuation(turn.reply)), None
+        turn.usage += f" · tokens and probabilities are {short_name(model.id)}'s"
+        state.position = None
+    return args
 
 
 def first_view(model: str) -> ChatState:
-    mode = "chat" if catalogue().model(model).template else "raw"
-    turn = Turn(message=examples("chat")[0]["text"], asked={"model": model, "mode": mode})
+    turn = Turn(message=examples("chat")[0]["text"], asked=Asked(model=model))
     return ChatState(
         turns=[turn], is_example=True, examined=0, note="Example. Your first message starts a new conversation."
     )
 
 
 def from_link(state: ChatState, parameters: Mapping[str, Any]) -> None:
-    state.form |= {name: parameters[name] for name in parameters.keys() & {"mode", "seed"}}
+    for name in parameters.keys() & {"mode", "seed"}:
+        setattr(state.form, name, parameters[name])
     if "text" in parameters:
         state.draft = parameters["text"]
         if state.is_example:
-            state.turns, state.is_example, state.note = [], False, ""
+            state.turns = []
+            _own_conversation(state)

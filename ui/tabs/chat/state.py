@@ -5,14 +5,39 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from runtime.chat import DEFAULT_NEW_TOKENS, Replies, Reply
-from runtime.requests import Name, Sampling, TokenIds, at_most
-from runtime.schema import Schema
+from runtime.requests import AdapterUse, Decoding, Mode, Name, TokenIds, at_most
+from runtime.schema import Json, Schema
 from runtime.store import store
-from ui.tab import Form, State
-
-LISTS = ("stop", "banned_words")  # typed one on each line
+from ui.state import Index, Owners, State
+from ui.tab import typed_lines
 
 MediaIds = Annotated[list[Name], at_most("images")]
+
+
+class ChatForm(Decoding):
+    system: str = Field("", title="System prompt")
+    mode: Mode = Field("chat", title="Mode")
+    thinking: bool = Field(False, title="Thinking")
+    max_new_tokens: Annotated[int, Field(ge=1), at_most("chat_new_tokens")] | None = Field(
+        DEFAULT_NEW_TOKENS, title="Longest reply"
+    )
+    stop: str = Field("", title="Stop strings, one on each line (\\n is a line break)")
+    banned_words: str = Field("", title="Banned words, one on each line")
+
+    def sampling(self) -> Json:
+        """As the fields of a request."""
+        numbers = self.model_dump(include={*Decoding.model_fields, "max_new_tokens"})
+        return numbers | {"stop": typed_lines(self.stop), "banned_words": typed_lines(self.banned_words)}
+
+
+class Asked(Schema):
+    """The model, adapters and template that a message was sent with."""
+
+    model: Name | None = None
+    adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
+    system: str = ""
+    mode: Mode = "chat"
+    thinking: bool = False
 
 
 class Turn(Schema):
@@ -26,28 +51,39 @@ class Turn(Schema):
     ids: TokenIds = Field(default_factory=list)
     usage: str = ""
     base_reply: str | None = None  # what the base model said, beside an adapted one
-    asked: Form = Field(default_factory=dict)  # the model, adapters and template that it was asked with
+    asked: Asked = Field(default_factory=Asked)
+    adapter_names: list[str] = Field(default_factory=list)  # these stay when an adapter expires, or misses a link
+    outdated: bool = False  # an earlier turn was edited after this one was written
     reply_id: str | None = None
 
-
-def _blank_form() -> Form:
-    form = Sampling().model_dump() | dict.fromkeys(LISTS, "")
-    return form | {"system": "", "mode": "chat", "thinking": False, "max_new_tokens": DEFAULT_NEW_TOKENS}
+    @property
+    def is_answered(self) -> bool:
+        return bool(self.ids or self.reply)
 
 
 class ChatState(State):
-    form: Form = Field(default_factory=_blank_form)
+    owners = Owners(
+        drafts=("draft", "edited_message", "edited_reply", "form.system", "form.stop", "form.banned_words"),
+        results=("turns",),
+        selection=("examined", "position", "colour"),
+        folds=("sampling", "reasoning"),
+    )
+
+    form: ChatForm = Field(default_factory=ChatForm)
     turns: Annotated[list[Turn], at_most("messages")] = Field(default_factory=list)
     is_example: bool = False
-    draft: str = ""
+    draft: str = Field("", title="Message")
     media: MediaIds = Field(default_factory=list)
-    beside_base: bool = True
-    examined: NonNegativeInt | None = None  # the turn that is shown as tokens
-    position: NonNegativeInt | None = None
-    colour: Literal["probability", "entropy"] = "probability"
-    editing: NonNegativeInt | None = None
-    edited_message: str = ""
-    edited_reply: str = ""
+    beside_base: bool = Field(True, title="Answer beside the base model")
+    examined: Index | None = None  # the turn that is shown as tokens
+    position: Index | None = None
+    colour: Literal["probability", "entropy"] = Field("probability", title="Colour by")
+    editing: Index | None = None
+    edited_message: str = Field("", title="Your message (changing only this asks again from here)")
+    edited_reply: str = Field("", title="Reply")
+
+    def asking(self) -> Asked:
+        return Asked(**self.bar.policy(), system=self.form.system, mode=self.form.mode, thinking=self.form.thinking)
 
 
 def stored_reply(turn: Turn) -> Reply | None:

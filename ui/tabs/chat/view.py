@@ -6,34 +6,37 @@ from runtime.config import limits
 from runtime.media import Media
 from runtime.store import store
 from runtime.views import blocks
-from runtime.views.blocks import Block, Child, button, fold, number, slider, text
+from runtime.views.block_types import Block, Box, Button, Text, Upload
+from runtime.views.blocks import Child, caption, fold
 from runtime.views.replies import token_view
-from ui.tabs import common
+from ui import controls
+from ui.expiry import MEDIA_FILES, replace_button
+from ui.tabs import inputs
 from ui.tabs.chat.state import ChatState, Turn, stored_reply
+
+_NEW_CHAT = {"turns": [], "is_example": False, "note": "", "editing": None}
+_COLOURS = {"probability": "Probability", "entropy": "Entropy"}
 
 
 def draw(state: ChatState) -> Iterator[Child]:
     turns = [block for index, turn in enumerate(state.turns) for block in _turn(state, index, turn)]
-    empty = blocks.caption("Ask anything. Then look inside the reply, token by token.")
-    yield blocks.box("conversation", blocks.caption(state.note) if state.note else None, *(turns or [empty])) | {
-        "follow": True
-    }
-    attach = blocks.upload("Attach", "attach", "image/*,video/*", max(limits().image_mb, limits().video_mb))
+    empty = caption("Ask anything. Then look inside the reply, token by token.")
+    yield Box(
+        "conversation", blocks.present([caption(state.note) if state.note else None, *(turns or [empty])]), follow=True
+    )
+    attach = Upload("Attach", "attach", MEDIA_FILES, max(limits().image_mb, limits().video_mb))
+    remove = Button("Remove", assign={"media": []}, style="quiet")
     yield blocks.box(
         "inputs",
-        blocks.row(*_pictures(state.media), button("Remove", assign={"media": []}, style="quiet"))
-        if state.media
-        else None,
-        common.prompt_box("draft", "Message", "Send", attach),
+        blocks.box("row attachments", *_pictures(state.media), remove) if state.media else None,
+        inputs.prompt_box(state, "draft", "Send", attach),
         blocks.row(
-            *common.template_controls(state.bar),
-            blocks.check("beside_base", "Answer beside the base model") if state.bar.adapters else None,
-            button("Undo", "undo", style="quiet") if state.turns else None,
-            button("New chat", assign={"turns": [], "is_example": False, "note": ""}, style="quiet")
-            if state.turns
-            else None,
+            *inputs.template_controls(state),
+            Button("New chat", assign=_NEW_CHAT, style="quiet", disabled=not state.turns),
+            Button("Take back", "take_back", style="quiet", hint="Your last message", disabled=not state.turns),
+            controls.check(state, "beside_base") if state.bar.adapters else None,
         ),
-        fold("sampling", "System prompt and sampling", state.open, _settings),
+        fold("sampling", "System prompt and sampling", state.open, lambda: _settings(state)),
     )
 
 
@@ -41,87 +44,91 @@ def _pictures(media_ids: list[str]) -> Iterator[Block]:
     for media_id in media_ids:
         found = store().find(media_id, Media)
         if found is None:
-            yield text("This attachment has expired: upload it again.", "warning")
+            drop = Button("Drop it", "drop_expired")
+            yield blocks.box("notice", Text("This picture has expired."), drop, replace_button("media", media_id))
         else:
             yield from (blocks.picture(frame, "Attachment", side=96) for frame in found.frames)
 
 
 def _turn(state: ChatState, index: int, turn: Turn) -> Iterator[Block]:
-    target = {"turn": index}
     if state.editing == index:
         yield blocks.box(
             "card",
-            blocks.control("textarea", "edited_message", "Message (changing it asks again from here)"),
-            blocks.control("textarea", "edited_reply", "Reply", rows=4),
-            blocks.row(button("Save", "edit", args=target), button("Cancel", assign={"editing": None}, style="quiet")),
+            controls.textarea(state, "edited_message"),
+            controls.textarea(state, "edited_reply", rows=4),
+            blocks.row(
+                Button("Save", "edit", {"turn": index}), Button("Cancel", assign={"editing": None}, style="quiet")
+            ),
         )
         return
-    yield blocks.box(
-        "bubble user", blocks.row(*_pictures(turn.media)) if turn.media else None, text(turn.message, "message")
-    )
-    if not (turn.ids or turn.reply):
+    pictures = blocks.row(*_pictures(turn.media)) if turn.media else None
+    yield blocks.box("bubble user", pictures, Text(turn.message, "message"))
+    if not turn.is_answered:
+        yield blocks.box("row pending", caption("No reply came."), _retry(index), _edit(index, turn))
         return
     reply = blocks.box("bubble assistant", *_reply(state, index, turn))
     if turn.base_reply is None:
         yield reply
     else:
-        yield blocks.columns(
-            reply, blocks.box("bubble assistant", text("Base model", "heading"), text(turn.base_reply, "message"))
-        )
+        base = blocks.box("bubble assistant", Text("Base model", "heading"), Text(turn.base_reply, "message"))
+        yield blocks.columns(reply, base)
+
+
+def _retry(index: int) -> Button:
+    return Button("Retry", "retry", {"turn": index}, style="quiet")
+
+
+def _edit(index: int, turn: Turn) -> Button:
+    editing = {"editing": index, "edited_message": turn.message, "edited_reply": turn.reply}
+    return Button("Edit", assign=editing, style="quiet")
 
 
 def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
-    target, examined = {"turn": index}, state.examined == index
-    if turn.base_reply is not None:
-        yield text("With the adapter", "heading")
+    target, is_examined = {"turn": index}, state.examined == index and bool(turn.ids)
+    has_lost_adapters = len(turn.adapter_names) > len(turn.asked.adapters)
+    names = turn.adapter_names if has_lost_adapters else state.adapter_names(turn.asked.adapters)
+    if turn.usage != "edited" and (names or turn.base_reply is not None):
+        yield Text(f"With {' + '.join(names) or 'an adapter'}", "heading")
     if turn.reasoning:
         title = f"Reasoning ({turn.reasoning_tokens:,} tokens)"
-        yield fold(f"reasoning{index}", title, state.open, lambda: [text(turn.reasoning, "message")])
-    yield text(turn.reply, "message")
-    if examined and turn.ids:
+        yield fold(f"reasoning{index}", title, state.open, lambda: [Text(turn.reasoning, "message")])
+    yield Text(turn.reply, "message") if turn.reply or turn.reasoning else caption("The reply has no text.")
+    if turn.outdated:
+        yield Text("Written before an earlier turn was edited.", "outdated")
+    if is_examined:
         if stored := stored_reply(turn):
             yield from token_view(stored, index, state.position, state.colour)
         else:
-            yield blocks.row(blocks.caption("The probabilities are not at hand."), button("Compute them", "restore"))
-    yield blocks.caption(turn.usage)
-    as_prompt = {
-        "form.prefix": turn.message,
-        "form.system": turn.asked.get("system") or "",
-        "form.mode": turn.asked.get("mode") or "chat",
-        "form.answer": "",
-    }
-    editing = {"editing": index, "edited_message": turn.message, "edited_reply": turn.reply}
-    tokens = {"examined": None if examined else index, "position": None}
+            yield blocks.row(caption("The probabilities are not at hand."), Button("Compute them", "restore"))
+        if has_lost_adapters:
+            yield blocks.warning("An adapter that wrote this is not here. What is computed now is without it.")
+    yield caption(turn.usage)
+    tokens = {"examined": None if is_examined else index, "position": None}
     yield blocks.row(
-        button("Inspect this reply", "inspect", args=target, style="quiet") if turn.ids else None,
-        button("Tokens", assign=tokens, style="quiet", pressed=examined) if turn.ids else None,
-        blocks.select("colour", "Colour by", {"probability": "Probability", "entropy": "Entropy"}, bare=True)
-        if examined
-        else None,
-        button("Trace layers", "inspect", args=target | {"tab": "layers"}, style="quiet"),
-        button("Use as RL prompt", assign=as_prompt, style="quiet") | {"goto": "grpo"},
-        button("Edit", assign=editing, style="quiet"),
-        button("Retry", "retry", args=target, style="quiet") if index == len(state.turns) - 1 else None,
+        Button("Inspect this reply", "inspect", target, style="quiet") if turn.ids else None,
+        Button("Tokens", assign=tokens, style="quiet", pressed=is_examined) if turn.ids else None,
+        Button("Trace layers", "trace", target, style="quiet"),
+        Button("Use as RL prompt", "use_as_prompt", target, style="quiet"),
+        _edit(index, turn),
+        _retry(index) if index == len(state.turns) - 1 else None,
+        controls.select(state, "colour", _COLOURS, bare=True) if is_examined else None,
     )
 
 
-def _settings() -> Iterator[Child]:
-    yield blocks.control("textarea", "form.system", "System prompt")
+def _settings(state: ChatState) -> Iterator[Child]:
+    yield controls.textarea(state, "form.system")
     yield blocks.box(
         "grid",
-        slider("form.temperature", "Temperature (0 is greedy)", 0, 2, 0.05),
-        slider("form.top_p", "Top-p", 0.01, 1, 0.01),
-        slider("form.min_p", "Min-p", 0, 1, 0.01),
-        slider("form.typical_p", "Typical-p", 0.01, 1, 0.01),
-        slider("form.repetition_penalty", "Repetition penalty", 0.5, 2, 0.05),
-        number("form.max_new_tokens", "Longest reply", min=1, max=limits().chat_new_tokens),
-        number("form.top_k", "Top-k (0 is off)", min=0),
-        number("form.no_repeat_ngram_size", "No repeated n-grams (0 is off)", min=0),
-        number("form.seed", "Seed", min=0, placeholder="random"),
-        number("form.num_beams", "Beams (above 1: not streamed)", min=1, max=limits().beams),
-        number("form.length_penalty", "Length penalty, for beams", step=0.1),
+        controls.slider(state, "form.temperature", 0.05),
+        controls.slider(state, "form.top_p", 0.01),
+        controls.slider(state, "form.min_p", 0.01),
+        controls.slider(state, "form.typical_p", 0.01),
+        controls.number(state, "form.repetition_penalty"),
+        controls.number(state, "form.max_new_tokens"),
+        controls.number(state, "form.top_k"),
+        controls.number(state, "form.no_repeat_ngram_size"),
+        controls.number(state, "form.seed", placeholder="random"),
+        controls.number(state, "form.num_beams"),
+        controls.number(state, "form.length_penalty"),
     )
-    yield blocks.columns(
-        blocks.control("textarea", "form.stop", "Stop strings, one on each line (\\n is a line break)"),
-        blocks.control("textarea", "form.banned_words", "Banned words, one on each line"),
-    )
+    yield blocks.columns(controls.textarea(state, "form.stop"), controls.textarea(state, "form.banned_words"))

@@ -1,16 +1,25 @@
 """The Layers tab: traces, the architecture and embeddings."""
 
-from ui.tab import Tab, by_name
+from ui.expiry import EXPIRY_ACTIONS
+from ui.tab import Action, Tab, by_name
 from ui.tabs.layers import actions, view
 from ui.tabs.layers.state import LayersState
 
 TAB = Tab(
-    "layers",
-    "Layers",
-    LayersState,
-    view.draw,
-    by_name(actions.run, actions.restore, actions.embed),
-    actions.first_view,
-    actions.from_link,
-    repeatable=("embed",),
+    name="layers",
+    title="Layers",
+    state=LayersState,
+    draw=view.draw,
+    hints=view.hints,
+    actions=by_name(
+        Action(actions.run, needs=("form",)),
+        Action(actions.restore, on_result=True),
+        Action(actions.embed),
+        Action(actions.pick_token),
+        *EXPIRY_ACTIONS,
+    ),
+    example=actions.first_view,
+    from_link=actions.from_link,
+    fields={"text": "form.text"},
+    carry_over=actions.carry_over,
 )

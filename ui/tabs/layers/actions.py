@@ -3,64 +3,99 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runtime import embeddings, tracing
+import numpy as np
+
+from runtime import embeddings, maps, tracing
 from runtime.catalogue import catalogue
 from runtime.requests import EmbedRequest, TraceRequest
-from runtime.schema import parse
+from runtime.schema import Json, parse
 from runtime.store import store
 from runtime.tasks import Task, with_partials
 from runtime.trace import Trace
 from ui.assets import examples
-from ui.tab import Form, filled
-from ui.tabs import common
-from ui.tabs.layers.state import LayersState
+from ui.state import Origin
+from ui.tabs import inputs
+from ui.tabs.layers.state import LayersForm, LayersState
+from ui.tabs.results import within
 
 
-def _trace(state: LayersState, recipe: Form) -> Task[None]:
+def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm]) -> Task[None]:
+    recipe = yield from inputs.on_its_model(recipe)
     live = None
 
     def show_so_far(trace: Trace) -> bool:
+        """If it is stopped here, the recipe gives just this much again."""
         nonlocal live
         live = state.trace_id = store().put(trace, live)
-        state.shown = recipe
+        generated = sum(token.source == "predicted" for token in trace.tokens)
+        state.shown = recipe.model_copy(update={"max_new_tokens": generated, "backward": trace.backward is not None})
+        state.origin = origin
         return True
 
-    kept = yield from with_partials(tracing.trace(parse(TraceRequest, recipe)), show_so_far)
-    state.trace_id, state.shown = kept.id, recipe | {"model": kept.record.model}
+    kept = yield from with_partials(tracing.trace(recipe), show_so_far)
+    state.trace_id, state.shown, state.origin = kept.id, recipe, origin
 
 
-def _embed(state: LayersState, recipe: Form) -> Task[None]:
-    kept = yield from embeddings.embed(parse(EmbedRequest, recipe))
-    state.embeddings_id, state.embedded = kept.id, recipe | {"model": kept.record.model}
+def _embed(state: LayersState, recipe: EmbedRequest) -> Task[None]:
+    kept = yield from embeddings.embed(recipe)
+    state.embeddings_id, state.embedded = kept.id, recipe.model_copy(update={"model": kept.record.model})
 
 
-def run(state: LayersState, _: Form) -> Task[None]:
-    yield from _trace(state, filled(state.form) | state.bar.policy())
-    state.position, state.note = None, ""
+def _prompt(state: LayersState, policy: Json) -> TraceRequest:
+    return parse(TraceRequest, state.form.model_dump() | policy)
 
 
-def embed(state: LayersState, _: Form) -> Task[None]:
-    yield from _embed(
-        state, state.bar.policy() | {"texts": [line for line in state.texts.splitlines() if line.strip()]}
-    )
+def run(state: LayersState) -> Task[None]:
+    earlier = state.trace_id
+    try:
+        yield from _trace(state, _prompt(state, state.bar.policy()), state.inputs())
+    finally:
+        if state.trace_id != earlier:
+            state.position = None
+            state.say("")
 
 
-def restore(state: LayersState, _: Form) -> Task[None]:
+def embed(state: LayersState) -> Task[None]:
+    yield from _embed(state, parse(EmbedRequest, state.bar.policy() | {"texts": state.lines()}))
+
+
+def restore(state: LayersState) -> Task[None]:
     if state.shown:
-        yield from _trace(state, state.shown)
+        yield from _trace(state, state.shown, state.origin or state.inputs())
+    else:
+        state.trace_id = None
     if state.embedded:
         yield from _embed(state, state.embedded)
 
 
+def pick_token(state: LayersState, args: inputs.Point) -> None:
+    """A cell of a long text's map shows the largest of the tokens that it covers, and a click selects that one."""
+    trace = tracing.get_trace(state.trace_id or "")
+    state.layer = within(max(0, round(args.y)), len(trace.layers))
+    cell = maps.cell_around(args.x, range(len(trace.tokens)))
+    state.position = cell[int(np.argmax(trace.layers[state.layer].by_token[cell.start : cell.stop]))]
+
+
+def carry_over(state: LayersState, _: str, args: Json) -> Task[Json]:
+    policy = {"model": (yield from catalogue().choose(state.bar.model)).id, "adapters": []}
+    if state.shown:
+        state.shown, state.trace_id = state.shown.model_copy(update=policy), None
+    if state.embedded:
+        state.embedded, state.embeddings_id = state.embedded.model_copy(update=policy), None
+    return args
+
+
 def first_view(model: str) -> LayersState:
-    state = LayersState(note="Example.")
-    state.form |= {"text": examples("layers")[0]["text"], "backward": not catalogue().entry(model).spec.quantization}
-    state.shown = state.form | {"model": model}
+    form = LayersForm(text=examples("layers")[0]["text"], backward=not catalogue().entry(model).spec.quantization)
+    state = LayersState(form=form, note="Example.")
+    state.shown, state.origin = _prompt(state, {"model": model}), state.inputs()
     return state
 
 
 def from_link(state: LayersState, parameters: Mapping[str, Any]) -> None:
-    if parameters.keys() & {"text", "mode", "model"}:
-        state.form = common.linked_prompt(state.form, parameters)
-        state.shown, state.note = state.form | state.bar.policy(), ""
     state.layer, state.position = parameters.get("layer", state.layer), parameters.get("query", state.position)
+    if parameters.keys() & {"text", "mode", "model"}:
+        inputs.take_linked_prompt(state.form, parameters)
+        state.shown, state.origin = None, state.inputs()
+        state.say("")
+        state.shown = _prompt(state, state.bar.policy())

@@ -1,19 +1,40 @@
 """What the browser holds for the Layers tab."""
 
-from pydantic import Field, NonNegativeInt
+from typing import Annotated
 
+from pydantic import Field
+
+from runtime.requests import EmbedRequest, TraceRequest
 from ui.assets import examples
-from ui.tab import Form, State
+from ui.state import AsGiven, Index, Origin, Owners, State
+from ui.tabs.inputs import TextForm
+
+
+class LayersForm(TextForm):
+    text: str = Field("", title="Text to trace")
+    backward: bool = Field(True, title="Backward too")
 
 
 class LayersState(State):
-    form: Form = Field(
-        default_factory=lambda: {"mode": "raw", "text": "", "thinking": False, "backward": True, "max_new_tokens": 0}
+    owners = Owners(
+        drafts=("form.text", "texts"),
+        results=("shown", "trace_id", "origin", "embedded", "embeddings_id"),
+        selection=("layer", "position"),
+        folds=("table", "embeddings"),
     )
-    shown: Form | None = None
+
+    form: LayersForm = Field(default_factory=LayersForm)
+    shown: Annotated[TraceRequest, AsGiven] | None = None
     trace_id: str | None = None
-    layer: NonNegativeInt | None = None
-    position: NonNegativeInt | None = None
-    texts: str = Field(default_factory=lambda: examples("layers")[0]["texts"])
-    embedded: Form | None = None
+    origin: Origin[LayersForm] | None = None
+    layer: Index | None = None
+    position: Index | None = None
+    texts: str = Field(default_factory=lambda: examples("layers")[0]["texts"], title="Texts, one on each line")
+    embedded: Annotated[EmbedRequest, AsGiven] | None = None
     embeddings_id: str | None = None
+
+    def inputs(self) -> Origin[LayersForm]:
+        return Origin[LayersForm](form=self.form.model_copy(), bar=self.bar.model_copy())
+
+    def lines(self) -> list[str]:
+        return [line for line in self.texts.splitlines() if line.strip()]

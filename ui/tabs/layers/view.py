@@ -7,43 +7,59 @@ from runtime.card import architecture_card
 from runtime.catalogue import catalogue
 from runtime.trace import Trace
 from runtime.views import blocks, layers
+from runtime.views.block_types import Button, Slot, Text
 from runtime.views.blocks import Child, card, fold
-from ui.tab import guarded
-from ui.tabs import common
+from ui import controls
+from ui.state import Bar
+from ui.tab import Hints
+from ui.tabs import inputs, results
 from ui.tabs.layers.state import LayersState
+from ui.tabs.results import guarded, within
 
 
 def draw(state: LayersState) -> Iterator[Child]:
     yield blocks.box(
         "inputs",
-        common.prompt_box("form.text", "Text to trace", "Trace"),
+        inputs.prompt_box(state, "form.text", "Trace"),
         blocks.row(
-            *common.template_controls(state.bar),
-            blocks.check("form.backward", "Backward too"),
-            common.generate_control(),
-            common.token_count(state.bar, state.form),
+            *inputs.template_controls(state),
+            controls.check(state, "form.backward"),
+            controls.number(state, "form.max_new_tokens"),
+            Slot("size"),
         ),
     )
     if state.trace_id:
         yield from guarded(lambda: _result(state, tracing.get_trace(state.trace_id or "")))
-    if model := common.known_model(state.bar):
+    elif state.shown:
+        yield results.pending()
+    if model := inputs.known_model(state.bar):
         rows = architecture_card(model).items()
-        title = f"Architecture of {blocks.short_name(model.id)}"
-        yield blocks.box(
-            "card more",
-            blocks.text(title, "title"),
-            blocks.box(
-                "facts", *(blocks.box("fact", blocks.caption(name), blocks.text(value)) for name, value in rows)
-            ),
-        )
+        facts = (blocks.box("fact", blocks.caption(name), Text(value)) for name, value in rows)
+        yield card(f"Architecture of {blocks.short_name(model.id)}", blocks.box("facts", *facts), style="card more")
     yield fold("embeddings", "Embeddings", state.open, lambda: _embeddings(state))
 
 
+def hints(state: LayersState) -> Hints:
+    return {
+        "size": [inputs.token_count(state.bar, state.form)],
+        "outdated": results.outdated(results.changed_since(state, state.origin, state.shown), "Trace"),
+        "embeddings": results.outdated(_changed_since_embedding(state), "Embed"),
+    }
+
+
+def _changed_since_embedding(state: LayersState) -> list[str]:
+    if state.embedded is None:
+        return []
+    then = Bar.model_validate(state.embedded.model_dump(include={"model", "adapters"}))
+    texts = [] if state.lines() == state.embedded.texts else ["Texts"]
+    return texts + results.changed_policy(state.bar, then, then.model)
+
+
 def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
-    layer, position = common.within(state.layer, len(trace.layers)), common.within(state.position, len(trace.tokens))
-    marks = ["predicted" * (token.source == "predicted") for token in trace.tokens]
+    layer, position = within(state.layer, len(trace.layers)), within(state.position, len(trace.tokens))
+    marks = ["predicted" if token.source == "predicted" else "" for token in trace.tokens]
     shades = blocks.scaled(trace.layers[layer].by_token)
-    yield common.provenance(trace.model, state.shown or {}, state.note, *trace.notes)
+    yield results.provenance(results.made_by(state, trace.model, state.shown), state.note, *trace.notes)
     yield blocks.strip(trace.tokens, "Tokens", shades, field="position", selected=position, marks=marks)
     yield blocks.box(
         "columns wide-left",
@@ -70,13 +86,12 @@ def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
 
 
 def _embeddings(state: LayersState) -> Iterator[Child]:
-    texts = blocks.control("textarea", "texts", "Texts, one on each line", rows=4)
-    yield blocks.box("compose", texts, blocks.button("Embed", "embed"))
+    yield blocks.box("compose", controls.textarea(state, "texts", rows=4), Button("Embed", "embed"))
     if state.embeddings_id:
         yield from guarded(lambda: _similarities(state))
 
 
 def _similarities(state: LayersState) -> Iterator[Child]:
     found = embeddings.get_embeddings(state.embeddings_id or "")
-    yield common.provenance(found.model, state.embedded or {}, "")
+    yield results.provenance(results.made_by(state, found.model, state.embedded), slot="embeddings")
     yield from layers.similarities(found.texts, found.vectors)

@@ -2,27 +2,47 @@
 
 from functools import partial
 
-from ui.tab import Tab, by_name
-from ui.tabs.rl import actions, view
-from ui.tabs.rl.downloads import DOWNLOADS
+from ui.expiry import EXPIRY_ACTIONS
+from ui.tab import Action, Tab, by_name
+from ui.tabs.rl import downloads, groups, learning, view
 from ui.tabs.rl.state import Experiment, GrpoState, PpoState
 
+_PREVIEW = ("settings", "form.answer", "rewards", "values")
+_TRAINING = ("form", "settings", "optimiser")
+
 _ACTIONS = by_name(
-    actions.run,
-    actions.restore,
-    actions.score,
-    actions.copy_texts,
-    actions.upload,
-    actions.hand_over,
-    actions.apply,
-    actions.train,
-    actions.example,
+    Action(groups.run, needs=("form",)),
+    Action(groups.restore, on_result=True),
+    Action(groups.score, needs=("form",)),
+    Action(groups.score_texts, needs=("form",)),
+    Action(groups.use_rule, needs=("form.answer",)),
+    Action(groups.copy_texts),
+    Action(groups.upload),
+    Action(groups.hand_over, needs=("form", "rewards")),
+    Action(groups.example),
+    Action(learning.apply, needs=(*_PREVIEW, "optimiser.learning_rate", "optimiser.epochs"), on_result=True),
+    Action(learning.train, needs=_TRAINING),
+    Action(learning.chat_with_result),
+    Action(downloads.group_file, needs=_PREVIEW),
+    Action(downloads.table_file, needs=_PREVIEW),
+    Action(downloads.config_file, needs=_TRAINING),
+    *EXPIRY_ACTIONS,
 )
 
 
 def _tab(kind: type[Experiment]) -> Tab[Experiment]:
-    name, opening = kind.algorithm, partial(actions.first_view, kind)
-    return Tab(name, name.upper(), kind, view.draw, _ACTIONS, opening, actions.from_link, DOWNLOADS, ("train", "score"))
+    return Tab(
+        name=kind.algorithm,
+        title=kind.algorithm.upper(),
+        state=kind,
+        draw=view.draw,
+        hints=view.hints,
+        actions=_ACTIONS,
+        example=partial(groups.first_view, kind),
+        from_link=groups.from_link,
+        fields={"text": "form.prefix", "rollouts": "completions"},
+        carry_over=groups.carry_over,
+    )
 
 
 GRPO_TAB, PPO_TAB = _tab(GrpoState), _tab(PpoState)

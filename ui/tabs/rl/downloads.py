@@ -8,20 +8,17 @@ from ui.tab import Download
 from ui.tabs.rl.state import Experiment
 
 
-def _group_file(state: Experiment) -> Download:
+def group_file(state: Experiment) -> Download:
     return Download("group.json", json.dumps(exchange.export_group(state.preview()), ensure_ascii=False).encode())
 
 
-def _table_file(state: Experiment) -> Download:
+def table_file(state: Experiment) -> Download:
     return Download("tokens.csv", exchange.token_table_csv(state.preview()).encode())
 
 
 def config_text(state: Experiment) -> str:
-    return trainer_config(state.train_request(), state.parsed_settings()).text
+    return trainer_config(state.train_request(), state.settings_for(None)).text
 
 
-def _config_file(state: Experiment) -> Download:
+def config_file(state: Experiment) -> Download:
     return Download("grpo_config.py" if state.algorithm == "grpo" else "ppo_verl.sh", config_text(state).encode())
-
-
-DOWNLOADS = {"group": _group_file, "table": _table_file, "config": _config_file}

@@ -3,86 +3,133 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Discriminator, Field, NonNegativeInt, Tag
 
+from rl import requests
 from rl.group import Group, get_group
 from rl.preview import Preview, preview
-from rl.requests import (
-    Algorithm,
-    GrpoSettings,
-    Optimiser,
-    PpoSettings,
-    RolloutsRequest,
-    TrainRequest,
-    parse_settings,
-)
+from rl.requests import Algorithm, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
 from runtime.requests import at_most
-from runtime.schema import parse
-from ui.tab import Form, State, filled
+from runtime.schema import Json, Schema, parse
+from ui.state import AsGiven, Index, Origin, Owners, State
 
-_CRITIC_SAMPLES = 4
+
+def _kind_of_recipe(recipe: Any) -> str:
+    has_rollouts = "rollouts" in recipe if isinstance(recipe, dict) else isinstance(recipe, ImportRequest)
+    return "given" if has_rollouts else "sampled"
+
+
+Recipe = Annotated[
+    Annotated[RolloutsRequest, Tag("sampled")] | Annotated[ImportRequest, Tag("given")],
+    Discriminator(_kind_of_recipe),
+    AsGiven,
+]
+_Rewards = dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], Annotated[requests.Bounded | None, Field(title="Reward")]]
+_Values = dict[
+    Annotated[str, Field(pattern=r"^\d{1,4}:\d{1,6}$")], Annotated[requests.Bounded | None, Field(title="Value here")]
+]
+
+
+class RolloutsForm(requests.GroupShape, requests.Question):
+    answer: requests.Answer = Field("", title="Expected answer")
+
+
+class PpoForm(RolloutsForm):
+    critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = Field(4, title="Monte-Carlo samples")
+
+
+class OptimiserForm(Schema):
+    learning_rate: requests.LearningRate = requests.DEFAULT_LEARNING_RATE
+    epochs: requests.Epochs = 1
+    steps: requests.Steps = requests.DEFAULT_STEPS
+
+
+class TrainedFrom(Schema):
+    form: RolloutsForm
+    settings: GrpoSettings | PpoSettings
+    optimiser: OptimiserForm
 
 
 class Experiment(State):
     algorithm: ClassVar[Algorithm]
-
-    form: Form = Field(default_factory=dict)
-    settings: Form = Field(default_factory=dict)
-    optimiser: Form = Field(
-        default_factory=lambda: {"learning_rate": Optimiser().learning_rate, "epochs": 1, "steps": 15}
+    owners = Owners(
+        drafts=("form.prefix", "form.system", "form.assistant_prefix", "completions"),
+        results=("shown", "group_id", "origin", "scored", "update_id", "trained_id", "trained_from"),
+        selection=("rollout", "position", "colour", "versus", "step"),
+        passing=("streaming",),
+        edits={"rewards": "shown", "values": "shown"},
+        folds=("sampling", "objective", "tokens", "own", "export"),
     )
-    shown: Form | None = None  # the request that gives the group again
+
+    form: RolloutsForm = Field(default_factory=RolloutsForm)
+    settings: GrpoSettings | PpoSettings
+    optimiser: OptimiserForm = Field(default_factory=OptimiserForm)
+    shown: Recipe | None = None  # the request that gives the group again
     group_id: str | None = None
+    origin: Origin[RolloutsForm] | None = None
+    scored: str | None = None  # the typed completions that the group was made of
     streaming: Annotated[list[str], at_most("group_size")] = Field(default_factory=list)
-    rewards: Form = Field(default_factory=dict)  # edits, by rollout
-    values: Form = Field(default_factory=dict)  # edits, by "rollout:position"
-    rollout: NonNegativeInt = 0
-    position: NonNegativeInt = 0
-    colour: Literal["advantage", "push"] = "advantage"
-    versus: str = ""
-    completions: str = ""
+    rewards: _Rewards = Field(default_factory=dict)  # by rollout
+    values: _Values = Field(default_factory=dict)  # by "rollout:position"
+    rollout: Index = 0
+    position: Index = 0
+    colour: Literal["advantage", "push"] = Field("advantage", title="Colour by")
+    versus: str = Field("", title="Compare with")
+    completions: str = Field("", title="Completions, of the prompt above, one on each line (\\n is a line break)")
     update_id: str | None = None
     trained_id: str | None = None
-    step: NonNegativeInt | None = None
+    trained_from: TrainedFrom | None = None
+    step: Index | None = None
 
-    def model_post_init(self, _: Any) -> None:
-        """Every control shows a value, and a link made today means the same when a default changes."""
-        form = RolloutsRequest(answer="", critic_samples=_CRITIC_SAMPLES * (self.algorithm == "ppo"))
-        self.form = form.model_dump(exclude={"model", "adapter", "adapter_scale", "adapters"}) | self.form
-        defaults = parse_settings(self.algorithm, {}).model_dump(exclude={"answer", "rewards", "values"})
-        self.settings = defaults | self.settings
+    def described_by_note(self) -> Any:
+        return {"settings": True, "rewards": True, "values": True, "versus": True, "form": {"answer"}}
 
-    def parsed_settings(
-        self, group: Group | None = None, over: Mapping[str, Any] | None = None
-    ) -> GrpoSettings | PpoSettings:
+    def inputs(self) -> Origin[RolloutsForm]:
+        return Origin[RolloutsForm](form=self.form.model_copy(), bar=self.bar.model_copy())
+
+    def settings_for(self, group: Group | None, over: Mapping[str, Any] | None = None) -> GrpoSettings | PpoSettings:
         """With a group, the edits to its rewards and values count too."""
-        settings = filled(self.settings | dict(over or {})) | {"answer": self.form.get("answer")}
+        fields: Json = {**(over or {}), "answer": self.form.answer, "rewards": None}
+        if self.algorithm == "ppo":
+            fields["values"] = None
         if group:
-            settings["rewards"] = [self.rewards.get(str(index)) for index in range(len(group.rollouts))]
+            fields["rewards"] = [self.rewards.get(str(index)) for index in range(len(group.rollouts))]
         if group and self.algorithm == "ppo" and self.values:
-            settings["values"] = [
+            fields["values"] = [
                 [self.values.get(f"{index}:{position}") for position in range(len(rollout.tokens))]
                 for index, rollout in enumerate(group.rollouts)
             ]
-        return parse_settings(self.algorithm, settings)
+        return self.settings.model_copy(update=fields)
+
+    def group(self) -> Group:
+        return get_group(self.group_id or "")
 
     def preview(self, over: Mapping[str, Any] | None = None) -> Preview:
-        group = get_group(self.group_id or "")
-        return preview(group, self.parsed_settings(group, over))
+        group = self.group()
+        return preview(group, self.settings_for(group, over))
 
-    def sampling(self) -> Form:
-        return filled(self.form) | self.bar.policy()
+    def sampling(self) -> Json:
+        return self.form.model_dump() | self.bar.policy()
 
     def train_request(self) -> TrainRequest:
         # Monte-Carlo values cost more than the step itself, so training uses them only when they are chosen by name.
-        forks = self.settings.get("critic_kind") == "monte_carlo"
-        fields = self.sampling() | filled(self.optimiser) | {"algorithm": self.algorithm}
+        forks = isinstance(self.settings, PpoSettings) and self.settings.critic_kind == "monte_carlo"
+        fields = self.sampling() | self.optimiser.model_dump() | {"algorithm": self.algorithm}
         return parse(TrainRequest, fields if forks else fields | {"critic_samples": 0})
+
+    @property
+    def shows_imported_numbers(self) -> bool:
+        return isinstance(self.shown, ImportRequest) and self.shown.rollouts[0].logp is not None
 
 
 class GrpoState(Experiment):
     algorithm = "grpo"
 
+    settings: GrpoSettings = Field(default_factory=GrpoSettings)
+
 
 class PpoState(Experiment):
     algorithm = "ppo"
+
+    form: PpoForm = Field(default_factory=PpoForm)
+    settings: PpoSettings = Field(default_factory=PpoSettings)

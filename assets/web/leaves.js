@@ -1,0 +1,56 @@
+// The small blocks that hold no others.
+/** @import { Chip, Link, Meter, Part, Picture, Surface, Text } from "./types.js" */
+import { classes, make, setAttribute, setText, shadeColour } from "./dom.js";
+
+/** @param {Text} block @returns {Part<Text>} */
+export function text(block) {
+  const element = make(block.style === "title" ? "h3" : "p", classes(block.style));
+  if (block.style === "alert") element.role = "alert";
+  return { element, update: (now) => setText(element, now.text) };
+}
+
+/** @returns {Part<Link>} */
+export function link() {
+  const element = Object.assign(make("a", "tg-button"), { target: "_blank", rel: "noopener" });
+  return { element, update: ({ label, url }) => Object.assign(element, { textContent: label, href: url }) };
+}
+
+/** @param {Chip} block @param {Surface} surface @returns {Part<Chip>} */
+export function chip(block, surface) {
+  const element = make(block.assign ? "button" : "span", "tg-token");
+  element.onclick = () => block.assign && surface.assign(block.assign);
+  const update = (/** @type {Chip} */ now) => {
+    block = now;
+    setText(element, now.label);
+    setAttribute(element, "title", now.hint);
+    element.style.backgroundColor = shadeColour(now.shade);
+  };
+  return { element, update };
+}
+
+/** @returns {Part<Meter>} */
+export function meter() {
+  const [bar, label] = [make("i"), make("span")];
+  const update = (/** @type {Meter} */ now) => {
+    bar.style.width = `${100 * now.fraction}%`;
+    setText(label, now.label);
+  };
+  return { element: make("div", "tg-meter", bar, label), update };
+}
+
+/** @returns {Part<Picture>} */
+export function picture() {
+  const [image, veil] = [make("img"), make("div", "tg-veil")];
+  const update = (/** @type {Picture} */ { source, label, overlay = [] }) => {
+    setAttribute(image, "src", source);
+    image.alt = label;
+    veil.style.gridTemplateColumns = `repeat(${overlay[0]?.length ?? 1}, 1fr)`;
+    const cells = overlay.flat().map((shade) => {
+      const cell = make("i");
+      cell.style.opacity = String(0.8 * (1 - shade / 100));
+      return cell;
+    });
+    veil.replaceChildren(...cells);
+  };
+  return { element: make("div", "tg-picture", image, veil), update };
+}

@@ -1,0 +1,92 @@
+// The shapes that the server sends. The blocks are those of runtime/views/block_types.py, where each field is explained.
+
+/** @typedef {Record<string, any>} Values A state, or part of one. */
+/** @typedef {Record<string, any>} Fields Values by dotted path. */
+
+/**
+ * @typedef {object} Press What a button does.
+ * @property {string} [action]
+ * @property {Values} [args]
+ * @property {Fields} [assign]
+ * @property {string} [command]
+ * @property {string} [mend]
+ */
+
+/** @typedef {{type: "box", style: string, children: Block[], name?: string, follow?: boolean}} Box */
+/** @typedef {{type: "fold", field: string, title: string, children: Block[]}} Fold */
+/** @typedef {{type: "slot", name: string}} Slot */
+/** @typedef {{type: "text", text: string, style: string}} Text */
+/** @typedef {{type: "link", label: string, url: string}} Link */
+/**
+ * @typedef {{type: "button", label: string, action?: string, args?: Values, assign?: Fields, command?: string,
+ *   mend?: string, style?: string, pressed?: boolean, disabled?: boolean, hint?: string}} Button
+ */
+/** @typedef {{type: "upload", label: string, action: string, accept: string, limit: number, args?: Values}} Upload */
+/**
+ * @typedef {{type: "control", kind: "text" | "textarea" | "number" | "slider" | "check" | "select", field: string,
+ *   label: string, bare?: boolean, hint?: string, placeholder?: string, fallback?: unknown, disabled?: boolean,
+ *   min?: number, max?: number, step?: number | "any", maxlength?: number, rows?: number,
+ *   options?: [unknown, string][], assign?: Fields, submit?: string, on_change?: string}} Control
+ */
+/**
+ * @typedef {{type: "strip", name: string, labels: string[], marks: string[], shades?: number[], field?: string,
+ *   selected?: number, assign?: Fields, tinted?: boolean}} Strip
+ */
+/** @typedef {{type: "chip", label: string, shade: number, assign?: Fields, hint?: string}} Chip */
+/** @typedef {{type: "meter", fraction: number, label: string}} Meter */
+/** @typedef {{type: "table", name: string, header: string[], rows: (string | Block)[][], selected?: number}} Table */
+/** @typedef {{type: "picture", source: string, label: string, overlay?: number[][]}} Picture */
+/** @typedef {{type: "pick", x?: string, y?: string, rows?: number[], custom?: string[], action?: string}} Pick */
+/** @typedef {{type: "zoom", field: string, assign?: Fields}} Zoom */
+/** @typedef {{type: "figure", name: string, data: Values[], layout: Values, pick?: Pick, zoom?: Zoom}} Figure */
+/**
+ * @typedef {{type: "heads", heads: [number, number][], selected: [number, number | string], ablated: number[],
+ *   sprite?: string, values?: string[], shades?: number[]}} Heads
+ */
+/**
+ * @typedef {Box | Fold | Slot | Text | Link | Button | Upload | Control | Strip | Chip | Meter | Table | Picture
+ *   | Figure | Heads} Block
+ */
+
+/**
+ * @template B
+ * @typedef {{element: HTMLElement, update: (block: B) => void}} Part A block on the page.
+ */
+
+/**
+ * @typedef {object} Surface What drawing needs of a panel.
+ * @property {(field: string) => any} value
+ * @property {(fields: Fields, gradual?: boolean) => void} assign `gradual` is for typing and dragging.
+ * @property {(press: Press) => void} press
+ * @property {(files: File[], upload: Upload) => Promise<void>} send
+ * @property {(name: string) => Block[]} slot
+ * @property {(field: string) => Block[]} messagesFor
+ * @property {(command: string) => boolean} can
+ */
+
+/**
+ * @typedef {object} Rules Who writes what in a tab: `Owners` in ui/state.py, and its actions.
+ * @property {string[]} drafts
+ * @property {string[]} results
+ * @property {string[]} selection
+ * @property {string[]} passing
+ * @property {Record<string, string>} edits
+ * @property {Record<string, {job: boolean, takes: string[], givesWay: boolean}>} actions
+ */
+
+/** @typedef {{blocks: Block[], field?: string | null}} Notice */
+/** @typedef {{message: string, fraction?: number | null}} Progress */
+/**
+ * @typedef {{ticket?: string, changes?: Values, progress?: Progress, partials?: number, done?: boolean,
+ *   notice?: Notice}} Frame
+ */
+
+/**
+ * @typedef {object} Host Gradio's side of one panel.
+ * @property {Record<string, (payload: Values) => Promise<string | undefined>>} server
+ * @property {(file: File) => Promise<{path: string}>} upload
+ * @property {(event: Values) => void} act
+ * @property {(tab: string) => void} navigate
+ */
+
+export {};

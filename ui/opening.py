@@ -1,0 +1,115 @@
+"""What the page asks when it opens: every tab's first state."""
+
+import logging
+import math
+from typing import Any
+
+from pydantic import Field
+
+from runtime.catalogue import catalogue
+from runtime.config import limits, settings
+from runtime.errors import Refusal
+from runtime.limits import MEGABYTE
+from runtime.schema import Json, Schema, parse
+from runtime.tasks import Task, finish
+from ui import events, links
+from ui.messages import notice
+from ui.registry import TABS
+from ui.salvage import salvage
+from ui.state import Bar, State
+from ui.tab import Tab
+from ui.tabs import bar
+
+_SHARED = {"bar", "shelf"}
+_log = logging.getLogger("tokenglass")
+
+
+class _Opening(Schema):
+    query: str
+    kept: Json | None = None  # what the page held before a reload, or before the visitor left: `tab` and `states`
+    shelf: Json = Field(default_factory=dict)
+
+
+def _first_view(tab: Tab[Any]) -> State:
+    entry = catalogue().quota_free()
+    if entry is None or tab.example is None or not settings().examples:
+        return tab.state()
+    try:
+        return tab.example(entry.spec.id)
+    except Refusal as refusal:
+        return tab.state(note=refusal.message)
+
+
+def warm_up() -> None:
+    """Load the default model and compute every tab's opening example, so that visitors find them in the cache."""
+    steps: list[Task[Any]] = [catalogue().open(None)]
+    steps += (tab.actions["restore"].run(_first_view(tab), {}) for tab in TABS.values())
+    for step in steps:
+        try:
+            finish(step)
+        except Refusal as refusal:
+            _log.warning("%s", refusal)
+    for entry in catalogue().offered():  # so that one that cannot be loaded is listed as such before it is tried
+        try:
+            catalogue().model(entry.spec.id)
+        except Refusal as refusal:
+            _log.warning("%s", refusal)
+
+
+def _from_link(link: links.Link) -> dict[str, Json]:
+    states = {name: _first_view(tab) for name, tab in TABS.items()}
+    tab = TABS[link.tab]
+    state = states[link.tab] = link.state or states[link.tab]
+    if "model" in link.parameters:
+        state.bar = Bar(model=link.parameters["model"])
+    if tab.from_link:
+        try:
+            tab.from_link(state, link.parameters)
+        except Refusal as refusal:
+            link.problems.append(f"The link's prompt is not run. {refusal}")
+    return {name: own.model_dump() for name, own in states.items()}
+
+
+def _as_it_was(tab: Tab[Any], kept: Any) -> Json:
+    """A wrong value that the visitor had typed stays in its box, where the page says what is wrong with it."""
+    given = kept if isinstance(kept, dict) else {}
+    state, problems = salvage(tab.state, {name: given[name] for name in given.keys() - set(tab.state.owners.passing)})
+    data = state.model_dump()
+    for problem in events.in_controls(tab, problems):
+        *names, last = problem.path.split(".")
+        holder: Any = data
+        for name in names:
+            holder = holder.get(name) if isinstance(holder, dict) else None
+        if isinstance(holder, dict) and _fits_its_box(problem.value, holder.get(last)):
+            holder[last] = problem.value
+    return data
+
+
+def _fits_its_box(value: str | float, default: Any) -> bool:
+    if isinstance(value, str) or isinstance(default, str):
+        return isinstance(value, str) and isinstance(default, str)
+    return isinstance(value, int) or math.isfinite(value)
+
+
+def boot(payload: Any) -> Json:
+    """A tab opens on what it was before, or else on what the link says, or else on its example."""
+    opening = parse(_Opening, payload)
+    link, kept = links.read(opening.query), opening.kept or {}
+    shown = next((name for name in TABS if name == kept.get("tab")), None)
+    if shown and isinstance(kept.get("states"), dict):
+        states = {name: _as_it_was(tab, kept["states"].get(name)) for name, tab in TABS.items()}
+        link.tab, link.problems = shown, []
+    else:
+        states = _from_link(link)
+    states["bar"] = bar.TAB.state().model_dump()
+    shelf = _as_it_was(bar.TAB, {"shelf": opening.shelf})["shelf"]
+    return {
+        "tab": link.tab,
+        "embed": link.parameters.get("embed", False),
+        "shared": {"bar": states[link.tab]["bar"], "shelf": states[link.tab]["shelf"] | shelf},
+        "states": {name: {key: own[key] for key in own if key not in _SHARED} for name, own in states.items()},
+        "rules": {tab.name: events.rules(tab) for tab in (*TABS.values(), bar.TAB)},
+        "largestRequest": limits().request_mb * MEGABYTE,
+        "renewalSeconds": limits().store_seconds / 4,
+        "notice": notice(" ".join(link.problems)) if link.problems else None,
+    }

@@ -1,0 +1,61 @@
+"""From the turns on the page to a prompt, and from the model's reply back into a turn."""
+
+from runtime.catalogue import catalogue
+from runtime.chat import Replies, chat
+from runtime.errors import Refusal
+from runtime.requests import ChatRequest
+from runtime.schema import Json, parse
+from runtime.store import store
+from runtime.tasks import Task, with_partials
+from runtime.views.replies import usage
+from ui.tabs.chat.state import ChatState, Turn
+from ui.tabs.inputs import mode_for
+
+
+def prompt_of(turns: list[Turn]) -> Json:
+    """The prompt that the last of these turns answers."""
+    asked = turns[-1].asked
+    messages: list[Json] = [{"role": "system", "content": asked.system}] if asked.system else []
+    for turn in turns:
+        messages += [
+            {"role": "user", "content": turn.message, "media": turn.media},
+            {"role": "assistant", "content": turn.reply},
+        ]
+    fields = asked.model_dump(exclude={"system"})
+    if asked.mode == "chat":
+        return fields | {"messages": messages[:-1]}
+    if any(turn.media for turn in turns):
+        raise Refusal("Raw text cannot hold a picture. Remove it, or chat with a model that sees.")
+    return fields | {"text": "".join(message["content"] for message in messages[:-1])}
+
+
+def _fill(turn: Turn, replies: Replies, key: str | None, cached: bool = False) -> None:
+    reply, *base = replies.each
+    turn.reply, turn.reasoning = reply.reading.text, reply.reading.reasoning
+    turn.reasoning_tokens, turn.ids, turn.usage = reply.reading.reasoning_tokens, list(reply.ids), usage(reply, cached)
+    turn.base_reply = base[0].reading.text if base else None
+    turn.reply_id = key
+
+
+def answer(state: ChatState, turns: list[Turn], settings: Json) -> Task[None]:
+    """Make `turns` the conversation, and answer its last. If no token comes, everything is put back as it was."""
+    before, turn = state.model_copy(), turns[-1]
+    state.turns, state.examined, state.position = turns, None, None
+    if state.editing is not None and state.editing >= len(turns) - 1:
+        state.editing = None
+
+    def show_so_far(replies: Replies) -> bool:
+        _fill(turn, replies, store().put(replies, turn.reply_id))
+        return True
+
+    try:
+        model = yield from catalogue().choose(turn.asked.model)
+        turn.asked = turn.asked.model_copy(update={"model": model.id, "mode": mode_for(model, turn.asked.mode)})
+        turn.adapter_names = state.adapter_names(turn.asked.adapters)
+        request = parse(ChatRequest, prompt_of(turns) | settings)
+        task = chat(request, beside_base=state.beside_base and bool(request.adapters))
+        kept = yield from with_partials(task, show_so_far)
+        _fill(turn, kept.record, kept.id, kept.cached)
+    finally:
+        if not turn.ids:
+            state.become(before)

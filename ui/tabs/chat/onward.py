@@ -1,0 +1,59 @@
+"""From a turn of the conversation to the other tabs."""
+
+from runtime.catalogue import catalogue
+from runtime.chat import Reply
+from runtime.prompts import prepare
+from runtime.requests import Prompt
+from runtime.schema import Json, parse
+from runtime.views.blocks import percent, quoted
+from ui.state import Bar
+from ui.tab import Goto
+from ui.tabs.chat.actions import TurnChoice
+from ui.tabs.chat.conversation import prompt_of
+from ui.tabs.chat.state import ChatState, Turn, stored_reply
+
+
+def _arrival(turn: Turn, note: str) -> Json:
+    form = {"text": turn.message, "mode": turn.asked.mode, "thinking": turn.asked.thinking, "max_new_tokens": 0}
+    bar = parse(Bar, turn.asked.model_dump(include={"model", "adapters"}))
+    return {"form": form, "origin": {"form": form, "bar": bar.model_dump()}, "note": note, "note_basis": ""}
+
+
+def _least_expected(reply: Reply) -> int:
+    """An end token is left out: what comes after the reply tells nothing of it."""
+    tokens = reply.reading.tokens
+    return min(range(len(tokens)), key=lambda at: (tokens[at].special, reply.odds[at].prob), default=0)
+
+
+def inspect(state: ChatState, args: TurnChoice) -> Goto:
+    """Opens a reply in Attention with its exact ids: on the selected token, or else where the model was least sure."""
+    turn, note = args.of(state), "From the chat."
+    prompt, reply = prompt_of(state.turns[: args.turn + 1]), stored_reply(turn)
+    ids = reply.prompt.ids if reply else prepare(catalogue().model(turn.asked.model), parse(Prompt, prompt)).encoded.ids
+    query = len(ids) - 1  # a position predicts the token after it
+    if state.examined == args.turn and state.position is not None:
+        query = len(ids) + state.position
+    elif reply and reply.reading.tokens:
+        at = _least_expected(reply)
+        query += at
+        note += (
+            f" The reply's least expected token is {quoted(reply.reading.tokens[at])}, at "
+            f"{percent(reply.odds[at].prob)}; it was chosen at position {query}."
+        )
+    sources = ["input"] * len(ids) + ["predicted"] * len(turn.ids)
+    shown = prompt | {"token_ids": [*ids, *turn.ids], "sources": sources, "compare": True}
+    selection = {"query": query, "key": None, "window": None, "followed": None, "find": None}
+    return Goto("attention", _arrival(turn, note) | selection | {"shown": shown, "run_id": None}, "restore")
+
+
+def trace(state: ChatState, args: TurnChoice) -> Goto:
+    arrival = _arrival(args.of(state), "From the chat.")
+    arrival["form"]["backward"] = False  # the origin holds the same form
+    shown = prompt_of(state.turns[: args.turn + 1])
+    return Goto("layers", arrival | {"shown": shown, "trace_id": None, "position": None}, "restore")
+
+
+def use_as_prompt(state: ChatState, args: TurnChoice) -> Goto:
+    turn = args.of(state)
+    form = {"prefix": turn.message, "system": turn.asked.system, "mode": state.form.mode, "answer": ""}
+    return Goto("grpo", {f"form.{name}": value for name, value in form.items()})

@@ -1,0 +1,110 @@
+"""The prompt form that several tabs have, and what they do with it."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import Field
+
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.model import Model
+from runtime.prompts import prepare
+from runtime.requests import InspectTokens, Mode, PrepareRequest, Prompt
+from runtime.schema import Schema, parse
+from runtime.tasks import Task
+from runtime.views import blocks
+from runtime.views.block_types import Block, Button
+from runtime.views.blocks import Child
+from ui import controls
+from ui.assets import examples
+from ui.state import Bar, Index, State
+
+P = TypeVar("P", bound=Prompt)
+
+_MODES = {"chat": "Chat", "raw": "Raw text"}
+
+
+class TextForm(Schema):
+    text: str = ""
+    mode: Mode = Field("raw", title="Mode")
+    thinking: bool = Field(False, title="Thinking")
+    max_new_tokens: InspectTokens = Field(0, title="Generate", description="Tokens to add greedily")
+
+
+class Point(Schema):
+    """Where a figure was clicked, on its axes."""
+
+    x: float
+    y: float
+
+
+class ExampleChoice(Schema):
+    index: Index
+
+    def of(self, tab: str) -> dict[str, Any]:
+        return examples(tab)[self.index % len(examples(tab))]
+
+
+def known_model(bar: Bar) -> Model | None:
+    """The selected model, if its tokenizer is already here. Drawing never waits for a download."""
+    try:
+        return catalogue().entry(bar.model).model
+    except Refusal:  # the bar shows why
+        return None
+
+
+def mode_for(model: Model, mode: Mode) -> Mode:
+    """A base model can only continue text. The visitor's choice is left alone, for the next model."""
+    return mode if model.template else "raw"
+
+
+def on_its_model(request: P) -> Task[P]:
+    """The request with its model named, in a mode that this model has."""
+    model = yield from catalogue().choose(request.model)
+    mode = request.mode if request.messages else mode_for(model, request.mode)
+    return request.model_copy(update={"model": model.id, "mode": mode})
+
+
+def template_controls(state: State) -> list[Child]:
+    model = known_model(state.bar)
+    if model and not model.template:
+        hint = "This is a base model with no chat template, so it continues your text"
+        return [controls.select(state, "form.mode", _MODES, disabled=True, fallback="raw", hint=hint)]
+    return [
+        controls.select(state, "form.mode", _MODES),
+        controls.check(state, "form.thinking") if model and model.can_think else None,
+    ]
+
+
+def prompt_box(state: State, field: str, button: str, *beside: Child) -> Block:
+    text = controls.textarea(state, field, submit="run", bare=True)
+    return blocks.box("compose", text, *beside, Button(button, "run", style="primary"))
+
+
+def token_count(bar: Bar, form: TextForm) -> Child:
+    """Says, as the visitor types, whether the prompt fits."""
+    model = known_model(bar)
+    if model is None or not form.text.strip():
+        return None
+    fields = form.model_dump(include=set(TextForm.model_fields)) | {"mode": mode_for(model, form.mode)}
+    try:
+        count = len(prepare(model, parse(PrepareRequest, fields)).encoded)
+    except Refusal as refusal:
+        return blocks.warning(refusal.message.removeprefix("text: "))
+    more = f" + {form.max_new_tokens}" if form.max_new_tokens else ""
+    size = f"{count:,}{more} of {model.context:,} tokens"
+    fits = count + form.max_new_tokens <= model.context
+    return blocks.caption(f"{size}: fits") if fits else blocks.warning(f"{size}: too long")
+
+
+def example_buttons(tab: str) -> Block:
+    buttons = (Button(own["title"], "example", {"index": at}, style="chip") for at, own in enumerate(examples(tab)))
+    return blocks.box("examples", *buttons)
+
+
+def take_linked_prompt(form: Any, parameters: Mapping[str, Any], field: str = "text") -> None:
+    """As in the API, text without a mode is a chat message."""
+    if "text" in parameters:
+        setattr(form, field, parameters["text"])
+        form.mode = "chat"
+    form.mode = parameters.get("mode", form.mode)

@@ -1,0 +1,234 @@
+"""The ways to get a group onto the page: sample it, type it, import it, or take an example."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rl import exchange, rollouts
+from rl.group import Group
+from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
+from rl.rewards import reward
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.errors import Refusal
+from runtime.memo import Kept
+from runtime.schema import Json, parse
+from runtime.tasks import Task, with_partials
+from runtime.tokens import Vocabulary
+from ui.assets import examples
+from ui.state import Origin
+from ui.tab import Goto, typed_lines
+from ui.tabs import inputs
+from ui.tabs.rl.state import Experiment, RolloutsForm
+from ui.uploads import Uploads
+
+_Recipe = RolloutsRequest | ImportRequest
+
+
+def _setup_of(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if name in Setup.model_fields}
+
+
+def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
+    """Sample a group, or score or import the one that the recipe holds."""
+
+    def show_so_far(group: Group) -> None:
+        state.streaming = [rollout.reasoning + rollout.text for rollout in group.rollouts]
+
+    is_numbers = isinstance(recipe, ImportRequest) and any(row.logp for row in recipe.rollouts)
+    if not is_numbers:
+        model = yield from catalogue().choose(recipe.model)
+        recipe = recipe.model_copy(update={"model": model.id, "mode": inputs.mode_for(model, recipe.mode)})
+    task = exchange.import_group(recipe) if isinstance(recipe, ImportRequest) else rollouts.rollouts(recipe)
+    try:
+        kept: Kept[Group] = yield from with_partials(task, show_so_far)
+    finally:
+        state.streaming = []
+    group = kept.record
+    if not is_numbers:  # from here on the recipe holds the tokens themselves, so it gives the same text on any hardware
+        rows = [Row(token_ids=list(own.ids)) for own in group.rollouts]
+        for row, rollout in zip(rows, group.rollouts, strict=True):
+            if rollout.reward is not None:
+                row.reward = rollout.reward
+        setup = _setup_of(recipe.model_dump(exclude_unset=True))
+        recipe = ImportRequest(**setup, rollouts=rows, max_new_tokens=group.max_new_tokens)
+    state.shown, state.group_id = recipe, kept.id
+
+
+def _replace_group(state: Experiment, recipe: _Recipe) -> Task[None]:
+    yield from _load(state, recipe)
+    state.rewards, state.values, state.rollout, state.position = {}, {}, 0, 0
+    state.origin, state.scored, state.update_id = state.inputs(), None, None
+    state.say("")
+    if isinstance(state.settings, PpoSettings):
+        state.settings = state.settings.model_copy(update={"critic_kind": "auto"})
+
+
+def restore(state: Experiment) -> Task[None]:
+    if state.shown is None:
+        state.group_id = None
+        return
+    yield from _load(state, state.shown)
+    if state.origin is None:
+        asked = state.shown.model_dump(include=set(Question.model_fields) - {"mode"}, exclude_unset=True)
+        state.origin = Origin[RolloutsForm](form=state.form.model_copy(update=asked), bar=state.bar)
+
+
+def run(state: Experiment) -> Task[None]:
+    yield from _replace_group(state, parse(RolloutsRequest, state.sampling()))
+
+
+def _scoring(fields: Json, rows: list[Row]) -> Task[ImportRequest]:
+    """Texts to score. The Length setting bounds the critic's continuations, but a longer text is not cut."""
+    request = parse(ImportRequest, _setup_of(fields) | {"rollouts": rows})
+    model = yield from catalogue().choose(request.model)
+    most = limits().rollout_new_tokens
+    lengths = (len(rollouts.completion_ids(model, row, f"rollouts[{at}]", most)) for at, row in enumerate(rows))
+    request.max_new_tokens = max(fields["max_new_tokens"], *lengths)
+    return request
+
+
+def _typed_rows(text: str) -> list[Row]:
+    lines = [line for line in typed_lines(text) if line.strip(" \t")]
+    return [parse(Row, {"text": line, "ended": True}) for line in lines]
+
+
+def _text_rows(group: Group) -> list[Row]:
+    return [Row(text=own.text or None, ended=own.ended, reward=own.reward) for own in group.rollouts]
+
+
+def score(state: Experiment) -> Task[None]:
+    yield from _replace_group(state, (yield from _scoring(state.sampling(), _typed_rows(state.completions))))
+    state.scored = state.completions
+
+
+def score_texts(state: Experiment) -> Task[None]:
+    """Puts the chosen model's numbers in the place of the group's own, and keeps its rewards."""
+    edits, rows = state.rewards, _text_rows(state.group())
+    yield from _replace_group(state, (yield from _scoring(state.sampling(), rows)))
+    state.rewards = edits
+
+
+def copy_texts(state: Experiment) -> None:
+    state.completions = "\n".join(own.text.replace("\n", "\\n") for own in state.group().rollouts)
+
+
+def _without_rewards(request: ImportRequest) -> ImportRequest:
+    rows = [Row(**row.model_dump(exclude={"reward"}, exclude_unset=True)) for row in request.rollouts]
+    return request.model_copy(update={"rollouts": rows})
+
+
+def use_rule(state: Experiment) -> Task[None]:
+    """Lets the rule and the answer reward a group that came with rewards of its own."""
+    if not state.form.answer.strip():
+        raise Refusal("answer: the rule needs one to compare with.")
+    if isinstance(state.shown, ImportRequest):
+        yield from _load(state, _without_rewards(state.shown).model_copy(update={"answer": state.form.answer}))
+
+
+def upload(state: Experiment, args: Uploads) -> Task[None]:
+    """An import starts from its own question and settings. Texts that bring no question take the page's."""
+    request = exchange.read_group_file(args.paths()[0])
+    trial = state.model_copy(update={"settings": type(state.settings)()})
+    given = request.model_dump(include=set(RolloutsForm.model_fields), exclude_unset=True, exclude_none=True)
+    is_texts = all(row.logp is None for row in request.rollouts)
+    if is_texts and not request.prefix:
+        trial.form = state.form.model_copy(update=given)
+    else:
+        trial.form = type(state.form)(**given, group_size=len(request.rollouts))
+    exported = request.grpo or request.ppo
+    if type(exported) is type(trial.settings) and exported:
+        trial.settings = exported.model_copy()
+    elif exported or is_texts:
+        trial.settings.reward_rule = (exported or state.settings).reward_rule
+
+    edits = {}
+    if exported and all(row.text is not None for row in request.rollouts):  # the rule is back in charge
+        for at, row in enumerate(request.rollouts):
+            if row.reward != reward(row.text or "", trial.form.answer, exported.reward_rule):
+                edits[str(at)] = row.reward
+        request = _without_rewards(request)
+    if is_texts:
+        fields = trial.sampling() | request.model_dump(exclude_unset=True, exclude_none=True)
+        request = yield from _scoring(fields, request.rollouts)
+    elif request.model not in catalogue().offered_ids():
+        request.model = None
+    yield from _replace_group(trial, request)
+    trial.rewards = edits
+    state.become(trial)
+
+
+def hand_over(state: Experiment) -> Goto:
+    """Give this group to the other algorithm's tab."""
+    assign = state.model_dump(include={"shown", "group_id", "origin", "rewards", "rollout", "position"})
+    assign |= {f"form.{name}": value for name, value in state.form.model_dump(exclude={"critic_samples"}).items()}
+    assign |= {"values": {}, "update_id": None, "scored": None, "settings.reward_rule": state.settings.reward_rule}
+    assign |= {"note": f"The {state.algorithm.upper()} tab's group.", "note_basis": ""}
+    return Goto("ppo", assign | {"settings.critic_kind": "auto"}) if state.algorithm == "grpo" else Goto("grpo", assign)
+
+
+def carry_over(state: Experiment, _: str, args: Json) -> Task[Json]:
+    recipe, edits = state.shown, state.rewards
+    if recipe is None:
+        return args
+    policy: Json = {"model": state.bar.model, "adapters": []}
+    if isinstance(recipe, ImportRequest):
+        writer = yield from catalogue().choose(recipe.model)
+        rows = [_as_text(row, writer.vocabulary) for row in recipe.rollouts]
+        length = {"max_new_tokens": recipe.max_new_tokens or state.form.max_new_tokens}
+        recipe = yield from _scoring(recipe.model_dump(exclude_unset=True) | policy | length, rows)
+    yield from _replace_group(state, recipe.model_copy(update=policy))
+    state.rewards = edits
+    return args
+
+
+def _as_text(row: Row, vocabulary: Vocabulary) -> Row:
+    if row.token_ids is None:
+        return Row(text=row.text, ended=row.ended, reward=row.reward)
+    vocabulary.check(row.token_ids, "token_ids")
+    tokens = vocabulary.spell(row.token_ids)
+    text = "".join(token.text for token in tokens if not token.special)
+    return Row(text=text, ended=tokens[-1].special, reward=row.reward)
+
+
+def _take_example(state: Experiment, example: Mapping[str, Any]) -> None:
+    opening = examples("rl")[0]
+    state.form = type(state.form)(**opening["form"] | example.get("form", {}))
+    state.settings = type(state.settings)(**opening["settings"] | example.get("settings", {}))
+    state.versus, state.colour = example.get("versus", ""), example.get("colour", "advantage")
+    if "completions" in example:
+        state.completions = "\n".join(example["completions"])
+
+
+def _example_fields(state: Experiment, model: str) -> Json:
+    # The answer is a setting of the preview, so every example shares the one cached group.
+    return state.form.model_dump() | {"model": model, "answer": examples("rl")[0]["form"]["answer"]}
+
+
+def example(state: Experiment, args: inputs.ExampleChoice) -> Task[None]:
+    """Guided examples run on the model that costs no quota, which is the one that they were tried on."""
+    chosen, trial = args.of(state.algorithm), state.model_copy()
+    _take_example(trial, chosen)
+    fields = _example_fields(trial, (catalogue().quota_free() or catalogue().default()).spec.id)
+    if "completions" in chosen:
+        yield from _replace_group(trial, (yield from _scoring(fields, _typed_rows(trial.completions))))
+    else:
+        yield from _replace_group(trial, parse(RolloutsRequest, fields))
+    trial.say(chosen["note"], while_unchanged=True)
+    state.become(trial)
+
+
+def first_view(kind: type[Experiment], model: str) -> Experiment:
+    state = kind.model_validate({"note": "Example."})
+    _take_example(state, {})
+    state.shown, state.origin = parse(RolloutsRequest, _example_fields(state, model)), state.inputs()
+    return state
+
+
+def from_link(state: Experiment, parameters: Mapping[str, Any]) -> None:
+    inputs.take_linked_prompt(state.form, parameters, "prefix")
+    for name in parameters.keys() & {"answer", "seed"}:
+        setattr(state.form, name, parameters[name])
+    if parameters.keys() & {"text", "mode", "model", "seed"}:
+        state.shown, state.origin = None, state.inputs()
+        state.say("")
+        state.shown = parse(RolloutsRequest, state.sampling())

@@ -1,0 +1,62 @@
+"""Real updates and training, from the GRPO and PPO tabs."""
+
+import textwrap
+
+from rl import training
+from rl import update as updating
+from rl.requests import UpdateRequest
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.schema import parse
+from runtime.store import store
+from runtime.tasks import Task, with_partials
+from ui.state import Bar
+from ui.tab import Goto
+from ui.tabs.inputs import mode_for
+from ui.tabs.rl.state import Experiment, TrainedFrom
+
+
+def _about(prompt: str) -> str:
+    return f"“{textwrap.shorten(prompt, 60, placeholder='…')}”"
+
+
+def apply(state: Experiment) -> Task[None]:
+    group = state.group()
+    if group.policy is None:
+        raise Refusal("These numbers came without a model that is offered here. Score their texts first.")
+    fields = state.optimiser.model_dump(exclude={"steps"}) | {"group_id": state.group_id, "algorithm": state.algorithm}
+    adapter_id, result = yield from updating.update(parse(UpdateRequest, fields), state.settings_for(group))
+    state.update_id = store().put(result)
+    if result.stepped:
+        model, label = group.policy.adapter.model, f"{state.algorithm.upper()} update"
+        choice = state.shelve(adapter_id, model, label, _about(group.question["prefix"]))
+        state.bar = Bar(model=model, adapters=[choice])
+
+
+def train(state: Experiment) -> Task[None]:
+    model = yield from catalogue().choose(state.bar.model)
+    request = state.train_request().model_copy(update={"mode": mode_for(model, state.form.mode)})
+    origin = TrainedFrom(form=state.form, settings=state.settings, optimiser=state.optimiser)
+
+    def show(result: training.Training) -> bool:
+        steps = len(result.adapter.training.history)
+        label = f"{state.algorithm.upper()} training"
+        choice = state.shelve(result.adapter_id, model.id, label, _about(request.prefix), steps)
+        state.bar = Bar(model=model.id, adapters=[choice])
+        state.trained_id, state.trained_from, state.step = result.adapter_id, origin, None
+        return True
+
+    result = yield from with_partials(training.train(request, state.settings_for(None)), show)
+    if result.history:
+        show(result)
+    if result.message:
+        raise Refusal(result.message)
+
+
+def chat_with_result(state: Experiment) -> Goto:
+    """With the prompt that was trained on, and the template too, or the adapter would meet another text."""
+    is_trained = any(own.id == state.trained_id for own in state.bar.adapters)
+    made_from = state.trained_from if is_trained else state.origin
+    form = made_from.form if made_from else state.form
+    template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking")}
+    return Goto("chat", template, add={"draft": form.prefix})

@@ -1,0 +1,98 @@
+"""The cards that change weights: one real update, and training."""
+
+from collections.abc import Iterator
+
+from rl.group import Group
+from rl.training import time_budget
+from rl.update import Update
+from rl.views import learning
+from rl.views.group import Selection
+from runtime.adapters import stored_adapter
+from runtime.errors import Refusal
+from runtime.store import store
+from runtime.views import blocks
+from runtime.views.block_types import Button
+from runtime.views.blocks import Child, caption
+from ui import controls
+from ui.state import speaker
+from ui.tabs import inputs, results
+from ui.tabs.rl.state import Experiment
+
+_PREVIEW_ONLY = {"drift", "reference_drift", "step_size"}
+_EDITS = {"answer", "rewards", "values"}
+
+
+def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
+    yield blocks.row(
+        Button("Apply this update", "apply", disabled=group.policy is None),
+        controls.number(state, "optimiser.epochs"),
+        controls.number(state, "optimiser.learning_rate"),
+    )
+    if group.policy is None:
+        has_texts = all(rollout.text for rollout in group.rollouts)
+        yield blocks.row(
+            caption("These numbers came without a prompt and a model that is offered here, so no weights can move."),
+            Button("Score their texts with the chosen model", "score_texts") if has_texts else None,
+        )
+        return
+    start = results.made_by(state, group.policy.adapter.model, state.shown)
+    yield caption(
+        "All of the above is idealised: it moves each token alone, and may pretend drift. This takes real optimiser "
+        f"steps on a LoRA of your own, starting from {start}, and measures what happened."
+    )
+    applied = store().find(state.update_id or "", Update)
+    if applied and applied.completions == tuple(rollout.ids for rollout in group.rollouts):
+        yield from results.outdated(_changed_since_update(state, group, applied), "Apply")
+        yield from learning.measured_update(group, applied, selection)
+    elif state.update_id and not applied:
+        yield blocks.warning("The measurement of your update has expired. Apply it again to see it.")
+
+
+def _changed_since_update(state: Experiment, group: Group, applied: Update) -> list[str]:
+    settings = state.settings_for(group)
+    changed = results.changed_fields(state, "settings", applied.settings, _PREVIEW_ONLY | _EDITS | {"reward_rule"})
+    changed += results.changed_fields(state, "optimiser", applied.request, {"steps"})
+    if getattr(settings, "values", None) != getattr(applied.settings, "values", None):
+        changed.insert(0, "Values")
+    try:
+        same_rewards = tuple(group.rewards(settings)) == applied.rewards
+    except Refusal:  # the first card says why there are none
+        same_rewards = False
+    return changed if same_rewards else ["Rewards", *changed]
+
+
+def training(state: Experiment) -> Iterator[Child]:
+    model = inputs.known_model(state.bar)
+    going_on = any(own.id == state.trained_id for own in state.bar.adapters)
+    yield blocks.row(
+        Button("Train on" if going_on else "Train", "train"),
+        controls.number(state, "optimiser.steps"),
+        Button("Chat with the result", "chat_with_result", style="quiet") if state.bar.adapters else None,
+        caption(
+            f"From {results.made_by(state, model.id, state.bar)}, for at most {time_budget(model):.0f} s. Stop keeps "
+            "the progress."
+        )
+        if model
+        else None,
+    )
+    if state.trained_id:
+        yield from results.guarded(lambda: _curves(state))
+
+
+def _curves(state: Experiment) -> Iterator[Child]:
+    adapter = stored_adapter(state.trained_id or "")
+    if adapter.training and adapter.training.history:
+        maker = speaker(adapter.model, [state.adapter_name(state.trained_id or "")])
+        yield results.provenance(maker, slot="training")
+        yield from learning.training_curves(adapter.training.history, state.step)
+
+
+def changed_since_training(state: Experiment) -> list[str]:
+    then = state.trained_from
+    if then is None:
+        return []
+    return [
+        *results.changed_fields(state, "form", then.form),
+        *results.changed_fields(state, "settings", then.settings, _PREVIEW_ONLY | _EDITS),
+        *results.changed_fields(state, "optimiser", then.optimiser, {"steps"}),
+    ]

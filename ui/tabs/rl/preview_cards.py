@@ -1,0 +1,168 @@
+"""Cards 1 to 4: rollouts, rewards, advantages and the objective, with the controls of each."""
+
+from collections.abc import Iterator
+
+from rl import critics
+from rl.group import Group
+from rl.presets import PRESETS, matching_preset
+from rl.preview import Preview
+from rl.requests import GrpoSettings, PpoSettings
+from rl.views import group as group_views
+from rl.views import objective
+from rl.views.group import Selection
+from runtime.errors import Refusal
+from runtime.views import blocks
+from runtime.views.block_types import Block, Button
+from runtime.views.blocks import Child, caption, card, fold
+from ui import controls
+from ui.messages import in_page_words
+from ui.tabs.rl.state import Experiment
+
+_RULES = {"exact": "Exact", "contains": "Contains", "number": "Last number"}
+
+
+def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
+    result, problem = None, None
+    try:
+        result = state.preview()
+    except Refusal as refusal:  # the controls stay, so that the setting can be put right
+        problem = blocks.warning(in_page_words(type(state), refusal.message)[0])
+    yield blocks.box(
+        "columns wide-left",
+        card(
+            "1 Rollouts and 2 Rewards",
+            _reward_controls(state),
+            problem,
+            *(_rollouts(state, result, selection) if result else []),
+        ),
+        card(
+            "3 Advantages",
+            *(_advantages(result, selection) if result else []),
+            *_advantage_controls(state, group, result, selection),
+        ),
+    )
+    if result and state.versus in PRESETS[state.algorithm]:
+        own = _preset_in_use(state) or "Your settings"
+        other = state.preview(PRESETS[state.algorithm][state.versus])
+        yield card("Side by side", *objective.side_by_side([(own, result), (state.versus, other)], selection))
+    yield card(
+        "4 Objective",
+        _presets(state),
+        *(_objective(result, selection) if result else []),
+        fold("objective", "Clipping, KL and step size", state.open, lambda: [_objective_controls(state)]),
+        fold(
+            "tokens",
+            "Token table",
+            state.open,
+            lambda: [group_views.token_table(result, selection) if result else None],
+        ),
+    )
+
+
+def _preset_in_use(state: Experiment) -> str | None:
+    return matching_preset(state.algorithm, state.settings.model_dump())
+
+
+def _reward_controls(state: Experiment) -> Block:
+    edited = any(value is not None for value in [*state.rewards.values(), *state.values.values()])
+    return blocks.row(
+        controls.select(state, "settings.reward_rule", _RULES),
+        controls.select(state, "colour", {"advantage": "Advantage", "push": "Push"}),
+        Button(f"Open in {'PPO' if state.algorithm == 'grpo' else 'GRPO'}", "hand_over", style="quiet"),
+        Button("Clear my edits", assign={"rewards": {}, "values": {}}, style="quiet") if edited else None,
+    )
+
+
+def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Iterator[Child]:
+    def editor(index: int, reward: float) -> Block:
+        label = f"Reward of rollout {index}"
+        return controls.number(state, f"rewards.{index}", label=label, fallback=reward, bare=True)
+
+    yield from group_views.rollout_rows(result, selection, state.colour, editor)
+    given = sum(rollout.reward is not None for rollout in result.group.rollouts)
+    if given:
+        has_texts = any(rollout.text for rollout in result.group.rollouts)
+        yield blocks.row(
+            caption(f"{given} of the rewards came with the file, so the rule and the answer do not change them."),
+            Button("Use the rule instead", "use_rule", style="quiet") if has_texts else None,
+        )
+    if note := result.no_signal():
+        yield blocks.warning(note)
+
+
+def _advantages(result: Preview, selection: Selection) -> list[Block]:
+    return (group_views.along_rollout if result.critic else group_views.group_advantages)(result, selection)
+
+
+def _advantage_controls(
+    state: Experiment, group: Group, result: Preview | None, selection: Selection
+) -> Iterator[Child]:
+    if not isinstance(state.settings, PpoSettings):
+        yield controls.check(state, "settings.normalize")
+        return
+    kinds = {"auto": "Best available"} | {kind: critics.NAMES[kind] for kind in critics.available(group)}
+    kinds.setdefault(state.settings.critic_kind, f"{critics.NAMES.get(state.settings.critic_kind)} (not at hand)")
+    value = round(result.batch.values[selection].item(), 4) if result else None
+    is_off = not state.settings.critic
+    yield blocks.row(
+        controls.slider(state, "settings.gae_lambda", 0.05), controls.slider(state, "settings.gamma", 0.01)
+    )
+    yield blocks.row(
+        controls.check(state, "settings.critic"),
+        controls.select(
+            state, "settings.critic_kind", kinds, bare=True, disabled=is_off, fallback=state.settings.critic_kind
+        ),
+        controls.number(state, f"values.{selection[0]}:{selection[1]}", fallback=value, disabled=is_off),
+        controls.check(state, "settings.normalize"),
+    )
+
+
+def _presets(state: Experiment) -> Block:
+    presets, current = PRESETS[state.algorithm], _preset_in_use(state)
+    return blocks.row(
+        *(
+            Button(
+                name,
+                assign={f"settings.{key}": value for key, value in own.items()},
+                style="chip",
+                pressed=name == current,
+            )
+            for name, own in presets.items()
+        ),
+        controls.select(state, "versus", {"": "nothing"} | {name: name for name in presets}),
+        controls.slider(state, "settings.drift", 0.1),
+    )
+
+
+def _objective(result: Preview, selection: Selection) -> Iterator[Child]:
+    yield blocks.columns(
+        blocks.box("stack", *objective.clipping_curve(result, selection)),
+        blocks.box("stack", *objective.token_arithmetic(result, selection)),
+    )
+    notes = result.notes()
+    if drift := result.settings.drift:
+        notes.insert(0, f"These ratios include a pretended drift of {drift:g}.")
+    yield caption(" ".join(notes))
+
+
+def _objective_controls(state: Experiment) -> Block:
+    settings = state.settings
+    if isinstance(settings, GrpoSettings) and settings.objective == "cispo":
+        bounds = [controls.number(state, "settings.cispo_cap")]
+    else:
+        bounds = [
+            controls.slider(state, "settings.epsilon", 0.01),
+            controls.slider(state, "settings.epsilon_high", 0.01, fallback=settings.epsilon),
+        ]
+    return blocks.box(
+        "grid",
+        controls.check(state, "settings.clipping"),
+        *bounds,
+        controls.check(state, "settings.kl"),
+        controls.slider(state, "settings.beta", 0.01),
+        controls.slider(state, "settings.reference_drift", 0.1),
+        controls.slider(state, "settings.step_size", 1),
+        controls.select(state, "settings.kl_estimator", {"k3": "k3", "k3_weighted": "k3 × ratio"})
+        if isinstance(settings, GrpoSettings)
+        else None,
+    )
