@@ -9,7 +9,7 @@ from runtime import config, memo
 from runtime.catalogue import Entry, catalogue
 from tests import tiny
 from tests.harness.browser import chromium
-from tests.harness.server import GPT2, SMOL, VLM, Server
+from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck), database=None
@@ -76,5 +76,12 @@ def browser():
 
 @pytest.fixture(scope="session")
 def server(folders):
-    with Server([SMOL, GPT2, folders["qwen3_5_moe"]]) as running:
+    with Server([SMOL, GPT2, folders["qwen3_5_moe"]], command=UNCACHED) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tiny_server(folders):
+    """Quick enough for many presses: a model that only reads, and one that also sees."""
+    with Server([folders["llama"], folders["gemma3"]], command=UNCACHED, PASS_SECONDS="0.015") as running:
         yield running

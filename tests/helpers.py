@@ -1,6 +1,7 @@
 """Calls the app's endpoints and tabs in this process."""
 
 import json
+import re
 import secrets
 from pathlib import Path
 
@@ -8,15 +9,18 @@ import numpy as np
 import plotly.graph_objects as go
 import pytest
 import torch
-from gradio.utils import get_upload_folder
 
 from runtime.catalogue import catalogue
 from runtime.errors import Refusal
+from runtime.schema import parse
 from runtime.tasks import finish
-from ui import panel
+from ui import events
 from ui.api import ENDPOINTS
+from ui.fields import facts_of
+from ui.gradio_internals import upload_folder
 from ui.portable import objects
 from ui.registry import TABS
+from ui.salvage import salvage
 from ui.tabs import bar
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -43,7 +47,7 @@ def ids_of(result):
 
 
 def uploaded(name, content):
-    path = Path(get_upload_folder()) / secrets.token_hex(8) / name
+    path = upload_folder() / secrets.token_hex(8) / name
     path.parent.mkdir(parents=True)
     path.write_bytes(content)
     return {"path": str(path)}
@@ -81,29 +85,97 @@ def hook_count(name):
     return catalogue().network(name).hooks
 
 
+def over_the_wire(reply):
+    return json.loads(events.as_text(reply), parse_constant=pytest.fail)
+
+
+def in_page_words(text):
+    """No endpoint, request field or pydantic phrase."""
+    return not re.search(r"Unexpected|Run /|max_new|_id\b|critic_|Input should|instance of|after validation", text)
+
+
 class Page:
     """One tab without a browser: its state as JSON, and the frames of its actions."""
 
     def __init__(self, name, **state):
         self.tab = bar.TAB if name == "bar" else TABS[name]
         self.state = self.tab.state().model_dump() | state
+        self.told = None
 
-    def act(self, action, **args):
-        *self.frames, last = panel.frames(self.tab, {"state": self.state, "action": action, "args": args})
-        self.state |= json.loads(json.dumps(last.get("patch", {})))
-        self.notice, self.goto = json.dumps(last.get("notice", ""), ensure_ascii=False), last.get("goto")
+    def act(self, action, mend=None, stop_when=None, **args):
+        event = {"state": self.state, "action": action, "args": args, "mend": mend, "ticket": secrets.token_hex(8)}
+        if action == "open":
+            event |= {"action": "restore", "opening": True}
+        known = self.tab.actions.get(event["action"])
+        self.frames = []
+        for frame in [events.quick(self.tab, event)] if known and not known.is_job else events.frames(self.tab, event):
+            self.frames.append(over_the_wire(frame))
+            if stop_when and stop_when(self.frames[-1].get("changes", {})):
+                events.stop({"ticket": event["ticket"]})
+        last = self.frames.pop()
+        self.state |= last.get("changes", {})
+        self.goto, self.file, self.told = last.get("goto"), last.get("file"), last.get("notice")
+        self.notice = json.dumps(self.told or "", ensure_ascii=False)
         assert "Unexpected" not in self.notice
+        self._check_names(self.told)
         return self
 
     def do(self, action, **args):
         assert self.act(action, **args).notice == '""'
         return self
 
+    def press(self, label):
+        """Presses a button of the last notice, or else of the view."""
+        blocks = [*objects(self.told, depth=-50), *objects(self.drawing(), depth=-50)]
+        button = next(own for own in blocks if own.get("type") == "button" and label in own["label"])
+        assert not button.get("disabled")
+        self.assign(button.get("assign", {}))
+        return self.act(button["action"], button.get("mend"), **button.get("args", {})) if "action" in button else self
+
+    def assign(self, fields):
+        for path, value in fields.items():
+            *names, last = path.split(".")
+            holder = self.state
+            for name in names:
+                holder = holder[int(name) if isinstance(holder, list) else name]
+            holder[last] = value
+        return self
+
+    def follow(self):
+        """The tab that the last action led to."""
+        page = Page(self.goto["tab"], bar=self.state["bar"], shelf=self.state["shelf"])
+        page.assign(self.goto["assign"] | self.goto["add"])
+        return page.do(self.goto["action"]) if self.goto["action"] else page
+
+    def parsed(self):
+        state, problems = salvage(self.tab.state, self.state)
+        assert not problems
+        return state
+
+    def drawing(self):
+        drawing = over_the_wire(events.draw(self.tab, {"state": self.state}))
+        self._check_names(drawing)
+        return drawing
+
     def text(self):
         """Draws the tab, checks each figure against Plotly's own schema, and returns everything as text."""
-        view = panel.view(self.tab, self.tab.state.model_validate(self.state))
-        drawn = json.dumps(view, allow_nan=False, ensure_ascii=False)
-        for block in objects(json.loads(drawn), depth=-50):
+        drawing = self.drawing()
+        for block in objects(drawing, depth=-50):
             if block.get("type") == "figure":
                 go.Figure(block["data"], block["layout"])
-        return drawn
+        return json.dumps(drawing, ensure_ascii=False)
+
+    def _check_names(self, drawn):
+        """Every field and action that a block names exists, and a button's arguments fit its action."""
+        for block in objects(drawn, depth=-50):
+            if block.get("type") in ("control", "fold", "strip", "zoom", "button", "chip", "pick", "upload"):
+                picked = [block.get("x"), block.get("y"), *block.get("custom", [])]
+                for path in filter(None, [block.get("field"), *block.get("assign", {}), *picked]):
+                    facts_of(self.tab.state, path)
+                    assert not path.startswith("open.") or self.tab.state(open={path[5:]: True}).open
+                for name in filter(None, map(block.get, ("action", "submit", "on_change"))):
+                    schema = self.tab.actions[name].args_schema
+                    if schema and block["type"] == "button" and not (block.get("disabled") or block.get("mend")):
+                        parse(schema, block.get("args", {}))
+            if block.get("type") == "control":
+                assert block["label"]

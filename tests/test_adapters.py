@@ -88,10 +88,8 @@ def test_strength_and_stacking(folders, tmp_path):
     assert_predicts_like(model, adapter=first, adapter_scale=0.5, adapters=stack[1:], **RAW)
     assert_predicts_like(tiny.reference(folders["llama"]), adapter=first, adapter_scale=0, **RAW)
 
-    bar = Page("bar", bar={"adapters": stack}).tab
-    zipfile.ZipFile(io.BytesIO(bar.downloads["adapter"](bar.state(bar={"adapters": stack})).content)).extractall(
-        tmp_path / "both"
-    )
+    file = Page("bar", bar={"adapters": stack}).do("download").file
+    zipfile.ZipFile(io.BytesIO(base64.b64decode(file["base64"]))).extractall(tmp_path / "both")
     assert_predicts_like(
         peft.PeftModel.from_pretrained(tiny.reference(folders["llama"]), tmp_path / "both"), adapters=stack, **RAW
     )

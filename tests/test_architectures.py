@@ -109,7 +109,7 @@ def test_both_tabs_draw_every_view(family):
     page = Page("attention", bar={"model": family}, form={"mode": "raw", "text": TEXT}, open=folds, head=1, typed=" on")
     assert '"warning"' not in page.do("run").text()
     page.state |= {"difference": True, "score": "induction", "layer": 0}
-    assert "Before ablation" in page.do("ablate", heads=[[0, 1]]).text()
+    assert "Before ablation" in page.do("ablate", layer=0, head=1).text()
     page = Page(
         "layers",
         bar={"model": family},

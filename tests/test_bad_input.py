@@ -15,12 +15,14 @@ from hypothesis import strategies as st
 from rl import requests as rl_requests
 from runtime.config import read_config
 from runtime.errors import Refusal
+from runtime.requests import Decoding
 from runtime.store import store
-from tests.helpers import SAMPLES, Page, call, refused, uploaded
+from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.test_adapters import pair
 from tests.test_media import encoded, shape, video
-from ui import links, saved_views
+from ui import opening, saved_views
 from ui.api import ENDPOINTS
+from ui.fields import facts_of
 from ui.registry import TABS
 from ui.uploads import Upload
 
@@ -66,6 +68,14 @@ ROWS = [{"reward": 1.0, "logp": [-0.5, -1.5], "text": "é 鱻"}, {"reward": 0.0,
 LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
 
 
+UPLOADS = {
+    "upload_group": lambda: {"file": uploaded("group.jsonl", LINES.encode())},
+    "upload_image": lambda: {"file": uploaded("a.png", encoded(shape(size=(20, 20))))},
+    "upload_video": lambda: {"file": uploaded("a.mp4", video(3))},
+    "upload_adapter": lambda: {"files": [uploaded("a.safetensors", safetensors.torch.save(pair()))], "alpha": 1},
+}
+
+
 def valid(name):
     prompt, sampled = {"text": "Hi"}, {"prefix": "Hi", "answer": "a", "group_size": 2, "max_new_tokens": 2}
     run, group = {"run_id": call("analyze", **prompt)["run_id"]}, {"group_id": call("rollouts", **sampled)["group_id"]}
@@ -80,7 +90,12 @@ def valid(name):
         "rollouts": sampled,
         "train": sampled | {"steps": 1},
         "import_group": {"rollouts": ROWS},
+        "export_config": sampled,
     }
+    if name in UPLOADS:
+        return UPLOADS[name]()
+    if name == "export_adapter":
+        return {"adapter": call("update", **group)["adapter"]}
     return requests.get(name, {})
 
 
@@ -110,6 +125,32 @@ def test_every_endpoint(name, data):
         call(name, **valid(name) | changes)
 
 
+@pytest.mark.parametrize("name", ENDPOINTS)
+def test_the_requests_that_are_damaged_above_succeed_as_they_are(name):
+    assert call(name, **valid(name))
+
+
+@pytest.mark.parametrize(
+    ("name", "schema", "answered"),
+    [
+        ("chat", Decoding, "tokens"),
+        ("grpo_preview", rl_requests.GrpoSettings, "push"),
+        ("ppo_preview", rl_requests.PpoSettings, "push"),
+        ("rollouts", rl_requests.Question, "group_id"),
+    ],
+)
+@settings(max_examples=25)
+@given(data=st.data())
+def test_any_number_within_its_range_is_taken(name, schema, answered, data):
+    numbers = {}
+    for field in schema.model_fields:
+        facts = facts_of(schema, field)
+        low = facts.find("gt") + 0.01 if facts.find("gt") is not None else facts.find("ge")
+        if facts.kind in (int, float):
+            numbers[field] = (st.integers if facts.kind is int else st.floats)(low, facts.highest)
+    assert call(name, **valid(name) | data.draw(st.fixed_dictionaries({}, optional=numbers)))[answered]
+
+
 @pytest.mark.parametrize("tab", [*TABS, "bar"])
 @settings(max_examples=150)
 @given(data=st.data())
@@ -129,9 +170,15 @@ def test_the_pages_own_events(tab, data):
     )
     holder[data.draw(st.sampled_from(sorted(holder)))] = data.draw(ODD | JUNK)
     args = data.draw(
-        st.just({}) | st.dictionaries(st.sampled_from(["turn", "token_id", "heads", "index", "files"]), ODD, max_size=2)
+        st.just({})
+        | st.dictionaries(
+            st.sampled_from(["turn", "token_id", "layer", "head", "index", "files", "x", "y"]), ODD, max_size=2
+        )
     )
     page.act(data.draw(st.sampled_from([*sorted(set(page.tab.actions) - {"example"}), "unknown"])), **args)
+    assert page.drawing()["view"]
+    kept = {"tab": "chat", "states": {tab: page.state}}
+    assert over_the_wire(opening.boot({"query": "", "kept": kept}))["states"]
 
 
 def damaged(content):
@@ -156,7 +203,7 @@ def damaged(content):
 
 READERS = {
     "group": (LINES.encode(), lambda file: call("upload_group", file=file)),
-    "adapter": (safetensors.torch.save(pair())[:400], lambda file: call("upload_adapter", files=[file], alpha=1)),
+    "adapter": (safetensors.torch.save(pair()), lambda file: call("upload_adapter", files=[file], alpha=1)),
     "image": (encoded(shape(size=(20, 20))), lambda file: call("upload_image", file=file)),
     "video": (video(3), lambda file: call("upload_video", file=file)),
     "config": ((SAMPLES / "config-v1.toml").read_bytes(), lambda file: read_config(Upload(**file).file())),
@@ -173,10 +220,17 @@ def test_every_file_reader(kind, data):
         read(uploaded("file", data.draw(damaged(content))))
 
 
+@pytest.mark.parametrize("kind", READERS)
+def test_the_files_that_are_damaged_above_open_as_they_are(kind):
+    content, read = READERS[kind]
+    assert read(uploaded("file", content))
+
+
 @pytest.mark.parametrize("query", json.loads((SAMPLES / "links-v1.json").read_text()).values())
 @given(data=st.data())
 def test_a_damaged_link_still_opens_a_page(query, data):
-    assert links.read(data.draw(damaged(query.encode())).decode(errors="ignore")).tab in TABS
+    first = over_the_wire(opening.boot({"query": data.draw(damaged(query.encode())).decode(errors="ignore")}))
+    assert Page(first["tab"], **first["states"][first["tab"]]).drawing()["view"]
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def test_chat_then_attention(visitor):
     visitor.idle().fill("Message", "Another?").press("Send")
     assert visitor.field("Message").input_value() == ""
     assert len(re.findall(r"tokens/s · first token in", visitor.text())) == 2
-    visitor.press("Retry").press("Undo")
+    visitor.press("Retry").press("Take back")
     assert visitor.field("Message").input_value() == "Another?"
     visitor.press("Tokens").pick(1, "Reply tokens").panel.get_by_role("button", name="Go on from here").nth(1).click()
     reply = visitor.idle().state()["turns"][0]["ids"]
@@ -74,7 +74,7 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     expect(visitor.field("Attention map").locator(".hovertext")).to_contain_text("weight")
     mouse.down()
     mouse.up()
-    visitor.root.wait_for_function("window.tokenglass.panels.attention.state.key !== null")
+    visitor.root.wait_for_function("window.tokenglass.panels.attention.value('key') !== null")
     assert left < visitor.idle().state()["key"] < right <= top + 2 < visitor.state()["query"] < bottom
     visitor.unfold("All heads").press("Layer 7, head 4").press("Induction").unfold("From q and k").unfold(
         "The lens by layer"
@@ -102,7 +102,7 @@ def test_layers_then_grpo_then_ppo_then_chat_with_the_result(visitor):
     visitor.fill("Value here", 0.25).fill("λ", 0)
     assert "with your edits" in visitor.text()
     visitor.fill("Steps", 100).button("Train").click()
-    expect(visitor.bar).to_contain_text("PPO step 2")
+    expect(visitor.bar).to_contain_text("PPO training, step 2")
     visitor.press("Stop")
     assert "Mean reward went from" in visitor.text()
 
@@ -199,3 +199,17 @@ def test_a_new_question_leaves_every_card_in_place(visitor, title):
     visitor.fill("Prompt", f"What is 7 plus 5, in {title}?").press("Sample")
     assert visitor.panel.locator("h3").all_inner_texts() == before
     expect(visitor.button("Apply this update")).to_be_visible()
+
+
+def test_the_whole_loop_on_a_question_never_asked_before(visitor):
+    visitor.open("GRPO").fill("Prompt", "What is 7 + 8?").fill("Expected answer", "15")
+    visitor.press("Sampling options").fill("Length", 12).fill("Seed", 3).press("Sample").fill("Reward of rollout 0", 2)
+    assert "moved against their push" in visitor.press("Apply this update").text()
+    assert "Samples of step 2" in visitor.fill("Steps", 2).press("Train").text()
+    visitor.button("Chat with the result").click()
+    settle_chat(visitor.at("chat"), 8)
+    assert visitor.field("Message").input_value() == "What is 7 + 8?"
+    assert "With GRPO training" in visitor.press("Send").text()
+    visitor.button("Inspect this reply").click()
+    assert all(words in visitor.at("attention").text() for words in ("with GRPO training", "Adapted", "least expected"))
+    expect(visitor.bar).to_contain_text("Shelf (2)")

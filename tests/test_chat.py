@@ -162,18 +162,18 @@ def test_inspecting_a_reply_uses_its_exact_ids():
     assert ids_of(call("analyze", **shown)) == ids_of(call("prepare", messages=messages)) + second["ids"]
 
 
-def test_branch_edit_and_undo():
+def test_branch_edit_and_take_back():
     page = send(send(chat_page(), "Hello"), "More")
     before = page.state["turns"][0]["ids"]
     page.state |= {"examined": 0, "position": 3}
     assert "Go on from here" in page.text()
-    (turn,) = page.do("branch", turn=0, token_id=77).state["turns"]
+    (turn,) = page.do("branch", turn=0, position=3, token_id=77).state["turns"]
     assert turn["ids"][:4] == [*before[:3], 77]
     page.state |= {"edited_message": "Hello", "edited_reply": "Mine"}
     assert page.do("edit", turn=0).state["turns"][0]["reply"] == "Mine"
     page.state["edited_message"] = "Other"
     assert page.do("edit", turn=0).state["turns"][0]["ids"]
-    assert (page.do("undo").state["turns"], page.state["draft"]) == ([], "Other")
+    assert (page.do("take_back").state["turns"], page.state["draft"]) == ([], "Other")
 
 
 def test_an_outgrown_conversation_is_told_so_and_can_be_trimmed(limit):

@@ -11,17 +11,17 @@ import pytest
 from runtime.adapters import stored_adapter
 from runtime.config import read_config
 from runtime.store import store
-from tests.helpers import SAMPLES, Page, call, close, uploaded
+from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
 from tests.test_media import encoded, shape
-from ui import links, saved_views, sharing
+from ui import links, opening, saved_views
 from ui.portable import without_results
 from ui.uploads import Upload
 
 
 def opened(query):
-    first = sharing.boot({"query": query})
-    page = Page(first["tab"], **first["states"][first["tab"]], bar=first["bar"])
-    page.problems = json.dumps(first["notice"])
+    first = over_the_wire(opening.boot({"query": query}))
+    page = Page(first["tab"], **first["states"][first["tab"]], **first["shared"])
+    page.problems = json.dumps(first["notice"] or [])
     return page
 
 
@@ -30,7 +30,7 @@ def packed(data, version=1):
 
 
 def link_of(page):
-    return links.write(page.tab.name, page.tab.state.model_validate(page.state))
+    return links.write(page.tab.name, page.parsed())
 
 
 def contains(whole, part):
@@ -92,7 +92,8 @@ def test_a_link_never_names_a_model_or_adapter_that_is_not_offered():
     }
     page = opened(f"tab=attention&s={packed(state)}")
     assert "does not offer the model some/model" in page.problems
-    assert (page.state["bar"]["model"], page.state["shown"], page.state["form"]) == (None, None, {"text": "Hi"})
+    assert (page.state["bar"]["model"], page.state["shown"], page.state["form"]["text"]) == (None, None, "Hi")
+    assert "a/b" not in json.dumps(page.state)
     assert opened(f"s={packed({'bar': {'adapters': [{'id': 'a/b'}]}})}").state["bar"]["adapters"] == []
 
 
@@ -116,7 +117,7 @@ def test_what_a_link_cannot_carry_is_said_and_a_file_carries_it():
     page.state["draft"] = secrets.token_hex(8000)
     assert "8,000 characters" in link_of(page)[1][-1]
 
-    file = uploaded("view.json", saved_views.write("chat", page.tab.state.model_validate(page.state)))
+    file = uploaded("view.json", saved_views.write("chat", page.parsed()))
     store()._entries.clear()
     _, state, problems = saved_views.read(Upload(**file).file())
     again = Page("chat", **state.model_dump())
@@ -129,11 +130,11 @@ def test_a_link_holds_the_sampled_tokens_themselves():
     page = Page("ppo")
     page.state["form"] |= {"prefix": "Hi", "max_new_tokens": 5}
     page.do("run").state |= {"rewards": {"1": 2.5}, "values": {"0:1": -1}}
-    before = page.tab.state.model_validate(page.state).preview()
+    before = page.parsed().preview()
     store()._entries.clear()
     again = opened(link_of(page)[0]).do("open")
-    assert without_results(again.state | {}) == without_results(page.tab.state.model_validate(page.state).model_dump())
-    after = again.tab.state.model_validate(again.do("restore").state).preview()
+    assert without_results(again.state | {}) == without_results(page.parsed().model_dump())
+    after = again.do("restore").parsed().preview()
     assert [own.ids for own in after.group.rollouts] == [own.ids for own in before.group.rollouts]
     close(after.push, before.push, 1e-9)
 
@@ -145,7 +146,7 @@ def test_a_saved_view_reads_the_same_with_its_numbers_spelled_otherwise(tab, res
     texts = {"chat": {}, "ppo": {"prefix": "6", "answer": "36"}}.get(tab, {"text": "12"})
     page.state["form"] |= texts | {"max_new_tokens": 3}
     page.do("run").state |= {"rewards": {"1": 0.5}} if tab == "ppo" else {}
-    saved = saved_views.write(tab, page.tab.state.model_validate(page.state))
+    saved = saved_views.write(tab, page.parsed())
     changed = json.dumps(json.loads(saved, parse_int=respell, parse_float=respell)).encode()
     clean, other = (saved_views.read(Path(uploaded("view.json", own)["path"])) for own in (saved, changed))
     assert other == clean

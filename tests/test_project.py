@@ -132,7 +132,7 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
 
 
 def test_a_port_that_is_taken_is_a_message(monkeypatch):
-    monkeypatch.setattr(page.sharing, "warm_up", lambda: None)
+    monkeypatch.setattr(page.opening, "warm_up", lambda: None)
     monkeypatch.setattr(page.catalogue(), "start", lambda: None)
     monkeypatch.setattr(gc, "freeze", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match=r"Cannot serve: .*port"):

@@ -1,15 +1,19 @@
 """SmolLM2-135M-Instruct and GPT-2 with their real weights, in float32."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
 import transformers
 
-from runtime import capture
+from runtime import capture, lens
+from runtime.config import CPU_MODELS
 from tests import tiny
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
 from ui.assets import examples
+from ui.tabs.attention.state import focus_of
 
 
 @pytest.fixture(scope="module", params=[SMOL, GPT2])
@@ -97,11 +101,14 @@ def test_gpt2_has_the_heads_known_from_the_literature():
     assert best("induction", 5) == {(5, 1), (5, 5), (6, 9), (7, 2), (7, 10)}
 
 
-def test_a_base_model_offers_raw_mode():
+def test_a_base_model_continues_the_text_and_leaves_the_mode_alone():
     assert "no chat template" in refused("chat", model=GPT2, text="Hi")
-    page = Page("chat", bar={"model": GPT2}, draft="Hi").act("run")
-    assert "Use raw mode" in page.notice
-    assert (page.state["draft"], page.state["turns"]) == ("Hi", [])
+    page = Page("chat", bar={"model": GPT2}, draft="Hi", form={"max_new_tokens": 4, "temperature": 0}).do("run")
+    assert (
+        page.state["turns"][0]["reply"] == call("chat", model=GPT2, mode="raw", text="Hi", **page.state["form"])["text"]
+    )
+    page.state |= {"bar": {"model": SMOL}, "draft": "Hi", "turns": []}
+    assert page.do("run").state["turns"][0]["asked"]["mode"] == "chat"
 
 
 def test_one_token_and_repeated_tokens():
@@ -142,7 +149,7 @@ def test_the_opening_example_has_mixed_rewards_and_the_guided_ones_teach():
     page, shown = Page("grpo"), {}
     for index, example in enumerate(examples("grpo")):
         assert page.do("example", index=index).text()
-        shown[example["title"]] = page.tab.state.model_validate(page.state).preview()
+        shown[example["title"]] = page.parsed().preview()
     assert set(shown["Clipping at work"].batch.rewards.tolist()) == {0, 1}
     assert shown["Clipping at work"].terms.clipped.any()
     assert not shown["No signal"].push.any()
@@ -151,11 +158,55 @@ def test_the_opening_example_has_mixed_rewards_and_the_guided_ones_teach():
     assert shown["A gamed reward"].batch.rewards.tolist() == [1, 1, 1, 0]
 
 
-def test_the_attention_examples_show_what_they_say():
-    page = Page("attention", bar={"model": SMOL})
+@pytest.mark.parametrize("model", CPU_MODELS)
+def test_the_attention_examples_show_what_they_say(model, offer):
+    page = Page("attention", bar={"model": offer("own", model)})
+
+    def opened(index):
+        state = page.do("example", index=index).parsed()
+        assert state.current_note() == examples("attention")[index]["note"]
+        return focus_of(state)
+
     assert "attention to “·river”" in page.do("example", index=0).text()
-    assert "attention to “·stopped”" in page.do("example", index=1).text()
+    assert opened(0).weights().max() > 0.5
+    stripe = opened(1).rows(np.arange(1, 10))
+    assert stripe.argmax(axis=1).tolist() == list(range(9))
     assert "attention to “·Mary”" in page.do("example", index=2).text()
-    assert "“·Paris” leads from layer 2" in page.do("example", index=3).text()
-    page.state["sought"] = " Rome"
-    assert "“·Rome” ends at rank" in page.text()
+    assert "the model gives “·Mary”" in page.text()
+    fact = opened(3)
+    assert "“·Paris” leads from layer" in page.text()
+    assert lens.column(fact.run, fact.query).ranks[0] > 1000
+
+
+def test_a_head_that_rests_on_the_first_token_says_so():
+    page = Page("attention", bar={"model": GPT2}, form={"text": "The cat sat because it was tired"}, layer=5, head=1)
+    assert re.search(r"More, 9\d.*%, rests on the first token, “The”", page.do("run").text())
+
+
+def test_the_lens_follows_the_likelier_spelling_and_offers_the_other():
+    page = Page("attention", bar={"model": GPT2}).do("example", index=3).assign({"sought": "Paris"})
+    assert "“·Paris” leads" in page.text()
+    assert examples("attention")[3]["note"] not in page.text()
+    assert "“Paris” ends at rank" in page.press("Follow “Paris”").text()
+    assert "That is 3 tokens" in page.assign({"sought": "Ouagadou", "followed": None}).text()
+
+
+def test_texts_that_begin_alike_are_told_apart_in_embeddings():
+    texts = "The old lighthouse keeper sleeps.\nThe old lighthouse keeper eats.\nThe old lighthouse keeper was sold."
+    drawn = Page("layers", bar={"model": GPT2}, texts=texts, open={"embeddings": True}).do("embed").text()
+    assert '["1 …sleeps.", "2 …eats.", "3 …was sold."]' in drawn
+    assert re.search(r"%\{z:\.[3-6]f\}", drawn)
+
+
+def test_the_ppo_examples_teach():
+    page, shown = Page("ppo"), {}
+    for index, example in enumerate(examples("ppo")):
+        shown[example["title"]] = page.do("example", index=index).parsed().preview()
+    own = shown["λ from 0 to 1"].columns()
+    close(own["advantage"], own["delta"], 1e-12)
+    bare = shown["No critic"]
+    assert not bare.terms.advantage[bare.batch.rewards == 0].any()
+    assert (bare.push[bare.batch.mask & (bare.batch.rewards == 1)[:, None]] > 0).all()
+    charged = shown["KL pulls back"]
+    assert (charged.terms.kl[charged.batch.mask] >= 0).all()
+    assert charged.terms.gae.reward[:, 0].max() < 0

@@ -201,12 +201,12 @@ def test_training_that_times_out_keeps_its_steps(browser, space):
     with gpu_calls(space, 1), Visitor(browser, space.url) as visitor:
         visitor.at("chat").bar.get_by_label("Model", exact=True).select_option(index=2)
         visitor.open("GRPO").fill("Steps", 200).button("Train").click()
-        expect(visitor.bar).to_contain_text("GRPO step")
+        expect(visitor.bar).to_contain_text("GRPO training, step")
         space.scheduler.time_out()
         assert "ran out of time" in visitor.idle().text()
         state = visitor.state()
     request = {"model": state["bar"]["model"], "adapter": state["trained_id"], "prefix": "Hi", "answer": "e"}
-    done = int(state["bar"]["adapters"][0]["label"].split()[-1])
+    done = next(iter(state["shelf"].values()))["steps"]
     assert space.call("train", steps=1, **request)["history"][0]["step"] == done + 1
 
 

@@ -1,12 +1,19 @@
 """A visitor in Chromium."""
 
 import shutil
+import time
 from contextlib import contextmanager
+from pathlib import Path
 from urllib.parse import urlparse
 
 from playwright.sync_api import expect, sync_playwright
 
 TABS = ["Chat", "Attention", "Layers", "GRPO", "PPO"]
+_FRESH_DRAW = Path(__file__).with_name("fresh_draw.js").read_text().rstrip(";\n")
+_IDLE = """name => {
+  const page = window.tokenglass;
+  return page?.panels[name].isIdle && page.panels.bar.isIdle && page.share.isIdle;
+}"""
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 expect.set_options(timeout=30_000)
@@ -29,7 +36,7 @@ class Visitor:
         self.page = self.context.new_page()
         self.problems = []
         self.page.on("console", lambda message: message.type == "error" and self.problems.append(message.text))
-        self.page.on("pageerror", lambda error: self.problems.append(str(error)))
+        self.page.on("pageerror", self._note)
         self.context.route(
             lambda address: urlparse(address).hostname not in ("127.0.0.1", "localhost", None), self._stop
         )
@@ -44,6 +51,11 @@ class Visitor:
     def __exit__(self, failure, *_):
         self.context.close()
         assert failure or not self.problems, self.problems
+
+    def _note(self, error):
+        # Gradio's own client throws this as it closes a stream on leaving the page.
+        if not (error.name == "AbortError" and "/tokenglass/" not in error.stack):
+            self.problems.append(error.stack)
 
     def _stop(self, route):
         self.problems.append(f"request to {route.request.url}")
@@ -60,10 +72,16 @@ class Visitor:
         return self.idle()
 
     def idle(self, seconds=180):
-        self.root.wait_for_function(
-            "name => window.tokenglass?.panels[name]?.isIdle", arg=self.name, timeout=1000 * seconds
-        )
-        return self
+        """Waits until nothing is left to do. The page must then equal a fresh draw of its state."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self.root.wait_for_function(_IDLE, arg=self.name, timeout=1000 * seconds)
+            difference = self.root.evaluate(_FRESH_DRAW, self.name)
+            if difference is None:
+                return self
+            assert difference in ("moving", "painting"), difference
+            assert time.monotonic() < deadline, f"the page is still {difference}"
+            self.page.wait_for_timeout(50)
 
     def open(self, title):
         self.root.get_by_role("tab", name=title, exact=True).click()
@@ -102,7 +120,15 @@ class Visitor:
         return self.panel.inner_text()
 
     def state(self):
-        return self.root.evaluate("name => ({...window.tokenglass.panels[name].state})", self.name)
+        return self.root.evaluate("name => window.tokenglass.panels[name].state.values", self.name)
+
+    def in_bar(self, label):
+        self.bar.get_by_role("button", name=label, exact=True).first.click()
+        return self.idle()
+
+    def reload(self):
+        self.page.reload()
+        return self.at(self.name)
 
     def share(self, kind="Share"):
         self.bar.get_by_role("button", name=kind, exact=True).click()

@@ -78,7 +78,7 @@ class Guest:
         began = time.perf_counter()
         reply = self._post("component_server", component_id=self._panels[tab], fn_name="draw", data={"state": state})
         seconds = time.perf_counter() - began
-        if "view" not in reply.json():
+        if "view" not in json.loads(reply.json()):
             raise RuntimeError(reply.text)
         return seconds, "has expired" not in reply.text
 

@@ -14,6 +14,7 @@ from gradio_client import Client
 
 ROOT = Path(__file__).resolve().parents[2]
 SMOL, GPT2, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "HuggingFaceTB/SmolVLM-256M-Instruct"
+UNCACHED = [sys.executable, "-m", "tests.harness.uncached"]
 
 
 def free_port():

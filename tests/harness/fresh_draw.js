@@ -1,0 +1,58 @@
+// Compares what a panel shows with a drawing of its state made from nothing. Evaluates to the first difference, or null.
+async (name) => {
+  const page = window.tokenglass;
+  const { render } = await import(new URL("tokenglass/web/render.js", location.href));
+  const PASSING = ["id", "aria-activedescendant", "class", "style"];
+
+  function describe(element, depth = 0) {
+    const isLeaf = !element.children.length || element.matches("select, div.tg-figure");
+    const facts = [...element.attributes]
+      .filter((own) => !PASSING.includes(own.name))
+      .map((own) => `${own.name}=${own.value}`)
+      .sort();
+    facts.push(element.className, element.style.backgroundColor, element.style.width, element.style.opacity);
+    const isFigure = element.matches("div.tg-figure");
+    if (isLeaf && !isFigure) facts.push(element.textContent);
+    if (element.matches("[type=number]")) {
+      // A box that is being emptied shows its fallback only once it is left.
+      const isEmptied = document.activeElement?.ariaLabel === element.ariaLabel && !document.activeElement.value;
+      facts.push(isEmptied ? "" : element.valueAsNumber);
+    } else if (element.matches("input, select, textarea")) facts.push(element.value, element.checked);
+    const isServerNews = element.matches(".tg-table[aria-label=Models]"); // it changes as others load models
+    const children = isLeaf || isServerNews ? [] : [...element.children];
+    return [`${depth} ${element.tagName} ${facts.join("|")}`, ...children.flatMap((own) => describe(own, depth + 1))];
+  }
+
+  const figuresIn = (blocks) => blocks.flatMap((own) => (own.type === "figure" ? own : figuresIn(own.children ?? [])));
+  const points = (traces) => JSON.stringify(traces.map(({ x, y, z }) => [x, y, z?.bdata]));
+
+  for (const panel of [page.panels[name], page.panels.bar]) {
+    const before = JSON.stringify(panel.state.values);
+    const { view, slots, problems } = JSON.parse(await panel.host.server.draw({ state: panel.state.values }));
+    if (panel.name === "bar" && page.share.embed !== null) {
+      slots.share = JSON.parse(await panel.host.server.share(page.share.request)).card;
+      slots.copied = page.share.slots.copied;
+    }
+    if (before !== JSON.stringify(panel.state.values) || !panel.isIdle) return "moving";
+    const fresh = document.createElement("div");
+    fresh.className = "tg-stack";
+    render(fresh, view, {
+      value: (field) => panel.value(field),
+      slot: (slot) => slots[slot] ?? [],
+      messagesFor: (field) => (panel.notice?.field === field ? panel.notice.blocks : (problems[field] ?? [])),
+      can: (command) => panel.can(command),
+    });
+    const body = panel.element.querySelector(":scope > .tg-stack:not(.tg-notices)");
+    const [shown, wanted] = [describe(body), describe(fresh)];
+    const at = [...wanted, ""].findIndex((line, index) => line !== (shown[index] ?? ""));
+    if (at >= 0) return `${panel.name} shows «${shown[at]}» where a fresh draw has «${wanted[at]}»`;
+
+    const plots = [...body.querySelectorAll("div.tg-figure > [role=img]")];
+    for (const [index, figure] of figuresIn(view).entries()) {
+      const { top, bottom } = plots[index].parentElement.getBoundingClientRect();
+      const isInSight = bottom > Math.max(top, 5) && top < innerHeight - 5;
+      if (isInSight && points(plots[index].data ?? []) !== points(figure.data)) return "painting";
+    }
+  }
+  return null;
+};

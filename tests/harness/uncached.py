@@ -1,0 +1,28 @@
+"""Starts the app so that whatever a visitor presses is really computed, and streamed. Opening views stay cached.
+
+With PASS_SECONDS, each pass takes at least that long, so that a tiny model's job can be interrupted.
+"""
+
+import os
+import time
+
+from runtime import memo
+from runtime.network import Network
+from runtime.tasks import visitor
+from ui.command import main
+
+
+class OnlyForOpening(dict):
+    def get(self, key, default):
+        asker = visitor.get()
+        return default if asker.may_spend and asker.id != "local" else super().get(key, default)
+
+
+def slowly(*args, forward=Network.forward, **options):
+    time.sleep(float(os.getenv("PASS_SECONDS", "0")))
+    return forward(*args, **options)
+
+
+if __name__ == "__main__":
+    memo._finished, Network.forward = OnlyForOpening(), slowly
+    main()

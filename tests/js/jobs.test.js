@@ -1,0 +1,71 @@
+import assert from "node:assert/strict";
+import test from "node:test";
+import { Jobs } from "../../assets/web/jobs.js";
+import { aTab } from "./support.js";
+
+function setUp(context, answer = {}) {
+  context.mock.timers.enable({ apis: ["setTimeout"] });
+  const [tab, started, asked, onLost] = [aTab(), [], [], context.mock.fn()];
+  const jobs = new Jobs(tab, {
+    start: (event) => started.push(structuredClone(event)) > 0,
+    ask: async (name) => (asked.push(name) ? answer : null),
+    onProgress() {},
+    onGrowth() {},
+    onEnd() {},
+    onLost,
+  });
+  jobs.open();
+  const send = (draft) => {
+    tab.assign({ draft }, true);
+    jobs.add({ action: "run" });
+  };
+  const end = (changes) => jobs.receive({ ticket: started.at(-1).ticket, done: true, changes });
+  return { tab, jobs, started, asked, onLost, send, end };
+}
+
+test("a second message waits, says so, and starts from the first one's result", (context) => {
+  const { jobs, started, send, end } = setUp(context);
+  send("one");
+  send("two");
+  assert.match(jobs.progress.message, /1 more after this/);
+  end({ draft: "", turns: ["one"] });
+  assert.deepEqual([started[1].state.draft, started[1].state.turns], ["two", ["one"]]);
+});
+
+test("Enter twice sends once", (context) => {
+  const { jobs, started, send, end } = setUp(context);
+  send("one");
+  jobs.add({ action: "run" });
+  end({ draft: "", turns: ["one"] });
+  assert.deepEqual([started.length, jobs.progress], [1, null]);
+});
+
+test("Stop gives every unanswered message back, in order", (context) => {
+  const { tab, jobs, asked, send, end } = setUp(context);
+  for (const text of ["one", "two", "three"]) send(text);
+  jobs.stop();
+  end({});
+  assert.deepEqual([asked, tab.value("draft")], [["stop"], "one\ntwo\nthree"]);
+});
+
+test("a press stops the opening example", (context) => {
+  const { jobs, started, asked } = setUp(context);
+  jobs.add({ action: "open" });
+  jobs.add({ action: "retry" });
+  assert.deepEqual([started[0].opening, asked], [true, ["stop"]]);
+});
+
+test("a frame of another job is ignored", (context) => {
+  const { tab, jobs, send } = setUp(context);
+  send("one");
+  jobs.receive({ ticket: "earlier", done: true, changes: { turns: ["stale"] } });
+  assert.deepEqual([tab.value("turns"), jobs.progress.message], [[], "Starting"]);
+});
+
+test("a server that is gone ends the job and gives the message back", async (context) => {
+  const { tab, jobs, onLost, send } = setUp(context, null);
+  send("one");
+  context.mock.timers.tick(3000);
+  await new Promise(setImmediate);
+  assert.deepEqual([onLost.mock.callCount(), jobs.progress, tab.value("draft")], [1, null, "one"]);
+});
