@@ -82,7 +82,7 @@ class Monkey:
         self.visitor.root.locator(f".tg[data-tab={title.lower()}] > .tg-stack").last.wait_for()
 
     def reload(self):
-        self.visitor.page.reload()
+        self.visitor.start_reload()
         self.visitor.root.wait_for_function("window.tokenglass?.current.isDrawn")
 
     def settle(self):

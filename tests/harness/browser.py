@@ -14,6 +14,8 @@ _IDLE = """name => {
   const page = window.tokenglass;
   return page?.panels[name].isIdle && page.panels.bar.isIdle && page.share.isIdle;
 }"""
+# Gradio's client reports these as it closes its stream on leaving the page.
+_ON_LEAVING = ("AbortError", "Connection errored out")
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 expect.set_options(timeout=30_000)
@@ -35,8 +37,9 @@ class Visitor:
         self.context = browser.new_context(viewport={"width": width, "height": height}, color_scheme=scheme)
         self.page = self.context.new_page()
         self.problems = []
-        self.page.on("console", lambda message: message.type == "error" and self.problems.append(message.text))
-        self.page.on("pageerror", self._note)
+        self._is_leaving = False
+        self.page.on("console", lambda message: message.type == "error" and self._note(message.text))
+        self.page.on("pageerror", lambda error: self._note(error.stack))
         self.context.route(
             lambda address: urlparse(address).hostname not in ("127.0.0.1", "localhost", None), self._stop
         )
@@ -52,10 +55,10 @@ class Visitor:
         self.context.close()
         assert failure or not self.problems, self.problems
 
-    def _note(self, error):
-        # Gradio's own client throws this as it closes a stream on leaving the page.
-        if not (error.name == "AbortError" and "/tokenglass/" not in error.stack):
-            self.problems.append(error.stack)
+    def _note(self, problem):
+        is_gradios = any(words in problem for words in _ON_LEAVING) and "/tokenglass/" not in problem
+        if not (self._is_leaving and is_gradios):
+            self.problems.append(problem)
 
     def _stop(self, route):
         self.problems.append(f"request to {route.request.url}")
@@ -126,8 +129,13 @@ class Visitor:
         self.bar.get_by_role("button", name=label, exact=True).first.click()
         return self.idle()
 
-    def reload(self):
+    def start_reload(self):
+        self._is_leaving = True
         self.page.reload()
+        self._is_leaving = False
+
+    def reload(self):
+        self.start_reload()
         return self.at(self.name)
 
     def share(self, kind="Share"):
