@@ -14,14 +14,14 @@ from runtime.catalogue import catalogue
 from runtime.errors import Refusal
 from runtime.schema import parse
 from runtime.tasks import finish
-from ui import events
+from ui import bar
 from ui.api import ENDPOINTS
-from ui.fields import facts_of
-from ui.gradio_internals import upload_folder
-from ui.portable import objects
-from ui.registry import TABS
-from ui.salvage import salvage
-from ui.tabs import bar
+from ui.framework import events
+from ui.framework.fields import facts_of
+from ui.framework.portable import objects
+from ui.framework.salvage import salvage
+from ui.server.gradio_internals import upload_folder
+from ui.tabs.registry import TABS
 
 SAMPLES = Path(__file__).parent / "samples"
 

@@ -13,7 +13,7 @@ from runtime.analysis import get_run
 from runtime.catalogue import catalogue
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, refused
-from ui.portable import objects
+from ui.framework.portable import objects
 
 TEXT = "The kettle is on and the cat sat on the mat. The kettle is on, one two three"
 every_family = pytest.mark.parametrize("family", tiny.ARCHITECTURES)

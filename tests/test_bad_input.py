@@ -20,11 +20,12 @@ from runtime.store import store
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.test_adapters import pair
 from tests.test_media import encoded, shape, video
-from ui import opening, saved_views
+from ui import opening
 from ui.api import ENDPOINTS
-from ui.fields import facts_of
-from ui.registry import TABS
-from ui.uploads import Upload
+from ui.framework.fields import facts_of
+from ui.server.uploads import Upload
+from ui.sharing import saved_views
+from ui.tabs.registry import TABS
 
 ODD = st.sampled_from(
     [

@@ -10,15 +10,15 @@ import pytest
 from gradio import queueing, utils
 from gradio_client.utils import apply_diff
 
-from runtime.views import block_types
 from tests.harness.server import ROOT
 from tests.helpers import call, snapshots
-from ui import gradio_internals
-from ui.fields import facts_of
-from ui.registry import TABS
-from ui.tabs import bar
+from ui import bar
+from ui.framework import block_types
+from ui.framework.fields import facts_of
+from ui.server import gradio_internals
+from ui.tabs.registry import TABS
 
-UPGRADED = f"Gradio {gr.__version__} has changed what ui/gradio_internals.py relies on"
+UPGRADED = f"Gradio {gr.__version__} has changed what ui/server/gradio_internals.py relies on"
 
 
 def test_gradio_still_has_the_internals_that_are_used():

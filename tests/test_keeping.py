@@ -17,7 +17,8 @@ from tests.test_fairness import keep, kept
 from tests.test_links import opened, packed
 from tests.test_media import encoded, shape
 from tests.test_results import sampled
-from ui import opening, saved_views
+from ui import opening
+from ui.sharing import saved_views
 
 
 def test_what_cannot_be_computed_again_is_evicted_last():

@@ -13,9 +13,10 @@ from runtime.config import read_config
 from runtime.store import store
 from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
 from tests.test_media import encoded, shape
-from ui import links, opening, saved_views
-from ui.portable import without_results
-from ui.uploads import Upload
+from ui import opening
+from ui.framework.portable import without_results
+from ui.server.uploads import Upload
+from ui.sharing import links, saved_views
 
 
 def opened(query):

@@ -12,7 +12,7 @@ from runtime.config import CPU_MODELS
 from tests import tiny
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
-from ui.assets import examples
+from ui.server.assets import examples
 from ui.tabs.attention.state import focus_of
 
 

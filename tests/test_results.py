@@ -14,7 +14,7 @@ from runtime.errors import Refusal
 from runtime.tasks import visitor
 from tests.helpers import Page, call, close, in_page_words, uploaded
 from tests.test_links import link_of, opened
-from ui.portable import objects
+from ui.framework.portable import objects
 from ui.tabs.attention.state import focus_of, window_of
 
 OUTDATED = "As of your earlier input. Changed since: "

@@ -12,13 +12,14 @@ from runtime.errors import Refusal
 from runtime.limits import MEGABYTE
 from runtime.schema import Json, Schema, parse
 from runtime.tasks import Task, finish
-from ui import events, links
-from ui.messages import notice
-from ui.registry import TABS
-from ui.salvage import salvage
-from ui.state import Bar, State
-from ui.tab import Tab
-from ui.tabs import bar
+from ui import bar
+from ui.framework import events
+from ui.framework.messages import notice
+from ui.framework.salvage import salvage
+from ui.framework.state import Bar, State
+from ui.framework.tab import Tab
+from ui.sharing import links
+from ui.tabs.registry import TABS
 
 _SHARED = {"bar", "shelf"}
 _log = logging.getLogger("tokenglass")

@@ -15,12 +15,13 @@ from starlette.staticfiles import StaticFiles
 from runtime.catalogue import catalogue
 from runtime.config import limits
 from runtime.limits import MEGABYTE
-from ui import api, opening, panel, sharing
-from ui.assets import ASSETS, read_asset
-from ui.body_limit import BodyLimit
-from ui.gradio_internals import sent_with
-from ui.registry import TABS
-from ui.tabs import bar
+from ui import api, bar, opening
+from ui.framework import panel
+from ui.server.assets import ASSETS, read_asset
+from ui.server.body_limit import BodyLimit
+from ui.server.gradio_internals import sent_with
+from ui.sharing import card
+from ui.tabs.registry import TABS
 
 _UPLOAD_SWEEP_SECONDS = 20
 _THREADS = 256  # mostly asleep: each waiting visitor has one
@@ -33,7 +34,7 @@ def build() -> gr.Blocks:
         analytics_enabled=False,
         delete_cache=(_UPLOAD_SWEEP_SECONDS, limits().upload_seconds),
     ) as page:
-        top = panel.mount(bar.TAB, opening.boot, sharing.share, sharing.save)
+        top = panel.mount(bar.TAB, opening.boot, card.share, card.save)
         with gr.Tabs(elem_id="tg-tabs") as tabs:
             for tab in TABS.values():
                 with gr.Tab(tab.title, id=tab.name):

@@ -1,4 +1,4 @@
-// The shapes that the server sends. The blocks are those of runtime/views/block_types.py, where each field is explained.
+// The shapes that the server sends. The blocks are those of ui/framework/block_types.py, where each field is explained.
 
 /** @typedef {Record<string, any>} Values A state, or part of one. */
 /** @typedef {Record<string, any>} Fields Values by dotted path. */
@@ -65,7 +65,7 @@
  */
 
 /**
- * @typedef {object} Rules Who writes what in a tab: `Owners` in ui/state.py, and its actions.
+ * @typedef {object} Rules Who writes what in a tab: `Owners` in ui/framework/state.py, and its actions.
  * @property {string[]} drafts
  * @property {string[]} results
  * @property {string[]} selection

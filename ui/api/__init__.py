@@ -11,8 +11,8 @@ from runtime.schema import Json
 from runtime.tasks import Progress, Task
 from ui.api import learning, models, runs
 from ui.api.endpoint import Endpoint
-from ui.gradio_internals import caller_has_left
-from ui.visits import as_visitor
+from ui.server.gradio_internals import caller_has_left
+from ui.server.visits import as_visitor
 
 ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for endpoint in module.ENDPOINTS}
 

@@ -15,7 +15,7 @@ from runtime.memo import Kept
 from runtime.schema import Json
 from runtime.tasks import Task, with_partials
 from ui.api.endpoint import Endpoint
-from ui.uploads import OneUpload
+from ui.server.uploads import OneUpload
 
 
 class _Export(requests.GroupRequest):

@@ -17,7 +17,7 @@ from runtime.schema import Json, Schema
 from runtime.store import store
 from runtime.tasks import Task, with_partials
 from ui.api.endpoint import Endpoint
-from ui.uploads import OneUpload, Uploads
+from ui.server.uploads import OneUpload, Uploads
 
 
 class _VideoRequest(OneUpload):

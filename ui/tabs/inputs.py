@@ -12,12 +12,11 @@ from runtime.prompts import prepare
 from runtime.requests import InspectTokens, Mode, PrepareRequest, Prompt
 from runtime.schema import Schema, parse
 from runtime.tasks import Task
-from runtime.views import blocks
-from runtime.views.block_types import Block, Button
-from runtime.views.blocks import Child
-from ui import controls
-from ui.assets import examples
-from ui.state import Bar, Index, State
+from ui.framework import blocks, controls
+from ui.framework.block_types import Block, Button
+from ui.framework.blocks import Child
+from ui.framework.state import Bar, Index, State
+from ui.server.assets import examples
 
 P = TypeVar("P", bound=Prompt)
 

@@ -7,11 +7,11 @@ from runtime.catalogue import catalogue
 from runtime.errors import Refusal
 from runtime.requests import AdapterUse, PolicyRequest
 from runtime.schema import Schema
-from runtime.views import blocks
-from runtime.views.block_types import Block, Button, Slot, Text
-from runtime.views.blocks import Child
-from ui.messages import in_place_of_a_result, label_of
-from ui.state import Bar, Origin, State, speaker
+from ui.framework import blocks
+from ui.framework.block_types import Block, Button, Slot, Text
+from ui.framework.blocks import Child
+from ui.framework.messages import in_place_of_a_result, label_of
+from ui.framework.state import Bar, Origin, State, speaker
 
 
 def guarded(content: Callable[[], Iterable[Child]]) -> list[Child]:

@@ -1,7 +1,7 @@
 """The Attention tab: maps, the logit lens and the next token."""
 
-from ui.expiry import EXPIRY_ACTIONS
-from ui.tab import Action, Tab, by_name
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
 from ui.tabs.attention import actions, view
 from ui.tabs.attention.state import AttentionState
 

@@ -14,10 +14,10 @@ from runtime.requests import AnalyzeRequest, ContinueRequest
 from runtime.run import Run
 from runtime.schema import Json, Schema, parse
 from runtime.tasks import Task
-from runtime.views.attention import weights_by_layer
-from ui.assets import examples
-from ui.state import Index
+from ui.framework.state import Index
+from ui.server.assets import examples
 from ui.tabs import inputs
+from ui.tabs.attention.map_figures import weights_by_layer
 from ui.tabs.attention.state import AttentionForm, AttentionState, focus_of, window_of
 from ui.tabs.results import within
 

@@ -6,8 +6,8 @@ from pydantic import Field
 
 from runtime import analysis, maps
 from runtime.requests import AnalyzeRequest, Head
-from runtime.views.attention import Focus
-from ui.state import AsGiven, Index, Origin, Owners, State
+from ui.framework.state import AsGiven, Index, Origin, Owners, State
+from ui.tabs.attention.map_figures import Focus
 from ui.tabs.inputs import TextForm
 from ui.tabs.results import within
 

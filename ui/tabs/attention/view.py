@@ -9,16 +9,15 @@ from runtime.requests import AppendRequest
 from runtime.run import Run
 from runtime.schema import parse
 from runtime.store import store
-from runtime.views import attention, blocks
-from runtime.views import lens as lens_views
-from runtime.views.attention import Focus
-from runtime.views.block_types import Button, Slot
-from runtime.views.blocks import Child, caption, card, fold, quoted
-from runtime.views.heads import MEANINGS, head_grid
 from runtime.vision import image_token_id
-from ui import controls
-from ui.tab import Hints
+from ui.framework import blocks, controls
+from ui.framework.block_types import Button, Slot
+from ui.framework.blocks import Child, caption, card, fold, quoted
+from ui.framework.tab import Hints
 from ui.tabs import inputs, results
+from ui.tabs.attention import lens_figures, map_figures
+from ui.tabs.attention.head_figures import MEANINGS, head_grid
+from ui.tabs.attention.map_figures import Focus
 from ui.tabs.attention.state import AttentionState, focus_of, window_of
 from ui.tabs.results import guarded
 
@@ -57,29 +56,31 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     queries, keys = window_of(state, focus)
     maker = results.made_by(state, run.model, state.shown)
     yield results.provenance(maker, state.current_note(), _HALVED if run.halved else "")
-    yield attention.text_strip(focus, shaded=state.colour == "attention")
+    yield map_figures.text_strip(focus, shaded=state.colour == "attention")
     if run.encoded.pictures:
         image_token = image_token_id(catalogue().model(run.model))
-        yield card("Attention over the image", *guarded(lambda: attention.picture_overlays(focus, image_token)))
+        yield card("Attention over the image", *guarded(lambda: map_figures.picture_overlays(focus, image_token)))
     yield blocks.box(
         "columns wide-left",
         blocks.box(
-            "card", _map_controls(state, focus), *guarded(lambda: attention.attention_map(focus, queries, keys))
+            "card", _map_controls(state, focus), *guarded(lambda: map_figures.attention_map(focus, queries, keys))
         ),
-        card("Next token", *guarded(lambda: lens_views.next_tokens(focus)), _appending(state), Slot("typed")),
+        card("Next token", *guarded(lambda: lens_figures.next_tokens(focus)), _appending(state), Slot("typed")),
     )
     yield blocks.box(
         "columns more",
-        card("Through the layers", *guarded(lambda: attention.through_layers(focus))),
+        card("Through the layers", *guarded(lambda: map_figures.through_layers(focus))),
         card("Logit lens", *guarded(lambda: _lens(state, focus))),
     )
     yield fold("heads", "All heads at a glance", state.open, lambda: guarded(lambda: _all_heads(state, focus)))
-    yield fold("pair", "From q and k to one weight", state.open, lambda: guarded(lambda: attention.pair_detail(focus)))
+    yield fold(
+        "pair", "From q and k to one weight", state.open, lambda: guarded(lambda: map_figures.pair_detail(focus))
+    )
     yield fold(
         "grid",
         "The lens by layer and position",
         state.open,
-        lambda: guarded(lambda: lens_views.lens_grid(focus, queries)),
+        lambda: guarded(lambda: lens_figures.lens_grid(focus, queries)),
     )
     yield fold("display", "Display", state.open, lambda: _display(state))
 
@@ -96,7 +97,7 @@ def _spellings(focus: Focus, word: str) -> list[tuple[int, ...]]:
 def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
     spellings = _spellings(focus, state.sought)
     followed = spellings[0][0] if spellings and state.followed is None else state.followed
-    yield from lens_views.lens_table(focus, followed)
+    yield from lens_figures.lens_table(focus, followed)
     vocabulary = catalogue().model(focus.run.model).vocabulary
     offers: list[Child] = []
     for ids in spellings:

@@ -1,7 +1,7 @@
 """The Chat tab: a conversation, and each reply token by token."""
 
-from ui.expiry import EXPIRY_ACTIONS
-from ui.tab import Action, Tab, by_name
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
 from ui.tabs.chat import actions, onward, view
 from ui.tabs.chat.state import ChatState
 

@@ -11,14 +11,14 @@ from runtime.prompts import prepare
 from runtime.requests import ChatRequest, Prompt
 from runtime.schema import Json, Schema, parse
 from runtime.tasks import Task
-from runtime.views.blocks import short_name
-from ui.assets import examples
-from ui.expiry import keep_attachment
-from ui.state import Index
+from ui.framework.blocks import short_name
+from ui.framework.expiry import keep_attachment
+from ui.framework.state import Index
+from ui.server.assets import examples
+from ui.server.uploads import Uploads
 from ui.tabs.chat.conversation import answer, prompt_of
 from ui.tabs.chat.state import Asked, ChatState, Turn, stored_reply
 from ui.tabs.inputs import mode_for
-from ui.uploads import Uploads
 
 
 class TurnChoice(Schema):

@@ -7,7 +7,7 @@ from runtime.requests import ChatRequest
 from runtime.schema import Json, parse
 from runtime.store import store
 from runtime.tasks import Task, with_partials
-from runtime.views.replies import usage
+from ui.tabs.chat.reply_figures import usage
 from ui.tabs.chat.state import ChatState, Turn
 from ui.tabs.inputs import mode_for
 

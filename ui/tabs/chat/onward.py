@@ -5,9 +5,9 @@ from runtime.chat import Reply
 from runtime.prompts import prepare
 from runtime.requests import Prompt
 from runtime.schema import Json, parse
-from runtime.views.blocks import percent, quoted
-from ui.state import Bar
-from ui.tab import Goto
+from ui.framework.blocks import percent, quoted
+from ui.framework.state import Bar
+from ui.framework.tab import Goto
 from ui.tabs.chat.actions import TurnChoice
 from ui.tabs.chat.conversation import prompt_of
 from ui.tabs.chat.state import ChatState, Turn, stored_reply

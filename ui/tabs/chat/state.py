@@ -8,8 +8,8 @@ from runtime.chat import DEFAULT_NEW_TOKENS, Replies, Reply
 from runtime.requests import AdapterUse, Decoding, Mode, Name, TokenIds, at_most
 from runtime.schema import Json, Schema
 from runtime.store import store
-from ui.state import Index, Owners, State
-from ui.tab import typed_lines
+from ui.framework.state import Index, Owners, State
+from ui.framework.tab import typed_lines
 
 MediaIds = Annotated[list[Name], at_most("images")]
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from runtime.config import limits
 from runtime.media import Media
 from runtime.store import store
-from runtime.views import blocks
-from runtime.views.block_types import Block, Box, Button, Text, Upload
-from runtime.views.blocks import Child, caption, fold
-from runtime.views.replies import token_view
-from ui import controls
-from ui.expiry import MEDIA_FILES, replace_button
+from ui.framework import blocks, controls
+from ui.framework.block_types import Block, Box, Button, Text, Upload
+from ui.framework.blocks import Child, caption, fold
+from ui.framework.expiry import MEDIA_FILES, replace_button
 from ui.tabs import inputs
+from ui.tabs.chat.reply_figures import token_view
 from ui.tabs.chat.state import ChatState, Turn, stored_reply
 
 _NEW_CHAT = {"turns": [], "is_example": False, "note": "", "editing": None}

@@ -1,7 +1,7 @@
 """The Layers tab: traces, the architecture and embeddings."""
 
-from ui.expiry import EXPIRY_ACTIONS
-from ui.tab import Action, Tab, by_name
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
 from ui.tabs.layers import actions, view
 from ui.tabs.layers.state import LayersState
 

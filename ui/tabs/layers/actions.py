@@ -12,8 +12,8 @@ from runtime.schema import Json, parse
 from runtime.store import store
 from runtime.tasks import Task, with_partials
 from runtime.trace import Trace
-from ui.assets import examples
-from ui.state import Origin
+from ui.framework.state import Origin
+from ui.server.assets import examples
 from ui.tabs import inputs
 from ui.tabs.layers.state import LayersForm, LayersState
 from ui.tabs.results import within

@@ -5,8 +5,8 @@ from typing import Annotated
 from pydantic import Field
 
 from runtime.requests import EmbedRequest, TraceRequest
-from ui.assets import examples
-from ui.state import AsGiven, Index, Origin, Owners, State
+from ui.framework.state import AsGiven, Index, Origin, Owners, State
+from ui.server.assets import examples
 from ui.tabs.inputs import TextForm
 
 

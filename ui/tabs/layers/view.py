@@ -6,13 +6,13 @@ from runtime import embeddings, tracing
 from runtime.card import architecture_card
 from runtime.catalogue import catalogue
 from runtime.trace import Trace
-from runtime.views import blocks, layers
-from runtime.views.block_types import Button, Slot, Text
-from runtime.views.blocks import Child, card, fold
-from ui import controls
-from ui.state import Bar
-from ui.tab import Hints
+from ui.framework import blocks, controls
+from ui.framework.block_types import Button, Slot, Text
+from ui.framework.blocks import Child, card, fold
+from ui.framework.state import Bar
+from ui.framework.tab import Hints
 from ui.tabs import inputs, results
+from ui.tabs.layers import trace_figures
 from ui.tabs.layers.state import LayersState
 from ui.tabs.results import guarded, within
 
@@ -63,26 +63,28 @@ def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
     yield blocks.strip(trace.tokens, "Tokens", shades, field="position", selected=position, marks=marks)
     yield blocks.box(
         "columns wide-left",
-        card("Forward: each token in each layer", *layers.token_map(trace, layer, position)),
-        card("Forward: each layer as a whole", *layers.forward_sizes(trace, layer)),
+        card("Forward: each token in each layer", *trace_figures.token_map(trace, layer, position)),
+        card("Forward: each layer as a whole", *trace_figures.forward_sizes(trace, layer)),
     )
     if trace.backward:
-        yield card("Backward", *layers.backward(trace, trace.backward, layer, position))
+        yield card("Backward", *trace_figures.backward(trace, trace.backward, layer, position))
     if trace.routing:
-        yield card("Experts", *layers.routing(trace, layer, position))
+        yield card("Experts", *trace_figures.routing(trace, layer, position))
     if trace.states:
         states = {f"layer {index}": stats for index, stats in trace.states.items()}
         sentence = "All that a linear layer remembers of the prompt. Its shape does not grow with the text."
-        yield card("Recurrent state", *layers.named_stats("Recurrent state", states, sentence))
+        yield card("Recurrent state", *trace_figures.named_stats("Recurrent state", states, sentence))
     if trace.vision:
         yield card(
             "Vision",
-            *layers.named_stats("Vision", trace.vision, "From the normalised pixels through the vision encoder."),
+            *trace_figures.named_stats(
+                "Vision", trace.vision, "From the normalised pixels through the vision encoder."
+            ),
         )
     if trace.mtp:
-        yield card("Multi-token prediction", *layers.further_tokens(trace))
+        yield card("Multi-token prediction", *trace_figures.further_tokens(trace))
     facts = catalogue().model(trace.model).anatomy.layers
-    yield fold("table", "Every layer's numbers", state.open, lambda: [layers.layer_table(trace, facts, layer)])
+    yield fold("table", "Every layer's numbers", state.open, lambda: [trace_figures.layer_table(trace, facts, layer)])
 
 
 def _embeddings(state: LayersState) -> Iterator[Child]:
@@ -94,4 +96,4 @@ def _embeddings(state: LayersState) -> Iterator[Child]:
 def _similarities(state: LayersState) -> Iterator[Child]:
     found = embeddings.get_embeddings(state.embeddings_id or "")
     yield results.provenance(results.made_by(state, found.model, state.embedded), slot="embeddings")
-    yield from layers.similarities(found.texts, found.vectors)
+    yield from trace_figures.similarities(found.texts, found.vectors)

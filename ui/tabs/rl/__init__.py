@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from ui.expiry import EXPIRY_ACTIONS
-from ui.tab import Action, Tab, by_name
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
 from ui.tabs.rl import downloads, groups, learning, view
 from ui.tabs.rl.state import Experiment, GrpoState, PpoState
 

@@ -4,7 +4,7 @@ import json
 
 from rl import exchange
 from rl.trainer_configs import trainer_config
-from ui.tab import Download
+from ui.framework.tab import Download
 from ui.tabs.rl.state import Experiment
 
 

@@ -14,12 +14,12 @@ from runtime.memo import Kept
 from runtime.schema import Json, parse
 from runtime.tasks import Task, with_partials
 from runtime.tokens import Vocabulary
-from ui.assets import examples
-from ui.state import Origin
-from ui.tab import Goto, typed_lines
+from ui.framework.state import Origin
+from ui.framework.tab import Goto, typed_lines
+from ui.server.assets import examples
+from ui.server.uploads import Uploads
 from ui.tabs import inputs
 from ui.tabs.rl.state import Experiment, RolloutsForm
-from ui.uploads import Uploads
 
 _Recipe = RolloutsRequest | ImportRequest
 

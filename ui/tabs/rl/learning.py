@@ -10,8 +10,8 @@ from runtime.errors import Refusal
 from runtime.schema import parse
 from runtime.store import store
 from runtime.tasks import Task, with_partials
-from ui.state import Bar
-from ui.tab import Goto
+from ui.framework.state import Bar
+from ui.framework.tab import Goto
 from ui.tabs.inputs import mode_for
 from ui.tabs.rl.state import Experiment, TrainedFrom
 

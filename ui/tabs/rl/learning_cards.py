@@ -5,17 +5,16 @@ from collections.abc import Iterator
 from rl.group import Group
 from rl.training import time_budget
 from rl.update import Update
-from rl.views import learning
-from rl.views.group import Selection
 from runtime.adapters import stored_adapter
 from runtime.errors import Refusal
 from runtime.store import store
-from runtime.views import blocks
-from runtime.views.block_types import Button
-from runtime.views.blocks import Child, caption
-from ui import controls
-from ui.state import speaker
+from ui.framework import blocks, controls
+from ui.framework.block_types import Button
+from ui.framework.blocks import Child, caption
+from ui.framework.state import speaker
 from ui.tabs import inputs, results
+from ui.tabs.rl import learning_figures
+from ui.tabs.rl.group_figures import Selection
 from ui.tabs.rl.state import Experiment
 
 _PREVIEW_ONLY = {"drift", "reference_drift", "step_size"}
@@ -43,7 +42,7 @@ def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Ch
     applied = store().find(state.update_id or "", Update)
     if applied and applied.completions == tuple(rollout.ids for rollout in group.rollouts):
         yield from results.outdated(_changed_since_update(state, group, applied), "Apply")
-        yield from learning.measured_update(group, applied, selection)
+        yield from learning_figures.measured_update(group, applied, selection)
     elif state.update_id and not applied:
         yield blocks.warning("The measurement of your update has expired. Apply it again to see it.")
 
@@ -84,7 +83,7 @@ def _curves(state: Experiment) -> Iterator[Child]:
     if adapter.training and adapter.training.history:
         maker = speaker(adapter.model, [state.adapter_name(state.trained_id or "")])
         yield results.provenance(maker, slot="training")
-        yield from learning.training_curves(adapter.training.history, state.step)
+        yield from learning_figures.training_curves(adapter.training.history, state.step)
 
 
 def changed_since_training(state: Experiment) -> list[str]:

@@ -7,15 +7,13 @@ from rl.group import Group
 from rl.presets import PRESETS, matching_preset
 from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
-from rl.views import group as group_views
-from rl.views import objective
-from rl.views.group import Selection
 from runtime.errors import Refusal
-from runtime.views import blocks
-from runtime.views.block_types import Block, Button
-from runtime.views.blocks import Child, caption, card, fold
-from ui import controls
-from ui.messages import in_page_words
+from ui.framework import blocks, controls
+from ui.framework.block_types import Block, Button
+from ui.framework.blocks import Child, caption, card, fold
+from ui.framework.messages import in_page_words
+from ui.tabs.rl import group_figures, objective_figures
+from ui.tabs.rl.group_figures import Selection
 from ui.tabs.rl.state import Experiment
 
 _RULES = {"exact": "Exact", "contains": "Contains", "number": "Last number"}
@@ -44,7 +42,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
     if result and state.versus in PRESETS[state.algorithm]:
         own = _preset_in_use(state) or "Your settings"
         other = state.preview(PRESETS[state.algorithm][state.versus])
-        yield card("Side by side", *objective.side_by_side([(own, result), (state.versus, other)], selection))
+        yield card("Side by side", *objective_figures.side_by_side([(own, result), (state.versus, other)], selection))
     yield card(
         "4 Objective",
         _presets(state),
@@ -54,7 +52,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
             "tokens",
             "Token table",
             state.open,
-            lambda: [group_views.token_table(result, selection) if result else None],
+            lambda: [group_figures.token_table(result, selection) if result else None],
         ),
     )
 
@@ -78,7 +76,7 @@ def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Itera
         label = f"Reward of rollout {index}"
         return controls.number(state, f"rewards.{index}", label=label, fallback=reward, bare=True)
 
-    yield from group_views.rollout_rows(result, selection, state.colour, editor)
+    yield from group_figures.rollout_rows(result, selection, state.colour, editor)
     given = sum(rollout.reward is not None for rollout in result.group.rollouts)
     if given:
         has_texts = any(rollout.text for rollout in result.group.rollouts)
@@ -91,7 +89,7 @@ def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Itera
 
 
 def _advantages(result: Preview, selection: Selection) -> list[Block]:
-    return (group_views.along_rollout if result.critic else group_views.group_advantages)(result, selection)
+    return (group_figures.along_rollout if result.critic else group_figures.group_advantages)(result, selection)
 
 
 def _advantage_controls(
@@ -136,8 +134,8 @@ def _presets(state: Experiment) -> Block:
 
 def _objective(result: Preview, selection: Selection) -> Iterator[Child]:
     yield blocks.columns(
-        blocks.box("stack", *objective.clipping_curve(result, selection)),
-        blocks.box("stack", *objective.token_arithmetic(result, selection)),
+        blocks.box("stack", *objective_figures.clipping_curve(result, selection)),
+        blocks.box("stack", *objective_figures.token_arithmetic(result, selection)),
     )
     notes = result.notes()
     if drift := result.settings.drift:

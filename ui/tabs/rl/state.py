@@ -11,7 +11,7 @@ from rl.preview import Preview, preview
 from rl.requests import Algorithm, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
 from runtime.requests import at_most
 from runtime.schema import Json, Schema, parse
-from ui.state import AsGiven, Index, Origin, Owners, State
+from ui.framework.state import AsGiven, Index, Origin, Owners, State
 
 
 def _kind_of_recipe(recipe: Any) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 from rl.group import Group
 from runtime.config import limits
-from runtime.views import blocks
-from runtime.views.block_types import Block, Button, Slot, Text, Upload
-from runtime.views.blocks import Child, card, fold
-from ui import controls
-from ui.tab import Hints
+from ui.framework import blocks, controls
+from ui.framework.block_types import Block, Button, Slot, Text, Upload
+from ui.framework.blocks import Child, card, fold
+from ui.framework.tab import Hints
 from ui.tabs import inputs, results
 from ui.tabs.results import guarded, within
 from ui.tabs.rl import learning_cards, preview_cards

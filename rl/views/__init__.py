@@ -1,1 +1,0 @@
-"""Groups, previews and training runs as blocks of the page."""

@@ -1,1 +1,0 @@
-"""Records as blocks of the page: figures, tokens and tables, all plain JSON."""

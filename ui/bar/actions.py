@@ -1,0 +1,89 @@
+"""What a visitor can do in the top bar."""
+
+import re
+from functools import partial
+
+from runtime import peft_files
+from runtime.adapters import Adapter, get_adapter, keep_adapter, resolve
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.errors import Refusal
+from runtime.lane import wait_for
+from runtime.requests import ModelRequest, Name, PolicyRequest
+from runtime.schema import Schema, parse
+from runtime.tasks import Task
+from ui.bar.state import BarState
+from ui.framework import blocks
+from ui.framework.state import Bar
+from ui.framework.tab import Download, Goto
+from ui.server.uploads import Uploads
+from ui.sharing import saved_views
+
+
+class _Named(Schema):
+    adapter: Name | None = None  # one that the owner offers; else the one that is typed
+
+
+class _Place(Schema):
+    key: Name | None = None  # on the shelf; else the adapters in use, as one
+
+
+def run(state: BarState) -> Task[None]:
+    yield from catalogue().open(state.bar.model)
+
+
+def _typed_name(text: str, field: str) -> str:
+    if not text.strip():
+        raise Refusal(f"{field}: type its name, such as owner/name.")
+    return parse(ModelRequest, {"model": text.strip()}).model or ""
+
+
+def open_model(state: BarState) -> Task[None]:
+    model = yield from catalogue().open(_typed_name(state.typed_model, "typed_model"))
+    state.bar, state.typed_model = Bar(model=model.id), ""
+
+
+def unload(state: BarState) -> Task[None]:
+    yield from catalogue().unload(state.bar.model)
+
+
+def _add(state: BarState, adapter_id: str, model: str, label: str, detail: str) -> None:
+    """With a full stack, it only goes on the shelf."""
+    choice = state.shelve(adapter_id, model, label, detail)
+    if len(state.bar.adapters) < limits().adapters and all(own.id != adapter_id for own in state.bar.adapters):
+        state.bar.adapters.append(choice)
+
+
+def upload_adapter(state: BarState, args: Uploads) -> None:
+    model, paths = catalogue().model(state.bar.model), args.paths()
+    adapter_id = keep_adapter(Adapter(model.id, peft_files.read_files(paths, model, state.alpha)))
+    name = next((path.stem for path in paths if path.suffix.lower() != ".json"), "adapter")
+    _add(state, adapter_id, model.id, name, "uploaded")
+
+
+def add_adapter(state: BarState, args: _Named) -> Task[None]:
+    name = args.adapter or _typed_name(state.typed_adapter, "typed_adapter")
+    model = yield from catalogue().choose(state.bar.model)
+    yield from wait_for(partial(get_adapter, model, name), f"Fetching {name}")
+    _add(state, name, model.id, blocks.short_name(name), "published")
+    if args.adapter is None:
+        state.typed_adapter = ""
+
+
+def open_view(state: BarState, args: Uploads) -> Goto:
+    tab, opened, problems = saved_views.read(args.paths()[0])
+    state.shelf, state.open = opened.shelf | state.shelf, {}
+    if problems:
+        opened.say(" ".join([opened.current_note(), *problems]).strip())
+    return Goto(tab, opened.model_dump(exclude={"shelf"}), "open")
+
+
+def download(state: BarState, args: _Place) -> Download:
+    name, policy = "adapter", state.bar.policy()
+    if entry := state.shelf.get(args.key or ""):
+        name, policy = re.sub(r"\W+", "-", entry.label).strip("-") or name, {"model": entry.model, "adapter": entry.id}
+    model = catalogue().model(policy["model"])
+    lora = resolve(model, parse(PolicyRequest, policy)).lora
+    if not lora:
+        raise Refusal("There is no adapter to download, or its strength is 0.")
+    return Download(f"{name}.zip", peft_files.write(lora, model))

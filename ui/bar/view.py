@@ -1,0 +1,78 @@
+"""Draws the top bar."""
+
+import os
+from collections.abc import Iterator
+
+from runtime.catalogue import Entry, catalogue
+from runtime.config import limits, on_space, settings
+from ui.bar import shelf
+from ui.bar.state import BarState
+from ui.framework import blocks, controls
+from ui.framework.block_types import Block, Button, Link, Slot, Text, Upload
+from ui.framework.blocks import Child
+from ui.tabs.results import guarded
+
+
+def _describe(entry: Entry) -> str:
+    free = "no quota" if not entry.on_zerogpu and any(own.on_zerogpu for own in catalogue().offered()) else ""
+    remark = "unavailable" if entry.state == "unavailable" else free
+    return blocks.short_name(entry.spec.id) + (f" ({remark})" if remark else "")
+
+
+def _toggle(state: BarState, label: str, name: str, other: str) -> Button:
+    is_open = bool(state.open.get(name))
+    return Button(label, assign={f"open.{name}": not is_open, f"open.{other}": False}, style="quiet", pressed=is_open)
+
+
+def draw(state: BarState) -> Iterator[Child]:
+    bar, space = state.bar, os.getenv("SPACE_ID")
+    models = {entry.spec.id: _describe(entry) for entry in catalogue().offered()}
+    if bar.model:
+        models.setdefault(bar.model, bar.model)
+    default = catalogue().default().spec.id
+    yield blocks.box(
+        "bar",
+        Text("Tokenglass", "brand"),
+        controls.select(
+            state, "bar.model", models, bare=True, fallback=default, on_change="run", assign={"bar.adapters": []}
+        ),
+        _toggle(state, "Models and adapters", "models", "shelf"),
+        _toggle(state, f"Shelf ({len(shelf.on_shelf(state))})", "shelf", "models"),
+        *_in_use(state),
+        blocks.box(
+            "examples",
+            Button("Undo", command="undo", hint="The last change in this tab (Ctrl+Z)"),
+            Button("Redo", command="redo", hint="Ctrl+Shift+Z"),
+            Button("Share", command="share", args={"embed": False}),
+            Button("Embed", command="share", args={"embed": True}),
+            Link("Duplicate", f"https://huggingface.co/spaces/{space}?duplicate=true") if space else None,
+        ),
+    )
+    yield from shelf.expired_in_use(state)
+    if state.open.get("models"):
+        yield blocks.columns(
+            blocks.card("Models", *guarded(lambda: _models(state))), blocks.card("Shelf", *shelf.draw(state))
+        )
+    elif state.open.get("shelf"):
+        yield blocks.card("Shelf", *shelf.draw(state))
+    yield Slot("share")
+
+
+def _in_use(state: BarState) -> Iterator[Block]:
+    for choice, name in zip(state.bar.adapters, state.adapter_names(state.bar.adapters), strict=True):
+        entry = state.shelved(choice.id)
+        yield Text(f"{name}, step {entry.steps}" if entry and entry.steps else name, "badge")
+    if state.bar.adapters:
+        yield Button("Reset", assign={"bar.adapters": []}, style="quiet", hint="Back to the base model")
+
+
+def _models(state: BarState) -> Iterator[Child]:
+    rows = [(entry.spec.id, entry.state, entry.reason or "") for entry in catalogue().offered()]
+    yield blocks.table("Models", ["Model", "State", ""], rows)
+    if settings().open_models:
+        yield shelf.hub_name(state, "typed_model", "Load", "open_model")
+    is_loaded = catalogue().entry(state.bar.model).network is not None
+    yield blocks.row(
+        Upload("Open a saved view", "open_view", ".json", limits().view_file_mb),
+        None if on_space() else Button("Unload this model", "unload", disabled=not is_loaded),
+    )

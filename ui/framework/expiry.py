@@ -1,0 +1,78 @@
+"""Going on when the server no longer has a picture or an adapter that a state names."""
+
+from pathlib import Path
+from typing import Literal
+
+from runtime import media, peft_files
+from runtime.adapters import Adapter, keep_adapter
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.requests import Name
+from runtime.schema import Json
+from runtime.store import store
+from ui.framework import portable
+from ui.framework.block_types import Upload
+from ui.framework.salvage import salvage
+from ui.framework.state import State
+from ui.framework.tab import Action
+from ui.server.uploads import Uploads
+
+Kind = Literal["media", "adapters"]
+
+MEDIA_FILES, ADAPTER_FILES = "image/*,video/*", ".safetensors,.json,.zip"
+_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".webm", ".mkv", ".avi", ".ogv")
+
+
+class _Replacement(Uploads):
+    kind: Kind
+    id: Name
+
+
+def keep_attachment(path: Path) -> str:
+    is_video = path.suffix.lower() in _VIDEO_SUFFIXES
+    return media.keep_media(media.read_video(path, limits().video_frames) if is_video else media.read_image(path))
+
+
+def adapter_is_there(name: str) -> bool:
+    """Asking also renews its time in the store. One on the Hub or in the config can always be fetched again."""
+    return "/" in name or bool(portable.configured_adapter(name)) or store().find(name, Adapter) is not None
+
+
+def drop_expired(state: State, *, from_results: bool = False) -> None:
+    """A result that is still shown keeps naming what made it, unless it is about to be computed again."""
+    data = state.model_dump()
+    part: Json = data if from_results else {name: data[name] for name in ("bar", "media", "turns") if name in data}
+    portable.rename(part, "media", lambda name: name if store().find(name, media.Media) else None)
+    portable.rename(part, "adapters", lambda name: name if adapter_is_there(name) else None)
+    _take(state, data | part)
+
+
+def replace_expired(state: State, args: _Replacement) -> None:
+    paths = args.paths()
+    if args.kind == "media":
+        new = keep_attachment(paths[0])
+    else:
+        old = state.shelved(args.id)
+        model = catalogue().model(old.model if old else state.bar.model)
+        new = keep_adapter(Adapter(model.id, peft_files.read_files(paths, model)))
+        state.shelve(new, model.id, paths[0].stem, "uploaded")
+        if old:
+            old.removed = True
+    data = state.model_dump()
+    portable.rename(data, args.kind, lambda name: new if name == args.id else name)
+    _take(state, data)
+
+
+def _take(state: State, data: Json) -> None:
+    state.become(salvage(type(state), data)[0])
+
+
+def replace_button(kind: Kind, missing_id: str) -> Upload:
+    if kind == "media":
+        accept, limit = MEDIA_FILES, max(limits().image_mb, limits().video_mb)
+    else:
+        accept, limit = ADAPTER_FILES, limits().adapter_mb
+    return Upload("Upload it again", "replace_expired", accept, limit, {"kind": kind, "id": missing_id})
+
+
+EXPIRY_ACTIONS = Action(drop_expired), Action(replace_expired)

@@ -1,0 +1,117 @@
+"""A refusal in the page's words, with the field that it is about and the buttons that mend the matter."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from runtime.catalogue import catalogue
+from runtime.errors import Refusal
+from runtime.schema import Json
+from ui.framework import blocks
+from ui.framework.block_types import Block, Button, Text
+from ui.framework.expiry import replace_button
+from ui.framework.fields import facts_of, labelled_paths, title_of
+from ui.framework.salvage import Problem
+from ui.framework.state import State
+from ui.framework.tab import Tab
+
+_ABOUT_A_FIELD = re.compile(r"([a-z_]+)(?:\[(\d+)\])?[\w.\[\]]*: (.*)", re.DOTALL)
+_TERMS = {"monte_carlo": "Monte Carlo", "value_head": "the value head"}
+_EXPIRED = "This result has expired. Your input and settings are kept."
+
+
+@dataclass(frozen=True)
+class Notice:
+    blocks: list[Block]
+    field: str | None = None  # it stands beside this one, and goes when that changes
+
+
+def notice(message: str, *buttons: Block, field: str | None = None) -> Notice:
+    close = Button("✕", command="dismiss", style="quiet", hint="Dismiss")
+    return Notice([blocks.box("notice", Text(message, "alert"), *buttons, close)], field)
+
+
+def label_of(kind: type[State], path: str) -> str:
+    """A control's label, less what it says in brackets or after a comma."""
+    title = title_of(kind, path) or path.rpartition(".")[2].replace("_", " ").capitalize()
+    return re.split(r" \(|, ", title)[0]
+
+
+def sentence_for(kind: type[State], problem: Problem) -> str:
+    return f"{label_of(kind, problem.path) or 'The view'}: {problem.reason}."
+
+
+def about_problem(kind: type[State], problem: Problem) -> Block:
+    """What stands beside a field for as long as its value is wrong."""
+    sentence = sentence_for(kind, problem)
+    default = facts_of(kind, problem.path).default
+    if isinstance(default, str):  # text is never thrown away for the visitor
+        return blocks.box("notice", Text(sentence, "alert"))
+    label = f"Put it back to {default:g}" if isinstance(default, int | float) else "Clear it"
+    return blocks.box("notice", Text(sentence, "alert"), Button(label, assign={problem.path: default}, style="quiet"))
+
+
+def in_page_words(kind: type[State], message: str, renamed: Mapping[str, str] | None = None) -> tuple[str, str | None]:
+    """The sentence, and the path of the field that it is about."""
+    paths = {path.rpartition(".")[2]: path for path in labelled_paths(kind)} | dict(renamed or {})
+
+    def labelled(word: re.Match[str]) -> str:
+        return f"“{label_of(kind, paths[word[0]])}”" if word[0] in paths else _TERMS.get(word[0], word[0])
+
+    match = _ABOUT_A_FIELD.fullmatch(message)
+    path = paths.get(match[1]) if match else None
+    reason = re.sub(r"\b[a-z]+(?:_[a-z]+)+\b", labelled, match[3] if match else message)
+    if match and path and not path.startswith("bar."):
+        which = f", number {int(match[2]) + 1}" if match[2] and match[1] != "messages" else ""
+        return f"{label_of(kind, path)}{which}: {reason}", path
+    return _capitalised(reason), None
+
+
+def _capitalised(sentence: str) -> str:
+    """Unless it begins with a name, such as a model's."""
+    return (
+        sentence[0].upper() + sentence[1:] if re.match(r"[a-z]+ (?!is unavailable|cannot see)", sentence) else sentence
+    )
+
+
+def about_refusal(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> Notice:
+    if refusal.remedy == "rerun":
+        return notice(_EXPIRED, Button("Run it again", "restore"))
+    if refusal.remedy == "expired":
+        return _about_expiry(refusal, action, args)
+    if "files" in args and refusal.remedy is None:  # a file's fault is told in the file's own names
+        return notice(refusal.message.removeprefix("file: "))
+    sentence, path = in_page_words(tab.state, refusal.message, tab.fields)
+    if refusal.remedy == "trim":
+        path = tab.fields.get("text")
+    return notice(sentence, *_remedies(tab, refusal, action, args), field=path)
+
+
+def _about_expiry(refusal: Refusal, action: str, args: Json) -> Notice:
+    is_media = refusal.message.startswith("media")
+    return notice(
+        f"{'A picture' if is_media else 'An adapter'} that this needs has expired: the server was restarted, or it lay "
+        "unused for too long.",
+        Button("Go on without it", action, args, mend="drop_expired", style="primary"),
+        replace_button("media" if is_media else "adapters", refusal.missing_id or ""),
+    )
+
+
+def _remedies(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> Iterator[Block]:
+    if refusal.remedy == "spend":
+        yield Button("Compute it", action, args, style="primary")
+    if refusal.remedy in ("cpu", "spend") and (free := catalogue().quota_free()):
+        label = f"Go on with {blocks.short_name(free.spec.id)}, which costs no quota"
+        yield Button(label, action, args, mend="quota_free")
+    if refusal.remedy == "trim" and "trim" in tab.actions:
+        yield Button("Drop the oldest turns", "trim")
+
+
+def in_place_of_a_result(refusal: Refusal) -> Block:
+    if refusal.remedy == "rerun":
+        return blocks.box("notice", Text(_EXPIRED), Button("Run it again", "restore"))
+    if refusal.remedy == "expired":
+        return blocks.warning("The adapter that this belongs to has expired.")
+    match = _ABOUT_A_FIELD.fullmatch(refusal.message)
+    return blocks.warning(_capitalised(match[3]) if match else refusal.message)

@@ -1,0 +1,58 @@
+"""Puts a tab on the page, as one Gradio component that draws blocks.
+
+Only a job goes through Gradio's queue, which carries the visitor's ZeroGPU quota. All else is a plain call.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import gradio as gr
+
+from runtime.errors import explain
+from runtime.schema import Json
+from ui.framework import events
+from ui.framework.messages import notice
+from ui.framework.tab import Tab
+from ui.server.assets import read_asset
+from ui.server.gradio_internals import sent_with
+
+Call = Callable[[Any], Json]
+
+
+def _answering(name: str, call: Call) -> Callable[[Any], str]:
+    """Gradio finds a server function by its name, and would swallow its exception."""
+
+    def answer(payload: Any) -> str:
+        try:
+            return events.as_text(call(payload))
+        except Exception as error:  # noqa: BLE001 (explain logs what is unexpected)
+            return events.as_text({"notice": notice(explain(error).message)})
+
+    answer.__name__ = name
+    return answer
+
+
+def mount(tab: Tab[Any], *more_calls: Call) -> gr.HTML:
+    def act(event: gr.EventData) -> Iterator[str]:
+        yield from map(events.as_text, events.frames(tab, sent_with(event)))
+
+    calls: dict[str, Call] = {own.__name__: partial(own, tab) for own in (events.draw, events.hints, events.quick)}
+    calls |= {own.__name__: own for own in (events.stop, events.running, *more_calls)}
+    panel = gr.HTML(
+        "{}",
+        html_template=f'<div class="tg" data-tab="{tab.name}"></div>',
+        js_on_load=read_asset("mount.js"),
+        apply_default_css=False,
+        server_functions=[_answering(name, call) for name, call in calls.items()],
+    )
+    panel.act(
+        act,
+        None,
+        panel,
+        show_progress="hidden",
+        trigger_mode="multiple",
+        concurrency_limit=None,
+        api_visibility="private",
+    )
+    return panel

@@ -1,0 +1,86 @@
+"""What a tab is: a state that the browser holds, functions that draw it, and actions that change it."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar, get_type_hints
+
+from runtime.schema import Json, Schema, parse
+from runtime.tasks import Task, as_task
+from ui.framework.blocks import Child
+from ui.framework.state import State
+
+S = TypeVar("S", bound=State)
+Hints = Mapping[str, Iterable[Child]]
+
+
+@dataclass(frozen=True)
+class Goto:
+    """An action's request to go on in another tab."""
+
+    tab: str
+    assign: Mapping[str, Any]
+    action: str | None = None
+    add: Mapping[str, str] = field(default_factory=dict)  # text that goes in front of what a draft holds
+
+
+@dataclass(frozen=True)
+class Download:
+    name: str
+    content: bytes
+
+
+Outcome = Goto | Download | None
+
+
+@dataclass(frozen=True)
+class Action:
+    """A function of the state and, if it has a parameter `args`, of the button's arguments in that schema.
+
+    A generator is a job: it may use the model, waits for the tab's other jobs, and can be stopped. Any other function
+    is answered at once, also while a job runs.
+    """
+
+    function: Callable[..., Task[Outcome] | Outcome]
+    needs: tuple[str, ...] = ()  # fields, or forms, that must be valid
+    takes: tuple[str, ...] = ()  # emptied in the browser at the press, and given back unless the job empties them too
+    on_result: bool = False  # it works on what is shown, not on the inputs
+    gives_way: bool = False  # the next job stops it, rather than wait
+
+    @property
+    def is_job(self) -> bool:
+        return inspect.isgeneratorfunction(self.function)
+
+    @property
+    def args_schema(self) -> type[Schema] | None:
+        return get_type_hints(self.function).get("args")
+
+    def run(self, state: State, args: Json) -> Task[Outcome]:
+        schema = self.args_schema
+        return (yield from as_task(self.function(state, parse(schema, args)) if schema else self.function(state)))
+
+
+@dataclass(frozen=True)
+class Tab(Generic[S]):
+    """Every tab has the jobs `run`, its main one, and `restore`, which computes again what its state shows."""
+
+    name: str
+    title: str
+    state: type[S]
+    draw: Callable[[S], Iterable[Child]]
+    actions: Mapping[str, Action]
+    hints: Callable[[S], Hints] = lambda _: {}  # the content of each slot; it must be quick, as it follows typing
+    example: Callable[[str], S] | None = None  # the first view, on the model named
+    from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters
+    fields: Mapping[str, str] = field(default_factory=dict)  # a request's field, and its path here if the name differs
+    # Moves what is shown to the bar's model, by its text. Takes an action's name and args, and returns args that fit.
+    carry_over: Callable[[S, str, Json], Task[Json]] | None = None
+
+
+def by_name(*actions: Action) -> dict[str, Action]:
+    return {action.function.__name__: action for action in actions}
+
+
+def typed_lines(text: str) -> list[str]:
+    r"""Texts that are typed one on each line, with \n for a line break inside one."""
+    return [line.replace("\\n", "\n") for line in text.split("\n") if line]

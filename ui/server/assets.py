@@ -1,0 +1,18 @@
+"""The files under assets/."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+ASSETS = Path(__file__).resolve().parents[2] / "assets"
+
+
+def read_asset(name: str) -> str:
+    return (ASSETS / name).read_text(encoding="utf-8")
+
+
+@cache
+def examples(tab: str) -> list[dict[str, Any]]:
+    """A tab's examples. The first is its opening view."""
+    return tomllib.loads(read_asset("examples.toml"))[tab]

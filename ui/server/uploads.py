@@ -1,0 +1,38 @@
+"""The only way from a request to a file: it must be something that was uploaded."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from runtime.errors import Refusal
+from runtime.schema import Schema
+from ui.server.gradio_internals import upload_folder
+
+
+class Upload(Schema):
+    """What `gradio_client.handle_file` and the page send once the file is on the server."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    path: Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=1024)]
+
+    def file(self) -> Path:
+        try:
+            path = Path(self.path).resolve()
+            if path.is_relative_to(upload_folder().resolve()) and path.is_file():
+                return path
+        except OSError as error:
+            raise Refusal(f"file: {error.strerror}.") from None
+        raise Refusal("file: only an upload is read, never a URL or a path. Upload the file again.")
+
+
+class OneUpload(Schema):
+    file: Upload
+
+
+class Uploads(Schema):
+    files: Annotated[list[Upload], Field(min_length=1, max_length=16)]
+
+    def paths(self) -> list[Path]:
+        return [upload.file() for upload in self.files]

@@ -1,0 +1,1 @@
+"""A tab's state as a link or a file, and back."""

@@ -1,0 +1,28 @@
+"""Takes in a state from a link or a file."""
+
+from typing import Any
+
+from runtime.catalogue import catalogue
+from runtime.schema import Json
+from ui.framework import portable
+from ui.framework.messages import sentence_for
+from ui.framework.salvage import salvage
+from ui.framework.state import State
+from ui.framework.tab import Tab
+
+_MOST_SENTENCES = 4
+
+
+def adopt(tab: Tab[Any], data: Json) -> tuple[State, list[str]]:
+    """As much of a stranger's state as is valid here, and a sentence for each thing that is not."""
+    sentences = portable.drop_foreign_models(portable.without_results(data))
+    state, problems = salvage(tab.state, data)
+    for problem in problems:
+        if problem.kind == "unknown":
+            sentences.append("Fields that this app does not know are left out.")
+        else:
+            sentences.append(f"Left out: {sentence_for(tab.state, problem)}")
+    for choice in state.bar.adapters:
+        if portable.configured_adapter(choice.id):
+            state.shelve(choice.id, state.bar.model or catalogue().default().spec.id, choice.label)
+    return state, list(dict.fromkeys(sentences))[:_MOST_SENTENCES]

@@ -1,0 +1,110 @@
+"""A view as a file, with what a link cannot carry: images, adapters, any length."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from PIL import Image
+from pydantic import Base64Bytes, Field
+
+from runtime import peft_files
+from runtime.adapters import Adapter, get_adapter, keep_adapter, stored_adapter
+from runtime.catalogue import catalogue
+from runtime.config import limits
+from runtime.files import check_size, check_version, decode_text, parse_json, read_bytes
+from runtime.media import Media, decode_image, get_media, keep_media
+from runtime.requests import Name, at_most
+from runtime.schema import Json, Schema, parse
+from ui.framework import portable
+from ui.framework.blocks import data_url
+from ui.framework.state import State, labelled_dump
+from ui.sharing.adoption import adopt
+from ui.tabs.registry import TABS, TabName
+
+VERSION = 1
+
+
+class _SavedAdapter(Schema):
+    model: Name
+    zip: Base64Bytes
+    label: Name | None = None
+
+
+class _SavedView(Schema):
+    format: Literal["tokenglass-view"]
+    version: Annotated[int, Field(ge=1, le=VERSION)]
+    tab: TabName
+    state: Json
+    media: Annotated[
+        dict[str, Annotated[list[Base64Bytes], Field(min_length=1), at_most("video_frames")]], Field(max_length=64)
+    ] = Field(default_factory=dict)
+    adapters: Annotated[dict[str, _SavedAdapter], Field(max_length=16)] = Field(default_factory=dict)
+
+
+def write(tab: str, state: State) -> bytes:
+    data = portable.without_results(labelled_dump(state))
+    media: Json = {}
+    adapters: Json = {}
+
+    def pack_media(name: str) -> str:
+        if name not in media:
+            media[name] = [data_url(Image.fromarray(frame)).partition(",")[2] for frame in get_media(name).frames]
+        return name
+
+    def pack_adapter(name: str) -> str | None:
+        if name not in adapters and not portable.configured_adapter(name):
+            adapter = get_adapter(catalogue().model(state.bar.model), name) if "/" in name else stored_adapter(name)
+            archive = peft_files.write(adapter.lora, catalogue().model(adapter.model))
+            packed = base64.b64encode(archive).decode()
+            adapters[name] = {"model": adapter.model, "zip": packed, "label": state.adapter_name(name)}
+        return name
+
+    portable.rename(data, "media", pack_media)
+    portable.rename(data, "adapters", pack_adapter)
+    view = {
+        "format": "tokenglass-view",
+        "version": VERSION,
+        "tab": tab,
+        "state": data,
+        "media": media,
+        "adapters": adapters,
+    }
+    content = json.dumps(view).encode()
+    check_size(len(content), limits().view_file_mb, "saved view")
+    return content
+
+
+def read(path: Path) -> tuple[str, State, list[str]]:
+    """The tab, its state, and what had to be left out."""
+    data = parse_json(decode_text(read_bytes(path, limits().view_file_mb, "saved view")), "The saved view")
+    view = parse(_SavedView, check_version(data, VERSION, "The view"), strict=False)
+    # The page sends its state back with every request.
+    check_size(len(json.dumps(view.state, ensure_ascii=False).encode(errors="replace")), most_state_mb(), "view's text")
+    offered = catalogue().offered_ids()
+    media = {
+        name: keep_media(Media(tuple(decode_image(frame) for frame in frames))) for name, frames in view.media.items()
+    }
+    adapters = {
+        name: keep_adapter(
+            Adapter(own.model, peft_files.read_named([("adapter.zip", own.zip)], catalogue().model(own.model)))
+        )
+        for name, own in view.adapters.items()
+        if own.model in offered
+    }
+    lost = portable.rename(view.state, "media", media.get)
+    lost += portable.rename(
+        view.state, "adapters", lambda name: adapters.get(name) or portable.configured_adapter(name)
+    )
+    state, problems = adopt(TABS[view.tab], view.state)
+    for name, adapter_id in adapters.items():
+        saved = view.adapters[name]
+        state.shelve(adapter_id, saved.model, saved.label or state.adapter_name(adapter_id), "from a saved view")
+    if lost:
+        problems.append("An image or an adapter could not be opened here.")
+    return view.tab, state, problems
+
+
+def most_state_mb() -> float:
+    """What fits a request, with room to work on."""
+    return 0.9 * limits().request_mb

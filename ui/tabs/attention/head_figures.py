@@ -1,0 +1,53 @@
+"""All heads at a glance."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from runtime import heads
+from ui.framework import blocks
+from ui.framework.block_types import Block, Heads
+from ui.framework.blocks import caption
+from ui.tabs.attention.map_figures import Focus
+
+MEANINGS = {
+    "thumbnails": "Each square is one head's whole map.",
+    "previous_token": "The mean weight on the token just before.",
+    "first_token": "The mean weight on the first token, where a head rests when it has nothing to do.",
+    "induction": "The mean weight on what followed earlier occurrences of the same token.",
+    "entropy": "How widely a head spreads its weight, in nats.",
+}
+
+
+def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) -> list[Block]:
+    survey = heads.survey(focus.run)
+    marked = [at for at, head in enumerate(survey.heads) if head in ablated]
+    grid = Heads(survey.heads, (focus.layer.index, focus.head), marked)
+    sentence = MEANINGS[score]
+    if score == "thumbnails":
+        grid = replace(grid, sprite=_sprite(survey.thumbnails, focus.skip_first))
+    else:
+        values = survey.scores[score]
+        shades = np.rint(100 * blocks.scaled(values, None if score == "entropy" else 1)).astype(int).tolist()
+        grid = replace(grid, values=[f"{value:.2f}" for value in values], shades=shades)
+        layer, head = survey.heads[int(values.argmax())]
+        if score == "induction" and not survey.induction_queries:
+            sentence += " No token repeats here, so there is nothing to measure."
+        else:
+            sentence += f" The highest is layer {layer}, head {head}, with {values.max():.2f}."
+    if survey.sampled:
+        sentence += f" From a sample of {survey.queries} of the {len(focus.run.tokens):,} queries."
+    if any(layer.kind == "linear" for layer in focus.run.layers):
+        sentence += " A linear layer counts each weight's share of the total size."
+    return [grid, caption(sentence + " Click a head to open it.")]
+
+
+def _sprite(thumbnails: np.ndarray, skip_first: bool) -> str:
+    """All thumbnails in one tall image, each on its own scale."""
+    top = thumbnails[:, :, int(skip_first) :].max(axis=(1, 2), keepdims=True, initial=1e-9)
+    alpha = np.concatenate(np.clip(thumbnails / top, 0, 1) * 255).astype(np.uint8)
+    image = Image.new("RGBA", alpha.shape[::-1], (37, 122, 235))
+    image.putalpha(Image.fromarray(alpha))
+    return blocks.data_url(image)

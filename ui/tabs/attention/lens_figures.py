@@ -1,0 +1,115 @@
+"""What a run predicts: the next token, and the lens through the layers."""
+
+import numpy as np
+
+from runtime import lens
+from runtime.catalogue import catalogue
+from runtime.run import Run
+from ui.framework import blocks, figures
+from ui.framework.block_types import Block, Button, Pick
+from ui.framework.blocks import Cell, caption, chip, percent, quoted
+from ui.tabs.attention.map_figures import Focus
+
+_GRID_POSITIONS = 12
+
+
+def next_tokens(focus: Focus) -> list[Block]:
+    run, query = focus.run, focus.query
+    candidates = lens.candidates(run, query, count=8)
+    is_last = query == len(run.tokens) - 1
+    before = lens.distribution(run.baseline, query) if run.baseline else None
+    if run.baseline:  # what the baseline wanted most stays in view, however far it has fallen
+        now, listed = lens.distribution(run, query), {candidate.token.id for candidate in candidates[:6]}
+        fallen = [old.token for old in lens.candidates(run.baseline, query, count=2) if old.token.id not in listed]
+        vocabulary = catalogue().model(run.model).vocabulary
+        candidates = candidates[:6] + [vocabulary.candidate(token.id, float(now[token.id])) for token in fallen]
+    rows = []
+    for candidate in candidates:
+        token = candidate.token
+        cells: list[Cell] = [chip(token.label, assign={"followed": token.id}, hint="Follow it through the layers")]
+        if before is not None:
+            cells.append(blocks.meter(before[token.id]))
+        take = Button("Append" if is_last else "Branch", "append", args={"token_id": token.id}, style="quiet")
+        rows.append([*cells, blocks.meter(candidate.prob), take])
+    header = ["Probability"] if before is None else ["Before ablation", "After"] if run.ablated else ["Base", "Adapted"]
+    sentence = (
+        f"After {quoted(run.tokens[query])} the model gives {quoted(candidates[0].token)} "
+        f"{percent(candidates[0].prob)}."
+    )
+    if not is_last:
+        sentence += " Branch cuts the text there and takes that token."
+    return [blocks.table("Next token", ["Token", *header, ""], rows), caption(sentence)]
+
+
+def lens_table(focus: Focus, followed: int | None) -> list[Block]:
+    run = focus.run
+    vocabulary = catalogue().model(run.model).vocabulary
+    column = lens.column(run, focus.query, followed if followed is not None and followed < vocabulary.size else None)
+    base = lens.column(run.baseline, focus.query, column.followed) if run.baseline else None
+    token = vocabulary.candidate(column.followed, 0).token
+
+    def top(source: lens.Column, layer: int, count: int) -> list[Cell]:
+        pairs = zip(source.top_ids[layer, :count].tolist(), source.top_probs[layer].tolist(), strict=False)
+        return [
+            chip(f"{vocabulary.candidate(token_id, prob).token.label} {percent(prob)}", prob, {"followed": token_id})
+            for token_id, prob in pairs
+        ]
+
+    rows = [
+        [
+            str(layer),
+            *top(column, layer, 1 if base else 3),
+            *([*top(base, layer, 1), f"{column.probs[layer] - base.probs[layer]:+z.2%}"] if base else []),
+            f"{column.ranks[layer]:,}",
+        ]
+        for layer in reversed(range(len(run.layers)))
+    ]
+    header = ["Top", "Baseline's top", f"Change for {quoted(token)}"] if base else ["Top", "Second", "Third"]
+    layers = range(len(run.layers))
+    lines = [figures.line(layers, column.ranks, name="this run")]
+    if base:
+        lines.append(figures.line(layers, base.ranks, figures.GREY, "dot", name="baseline"))
+    rank = figures.axis("rank", type="log", autorange="reversed", dtick=1)
+    behind = np.flatnonzero(column.ranks > 1)
+    settled = int(behind[-1]) + 1 if len(behind) else 0
+    fate = f"leads from layer {settled} on" if settled < len(layers) else f"ends at rank {column.ranks[-1]:,}"
+    return [
+        blocks.table("Logit lens", ["Layer", *header, "Rank"], rows, len(layers) - 1 - focus.layer.index),
+        figures.figure(
+            "Rank through the layers", lines, figures.index_axis("layer", len(layers)), rank, 140, pick=Pick(x="layer")
+        ),
+        caption(
+            f"What the model would say if it stopped at each layer: {quoted(token)} {fate}. Click a token to follow it."
+        ),
+    ]
+
+
+def lens_grid(focus: Focus, visible: range) -> list[Block]:
+    run = focus.run
+    start = max(visible.start, min(focus.query - _GRID_POSITIONS // 2, visible.stop - _GRID_POSITIONS))
+    positions = range(start, min(start + _GRID_POSITIONS, visible.stop))
+    by_position = [_grid_column(run, position) for position in positions]
+    rows: blocks.Rows = [
+        [str(layer), *(cells[layer] for cells in by_position)] for layer in reversed(range(len(run.layers)))
+    ]
+    return [
+        blocks.table("Lens grid", ["Layer", *(run.tokens[position].label for position in positions)], rows),
+        caption(
+            f"Each layer's top guess for the token after positions {positions[0]} to {positions[-1]}, shaded by its "
+            "probability. The columns follow the map's window and the selected token."
+        ),
+    ]
+
+
+def _grid_column(run: Run, position: int) -> list[Block]:
+    column, vocabulary = lens.column(run, position, None), catalogue().model(run.model).vocabulary
+    tops = map(vocabulary.candidate, column.top_ids[:, 0].tolist(), column.top_probs[:, 0].tolist())
+    return [
+        chip(
+            top.token.label,
+            top.prob,
+            {"layer": layer, "query": position, "key": None, "follow": True},
+            percent(top.prob),
+        )
+        for layer, top in enumerate(tops)
+    ]

@@ -1,0 +1,237 @@
+"""A run's attention: the shaded text, the map, one token through the layers, and one pair in detail."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from runtime import maps
+from runtime.run import Layer, Run, SoftmaxFactors
+from ui.framework import blocks, figures
+from ui.framework.block_types import Block, Button, Pick, Text, Zoom
+from ui.framework.blocks import caption, percent, quoted
+
+_POOLED_HOVER = "the largest weight here: %{z:.4f}"
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What is selected in a run, with every index in range."""
+
+    run: Run
+    layer: Layer
+    head: maps.Head
+    query: int
+    key: int | None
+    skip_first: bool  # leave the first token out of the colour scale
+    difference: bool  # show the run minus its baseline
+
+    @property
+    def signed(self) -> bool:
+        return self.difference or self.layer.kind == "linear"
+
+    @property
+    def place(self) -> str:
+        return f"layer {self.layer.index}, " + ("mean of heads" if self.head == "mean" else f"head {self.head}")
+
+    def rows(self, queries: np.ndarray) -> np.ndarray:
+        weights = maps.rows(self.layer, self.head, queries)
+        if self.difference and self.run.baseline:
+            weights -= maps.rows(self.run.baseline.layers[self.layer.index], self.head, queries)
+        return weights
+
+    def weights(self) -> np.ndarray:
+        return self.rows(np.array([self.query]))[0]
+
+    def target(self) -> int:
+        """The key that the sentence is about."""
+        return self.strongest(self.weights()) if self.key is None else self.key
+
+    def strongest(self, weights: np.ndarray) -> int:
+        start = int(self.skip_first and self.query > 0)
+        return start + int(np.abs(weights[start : max(self.query, start) + 1]).argmax())
+
+    def top(self, values: np.ndarray, has_first: bool = True) -> float:
+        """Where the colour scale ends."""
+        return float(np.abs(values[..., int(self.skip_first and has_first) :]).max(initial=0))
+
+
+def text_strip(focus: Focus, shaded: bool) -> Block:
+    run = focus.run
+    shades = None
+    if shaded and focus.layer in run.mapped_layers:
+        weights = focus.weights()
+        shades = blocks.scaled(weights, focus.top(weights))
+    marks = ["" if token.source == "input" else token.source for token in run.tokens]
+    return blocks.strip(
+        run.tokens,
+        "Tokens",
+        shades,
+        field="query",
+        selected=focus.query,
+        assign={"key": None, "follow": True},
+        marks=marks,
+        tinted=not shaded,
+    )
+
+
+def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
+    run = focus.run
+    values = maps.window(run, focus.layer.index, focus.head, queries, keys, focus.difference)
+    tall, wide = maps.cell_size(len(queries)), maps.cell_size(len(keys))
+    trace = figures.heatmap(
+        values,
+        "query %{y}<br>key %{x}<br>weight %{z:.4f}" if tall * wide == 1 else _POOLED_HOVER,
+        top=focus.top(values, keys.start == 0),
+        signed=focus.signed,
+        **figures.cells("x", keys.start, wide),
+        **figures.cells("y", queries.start, tall),
+    )
+    here = (focus.query, focus.query)
+    shapes = [figures.outline((keys.start, keys.stop - 1), here, figures.GREY)]
+    if focus.key is not None:
+        shapes.append(figures.outline((focus.key, focus.key), here))
+    x = figures.token_axis("looked at", run.tokens, keys)
+    y = figures.token_axis("looking", run.tokens, queries, down=True)
+    figure = figures.figure(
+        "Attention map",
+        [trace],
+        x,
+        y,
+        370,
+        shapes=shapes,
+        pick=Pick(action="pick_pair"),
+        zoom=Zoom("window", {"follow": False}),
+    )
+    sentence = _reading(focus)
+    if tall * wide > 1:
+        sentence += f" Each cell shows the largest of {tall} × {wide} weights: click to select it, or drag to zoom in."
+    return [figure, caption(sentence), *_before_the_ablation(focus)]
+
+
+def _before_the_ablation(focus: Focus) -> list[Block]:
+    """Why a difference is blank."""
+    if not (focus.difference and focus.run.ablated):
+        return []
+    first = min(layer for layer, _ in focus.run.ablated)
+    if focus.layer.index > first:
+        return []
+    later = [layer.index for layer in focus.run.mapped_layers if layer.index > first]
+    sentence = f"An ablation changes what a head writes, so only the maps after layer {first} can differ."
+    if not later:
+        return [blocks.warning(f"{sentence} There are none: see Next token for its effect.")]
+    return [blocks.box("notice", Text(sentence), Button(f"Open layer {later[0]}", assign={"layer": later[0]}))]
+
+
+def _reading(focus: Focus) -> str:
+    weights, tokens = focus.weights(), focus.run.tokens
+    key = focus.target()
+    source, target = quoted(tokens[focus.query]), f"{quoted(tokens[key])} at position {key}"
+    if focus.difference:
+        return f"Against the baseline, the weight from {source} to {target} changes by {weights[key]:+z.4f}."
+    if focus.layer.kind == "linear":
+        return (
+            f"{source} reads {target} with weight {weights[key]:+.3g}. A linear layer's weights are signed and "
+            "need not add up to 1."
+        )
+    sentence = f"{source} gives {percent(weights[key])} of its attention to {target} ({focus.place})."
+    if key and weights[0] > weights[key]:
+        sentence += f" More, {percent(weights[0])}, rests on the first token, {quoted(tokens[0])}."
+    if isinstance(focus.layer.factors, SoftmaxFactors) and focus.layer.factors.sinks is not None:
+        sentence += f" A sink that belongs to no token takes {percent(1 - weights.sum())}."
+    return sentence
+
+
+def weights_by_layer(focus: Focus) -> np.ndarray:
+    values = maps.through_layers(focus.run, focus.head, focus.query)
+    if focus.difference and focus.run.baseline:
+        return values - maps.through_layers(focus.run.baseline, focus.head, focus.query)
+    return values
+
+
+def through_layers(focus: Focus) -> list[Block]:
+    run = focus.run
+    layers, values = maps.layers_with(run, focus.head), weights_by_layer(focus)
+    indices, keys = [layer.index for layer in layers], range(len(run.tokens))
+    wide = maps.cell_size(len(keys))
+    trace = figures.heatmap(
+        maps.pool(values, 1, wide),
+        "key %{x}<br>weight %{z:.4f}" if wide == 1 else _POOLED_HOVER,
+        top=focus.top(values),
+        signed=focus.difference or any(layer.kind == "linear" for layer in layers),
+        **figures.cells("x", 0, wide),
+    )
+    here = [indices.index(focus.layer.index)] if focus.layer.index in indices else []
+    figure = figures.figure(
+        "Attention through the layers",
+        [trace],
+        figures.token_axis("looked at", run.tokens, keys),
+        figures.layer_axis(indices),
+        340,
+        shapes=[figures.outline((0, len(keys) - 1), (at, at), figures.GREY) for at in here],
+        pick=Pick(action="pick_layer"),
+    )
+    head = "the mean of heads" if focus.head == "mean" else f"head {focus.head}"
+    return [
+        figure,
+        caption(
+            f"Each row is where {quoted(run.tokens[focus.query])} looks in one layer, for {head}. Click a row to "
+            "open it."
+        ),
+    ]
+
+
+def pair_detail(focus: Focus) -> list[Block]:
+    if focus.head == "mean":
+        return [caption("Choose one head: a mean of heads has no single query and key.")]
+    key = focus.strongest(maps.row(focus.layer, focus.head, focus.query)) if focus.key is None else focus.key
+    pair, factors = maps.pair(focus.layer, focus.head, focus.query, key), focus.layer.factors
+    steps = [("q · k", f"the sum of the {len(pair.query)} bars", f"{pair.dot:.4f}")]
+    if not pair.visible:
+        steps.append(("weight", "the mask hides this key from this query", "0"))
+    elif isinstance(factors, SoftmaxFactors):
+        capped = f", capped softly at {factors.cap:g}" if factors.cap else ""
+        steps += [
+            ("score", f"q · k × {factors.scale:.4g}{capped}", f"{pair.score:.4f}"),
+            ("log total", "the log of the sum of exp(score) over the row", f"{pair.log_total:.4f}"),
+            ("weight", "exp(score − log total)", f"{pair.weight:.4f}"),
+        ]
+    else:
+        steps += [
+            ("decay", "what is left at the query of a write at the key", f"{pair.decay:.4f}"),
+            ("weight", "q · k × decay × write strength, less what later writes erased", f"{pair.weight:.4f}"),
+        ]
+    dimensions = range(len(pair.query))
+    data = [
+        figures.bars(pair.query * pair.key, name="q × k"),
+        figures.line(dimensions, pair.query, figures.GREY, name="q", mode="lines"),
+        figures.line(dimensions, pair.key, figures.PURPLE, "dot", name="k", mode="lines"),
+    ]
+    tokens = focus.run.tokens
+    return [
+        blocks.columns(
+            figures.figure("Query and key by dimension", data, figures.axis("dimension"), {}, 240),
+            blocks.table("From q and k to the weight", ["Step", "How", "Value"], steps),
+        ),
+        caption(
+            f"The query of {quoted(tokens[focus.query])} in head {focus.head} meets the key of {quoted(tokens[key])} "
+            f"in KV head {pair.kv_head}. Click a cell of the map for another pair."
+        ),
+    ]
+
+
+def picture_overlays(focus: Focus, image_token: int) -> list[Block]:
+    weights = focus.weights()[np.array(focus.run.encoded.ids) == image_token]
+    shades, pictures, start = np.abs(blocks.scaled(weights)), [], 0
+    for number, picture in enumerate(focus.run.encoded.pictures, 1):
+        own = shades[start : start + picture.tokens]
+        start += picture.tokens
+        pictures.append(
+            blocks.picture(picture.pixels, f"Image {number}", own.reshape(picture.grid) if picture.grid else None)
+        )
+    sentence = (
+        f"The weights from {quoted(focus.run.tokens[focus.query])} to these patches add up to "
+        f"{weights.sum():.3f}; the brightest get the most."
+    )
+    if not all(picture.grid for picture in focus.run.encoded.pictures):
+        sentence += " This model's patch layout is not known, so nothing is laid over the image."
+    return [blocks.row(*pictures), caption(sentence)]

@@ -1,0 +1,55 @@
+"""A reply token by token."""
+
+import numpy as np
+
+from runtime.catalogue import catalogue
+from runtime.chat import Reply
+from ui.framework import blocks
+from ui.framework.block_types import Block, Button
+from ui.framework.blocks import caption, chip, percent, quoted
+
+_ENDINGS = {"stop": "finished", "length": "cut off by the length limit", None: "unfinished"}
+
+
+def usage(reply: Reply, cached: bool) -> str:
+    thinking = f" ({reply.reading.reasoning_tokens} reasoning)" if reply.reading.reasoning_tokens else ""
+    parts = [
+        blocks.short_name(reply.model),
+        f"{len(reply.prompt):,} + {len(reply.ids):,} tokens{thinking}",
+        f"{reply.tokens_per_second:.1f} tokens/s",
+        f"first token in {reply.first_token_seconds:.2f} s",
+        "" if reply.seed is None else f"seed {reply.seed}",
+        "ended by a stop string" if reply.reading.stopped else _ENDINGS[reply.finish_reason],
+        "from the cache" if cached else "",
+    ]
+    return " · ".join(filter(None, parts))
+
+
+def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> list[Block]:
+    tokens = reply.reading.tokens
+    odds = reply.odds[: len(tokens)]
+    if colour == "entropy":
+        shades, key = blocks.scaled(np.array([own.entropy for own in odds])), "where the model was less sure"
+    else:
+        shades, key = np.array([own.prob - 1 for own in odds]), "where the token was less likely"
+    strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position)
+    if position is None or position >= len(tokens):
+        return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
+    vocabulary, own = catalogue().model(reply.model).vocabulary, odds[position]
+    place = {"turn": turn, "position": position}
+    rows: blocks.Rows = [
+        [
+            chip(vocabulary.candidate(token_id, prob).token.label),
+            blocks.meter(prob),
+            Button("Go on from here", "branch", args=place | {"token_id": token_id}, style="quiet"),
+        ]
+        for token_id, prob in own.alternatives
+    ]
+    return [
+        strip,
+        blocks.table("Alternatives", ["Token", "Probability", ""], rows),
+        caption(
+            f"The model gave {quoted(tokens[position])} {percent(own.prob)}, at an entropy of {own.entropy:.2f} nats, "
+            "before any temperature or filter."
+        ),
+    ]

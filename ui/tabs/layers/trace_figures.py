@@ -1,0 +1,196 @@
+"""A trace, and embeddings."""
+
+import math
+from collections.abc import Sequence
+from itertools import takewhile
+
+import numpy as np
+
+from runtime import maps
+from runtime.anatomy import LayerFacts
+from runtime.tokens import visible
+from runtime.trace import Backward, Stats, Trace
+from ui.framework import blocks, figures
+from ui.framework.block_types import Block, Pick
+from ui.framework.blocks import caption, chip, percent, quoted
+
+_STATS = ["Shape", "RMS", "Mean"]
+_ALL_ALIKE = 0.95
+
+
+def _cells(stats: Stats) -> list[str]:
+    return [" × ".join(map(str, stats.shape)), f"{stats.rms:.4g}", f"{stats.mean:.4g}"]
+
+
+def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height: int) -> Block:
+    sizes = [own.rms for own in stats]
+    data = [
+        figures.line(range(len(sizes)), sizes, hovertemplate="layer %{x}: %{y:.4g}<extra></extra>"),
+        figures.line([layer], [sizes[layer]], figures.ORANGE, marker={"size": 10}, hoverinfo="skip"),
+    ]
+    return figures.figure(
+        name,
+        data,
+        figures.index_axis("layer", len(stats)),
+        figures.axis(label, type="log", dtick="D2", minorloglabels="complete", exponentformat="e"),
+        height,
+        pick=Pick(x="layer"),
+    )
+
+
+def token_map(trace: Trace, layer: int, position: int) -> list[Block]:
+    sizes = np.stack([stats.by_token for stats in trace.layers])
+    wide = maps.cell_size(len(trace.tokens))
+    logs = np.log10(np.maximum(maps.pool(sizes, 1, wide), 1e-12))
+    scale: figures.Spec = {"zmin": float(logs.min()), "zmax": float(logs.max())} | figures.cells("x", 0, wide)
+    figure = figures.figure(
+        "RMS by layer and token",
+        [
+            figures.heatmap(
+                logs, f"layer %{{y}}<br>{'%{x}' if wide == 1 else 'the largest here'}<br>log₁₀ RMS %{{z:.2f}}", **scale
+            )
+        ],
+        figures.token_axis("token", trace.tokens, range(len(trace.tokens))),
+        figures.index_axis("layer", len(trace.layers), showgrid=False, zeroline=False),
+        340,
+        shapes=[figures.outline((position, position), (layer, layer))],
+        pick=Pick(action="pick_token"),
+    )
+    sentence = (
+        f"After layer {layer}, the state of {quoted(trace.tokens[position])} has an RMS of "
+        f"{sizes[layer, position]:.4g}."
+    )
+    return [figure, caption(f"{sentence} Colour is log₁₀ of the RMS.")]
+
+
+def forward_sizes(trace: Trace, layer: int) -> list[Block]:
+    stats, top = trace.layers[layer], trace.next[0]
+    return [
+        _by_layer("RMS by layer", "RMS", trace.layers, layer, 340),
+        caption(
+            f"Layer {layer} puts out an RMS of {stats.rms:.4g} and a mean of {stats.mean:.3g} over all tokens. "
+            f"The logits have an RMS of {trace.logits.rms:.4g}, and predict {quoted(top.token)} at {percent(top.prob)}."
+        ),
+    ]
+
+
+def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[Block]:
+    tokens = trace.tokens[: len(result.saliency)]
+    if position < len(tokens) - 1:
+        sentence = f"Gradient × input for {quoted(tokens[position])} is {result.saliency[position]:+.3g}."
+    else:
+        strongest = tokens[int(np.abs(result.saliency).argmax())]
+        sentence = (
+            f"No token of the prompt is predicted from {quoted(trace.tokens[position])}, so it has no gradient. "
+            f"{quoted(strongest)} has the largest gradient × input."
+        )
+    selected = position if position < len(tokens) else None
+    return [
+        blocks.strip(tokens, "Saliency", blocks.scaled(result.saliency), field="position", selected=selected),
+        caption(f"{sentence} More of a blue token would raise the loss; more of an orange one would lower it."),
+        _by_layer("Gradient by layer", "gradient RMS", result.gradients, layer, 200),
+        caption(
+            f"The next-token loss on the prompt is {trace.loss:.4f}. Its gradient at the output of layer {layer} "
+            f"has an RMS of {result.gradients[layer].rms:.3g}."
+        ),
+    ]
+
+
+def layer_table(trace: Trace, facts: Sequence[LayerFacts], layer: int) -> Block:
+    rows = [[str(own.index), own.kind, *_cells(stats)] for own, stats in zip(facts, trace.layers, strict=True)]
+    rows.append(["logits", "", *_cells(trace.logits)])
+    header = ["Layer", "Kind", *_STATS]
+    if trace.backward:
+        header.append("Gradient RMS")
+        for cells, size in zip(rows, [*(f"{stats.rms:.4g}" for stats in trace.backward.gradients), ""], strict=True):
+            cells.append(size)
+    return blocks.table("Layers", header, rows, layer)
+
+
+def routing(trace: Trace, layer: int, position: int) -> list[Block]:
+    indices = list(trace.routing)
+    layer = min(indices, key=lambda index: abs(index - layer))
+    load = figures.heatmap(np.stack([own.load for own in trace.routing.values()]), "expert %{x}<br>%{z} tokens")
+    rows: blocks.Rows = [
+        [
+            str(index),
+            *(
+                chip(f"{expert}: {weight:.3f}", weight)
+                for expert, weight in zip(own.experts[position], own.weights[position], strict=True)
+            ),
+            f"{own.output.by_token[position]:.4g}",
+        ]
+        for index, own in trace.routing.items()
+    ]
+    chosen = [f"Choice {rank + 1}" for rank in range(trace.routing[layer].experts.shape[1])]
+    experts = figures.index_axis("expert", len(trace.routing[layer].load), showgrid=False, zeroline=False)
+    return [
+        blocks.columns(
+            figures.figure(
+                "Load per expert",
+                [load],
+                experts,
+                figures.layer_axis(indices),
+                260,
+                pick=Pick(y="layer", rows=indices),
+            ),
+            blocks.table("Routing", ["Layer", *chosen, "Mixture RMS"], rows, indices.index(layer)),
+        ),
+        caption(
+            "The map counts each expert's tokens. The table gives the experts of "
+            f"{quoted(trace.tokens[position])} with the weights applied to them, and the size of their weighted sum."
+        ),
+    ]
+
+
+def named_stats(name: str, stats: dict[str, Stats], sentence: str) -> list[Block]:
+    return [
+        blocks.table(name, ["", *_STATS], [[label, *_cells(own)] for label, own in stats.items()]),
+        caption(sentence),
+    ]
+
+
+def further_tokens(trace: Trace) -> list[Block]:
+    rows: blocks.Rows = [
+        [f"+{depth}", *(chip(f"{own.token.label} {percent(own.prob)}", own.prob) for own in candidates)]
+        for depth, candidates in enumerate(trace.mtp, 2)
+    ]
+    return [
+        blocks.table("Multi-token prediction", ["Ahead", *"12345"], rows),
+        caption("The extra head's top guesses beyond the prompt's next token, given that the top one is taken."),
+    ]
+
+
+def similarities(texts: Sequence[str], vectors: np.ndarray) -> list[Block]:
+    cosines = vectors @ vectors.T
+    lowest = min(float(cosines.min()), 0.99999)
+    digits = max(2, 1 - math.floor(math.log10(1 - lowest)))  # enough to tell the cells apart
+    cosine = f"%{{z:.{digits}f}}"
+    trace = figures.heatmap(cosines, f"%{{y}}<br>%{{x}}<br>cosine {cosine}", top=1, zmin=lowest, texttemplate=cosine)
+    labels = dict(enumerate(_distinct_labels(texts)))
+    x, y = figures.labelled_axis("", labels, 24), figures.labelled_axis("", labels, 24, autorange="reversed")
+    sentence = "Cosine similarity of each text's mean last hidden state."
+    if len(texts) > 1:
+        first, second = np.unravel_index((cosines - 3 * np.eye(len(texts))).argmax(), cosines.shape)
+        sentence += (
+            f" The closest are {first + 1}, “{texts[first][:60]}”, and {second + 1}, “{texts[second][:60]}”, at "
+            f"{cosines[first, second]:.{digits + 1}f}."
+        )
+        if lowest > _ALL_ALIKE:
+            sentence += f" Every pair is above {_ALL_ALIKE}, so read their order rather than their size."
+    return [figures.figure("Cosine similarity", [trace], x, y, 280), caption(sentence)]
+
+
+def _distinct_labels(texts: Sequence[str]) -> list[str]:
+    """Numbered, and without the words that all of the texts begin with."""
+    shared = _shared_words(texts) if len(texts) > 1 else 0
+    return [
+        f"{number} {'…' if shared else ''}{visible(text[shared:]).replace('·', ' ')}"
+        for number, text in enumerate(texts, 1)
+    ]
+
+
+def _shared_words(texts: Sequence[str]) -> int:
+    """How many characters the common first words take."""
+    alike = list(takewhile(lambda letters: len(set(letters)) == 1, zip(*texts, strict=False)))
+    return texts[0][: len(alike)].rfind(" ") + 1

@@ -1,0 +1,10 @@
+"""The tabs, in order."""
+
+from typing import Any, Literal
+
+from ui.framework.tab import Tab
+from ui.tabs import attention, chat, layers, rl
+
+TABS: dict[str, Tab[Any]] = {tab.name: tab for tab in (chat.TAB, attention.TAB, layers.TAB, rl.GRPO_TAB, rl.PPO_TAB)}
+
+TabName = Literal["chat", "attention", "layers", "grpo", "ppo"]

@@ -1,0 +1,136 @@
+"""A group's rollouts, rewards and advantages."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from rl.critics import NAMES
+from rl.group import Group
+from rl.preview import Preview
+from ui.framework import blocks, figures
+from ui.framework.block_types import Block, Pick, Text
+from ui.framework.blocks import caption, quoted
+
+Selection = tuple[int, int]  # a rollout, and a position in it
+
+
+def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.ndarray | None = None) -> list[Block]:
+    """Each rollout as tokens shaded by `values`, on one scale."""
+    shades = blocks.scaled(values)
+    result: list[Block] = []
+    for index, rollout in enumerate(group.rollouts):
+        length = len(rollout.tokens)
+        marks = None if clipped is None else ["clipped" * flag for flag in clipped[index, :length].tolist()]
+        result.append(
+            blocks.strip(
+                rollout.tokens,
+                f"Rollout {index}",
+                shades[index, :length],
+                field="position",
+                selected=selection[1] if index == selection[0] else None,
+                assign={"rollout": index},
+                marks=marks,
+            )
+        )
+    return result
+
+
+def rollout_rows(
+    result: Preview, selection: Selection, column: str, editor: Callable[[int, float], Block]
+) -> list[Block]:
+    columns = result.columns()
+    shaded = strips(result.group, columns[column].numpy(), selection, columns["clipped"].numpy())
+    means = (columns["advantage"].sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
+    header = ["", "Rollout", "Reward", "Adv."]
+    rows = [
+        blocks.box(
+            "rollout",
+            Text(str(index), "index"),
+            strip,
+            editor(index, reward),
+            Text(f"{mean:+.2f}", "figure"),
+        )
+        for index, (strip, reward, mean) in enumerate(zip(shaded, result.batch.rewards.tolist(), means, strict=True))
+    ]
+    return [
+        blocks.box("rollouts", blocks.box("rollout", *(Text(name, "heading") for name in header)), *rows),
+        caption(
+            f"Blue tokens have a positive {column} and orange ones a negative one; struck ones are clipped. Click "
+            "a token, or edit a reward."
+        ),
+    ]
+
+
+def group_advantages(result: Preview, selection: Selection) -> list[Block]:
+    advantages, rewards = result.terms.advantage[:, 0].tolist(), result.batch.rewards
+    index = selection[0]
+    data = [figures.bars(advantages, hovertemplate="rollout %{x}: %{y:+.4f}<extra></extra>")]
+    figure = figures.figure(
+        "Advantages", data, figures.axis("rollout", dtick=1), figures.axis("advantage"), 230, pick=Pick(x="rollout")
+    )
+    gap = f"{rewards[index]:g} − {rewards.mean():.3g}"
+    formula = f"({gap}) / ({rewards.std():.3g} + 0.0001)" if result.settings.normalize else gap
+    return [
+        figure,
+        caption(
+            f"Each reward is compared with the group's mean. Rollout {index} gets {formula} = "
+            f"{advantages[index]:+.3f}, on every token."
+        ),
+    ]
+
+
+def along_rollout(result: Preview, selection: Selection) -> list[Block]:
+    index, position = selection
+    tokens = result.group.rollouts[index].tokens
+    own = {name: values[index, : len(tokens)].numpy() for name, values in result.columns().items()}
+    steps = range(len(tokens))
+    value = figures.line(steps, own["value"], figures.PURPLE, name="value")
+    sentence = f"Rollout {index}. {critic_name(result)}"
+    if "value_error" in own:
+        value["error_y"] = {"array": own["value_error"].tolist(), "thickness": 1, "width": 0, "color": figures.PURPLE}
+        sentence += " Whiskers are standard errors."
+    if "value_held" in own and own["value_held"].any():
+        value["marker"] = {"size": 6, "symbol": ["circle-open" if held else "circle" for held in own["value_held"]]}
+        sentence += " Open circles hold an earlier value, to stay within the budget."
+    data = [
+        figures.bars(own["delta"], name="TD error", opacity=0.45),
+        value,
+        figures.line(steps, own["return"], figures.GREY, "dot", name="return", mode="lines"),
+        figures.line(steps, own["advantage"], name="advantage"),
+    ]
+    marker = figures.band(position - 0.5, position + 0.5)
+    figure = figures.figure(
+        "Advantages", data, figures.token_axis("", tokens, steps), {}, 280, shapes=[marker], pick=Pick(x="position")
+    )
+    sentence += f" Before {quoted(tokens[position])} it expects {own['value'][position]:.2f}."
+    return [figure, caption(sentence)]
+
+
+def critic_name(result: Preview) -> str:
+    assert result.critic is not None
+    source, forks = result.critic.source, result.group.forks
+    details = {
+        "none": "every value is 0",
+        "baseline": "the mean reward of the other rollouts",
+        "value_head": "a linear head, trained along with PPO",
+        "pretrained": "the owner's checkpoint, trained for another policy and reward",
+        "imported": "as the file gave them",
+        "monte_carlo": f"the rule's mean reward over {len(forks.replies[()]) if forks else 0} fresh continuations",
+    }
+    return f"{NAMES[source]}: {details[source]}{', with your edits' * result.critic.edited}."
+
+
+def token_table(result: Preview, selection: Selection) -> Block:
+    index, position = selection
+    columns = {name: values[index].tolist() for name, values in result.columns().items()}
+    rows: blocks.Rows = [
+        [
+            blocks.chip(token.label, assign={"position": at}),
+            *(
+                ("yes" if values[at] else "no") if isinstance(values[at], bool) else f"{values[at]:.4g}"
+                for values in columns.values()
+            ),
+        ]
+        for at, token in enumerate(result.group.rollouts[index].tokens)
+    ]
+    return blocks.table("Tokens", [f"Rollout {index}", *(name.replace("_", " ") for name in columns)], rows, position)
