@@ -8,7 +8,7 @@ import torch
 import transformers
 from huggingface_hub.utils import disable_progress_bars
 
-from runtime.config import SMALL_MODEL, ModelSpec, settings
+from runtime.base.config import SMALL_MODEL, ModelSpec, settings
 
 _USUAL = ["generation", "inspection", "page", "critic", "refusals", "training", "gpu_seconds"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench.measure import Row, call, medians
-from runtime.config import SMALL_MODEL
+from runtime.base.config import SMALL_MODEL
 from ui.tabs.rl.groups import first_view
 from ui.tabs.rl.state import PpoState
 

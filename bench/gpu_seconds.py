@@ -9,7 +9,7 @@ import torch
 
 from bench.measure import Row, call, prose, timed
 from runtime import gpu
-from runtime.catalogue import catalogue
+from runtime.models.catalogue import catalogue
 
 
 def run() -> Iterator[Row]:

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 
 from bench.measure import Row, call, plain_model, prose_ids, timed
-from runtime.analysis import get_run
-from runtime.limits import MEGABYTE
-from runtime.store import size_of
+from runtime.attention.analysis import get_run
+from runtime.base.limits import MEGABYTE
+from runtime.serving.store import size_of
 
 
 def _record(count: int) -> tuple[float, float, str]:

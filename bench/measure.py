@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from runtime import memo
-from runtime.catalogue import catalogue
-from runtime.config import SMALL_MODEL
-from runtime.lane import in_lane
-from runtime.tasks import Progress, Task, finish
+from runtime.base.config import SMALL_MODEL
+from runtime.base.tasks import Progress, Task, finish
+from runtime.models.catalogue import catalogue
+from runtime.serving import result_cache
+from runtime.serving.job_queue import in_lane
 from ui.api import ENDPOINTS
 
 _SENTENCES = (
@@ -37,7 +37,7 @@ class Row(NamedTuple):
 
 def call(name: str, /, **request: Any) -> Any:
     """An endpoint in this process, never answered from the cache."""
-    memo.forget_jobs()
+    result_cache.forget_jobs()
     return finish(ENDPOINTS[name].call(request))
 
 

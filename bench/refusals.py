@@ -12,7 +12,7 @@ from gradio.utils import get_upload_folder
 from PIL import Image
 
 from bench.measure import Row, call, timed
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
 
 
 def _refused(name: str, request: dict[str, Any]) -> None:

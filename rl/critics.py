@@ -9,7 +9,7 @@ from torch import Tensor
 from rl.group import Forks, Group, padded
 from rl.requests import PpoSettings
 from rl.rewards import reward
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
 
 NAMES = {
     "none": "No critic",

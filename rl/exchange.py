@@ -12,15 +12,15 @@ from rl.group import Group, Policy, Rollout, ragged
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
 from rl.rollouts import policy_of, question_of, score_completions
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.files import check_version, decode_text, parse_json, read_bytes
-from runtime.memo import Kept
-from runtime.schema import parse
-from runtime.store import store
-from runtime.tasks import Task
-from runtime.tokens import Token, visible
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.files import check_version, decode_text, parse_json, read_bytes
+from runtime.base.schema import parse
+from runtime.base.tasks import Task
+from runtime.models.catalogue import catalogue
+from runtime.serving.result_cache import Kept
+from runtime.serving.store import store
+from runtime.text.tokens import Token, visible
 
 _VERSION = 1
 _FORMAT = {"format": "tokenglass-group", "version": _VERSION}

@@ -10,12 +10,12 @@ from torch import Tensor
 
 from rl.requests import Settings
 from rl.rewards import expected_answer, reward
-from runtime.adapters import Adapter
-from runtime.errors import Refusal
-from runtime.prompts import Encoded
-from runtime.replies import Reader
-from runtime.store import store
-from runtime.tokens import Token
+from runtime.adapters.lookup import Adapter
+from runtime.base.errors import Refusal
+from runtime.generation.prompts import Encoded
+from runtime.serving.store import store
+from runtime.text.replies import Reader
+from runtime.text.tokens import Token
 
 
 @dataclass(frozen=True)

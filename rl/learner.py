@@ -13,11 +13,11 @@ from rl.group import Policy
 from rl.objectives import Batch, Terms, terms
 from rl.requests import GrpoSettings, PpoSettings
 from rl.scoring import Completions, passes
-from runtime.adapters import Adapter
-from runtime.errors import Refusal
-from runtime.lora import Factors, Lora, hooked, to_device
-from runtime.model import Model
-from runtime.network import Network, to_numpy
+from runtime.adapters.lookup import Adapter
+from runtime.adapters.lora import Factors, Lora, hooked, to_device
+from runtime.base.errors import Refusal
+from runtime.models.model import Model
+from runtime.models.network import Network, to_numpy
 
 RANK, SCALE = 8, 2.0
 MAX_GRAD_NORM = 1.0

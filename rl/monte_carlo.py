@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from rl.group import Forks, Policy
-from runtime.config import limits
-from runtime.limits import MAX_SEED
-from runtime.model import Model
-from runtime.network import Network
+from runtime.base.config import limits
+from runtime.base.limits import MAX_SEED
+from runtime.base.tasks import Progress, Task
+from runtime.generation.sampling import sample
+from runtime.models.model import Model
+from runtime.models.network import Network
 from runtime.requests import Sampling
-from runtime.sampling import sample
-from runtime.tasks import Progress, Task
 
 _CACHED_TOKENS_CPU, _CACHED_TOKENS_GPU = 16_000, 200_000  # rows times length, in one batch
 

@@ -11,11 +11,11 @@ import torch
 import transformers
 
 from rl.group import Group
-from runtime import hub
-from runtime.anatomy import setting
-from runtime.errors import Refusal
-from runtime.model import building, model_config
-from runtime.tasks import Progress, Task, finish
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task, finish
+from runtime.models import hub
+from runtime.models.anatomy import setting
+from runtime.models.model import building, model_config
 
 
 @cache

@@ -10,7 +10,7 @@ from rl.critics import Values, values_for
 from rl.group import Group, padded
 from rl.objectives import Batch, Terms, pushes
 from rl.requests import GrpoSettings, PpoSettings
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
 
 
 @dataclass(frozen=True)

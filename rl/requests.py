@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from runtime.base.schema import S, Schema, parse
 from runtime.requests import Message, Name, PolicyRequest, Prompt, Seed, Template, TokenIds, at_most, characters
-from runtime.schema import S, Schema, parse
 
 Algorithm = Literal["grpo", "ppo"]
 Objective = Literal["grpo", "dapo", "dr_grpo", "gspo", "cispo"]

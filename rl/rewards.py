@@ -5,7 +5,7 @@ import unicodedata
 from decimal import Decimal
 
 from rl.requests import RewardRule, Settings
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
 
 # A minus counts as a sign only where it does not join two things, as it does in "3-4".
 _NUMBER = re.compile(r"(?:(?<![0-9a-z)])-)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+(?:\.\d+)?|(?<![\w.])\.\d+)")

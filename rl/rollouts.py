@@ -10,19 +10,19 @@ from rl.group import Group, Policy, Rollout
 from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
 from rl.scoring import score
 from runtime import gpu
-from runtime.adapters import resolve
-from runtime.catalogue import catalogue
-from runtime.config import limits, settings
-from runtime.errors import Refusal
-from runtime.lane import in_lane
-from runtime.lora import applied
-from runtime.memo import Kept, once, remember
-from runtime.model import Model
-from runtime.network import Network
-from runtime.prompts import prepare, require_room
+from runtime.adapters.lookup import resolve
+from runtime.adapters.lora import applied
+from runtime.base.config import limits, settings
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Pace, Progress, Task
+from runtime.generation.prompts import prepare, require_room
+from runtime.generation.sampling import sample
+from runtime.models.catalogue import catalogue
+from runtime.models.model import Model
+from runtime.models.network import Network
 from runtime.requests import Sampling
-from runtime.sampling import sample
-from runtime.tasks import Pace, Progress, Task
+from runtime.serving.job_queue import in_lane
+from runtime.serving.result_cache import Kept, once, remember
 
 
 def make_rollout(

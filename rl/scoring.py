@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from rl.group import Policy
-from runtime.errors import require_finite
-from runtime.network import Network, final_hidden
+from runtime.base.errors import require_finite
+from runtime.models.network import Network, final_hidden
 
 _TOKENS_PER_PASS = 1024
 

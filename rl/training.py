@@ -17,15 +17,15 @@ from rl.rewards import expected_answer
 from rl.rollouts import draw_group, policy_of
 from rl.scoring import score
 from runtime import gpu
-from runtime.adapters import Adapter, keep_adapter
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import NotFinite, Refusal
-from runtime.lane import others_wait
-from runtime.limits import MAX_SEED
-from runtime.model import Model
-from runtime.network import Network
-from runtime.tasks import Progress, Task, relay, with_partials
+from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.base.config import limits
+from runtime.base.errors import NotFinite, Refusal
+from runtime.base.limits import MAX_SEED
+from runtime.base.tasks import Progress, Task, relay, with_partials
+from runtime.models.catalogue import catalogue
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.serving.job_queue import others_wait
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20

@@ -11,11 +11,11 @@ from rl.preview import batch_of
 from rl.requests import GrpoSettings, PpoSettings, UpdateRequest
 from rl.scoring import score
 from runtime import gpu
-from runtime.adapters import Adapter, keep_adapter
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.network import Network
-from runtime.tasks import Progress, Task
+from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task
+from runtime.models.catalogue import catalogue
+from runtime.models.network import Network
 
 
 @dataclass(frozen=True)

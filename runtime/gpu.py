@@ -11,12 +11,12 @@ from typing import Any, Protocol, TypeVar
 import spaces
 import torch
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal, explain, summary
-from runtime.lane import in_background, in_lane
-from runtime.model import Model
-from runtime.network import Network
-from runtime.tasks import Done, Progress, Task, cancellation, visitor
+from runtime.base.errors import Refusal, explain, summary
+from runtime.base.tasks import Done, Progress, Task, cancellation, visitor
+from runtime.models.catalogue import catalogue
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.serving.job_queue import in_background, in_lane
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)

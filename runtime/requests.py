@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from runtime.config import limits
-from runtime.limits import MAX_SEED
-from runtime.schema import Schema
-from runtime.tokens import Source
+from runtime.base.config import limits
+from runtime.base.limits import MAX_SEED
+from runtime.base.schema import Schema
+from runtime.text.tokens import Source
 
 
 def characters(limit: str) -> AfterValidator:

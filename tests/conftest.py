@@ -5,8 +5,9 @@ import pytest
 import transformers
 from hypothesis import HealthCheck, settings
 
-from runtime import config, memo
-from runtime.catalogue import Entry, catalogue
+from runtime.base import config
+from runtime.models.catalogue import Entry, catalogue
+from runtime.serving import result_cache
 from tests import tiny
 from tests.harness.browser import chromium
 from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
@@ -40,7 +41,7 @@ def _catalogue(folders, tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _no_cached_results():
     """Otherwise a test that repeats a request would compare a result with itself."""
-    memo.forget_jobs()
+    result_cache.forget_jobs()
 
 
 @pytest.fixture

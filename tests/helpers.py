@@ -10,10 +10,10 @@ import plotly.graph_objects as go
 import pytest
 import torch
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.schema import parse
-from runtime.tasks import finish
+from runtime.base.errors import Refusal
+from runtime.base.schema import parse
+from runtime.base.tasks import finish
+from runtime.models.catalogue import catalogue
 from ui import bar
 from ui.api import ENDPOINTS
 from ui.framework import events

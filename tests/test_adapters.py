@@ -13,10 +13,11 @@ import safetensors.torch
 import torch
 import transformers
 
-from runtime import lora, memo
-from runtime.adapters import stored_adapter
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
+from runtime.adapters import lora
+from runtime.adapters.lookup import stored_adapter
+from runtime.base.errors import Refusal
+from runtime.models.catalogue import catalogue
+from runtime.serving import result_cache
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, hook_count, ids_of, refused, uploaded
 
@@ -163,7 +164,7 @@ def test_two_visitors_at_once_each_get_what_they_would_alone(folders, tmp_path):
     ]
     alone = [ids_of(call("chat", **request)) for request in requests]
     assert alone[0] != alone[1]
-    memo.forget_jobs()
+    result_cache.forget_jobs()
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda request: ids_of(call("chat", **request)), requests)) == alone
 

@@ -8,9 +8,10 @@ import safetensors.torch
 import torch
 import transformers as tf
 
-from runtime import capture, maps, memo
-from runtime.analysis import get_run
-from runtime.catalogue import catalogue
+from runtime.attention import capture, maps
+from runtime.attention.analysis import get_run
+from runtime.models.catalogue import catalogue
+from runtime.serving import result_cache
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, refused
 from ui.framework.portable import objects
@@ -255,7 +256,8 @@ def test_a_map_or_lens_that_does_not_rebuild_the_model_is_withheld(folders, offe
     network = catalogue().network(offer("odd", folders["llama"]))
     network.module.lm_head.register_forward_hook(lambda _, __, logits: logits * 2)
     monkeypatch.setattr(
-        "runtime.interface.sdpa_attention_forward", lambda _, q, *rest, **options: (q.transpose(1, 2), None)
+        "runtime.models.attention_function.sdpa_attention_forward",
+        lambda _, q, *rest, **options: (q.transpose(1, 2), None),
     )
     run = call("analyze", model="odd", mode="raw", text=TEXT)
     assert "would be wrong" in refused("attention", run_id=run["run_id"], layer=0, head=0)
@@ -328,7 +330,7 @@ def test_views_stay_exact_while_a_half_precision_model_is_being_built(family):
         page.state["form"] |= {"prefix": "Hi", "max_new_tokens": 4} if is_rl else {"text": "The kettle, the kettle"}
         page.do("run").state |= {"rewards": {"0": 1}} if is_rl else {}
     expected = [page.text() for page in pages]
-    memo._derived.clear()
+    result_cache._derived.clear()
     torch.set_default_dtype(torch.bfloat16)
     try:
         assert [page.text() for page in pages] == expected

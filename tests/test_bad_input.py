@@ -13,10 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl import requests as rl_requests
-from runtime.config import read_config
-from runtime.errors import Refusal
+from runtime.base.config import read_config
+from runtime.base.errors import Refusal
 from runtime.requests import Decoding
-from runtime.store import store
+from runtime.serving.store import store
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.test_adapters import pair
 from tests.test_media import encoded, shape, video

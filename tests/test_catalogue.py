@@ -15,10 +15,10 @@ import torch
 import transformers
 from huggingface_hub import errors
 
-from runtime import config
-from runtime.catalogue import Catalogue, catalogue
-from runtime.errors import Refusal
-from runtime.tasks import finish
+from runtime.base import config
+from runtime.base.errors import Refusal
+from runtime.base.tasks import finish
+from runtime.models.catalogue import Catalogue, catalogue
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
 from tests.test_adapters import trained

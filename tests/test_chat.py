@@ -7,10 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from runtime import memo, sampling
-from runtime.catalogue import catalogue
-from runtime.prompts import Encoded
+from runtime.generation import sampling
+from runtime.generation.prompts import Encoded
+from runtime.models.catalogue import catalogue
 from runtime.requests import Sampling
+from runtime.serving import result_cache
 from tests import tiny
 from tests.helpers import Page, call, close, ids_of, refused, snapshots
 
@@ -89,7 +90,7 @@ def test_alternatives_are_the_models_own_under_top_k_1(llama):
 
 def test_a_seed_reproduces_whatever_others_do():
     alone = [ids_of(call("chat", **ASK, seed=seed)) for seed in range(4)]
-    memo.forget_jobs()
+    result_cache.forget_jobs()
     torch.manual_seed(1)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda seed: ids_of(call("chat", **ASK, seed=seed)), range(4))) == alone
@@ -127,7 +128,7 @@ def test_a_group_has_one_prefill_and_forks_share_their_trunk():
 
 
 def test_snapshots_grow(monkeypatch):
-    monkeypatch.setattr("runtime.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     seen = snapshots("chat", **ASK, seed=1)
     assert [len(own["tokens"]) for own in seen] == list(range(1, 17))
     assert {own["finish_reason"] for own in seen} == {None}

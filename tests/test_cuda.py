@@ -5,10 +5,11 @@ import pytest
 import torch
 from transformers.integrations import moe
 
-from runtime import catalogue as catalogue_module
-from runtime import config, lane
-from runtime import model as model_module
-from runtime.catalogue import catalogue
+from runtime.base import config
+from runtime.models import catalogue as catalogue_module
+from runtime.models import model as model_module
+from runtime.models.catalogue import catalogue
+from runtime.serving import job_queue
 from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
 from tests.test_media import asking, shape, upload
@@ -26,11 +27,11 @@ def _some_gpu(monkeypatch):
         yield
         return
 
-    def drive(ticket, plainly=lane._Ticket.drive):
+    def drive(ticket, plainly=job_queue._Ticket.drive):
         with FakeGpu():
             plainly(ticket)
 
-    monkeypatch.setattr(lane._Ticket, "drive", drive)
+    monkeypatch.setattr(job_queue._Ticket, "drive", drive)
     monkeypatch.setattr(config.settings(), "memory_gb", 40)
     # What transformers chooses on a GPU for a few tokens, after asking the driver.
     monkeypatch.setattr(moe, "get_best_experts_implementation", lambda *_: "batched_mm")

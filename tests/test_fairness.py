@@ -14,12 +14,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load
 
-from runtime import analysis, lane
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.peft_files import WEIGHTS
-from runtime.store import Store
-from runtime.tasks import Progress, Visitor, finish, visitor
+from runtime.adapters.peft_files import WEIGHTS
+from runtime.attention import analysis
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Visitor, finish, visitor
+from runtime.models.catalogue import catalogue
+from runtime.serving import job_queue
+from runtime.serving.store import Store
 from tests.harness.guest import Guest
 from tests.harness.server import Server, wait_until
 from tests.helpers import call, refused
@@ -66,11 +67,11 @@ def test_waiting_visitors_see_their_place_and_take_turns(gate, limit):
 
     tasks, places = [], []
     for name in ("a1", "a2", "a3", "b1"):
-        tasks.append(lane.in_lane(job(name)))
+        tasks.append(job_queue.in_lane(job(name)))
         places.append(acting_as(name[0], lambda: next(tasks[-1])).message)
     assert places == ["started", *(f"Waiting for the model: you are number {place} in line" for place in (1, 2, 3))]
     with pytest.raises(Refusal, match="2 jobs waiting"):
-        acting_as("a", lambda: next(lane.in_lane(job("a4"))))
+        acting_as("a", lambda: next(job_queue.in_lane(job("a4"))))
     gate.set()
     for task in tasks:
         finish(task)
@@ -85,7 +86,7 @@ def test_nobody_holds_the_model_for_ever(limit):
 
     limit(job_seconds=0.05)
     with pytest.raises(Refusal, match=r"limit of 0\.05 seconds"):
-        finish(lane.in_lane(endless()))
+        finish(job_queue.in_lane(endless()))
     limit(job_seconds=600)
     assert call("chat", text="Hi", max_new_tokens=2)["tokens"]
 
@@ -169,7 +170,7 @@ def test_one_address_gets_half_the_queue_and_every_other_turn(gate, limit):
         order.append(name)
 
     def join(name):
-        tasks.append(lane.in_lane(job(name)))
+        tasks.append(job_queue.in_lane(job(name)))
         return acting_as(name, partial(next, tasks[-1]), name[0]).message
 
     for name in ("a1", "a2", "a3", "a4"):
@@ -202,10 +203,10 @@ def test_training_makes_way_between_steps_and_ends_as_it_would_alone(algorithm, 
 
     def keep_asking():
         while not over.is_set():
-            finish(lane.in_lane(other()))
+            finish(job_queue.in_lane(other()))
 
     def wait_for_company(*_):
-        wait_until(lane.others_wait)
+        wait_until(job_queue.others_wait)
         events.append("training")
 
     with catalogue().network("llama").layers[0].register_forward_hook(wait_for_company), ThreadPoolExecutor(1) as pool:

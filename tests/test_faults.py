@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.store import store
+from runtime.base.errors import Refusal
+from runtime.models.catalogue import catalogue
+from runtime.serving.store import store
 from tests.harness.server import wait_until
 from tests.helpers import Page, base_logits, call, hook_count, refused
 from ui.api import ENDPOINTS

@@ -44,7 +44,7 @@ def test_no_other_file_reaches_into_gradio():
     ],
 )
 def test_streamed_snapshots_survive_gradios_diff(name, asked, monkeypatch):
-    monkeypatch.setattr("runtime.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     sent = [*snapshots(name, **asked), call(name, **asked)]
     assert len(sent) > 2
     for old, new in pairwise(sent):

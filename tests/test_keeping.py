@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 import safetensors.torch
 
-from runtime import hub
-from runtime.errors import Refusal
-from runtime.store import Store, store
+from runtime.base.errors import Refusal
+from runtime.models import hub
+from runtime.serving.store import Store, store
 from tests.helpers import Page, over_the_wire, uploaded
 from tests.test_adapters import pair
 from tests.test_fairness import keep, kept

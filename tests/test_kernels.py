@@ -7,9 +7,11 @@ import pytest
 import torch
 import transformers as tf
 
-from runtime import interface, kernels, lora
-from runtime.catalogue import catalogue
-from runtime.network import Hooks
+from runtime.adapters import lora
+from runtime.models import attention_function
+from runtime.models.catalogue import catalogue
+from runtime.models.cpu import kernels
+from runtime.models.network import Hooks
 from tests import tiny
 
 PROMPT_TOKENS = 9
@@ -94,7 +96,7 @@ def test_a_hook_on_any_module_sees_every_step(path):
 
 def test_a_tap_on_attention_sees_every_step():
     network, tap = catalogue().network("llama"), Mock(side_effect=lambda _, output: output)
-    with interface.tapped(tap):
+    with attention_function.tapped(tap):
         stepped(network, random_ids(1))
     assert tap.call_count == (1 + 4) * len(network.layers)
 

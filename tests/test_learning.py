@@ -16,9 +16,9 @@ from rl.group import get_group
 from rl.preview import batch_of
 from rl.requests import GrpoSettings
 from rl.rewards import reward
-from runtime import config
-from runtime.adapters import stored_adapter
-from runtime.catalogue import catalogue
+from runtime.adapters.lookup import stored_adapter
+from runtime.base import config
+from runtime.models.catalogue import catalogue
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, close, flat, hook_count, ids_of, refused
 from ui.api import ENDPOINTS

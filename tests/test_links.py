@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from runtime.adapters import stored_adapter
-from runtime.config import read_config
-from runtime.store import store
+from runtime.adapters.lookup import stored_adapter
+from runtime.base.config import read_config
+from runtime.serving.store import store
 from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
 from tests.test_media import encoded, shape
 from ui import opening

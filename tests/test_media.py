@@ -9,10 +9,10 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from runtime.analysis import get_run
-from runtime.catalogue import catalogue
-from runtime.media import get_media
-from runtime.network import Hooks
+from runtime.attention.analysis import get_run
+from runtime.generation.media import get_media
+from runtime.models.catalogue import catalogue
+from runtime.models.network import Hooks
 from tests import tiny
 from tests.harness.server import VLM
 from tests.helpers import Page, call, close, ids_of, refused, uploaded

@@ -18,9 +18,9 @@ from huggingface_hub.utils import filter_repo_objects
 from packaging.requirements import Requirement
 from playwright.sync_api import expect
 
-from runtime.config import Config
-from runtime.limits import Limits
-from runtime.schema import parse
+from runtime.base.config import Config
+from runtime.base.limits import Limits
+from runtime.base.schema import parse
 from scripts import deploy
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT, Server

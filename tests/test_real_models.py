@@ -7,8 +7,8 @@ import pytest
 import torch
 import transformers
 
-from runtime import capture, lens
-from runtime.config import CPU_MODELS
+from runtime.attention import capture, lens
+from runtime.base.config import CPU_MODELS
 from tests import tiny
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
@@ -130,7 +130,7 @@ def test_one_token_and_repeated_tokens():
 
 
 def test_a_stop_string_across_tokens_is_never_shown(monkeypatch):
-    monkeypatch.setattr("runtime.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     request = {
         "model": SMOL,
         "mode": "raw",

@@ -7,11 +7,11 @@ import re
 import numpy as np
 import pytest
 
-from runtime import maps
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.tasks import visitor
+from runtime.attention import maps
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.tasks import visitor
+from runtime.models.catalogue import catalogue
 from tests.helpers import Page, call, close, in_page_words, uploaded
 from tests.test_links import link_of, opened
 from ui.framework.portable import objects
@@ -124,7 +124,7 @@ def test_both_strips_of_a_trace_select_one_token():
 
 
 def test_a_stopped_trace_is_shared_as_far_as_it_got(monkeypatch):
-    monkeypatch.setattr("runtime.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     page = Page("layers", form={"text": "The kettle", "max_new_tokens": 100})
     page.act("run", stop_when=lambda changes: changes.get("shown", {}).get("max_new_tokens") == 3)
     shown, again = (blocks_of(own, "strip")[0]["labels"] for own in (page, opened(link_of(page)[0]).do("open")))

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-from runtime.replies import Reader, find_markers
-from runtime.tokens import Token, Vocabulary
+from runtime.text.replies import Reader, find_markers
+from runtime.text.tokens import Token, Vocabulary
 from tests import tiny
 from tests.helpers import call, ids_of, refused
 

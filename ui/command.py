@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
     # every full collection would stall all visitors for a fifth of a second.
     gc.disable()
-    from runtime.errors import Refusal
+    from runtime.base.errors import Refusal
     from ui.page import serve
 
     gc.freeze()

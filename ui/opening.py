@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import Field
 
-from runtime.catalogue import catalogue
-from runtime.config import limits, settings
-from runtime.errors import Refusal
-from runtime.limits import MEGABYTE
-from runtime.schema import Json, Schema, parse
-from runtime.tasks import Task, finish
+from runtime.base.config import limits, settings
+from runtime.base.errors import Refusal
+from runtime.base.limits import MEGABYTE
+from runtime.base.schema import Json, Schema, parse
+from runtime.base.tasks import Task, finish
+from runtime.models.catalogue import catalogue
 from ui import bar
 from ui.framework import events
 from ui.framework.messages import notice

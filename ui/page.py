@@ -12,9 +12,9 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.limits import MEGABYTE
+from runtime.base.config import limits
+from runtime.base.limits import MEGABYTE
+from runtime.models.catalogue import catalogue
 from ui import api, bar, opening
 from ui.framework import panel
 from ui.server.assets import ASSETS, read_asset

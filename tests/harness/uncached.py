@@ -6,9 +6,9 @@ With PASS_SECONDS, each pass takes at least that long, so that a tiny model's jo
 import os
 import time
 
-from runtime import memo
-from runtime.network import Network
-from runtime.tasks import visitor
+from runtime.base.tasks import visitor
+from runtime.models.network import Network
+from runtime.serving import result_cache
 from ui.command import main
 
 
@@ -24,5 +24,5 @@ def slowly(*args, forward=Network.forward, **options):
 
 
 if __name__ == "__main__":
-    memo._finished, Network.forward = OnlyForOpening(), slowly
+    result_cache._finished, Network.forward = OnlyForOpening(), slowly
     main()

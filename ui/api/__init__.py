@@ -6,9 +6,9 @@ from typing import Any
 
 import gradio as gr
 
-from runtime.errors import Refusal, explain
-from runtime.schema import Json
-from runtime.tasks import Progress, Task
+from runtime.base.errors import Refusal, explain
+from runtime.base.schema import Json
+from runtime.base.tasks import Progress, Task
 from ui.api import learning, models, runs
 from ui.api.endpoint import Endpoint
 from ui.server.gradio_internals import caller_has_left

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.schema import Json, parse
-from runtime.tasks import Task, as_task
+from runtime.base.schema import Json, parse
+from runtime.base.tasks import Task, as_task
 
 
 @dataclass(frozen=True)

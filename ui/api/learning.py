@@ -11,9 +11,9 @@ from rl import update as updating
 from rl.group import Group, get_group, ragged
 from rl.preview import preview
 from rl.trainer_configs import trainer_config
-from runtime.memo import Kept
-from runtime.schema import Json
-from runtime.tasks import Task, with_partials
+from runtime.base.schema import Json
+from runtime.base.tasks import Task, with_partials
+from runtime.serving.result_cache import Kept
 from ui.api.endpoint import Endpoint
 from ui.server.uploads import OneUpload
 

@@ -5,17 +5,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from runtime import chat as chatting
-from runtime import media, peft_files, prompts
-from runtime.adapters import Adapter, keep_adapter, stored_adapter
-from runtime.card import architecture_card
-from runtime.catalogue import catalogue
-from runtime.config import hardware, limits, settings
-from runtime.embeddings import embed as embedding
+from runtime.adapters import peft_files
+from runtime.adapters.lookup import Adapter, keep_adapter, stored_adapter
+from runtime.base.config import hardware, limits, settings
+from runtime.base.schema import Json, Schema
+from runtime.base.tasks import Task, with_partials
+from runtime.generation import chat as chatting
+from runtime.generation import media, prompts
+from runtime.generation.embeddings import embed as embedding
+from runtime.models.card import architecture_card
+from runtime.models.catalogue import catalogue
 from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
-from runtime.schema import Json, Schema
-from runtime.store import store
-from runtime.tasks import Task, with_partials
+from runtime.serving.store import store
 from ui.api.endpoint import Endpoint
 from ui.server.uploads import OneUpload, Uploads
 

@@ -2,16 +2,18 @@
 
 import numpy as np
 
-from runtime import analysis, lens, maps, requests, tracing
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.heads import survey
-from runtime.memo import Kept
-from runtime.run import Run, Unavailable
-from runtime.schema import Json
-from runtime.tasks import Task
-from runtime.trace import Stats
+from runtime import requests
+from runtime.attention import analysis, lens, maps
+from runtime.attention.head_scores import survey
+from runtime.attention.record import Run, Unavailable
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json
+from runtime.base.tasks import Task
+from runtime.layers import tracing
+from runtime.layers.record import Stats
+from runtime.models.catalogue import catalogue
+from runtime.serving.result_cache import Kept
 from ui.api.endpoint import Endpoint
 
 

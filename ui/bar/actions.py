@@ -3,15 +3,15 @@
 import re
 from functools import partial
 
-from runtime import peft_files
-from runtime.adapters import Adapter, get_adapter, keep_adapter, resolve
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.lane import wait_for
+from runtime.adapters import peft_files
+from runtime.adapters.lookup import Adapter, get_adapter, keep_adapter, resolve
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema, parse
+from runtime.base.tasks import Task
+from runtime.models.catalogue import catalogue
 from runtime.requests import ModelRequest, Name, PolicyRequest
-from runtime.schema import Schema, parse
-from runtime.tasks import Task
+from runtime.serving.job_queue import wait_for
 from ui.bar.state import BarState
 from ui.framework import blocks
 from ui.framework.state import Bar

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from runtime.catalogue import catalogue
-from runtime.config import limits, settings
+from runtime.base.config import limits, settings
+from runtime.models.catalogue import catalogue
 from ui.bar.state import BarState
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload

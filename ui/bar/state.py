@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from runtime.peft_files import Alpha
+from runtime.adapters.peft_files import Alpha
 from ui.framework.state import Owners, State
 
 

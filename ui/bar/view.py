@@ -3,8 +3,8 @@
 import os
 from collections.abc import Iterator
 
-from runtime.catalogue import Entry, catalogue
-from runtime.config import limits, on_space, settings
+from runtime.base.config import limits, on_space, settings
+from runtime.models.catalogue import Entry, catalogue
 from ui.bar import shelf
 from ui.bar.state import BarState
 from ui.framework import blocks, controls

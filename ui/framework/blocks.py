@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from runtime.tokens import Token
+from runtime.text.tokens import Token
 from ui.framework.block_types import Assign, Block, Box, Chip, Fold, Meter, Picture, Strip, Table, Text
 
 Child = Block | None

@@ -10,11 +10,11 @@ from typing import Any
 
 from pydantic import Field
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal, explain
+from runtime.base.errors import Refusal, explain
+from runtime.base.schema import Json, Schema, parse
+from runtime.base.tasks import Pace, Task, finish
+from runtime.models.catalogue import catalogue
 from runtime.requests import Name
-from runtime.schema import Json, Schema, parse
-from runtime.tasks import Pace, Task, finish
 from ui.framework import messages
 from ui.framework.block_types import Block, Mend
 from ui.framework.blocks import present

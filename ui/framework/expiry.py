@@ -3,13 +3,14 @@
 from pathlib import Path
 from typing import Literal
 
-from runtime import media, peft_files
-from runtime.adapters import Adapter, keep_adapter
-from runtime.catalogue import catalogue
-from runtime.config import limits
+from runtime.adapters import peft_files
+from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.base.config import limits
+from runtime.base.schema import Json
+from runtime.generation import media
+from runtime.models.catalogue import catalogue
 from runtime.requests import Name
-from runtime.schema import Json
-from runtime.store import store
+from runtime.serving.store import store
 from ui.framework import portable
 from ui.framework.block_types import Upload
 from ui.framework.salvage import salvage

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from runtime.tokens import Token
+from runtime.text.tokens import Token
 from ui.framework.block_types import Figure, Pick, Zoom
 
 # Blue and orange stay apart for colour-blind readers. Zero is transparent, so that one scale serves light and dark.

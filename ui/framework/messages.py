@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.schema import Json
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json
+from runtime.models.catalogue import catalogue
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.expiry import replace_button

@@ -9,8 +9,8 @@ from typing import Any
 
 import gradio as gr
 
-from runtime.errors import explain
-from runtime.schema import Json
+from runtime.base.errors import explain
+from runtime.base.schema import Json
 from ui.framework import events
 from ui.framework.messages import notice
 from ui.framework.tab import Tab

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.schema import Json
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json
+from runtime.models.catalogue import catalogue
 
 # These name results in this server's memory. What they show is computed again from the rest of the state.
 _RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id")

@@ -8,8 +8,8 @@ from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, Field, PlainSerializer, field_validator
 
+from runtime.base.schema import Json, Schema
 from runtime.requests import AdapterUse, Name, at_most
-from runtime.schema import Json, Schema
 from ui.framework.blocks import short_name
 
 F = TypeVar("F", bound=Schema)

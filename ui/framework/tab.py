@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, get_type_hints
 
-from runtime.schema import Json, Schema, parse
-from runtime.tasks import Task, as_task
+from runtime.base.schema import Json, Schema, parse
+from runtime.base.tasks import Task, as_task
 from ui.framework.blocks import Child
 from ui.framework.state import State
 

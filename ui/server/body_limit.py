@@ -5,8 +5,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runtime.config import limits
-from runtime.limits import MEGABYTE
+from runtime.base.config import limits
+from runtime.base.limits import MEGABYTE
 
 
 class BodyLimit:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from runtime.errors import Refusal
-from runtime.schema import Schema
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema
 from ui.server.gradio_internals import upload_folder
 
 

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import gradio as gr
 
-from runtime.config import on_space
-from runtime.tasks import Task, Visitor, visitor
+from runtime.base.config import on_space
+from runtime.base.tasks import Task, Visitor, visitor
 from ui.server.gradio_internals import current_request
 
 T = TypeVar("T")

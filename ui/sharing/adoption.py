@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from runtime.catalogue import catalogue
-from runtime.schema import Json
+from runtime.base.schema import Json
+from runtime.models.catalogue import catalogue
 from ui.framework import portable
 from ui.framework.messages import sentence_for
 from ui.framework.salvage import salvage

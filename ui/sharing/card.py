@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runtime.catalogue import catalogue
-from runtime.schema import Json, Schema, parse
+from runtime.base.schema import Json, Schema, parse
+from runtime.models.catalogue import catalogue
 from ui.framework import blocks
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.events import file_reply

@@ -10,11 +10,11 @@ from urllib.parse import parse_qsl, urlencode
 
 import pydantic_core
 
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, Schema, parse
+from runtime.models.catalogue import catalogue
 from runtime.requests import Mode, Name, Seed, characters
-from runtime.schema import Json, Schema, parse
 from ui.framework import portable
 from ui.framework.state import Index, State, labelled_dump
 from ui.sharing.adoption import adopt

@@ -8,14 +8,14 @@ from typing import Annotated, Literal
 from PIL import Image
 from pydantic import Base64Bytes, Field
 
-from runtime import peft_files
-from runtime.adapters import Adapter, get_adapter, keep_adapter, stored_adapter
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.files import check_size, check_version, decode_text, parse_json, read_bytes
-from runtime.media import Media, decode_image, get_media, keep_media
+from runtime.adapters import peft_files
+from runtime.adapters.lookup import Adapter, get_adapter, keep_adapter, stored_adapter
+from runtime.base.config import limits
+from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
+from runtime.base.schema import Json, Schema, parse
+from runtime.generation.media import Media, decode_image, get_media, keep_media
+from runtime.models.catalogue import catalogue
 from runtime.requests import Name, at_most
-from runtime.schema import Json, Schema, parse
 from ui.framework import portable
 from ui.framework.blocks import data_url
 from ui.framework.state import State, labelled_dump

@@ -5,13 +5,13 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.model import Model
-from runtime.prompts import prepare
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema, parse
+from runtime.base.tasks import Task
+from runtime.generation.prompts import prepare
+from runtime.models.catalogue import catalogue
+from runtime.models.model import Model
 from runtime.requests import InspectTokens, Mode, PrepareRequest, Prompt
-from runtime.schema import Schema, parse
-from runtime.tasks import Task
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child

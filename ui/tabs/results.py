@@ -3,10 +3,10 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema
+from runtime.models.catalogue import catalogue
 from runtime.requests import AdapterUse, PolicyRequest
-from runtime.schema import Schema
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child

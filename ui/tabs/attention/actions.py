@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from runtime import analysis, heads, lens, maps
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.memo import Kept
+from runtime.attention import analysis, head_scores, lens, maps
+from runtime.attention.record import Run
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, Schema, parse
+from runtime.base.tasks import Task
+from runtime.models.catalogue import catalogue
 from runtime.requests import AnalyzeRequest, ContinueRequest
-from runtime.run import Run
-from runtime.schema import Json, Schema, parse
-from runtime.tasks import Task
+from runtime.serving.result_cache import Kept
 from ui.framework.state import Index
 from ui.server.assets import examples
 from ui.tabs import inputs
@@ -54,7 +54,7 @@ def _open_head(state: AttentionState, kind: str | None) -> None:
     run = analysis.get_run(state.run_id or "")
     if not (kind and run.mapped_layers):
         return
-    survey = heads.survey(run)
+    survey = head_scores.survey(run)
     if kind == "copy":
         last = len(run.tokens) - 1
         predicted = np.array(run.encoded.ids) == lens.distribution(run, last).argmax()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from runtime import heads
+from runtime.attention import head_scores
 from ui.framework import blocks
 from ui.framework.block_types import Block, Heads
 from ui.framework.blocks import caption
@@ -22,7 +22,7 @@ MEANINGS = {
 
 
 def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) -> list[Block]:
-    survey = heads.survey(focus.run)
+    survey = head_scores.survey(focus.run)
     marked = [at for at, head in enumerate(survey.heads) if head in ablated]
     grid = Heads(survey.heads, (focus.layer.index, focus.head), marked)
     sentence = MEANINGS[score]

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from runtime import lens
-from runtime.catalogue import catalogue
-from runtime.run import Run
+from runtime.attention import lens
+from runtime.attention.record import Run
+from runtime.models.catalogue import catalogue
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Button, Pick
 from ui.framework.blocks import Cell, caption, chip, percent, quoted

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from runtime import maps
-from runtime.run import Layer, Run, SoftmaxFactors
+from runtime.attention import maps
+from runtime.attention.record import Layer, Run, SoftmaxFactors
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Button, Pick, Text, Zoom
 from ui.framework.blocks import caption, percent, quoted

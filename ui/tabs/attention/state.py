@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runtime import analysis, maps
+from runtime.attention import analysis, maps
 from runtime.requests import AnalyzeRequest, Head
 from ui.framework.state import AsGiven, Index, Origin, Owners, State
 from ui.tabs.attention.map_figures import Focus

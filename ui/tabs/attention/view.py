@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runtime import analysis, lens
-from runtime.catalogue import catalogue
+from runtime.attention import analysis, lens
+from runtime.attention.record import Run
+from runtime.base.schema import parse
+from runtime.models.catalogue import catalogue
+from runtime.models.vision import image_token_id
 from runtime.requests import AppendRequest
-from runtime.run import Run
-from runtime.schema import parse
-from runtime.store import store
-from runtime.vision import image_token_id
+from runtime.serving.store import store
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot
 from ui.framework.blocks import Child, caption, card, fold, quoted

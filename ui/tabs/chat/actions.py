@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runtime.catalogue import catalogue
-from runtime.chat import chat
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.prompts import prepare
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, Schema, parse
+from runtime.base.tasks import Task
+from runtime.generation.chat import chat
+from runtime.generation.prompts import prepare
+from runtime.models.catalogue import catalogue
 from runtime.requests import ChatRequest, Prompt
-from runtime.schema import Json, Schema, parse
-from runtime.tasks import Task
 from ui.framework.blocks import short_name
 from ui.framework.expiry import keep_attachment
 from ui.framework.state import Index

@@ -1,12 +1,12 @@
 """From the turns on the page to a prompt, and from the model's reply back into a turn."""
 
-from runtime.catalogue import catalogue
-from runtime.chat import Replies, chat
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, parse
+from runtime.base.tasks import Task, with_partials
+from runtime.generation.chat import Replies, chat
+from runtime.models.catalogue import catalogue
 from runtime.requests import ChatRequest
-from runtime.schema import Json, parse
-from runtime.store import store
-from runtime.tasks import Task, with_partials
+from runtime.serving.store import store
 from ui.tabs.chat.reply_figures import usage
 from ui.tabs.chat.state import ChatState, Turn
 from ui.tabs.inputs import mode_for

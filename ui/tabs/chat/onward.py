@@ -1,10 +1,10 @@
 """From a turn of the conversation to the other tabs."""
 
-from runtime.catalogue import catalogue
-from runtime.chat import Reply
-from runtime.prompts import prepare
+from runtime.base.schema import Json, parse
+from runtime.generation.chat import Reply
+from runtime.generation.prompts import prepare
+from runtime.models.catalogue import catalogue
 from runtime.requests import Prompt
-from runtime.schema import Json, parse
 from ui.framework.blocks import percent, quoted
 from ui.framework.state import Bar
 from ui.framework.tab import Goto

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from runtime.catalogue import catalogue
-from runtime.chat import Reply
+from runtime.generation.chat import Reply
+from runtime.models.catalogue import catalogue
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import caption, chip, percent, quoted

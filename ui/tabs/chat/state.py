@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.chat import DEFAULT_NEW_TOKENS, Replies, Reply
+from runtime.base.schema import Json, Schema
+from runtime.generation.chat import DEFAULT_NEW_TOKENS, Replies, Reply
 from runtime.requests import AdapterUse, Decoding, Mode, Name, TokenIds, at_most
-from runtime.schema import Json, Schema
-from runtime.store import store
+from runtime.serving.store import store
 from ui.framework.state import Index, Owners, State
 from ui.framework.tab import typed_lines
 

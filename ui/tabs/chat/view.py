@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from runtime.config import limits
-from runtime.media import Media
-from runtime.store import store
+from runtime.base.config import limits
+from runtime.generation.media import Media
+from runtime.serving.store import store
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
 from ui.framework.blocks import Child, caption, fold

@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from runtime import embeddings, maps, tracing
-from runtime.catalogue import catalogue
+from runtime.attention import maps
+from runtime.base.schema import Json, parse
+from runtime.base.tasks import Task, with_partials
+from runtime.generation import embeddings
+from runtime.layers import tracing
+from runtime.layers.record import Trace
+from runtime.models.catalogue import catalogue
 from runtime.requests import EmbedRequest, TraceRequest
-from runtime.schema import Json, parse
-from runtime.store import store
-from runtime.tasks import Task, with_partials
-from runtime.trace import Trace
+from runtime.serving.store import store
 from ui.framework.state import Origin
 from ui.server.assets import examples
 from ui.tabs import inputs

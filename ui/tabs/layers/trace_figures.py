@@ -6,10 +6,10 @@ from itertools import takewhile
 
 import numpy as np
 
-from runtime import maps
-from runtime.anatomy import LayerFacts
-from runtime.tokens import visible
-from runtime.trace import Backward, Stats, Trace
+from runtime.attention import maps
+from runtime.layers.record import Backward, Stats, Trace
+from runtime.models.anatomy import LayerFacts
+from runtime.text.tokens import visible
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick
 from ui.framework.blocks import caption, chip, percent, quoted

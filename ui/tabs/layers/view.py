@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 
-from runtime import embeddings, tracing
-from runtime.card import architecture_card
-from runtime.catalogue import catalogue
-from runtime.trace import Trace
+from runtime.generation import embeddings
+from runtime.layers import tracing
+from runtime.layers.record import Trace
+from runtime.models.card import architecture_card
+from runtime.models.catalogue import catalogue
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.blocks import Child, card, fold

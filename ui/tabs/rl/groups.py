@@ -7,13 +7,13 @@ from rl import exchange, rollouts
 from rl.group import Group
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
 from rl.rewards import reward
-from runtime.catalogue import catalogue
-from runtime.config import limits
-from runtime.errors import Refusal
-from runtime.memo import Kept
-from runtime.schema import Json, parse
-from runtime.tasks import Task, with_partials
-from runtime.tokens import Vocabulary
+from runtime.base.config import limits
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, parse
+from runtime.base.tasks import Task, with_partials
+from runtime.models.catalogue import catalogue
+from runtime.serving.result_cache import Kept
+from runtime.text.tokens import Vocabulary
 from ui.framework.state import Origin
 from ui.framework.tab import Goto, typed_lines
 from ui.server.assets import examples

@@ -5,11 +5,11 @@ import textwrap
 from rl import training
 from rl import update as updating
 from rl.requests import UpdateRequest
-from runtime.catalogue import catalogue
-from runtime.errors import Refusal
-from runtime.schema import parse
-from runtime.store import store
-from runtime.tasks import Task, with_partials
+from runtime.base.errors import Refusal
+from runtime.base.schema import parse
+from runtime.base.tasks import Task, with_partials
+from runtime.models.catalogue import catalogue
+from runtime.serving.store import store
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
 from ui.tabs.inputs import mode_for

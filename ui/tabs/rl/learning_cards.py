@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from rl.group import Group
 from rl.training import time_budget
 from rl.update import Update
-from runtime.adapters import stored_adapter
-from runtime.errors import Refusal
-from runtime.store import store
+from runtime.adapters.lookup import stored_adapter
+from runtime.base.errors import Refusal
+from runtime.serving.store import store
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button
 from ui.framework.blocks import Child, caption

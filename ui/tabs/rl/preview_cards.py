@@ -7,7 +7,7 @@ from rl.group import Group
 from rl.presets import PRESETS, matching_preset
 from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
-from runtime.errors import Refusal
+from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child, caption, card, fold

@@ -9,8 +9,8 @@ from rl import requests
 from rl.group import Group, get_group
 from rl.preview import Preview, preview
 from rl.requests import Algorithm, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
+from runtime.base.schema import Json, Schema, parse
 from runtime.requests import at_most
-from runtime.schema import Json, Schema, parse
 from ui.framework.state import AsGiven, Index, Origin, Owners, State
 
 

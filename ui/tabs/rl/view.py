@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rl.group import Group
-from runtime.config import limits
+from runtime.base.config import limits
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button, Slot, Text, Upload
 from ui.framework.blocks import Child, card, fold

@@ -1,0 +1,201 @@
+"""Adapters in PEFT's file format, read and written."""
+
+import io
+import json
+import math
+import re
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+from pydantic import BaseModel, ConfigDict, Field
+
+from runtime.adapters.lora import Factors, Lora, validate
+from runtime.base.config import limits
+from runtime.base.errors import Refusal, summary
+from runtime.base.files import check_size, decode_text, parse_json, read_bytes
+from runtime.base.schema import parse
+from runtime.models.model import Model
+
+WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+
+_FORMAT_VERSION = "1"
+_CONFIG_MB = 2
+_KEY = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<factor>[AB])(?:\.default)?\.weight")
+_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+_UNSUPPORTED = (
+    "use_dora",
+    "modules_to_save",
+    "lora_bias",
+    "use_qalora",
+    "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
+    "alora_invocation_tokens",
+    "arrow_config",
+    "use_bdlora",
+)
+# These initialisations change the base weights too, so the adapter alone would be wrong.
+_BASE_CHANGING = ("pissa", "olora", "corda", "loftq", "lora_ga")
+
+Alpha = Annotated[float, Field(gt=0, le=1e6)]
+
+
+class _Config(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False)
+
+    peft_type: str = "LORA"
+    r: int | None = None
+    lora_alpha: Alpha | None = None
+    use_rslora: bool = False
+    bias: str = "none"
+    init_lora_weights: bool | str = True
+    rank_pattern: dict[str, int] | None = None
+    alpha_pattern: dict[str, Alpha] | None = None
+
+
+def read_files(paths: Sequence[Path], model: Model, alpha: float | None = None) -> Lora:
+    return read_named(((path.name, read_bytes(path, limits().adapter_mb, "adapter")) for path in paths), model, alpha)
+
+
+def read_named(files: Iterable[tuple[str, bytes]], model: Model, alpha: float | None = None) -> Lora:
+    """A safetensors file with its config or an alpha, or a zip of the two."""
+    found: dict[str, bytes] = {}
+    for file_name, data in files:
+        for name, content in _unzip(data) if file_name.endswith(".zip") else [(file_name, data)]:
+            if name.endswith(_PICKLES):
+                raise Refusal(f"{name} is a pickle file, which can run code. Save the adapter as safetensors.")
+            role = CONFIG if name.endswith(".json") else WEIGHTS
+            if role in found:
+                raise Refusal(f"{name}: give one safetensors file and at most one {CONFIG}.")
+            found[role] = content
+    if WEIGHTS not in found:
+        raise Refusal(f"The adapter's weights are missing: add its {WEIGHTS}.")
+    return _read(found[WEIGHTS], found.get(CONFIG), model, alpha)
+
+
+def _read(weights: bytes, config_file: bytes | None, model: Model, alpha: float | None = None) -> Lora:
+    config = _read_config(config_file)
+    alpha = alpha or config.lora_alpha
+    if alpha is None:
+        raise Refusal(f"alpha: give the adapter's {CONFIG}, or type its alpha.")
+    lora = {}
+    for path, (module, a, b) in _pairs(weights, model).items():
+        rank = len(a) if a.ndim else 0
+        declared = _by_pattern(config.rank_pattern, module, config.r)
+        if declared not in (None, rank):
+            raise Refusal(f"adapter: {module} has mismatched ranks: {rank} in the weights, {declared} in the config.")
+        divisor = math.sqrt(rank) if config.use_rslora else rank
+        lora[path] = Factors(a, b, _by_pattern(config.alpha_pattern, module, alpha) / max(divisor, 1))
+    validate(lora, model.anatomy)
+    return lora
+
+
+def write(lora: Lora, model: Model) -> bytes:
+    """A zip of the folder that `PeftModel.from_pretrained` loads."""
+    shapes = {path: (len(factors.a), factors.scale) for path, factors in lora.items()}
+    rank, scale = Counter(shapes.values()).most_common(1)[0][0]
+    unusual = {path: shape for path, shape in shapes.items() if shape != (rank, scale)}
+    config = {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": model.checkpoint.repo,
+        "target_modules": sorted(lora),
+        "r": rank,
+        "lora_alpha": rank * scale,
+        "rank_pattern": {path: own_rank for path, (own_rank, _) in unusual.items()},
+        "alpha_pattern": {path: own_rank * own_scale for path, (own_rank, own_scale) in unusual.items()},
+        "fan_in_fan_out": any(path.endswith("c_attn") for path in lora),
+    }
+    tensors = {
+        f"base_model.model.{path}.lora_{name}.weight": np.ascontiguousarray(values)
+        for path, factors in lora.items()
+        for name, values in (("A", factors.a), ("B", factors.b))
+    }
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as files:
+        files.writestr(CONFIG, json.dumps(config, indent=2))
+        files.writestr(WEIGHTS, safetensors.numpy.save(tensors, {"format": "pt", "tokenglass": _FORMAT_VERSION}))
+    return archive.getvalue()
+
+
+def _unzip(data: bytes) -> list[tuple[str, bytes]]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            wanted = (WEIGHTS, CONFIG, "adapter_model.bin")
+            members = [member for member in archive.infolist() if Path(member.filename).name in wanted]
+            check_size(sum(member.file_size for member in members), limits().adapter_mb, "unpacked adapter")
+            return [(Path(member.filename).name, archive.open(member).read(member.file_size)) for member in members]
+    except Refusal:
+        raise
+    except Exception as error:  # noqa: BLE001 (each decompressor has errors of its own)
+        raise Refusal(f"The zip file cannot be read: {summary(error)}.") from None
+
+
+def _read_config(data: bytes | None) -> _Config:
+    if data is None:
+        return _Config()
+    check_size(len(data), _CONFIG_MB, CONFIG)
+    config = parse(_Config, parse_json(decode_text(data), CONFIG), strict=False)
+    unsupported = [name for name in _UNSUPPORTED if (config.model_extra or {}).get(name)]
+    unsupported += [f"peft_type {config.peft_type}"] * (config.peft_type != "LORA")
+    unsupported += [f"bias {config.bias}"] * (config.bias != "none")
+    if str(config.init_lora_weights).startswith(_BASE_CHANGING):
+        unsupported.append(f"init_lora_weights {config.init_lora_weights}")
+    if unsupported:
+        raise Refusal(f"{CONFIG}: {unsupported[0]} is not supported. Only plain LoRA and rsLoRA are; DoRA is not.")
+    return config
+
+
+def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.ndarray]]:
+    """By the model's module path: the name in the file, and the two factors."""
+    try:
+        tensors = safetensors.torch.load(weights)
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        if weights.startswith((b"PK", b"\x80")):
+            raise Refusal("The adapter is a pickle file, which can run code. Save it as safetensors.") from None
+        raise Refusal(f"The adapter is not a valid safetensors file: {summary(error)}.") from None
+    if not tensors:
+        raise Refusal("The adapter holds no tensors.")
+    factors: dict[str, dict[str, np.ndarray]] = {}
+    names = {}
+    for key, tensor in sorted(tensors.items()):
+        match = _KEY.fullmatch(key)
+        if match is None or not tensor.is_floating_point():
+            feature = "DoRA" if "magnitude" in key else "modules_to_save, a bias or an embedding"
+            raise Refusal(f"adapter: {key} is not a LoRA factor; {feature} is not supported.")
+        path = _target(match["module"], key, model)
+        if match["factor"] in factors.setdefault(path, {}):
+            raise Refusal(f"adapter: {key} is a duplicate: {path} already has that factor.")
+        factors[path][match["factor"]], names[path] = tensor.float().numpy(), match["module"]
+    for path, pair in factors.items():
+        if len(pair) < 2:
+            raise Refusal(f"adapter: {names[path]}.lora_{next(iter(pair))} is unpaired: its other factor is missing.")
+    return {path: (names[path], pair["A"], pair["B"]) for path, pair in factors.items()}
+
+
+def _target(module: str, key: str, model: Model) -> str:
+    # An adapter trained on the text model alone also fits the multimodal wrapper around it.
+    for path in (module, f"{model.anatomy.decoder}.{module.removeprefix('model.')}"):
+        if path in model.anatomy.linears:
+            return path
+    raise Refusal(f"adapter: {key} has an unknown target: {model.id} has no such linear layer.")
+
+
+def _by_pattern(patterns: dict[str, Any] | None, module: str, default: Any) -> Any:
+    """PEFT matches each key as a regular expression against the end of the module's name."""
+    for pattern, value in (patterns or {}).items():
+        # A visitor's expression could run for ever, so only forms that cannot backtrack far are taken.
+        if re.search(r"[(){}?]", pattern) or len(re.findall(r"[*+]", pattern)) > 2:
+            raise Refusal(f"{CONFIG}: the pattern {pattern[:80]!r} is too complex. List the modules by name.")
+        try:
+            if re.fullmatch(rf"(.*\.)?({pattern})", module):
+                return value
+        except re.error as error:
+            raise Refusal(f"{CONFIG}: the pattern {pattern[:80]!r} is not valid: {error}.") from None
+    return default

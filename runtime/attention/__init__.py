@@ -1,0 +1,1 @@
+"""Recording a pass, and reading attention maps and the lens from the record."""

@@ -1,0 +1,139 @@
+"""Makes runs: from a prompt, or from an earlier run with something appended."""
+
+from dataclasses import dataclass, replace
+
+from runtime import gpu
+from runtime.adapters.lookup import resolve
+from runtime.adapters.lora import Lora, applied
+from runtime.attention import lens
+from runtime.attention.capture import ablating, capture, least_bytes
+from runtime.attention.record import Run
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task
+from runtime.generation.prompts import Encoded, prepare, require_room
+from runtime.generation.sampling import GREEDY, sample
+from runtime.models.catalogue import catalogue
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest
+from runtime.serving.result_cache import Kept, once, remember
+from runtime.serving.store import store
+from runtime.text.tokens import Source, Token
+
+
+@dataclass(frozen=True)
+class _AnalyzeJob:
+    model: str
+    encoded: Encoded
+    sources: tuple[Source, ...]
+    lora: Lora
+    ablated: tuple[tuple[int, int], ...]
+    compare: bool
+    max_new_tokens: int
+
+    @property
+    def passes(self) -> int:
+        return 2 if self.ablated or self.compare else 1
+
+    def workload(self) -> gpu.Workload:
+        # Recording copies each layer to the CPU, which takes several times as long as the pass.
+        tokens = len(self.encoded) + self.max_new_tokens
+        return gpu.Workload(self.max_new_tokens + 10 * self.passes, 4 * tokens * self.passes)
+
+    def run(self, network: Network) -> Task[Run]:
+        encoded, sources = self.encoded, self.sources
+        if self.max_new_tokens:
+            with applied(network, self.lora), ablating(network, self.ablated):
+                for count, step in enumerate(sample(network, self.encoded, GREEDY, self.max_new_tokens), 1):
+                    encoded, sources = encoded.extended(step.tokens), (*sources, "predicted")
+                    yield Progress("Continuing the text", count / self.max_new_tokens)
+        yield Progress(f"Recording {len(encoded):,} tokens")
+        run = capture(network, encoded, sources, self.lora, self.ablated)
+        if self.passes == 1:
+            return run
+        yield Progress("Recording the same tokens for comparison")
+        return replace(run, baseline=capture(network, encoded, sources, self.lora if self.ablated else {}, ()))
+
+
+def get_run(run_id: str) -> Run:
+    return store().get(run_id, Run, "run_id", "Run /analyze again", "rerun")
+
+
+def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
+    model = yield from catalogue().choose(request.model)
+    encoded = _encode(model, request)
+    sources: list[Source] = request.sources or ["input"] * len(encoded)
+    lora = resolve(model, request).lora
+    ablated = _ablated(model, request.ablate)
+    compare = request.compare and bool(lora) and not ablated
+    job = _AnalyzeJob(model.id, encoded, tuple(sources), lora, ablated, compare, request.max_new_tokens)
+    return (yield from _record(model, job))
+
+
+def appended_tokens(request: AppendRequest) -> tuple[list[Token], int, int]:
+    """The tokens that the text would add, the run's length with them, and the most that fits."""
+    run = get_run(request.run_id)
+    model = catalogue().model(run.model)
+    kept = run.encoded.ids[: _cut(run, request.at)]
+    ids = model.vocabulary.encode_continuation(request.text)
+    return model.vocabulary.spell(ids, "manual", after=kept), len(kept) + len(ids), model.context
+
+
+def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
+    """The earlier ids are kept as they are: decoding and encoding them again could change them."""
+    run = get_run(request.run_id)
+    model = catalogue().model(run.model)
+    at = _cut(run, request.at)
+    source: Source = "manual"
+    if request.text is not None:
+        added = model.vocabulary.encode_continuation(request.text)
+    elif request.token_id is not None:
+        added = (request.token_id,)
+        model.vocabulary.check(added, "token_id")
+    else:
+        added, source = (int(lens.distribution(run, at - 1).argmax()),), "predicted"
+    encoded = run.encoded.with_ids(model, run.encoded.ids[:at] + added)
+    sources = tuple([token.source for token in run.tokens[:at]] + [source] * len(added))
+    compare = run.baseline is not None and not run.ablated
+    job = _AnalyzeJob(model.id, encoded, sources, run.lora, run.ablated, compare, request.max_new_tokens)
+    return (yield from _record(model, job))
+
+
+def _record(model: Model, job: _AnalyzeJob) -> Task[Kept[Run]]:
+    require_room(len(job.encoded), job.max_new_tokens, model.context)
+    kept = yield from once(job, Run, _compute(model, job))
+    # A share link asks for the finished ids.
+    sources = tuple(token.source for token in kept.record.tokens)
+    remember(replace(job, encoded=kept.record.encoded, sources=sources, max_new_tokens=0), kept.id)
+    return kept
+
+
+def _compute(model: Model, job: _AnalyzeJob) -> Task[Run]:
+    store().require_room(job.passes * least_bytes(model, len(job.encoded)))
+    return (yield from gpu.run(job))
+
+
+def _encode(model: Model, request: AnalyzeRequest) -> Encoded:
+    if request.token_ids is None:
+        return prepare(model, request).encoded
+    if not request.token_ids:
+        raise Refusal("token_ids: give at least one token.")
+    model.vocabulary.check(request.token_ids, "token_ids")
+    has_media = any(message.media for message in request.messages or [])
+    return (prepare(model, request).encoded if has_media else Encoded(())).with_ids(model, request.token_ids)
+
+
+def _cut(run: Run, at: int | None) -> int:
+    if at is not None and at > len(run.tokens):
+        raise Refusal(f"at: {at} is out of range; the run has {len(run.tokens):,} tokens.")
+    return at or len(run.tokens)
+
+
+def _ablated(model: Model, pairs: list[list[int]]) -> tuple[tuple[int, int], ...]:
+    layers = model.anatomy.layers
+    for layer, head in pairs:
+        if layer >= len(layers) or head >= layers[layer].heads:
+            raise Refusal(f"ablate: {model.id} has no head {head} in layer {layer}; both count from 0.")
+        if layers[layer].kind == "linear" and not layers[layer].delta_net:
+            raise Refusal(f"ablate: Tokenglass cannot reach the heads of layer {layer}.")
+    return tuple(sorted({(layer, head) for layer, head in pairs}))

@@ -1,0 +1,73 @@
+"""The logit lens: what the model would predict if it stopped after a layer."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runtime.adapters.lora import Lora
+from runtime.attention.record import Run, Unavailable
+from runtime.base.errors import Refusal
+from runtime.models.catalogue import catalogue
+from runtime.models.network import Network, Readout
+from runtime.serving.result_cache import derived
+from runtime.text.tokens import Candidate
+
+
+@dataclass(frozen=True)
+class Column:
+    """One position through all layers."""
+
+    top_ids: np.ndarray  # [layers, 3]
+    top_probs: np.ndarray
+    followed: int  # a token id
+    ranks: np.ndarray  # [layers], 1 for the top
+    probs: np.ndarray
+
+
+def readout_for(network: Network, lora: Lora) -> Readout:
+    factors = lora.get(network.model.anatomy.head)
+    return network.readout.updated(factors.a, factors.b * factors.scale) if factors else network.readout
+
+
+def _probabilities(run: Run, layers: range, position: int) -> Tensor:
+    """[layers, vocabulary]"""
+    if isinstance(run.normed, Unavailable):
+        raise Refusal(f"The lens is unavailable. {run.normed.reason}")
+    hidden = torch.stack([torch.from_numpy(run.normed[layer][position]).float() for layer in layers])
+    probs = readout_for(catalogue().network(run.model), run.lora)(hidden).softmax(dim=-1)
+    if position == len(run.tokens) - 1 and layers[-1] == len(run.layers) - 1:
+        probs[-1] = _own_prediction(run)  # the same, but for the rounding of a half-precision head
+    return probs
+
+
+def _own_prediction(run: Run) -> Tensor:
+    return torch.from_numpy(run.last_logits).softmax(dim=-1)
+
+
+@derived
+def distribution(run: Run, position: int, layer: int | None = None) -> np.ndarray:
+    """Probabilities of the token after `position`: read from a layer, or the model's own."""
+    index = run.layer(layer).index
+    if position == len(run.tokens) - 1 and index == len(run.layers) - 1:
+        return _own_prediction(run).numpy()
+    return _probabilities(run, range(index, index + 1), position)[0].numpy()
+
+
+def candidates(run: Run, position: int, layer: int | None = None, count: int = 10) -> list[Candidate]:
+    probs = torch.from_numpy(distribution(run, position, layer))
+    top = probs.topk(min(count, len(probs)))
+    vocabulary = catalogue().model(run.model).vocabulary
+    return [vocabulary.candidate(*entry) for entry in zip(top.indices.tolist(), top.values.tolist(), strict=True)]
+
+
+@derived
+def column(run: Run, position: int, followed: int | None = None) -> Column:
+    """`followed` defaults to the model's own prediction."""
+    probs = _probabilities(run, range(len(run.layers)), position)
+    top = probs.topk(3)
+    followed = int(top.indices[-1, 0]) if followed is None else followed
+    own = probs[:, followed].clone()
+    ranks = np.array([1 + np.count_nonzero(row > row[followed]) for row in probs.numpy()])
+    return Column(top.indices.numpy(), top.values.numpy(), followed, ranks, own.numpy())

@@ -1,0 +1,216 @@
+"""Attention weights, rebuilt from a run's queries and keys for just the rows that are asked for."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from runtime.attention.record import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
+from runtime.base.errors import Refusal
+from runtime.serving.result_cache import derived
+
+Head = int | Literal["mean"]
+
+_DELTA_CHUNK, _DELTA_ROWS = 64, 512
+_BLOCK_CELLS = 1 << 20  # about what fits the CPU's cache
+_PIXELS = 256
+_BITS = math.log2(math.e)
+
+
+def head_weights(factors: MapFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
+    """[heads, queries, keys], up to the last key that any of these queries sees."""
+    if isinstance(factors, DeltaFactors):
+        return _delta_weights(factors, heads, queries)
+    width = int(factors.last[queries].max()) + 1
+    terms, totals = _softmax_terms(factors, heads, queries, _grouped_keys(factors, heads, width))
+    return terms.div_(totals)
+
+
+def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
+    """[queries, every key] for one head or for the mean of all."""
+    factors = layer.require_factors()
+    heads = _heads(layer, head)
+    count = factors.keys.shape[1]
+    result = torch.zeros(len(queries), count, dtype=torch.float32)
+    if isinstance(factors, DeltaFactors):
+        for start in range(0, len(queries), _DELTA_ROWS):
+            weights = _delta_weights(factors, heads, queries[start : start + _DELTA_ROWS])
+            result[start : start + _DELTA_ROWS, : weights.shape[2]] = weights.mean(dim=0)
+        return result.numpy()
+    width = int(factors.last[queries].max()) + 1
+    keys, step = _grouped_keys(factors, heads, width), max(64, _BLOCK_CELLS // (width * len(heads)))
+    if len(queries) > step:
+        keys = keys.contiguous()  # the copy pays for itself from the second block on
+    for start in range(0, len(queries), step):
+        block = queries[start : start + step]
+        terms, totals = _softmax_terms(factors, heads, block, keys[..., : int(factors.last[block].max()) + 1])
+        shares = 1 / (totals * len(heads))
+        mean = result[start : start + step, : terms.shape[2]]
+        for own, share in zip(terms, shares, strict=True):  # dividing and averaging in one pass
+            mean.addcmul_(own, share)
+    return result.numpy()
+
+
+def row(layer: Layer, head: Head, query: int) -> np.ndarray:
+    return rows(layer, head, np.array([query]))[0]
+
+
+def layers_with(run: Run, head: Head) -> list[Layer]:
+    """The layers that have a map for this head: a hybrid's two kinds of layer may differ in their heads."""
+    layers = [layer for layer in run.mapped_layers if head == "mean" or head < layer.heads]
+    if not layers:
+        run.layers[0].require_factors()
+        _heads(run.layers[0], head)
+    return layers
+
+
+@derived
+def through_layers(run: Run, head: Head, query: int) -> np.ndarray:
+    """[layers_with, keys]: one token's attention in every layer."""
+    return np.stack([row(layer, head, query) for layer in layers_with(run, head)])
+
+
+def pool(values: np.ndarray, tall: int, wide: int) -> np.ndarray:
+    """The value of largest size in each cell, so that a stripe one token thin stays visible."""
+    if tall == wide == 1:
+        return values
+    pooled = _extremes(torch.from_numpy(values), tall)  # rows first: that is one quick pass over contiguous memory
+    return _extremes(pooled.T, wide).T.contiguous().numpy()
+
+
+def _extremes(values: Tensor, size: int) -> Tensor:
+    if len(values) % size:
+        values = functional.pad(values, (0, 0, 0, -len(values) % size))
+    groups = values.unflatten(0, (-1, size))
+    high, low = groups.amax(dim=1), groups.amin(dim=1)
+    return torch.where(-low > high, low, high)
+
+
+def cell_size(count: int) -> int:
+    return math.ceil(count / _PIXELS)
+
+
+def cell_around(position: float, shown: range) -> range:
+    """The positions that are pooled into the cell at `position`, in a picture of `shown`."""
+    size = cell_size(len(shown))
+    offset = min(max(round(position) - shown.start, 0), len(shown) - 1)
+    return shown[offset - offset % size :][:size]
+
+
+@derived
+def window(run: Run, layer: int, head: Head, queries: range, keys: range, difference: bool = False) -> np.ndarray:
+    """Part of a map, pooled to the size of a picture; or that part's difference from the baseline."""
+    tall, wide = cell_size(len(queries)), cell_size(len(keys))
+    parts = []
+    for start in queries[:: tall * 32]:
+        block = np.arange(start, min(start + tall * 32, queries.stop))
+        values = rows(run.layer(layer), head, block)
+        if difference and run.baseline:
+            values -= rows(run.baseline.layer(layer), head, block)
+        parts.append(pool(values[:, keys.start : keys.stop], tall, wide))
+    return np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The way from one query and one key to their weight."""
+
+    query: np.ndarray
+    key: np.ndarray
+    kv_head: int
+    dot: float
+    score: float | None  # after scaling and any cap; None in a linear layer, which has no softmax
+    log_total: float | None  # the logarithm of the softmax's denominator
+    decay: float | None  # in a linear layer, what is left at the query of something written at the key
+    visible: bool
+    weight: float
+
+
+def pair(layer: Layer, head: int, query: int, key: int) -> Pair:
+    factors = layer.require_factors()
+    weights = row(layer, head, query)
+    kv_head = head * len(factors.keys) // layer.heads
+    q = factors.queries[head * len(factors.queries) // layer.heads, query].astype(np.float32)
+    k = factors.keys[kv_head, key].astype(np.float32)
+    if isinstance(factors, DeltaFactors):
+        decay = math.exp(factors.log_decay[head, key + 1 : query + 1].sum())
+        return Pair(q, k, kv_head, float(q @ k), None, None, decay, key <= query, float(weights[key]))
+    scores = _capped(_floats(factors.keys[kv_head]) @ torch.from_numpy(q) * factors.scale, factors.cap)
+    strongest = int(weights.argmax())
+    log_total = scores[strongest].item() - math.log(max(weights[strongest], 1e-45))
+    visible = bool(factors.first[query] <= key <= factors.last[query])
+    return Pair(q, k, kv_head, float(q @ k), scores[key].item(), log_total, None, visible, float(weights[key]))
+
+
+def _heads(layer: Layer, head: Head) -> Sequence[int]:
+    if head == "mean":
+        return range(layer.heads)
+    if head >= layer.heads:
+        raise Refusal(f"head: {head} is out of range; layer {layer.index} has {layer.heads} heads, counted from 0.")
+    return [head]
+
+
+def _floats(values: np.ndarray) -> Tensor:
+    return torch.from_numpy(values).float()
+
+
+def _grouped_keys(factors: SoftmaxFactors, heads: Sequence[int], width: int) -> Tensor:
+    """[groups, size, keys]: the keys of one head's KV group, or of all groups."""
+    group = heads[0] * len(factors.keys) // len(factors.queries)
+    return _floats(factors.keys[slice(group, group + 1) if len(heads) == 1 else slice(None), :width]).mT
+
+
+def _capped(scores: Tensor, cap: float | None) -> Tensor:
+    return torch.tanh(scores / cap) * cap if cap else scores
+
+
+def _softmax_terms(
+    factors: SoftmaxFactors, heads: Sequence[int], queries: np.ndarray, keys: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The softmax's numerators and denominators. In base 2 and in place, that takes half the time of torch's own."""
+    groups, size, width = keys.shape
+    q = _floats(factors.queries[np.array(heads)[:, None], queries]) * (factors.scale * _BITS)
+    scores = _capped(q.reshape(groups, -1, size) @ keys, (factors.cap or 0) * _BITS).view(len(heads), -1, width)
+    first, last = (torch.from_numpy(bound[queries])[:, None] for bound in (factors.first, factors.last))
+    # Only the edges can be hidden, and masking the whole would cost as much as the softmax.
+    before, after = int(first.max()), int(last.min()) + 1
+    scores[..., :before].masked_fill_(torch.arange(before) < first, -math.inf)
+    scores[..., after:].masked_fill_(torch.arange(after, width) > last, -math.inf)
+    top = scores.amax(dim=-1, keepdim=True)
+    totals = scores.sub_(top).exp2_().sum(dim=-1, keepdim=True)
+    if factors.sinks is not None:
+        totals += (_floats(factors.sinks[list(heads)])[:, None, None] * _BITS - top).exp2()
+    return scores, totals
+
+
+def _delta_weights(factors: DeltaFactors, heads: Sequence[int], queries: np.ndarray) -> Tensor:
+    """The exact, signed weight of each value in a Gated DeltaNet's output.
+
+    Start with u = q_t and go back from s = t: weight_s = b_s (k_s . u), then u = a_s (u - weight_s k_s). Within a
+    chunk of keys those steps form one triangular system.
+    """
+    width = int(queries.max()) + 1
+    shared = [head * len(factors.keys) // len(factors.strength) for head in heads]
+    keys, u = _floats(factors.keys[shared, :width]), _floats(factors.queries[np.array(shared)[:, None], queries])
+    log_decay, strength = _floats(factors.log_decay[list(heads)]), _floats(factors.strength[list(heads)])
+    positions = torch.from_numpy(queries)
+    weights = keys.new_zeros(len(heads), len(queries), width)
+    for start in reversed(range(0, width, _DELTA_CHUNK)):
+        chunk = slice(start, min(start + _DELTA_CHUNK, width))
+        k, b = keys[:, chunk], strength[:, None, chunk]
+        total = log_decay[:, chunk].double().cumsum(dim=1)
+        decay = (total[:, :, None] - total[:, None, :]).clamp(max=0).exp().float().tril()  # [heads, later, earlier]
+        reached = (positions >= start)[:, None]
+        anchor = (positions - start).clamp(0, k.shape[1] - 1)  # where u stands in this chunk
+        direct = (u @ k.transpose(1, 2)) * decay[:, anchor] * b * reached
+        overwrites = (k @ k.transpose(1, 2)) * decay * b
+        solved = torch.linalg.solve_triangular(overwrites, direct, upper=False, left=False, unitriangular=True)
+        weights[:, :, chunk] = solved
+        kept = total.exp().float()
+        u = torch.where(reached, u * kept[:, anchor, None] - (solved * kept[:, None]) @ k, u)
+    return weights

@@ -1,0 +1,86 @@
+"""The record of one inspected forward pass. Every view of it is computed from here, on the CPU."""
+
+import secrets
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from runtime.adapters.lora import Lora
+from runtime.base.errors import Refusal
+from runtime.generation.prompts import Encoded
+from runtime.models.anatomy import Kind
+from runtime.text.tokens import Token
+
+
+@dataclass(frozen=True)
+class SoftmaxFactors:
+    queries: np.ndarray  # [heads, tokens, size], after RoPE
+    keys: np.ndarray  # [kv heads, tokens, size]
+    scale: float
+    cap: float | None
+    sinks: np.ndarray | None  # [heads]: a score that takes part in the softmax and belongs to no token
+    first: np.ndarray  # [tokens]: the first and the last key that the model's mask lets each query see
+    last: np.ndarray
+
+
+@dataclass(frozen=True)
+class DeltaFactors:
+    """A Gated DeltaNet layer, after its short convolution."""
+
+    queries: np.ndarray  # [key heads, tokens, size], normalised and scaled
+    keys: np.ndarray  # [key heads, tokens, size], normalised
+    log_decay: np.ndarray  # [heads, tokens]
+    strength: np.ndarray  # [heads, tokens]
+
+
+MapFactors = SoftmaxFactors | DeltaFactors
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    index: int
+    kind: Kind
+    heads: int
+    factors: MapFactors | Unavailable
+
+    def require_factors(self) -> MapFactors:
+        if isinstance(self.factors, Unavailable):
+            raise Refusal(f"layer: layer {self.index} has no attention map. {self.factors.reason}")
+        return self.factors
+
+
+@dataclass(frozen=True)
+class Run:
+    model: str
+    encoded: Encoded
+    tokens: tuple[Token, ...]
+    layers: tuple[Layer, ...]
+    normed: tuple[np.ndarray, ...] | Unavailable  # each layer's output after the final norm: [tokens, hidden]
+    last_logits: np.ndarray
+    lora: Lora
+    ablated: tuple[tuple[int, int], ...]
+    halved: bool  # kept in float16
+    baseline: "Run | None" = None  # the same tokens with no head ablated, or else with no adapter
+    key: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def layer(self, index: int | None) -> Layer:
+        return self.layers[_within(index, len(self.layers), "layer", "layers")]
+
+    def position(self, index: int | None, name: str = "query") -> int:
+        return _within(index, len(self.tokens), name, "tokens")
+
+    @property
+    def mapped_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if not isinstance(layer.factors, Unavailable)]
+
+
+def _within(index: int | None, count: int, name: str, things: str) -> int:
+    """None means the last."""
+    if index is not None and index >= count:
+        raise Refusal(f"{name}: {index} is out of range; the run has {count:,} {things}, counted from 0.")
+    return count - 1 if index is None else index

@@ -1,0 +1,120 @@
+"""What the owner chose: environment variables and the TOML file, over defaults that depend on the hardware."""
+
+import os
+import tomllib
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Literal
+
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+
+from runtime.base.errors import Refusal
+from runtime.base.files import check_version, decode_text
+from runtime.base.limits import Limits
+from runtime.base.schema import Schema, parse
+
+Hardware = Literal["zerogpu", "cuda", "cpu"]
+
+SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
+_GPU_MODELS = ["Qwen/Qwen3.5-2B", "google/gemma-4-E2B-it", *_COMMON_MODELS]
+CPU_MODELS = [SMALL_MODEL, _COMMON_MODELS[0], "HuggingFaceTB/SmolVLM-256M-Instruct", _COMMON_MODELS[1]]
+_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+
+
+class ModelSpec(Schema):
+    id: Annotated[str, Field(min_length=1)]
+    source: str | None = None  # a Hub id or a folder, where that is not `id` itself
+    revision: str | None = None
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    device: Annotated[str, Field(pattern=r"^(cpu|cuda(:\d+)?)$")] | None = None
+    device_map: Literal["auto", "balanced", "balanced_low_0", "sequential"] | dict[str, int | str] | None = None
+    quantization: Literal["4bit", "8bit", "int8"] | None = None
+    chat_template: str | None = None  # Jinja text, or the path of a .jinja file
+    context: PositiveInt | None = None
+    adapters: dict[str, str] = Field(default_factory=dict)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "ModelSpec":
+        if self.device and self.device_map:
+            raise ValueError("give device or device_map, not both")
+        if self.quantization == "int8" and (self.device_map or self.device not in (None, "cpu")):
+            raise ValueError('quantization "int8" runs on the CPU; on a GPU use "8bit"')
+        return self
+
+
+class CriticSpec(Schema):
+    model: str
+    revision: str | None = None
+
+
+class Config(Schema):
+    version: Literal[1] = 1
+    models: list[ModelSpec] = Field(default_factory=list)
+    critic: CriticSpec | None = None
+    limits: Limits = Field(default_factory=Limits)
+    open_models: bool = Field(default_factory=lambda: not on_space())
+    examples: bool = True
+    memory_gb: PositiveFloat | None = None  # for weights, on each kind of device
+
+
+def on_space() -> bool:
+    return bool(os.getenv("SPACE_ID") or os.getenv("SPACE_HOST")) or hardware() == "zerogpu"
+
+
+def hardware() -> Hardware:
+    if os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
+        return "zerogpu"
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+@cache
+def settings() -> Config:
+    path = os.getenv("TOKENGLASS_CONFIG")
+    config = read_config(Path(path)) if path else Config()
+    config.models = _offered(config.models)
+    for field in ("open_models", "examples"):
+        variable = f"TOKENGLASS_{field.upper()}"
+        if value := os.getenv(variable, "").strip().lower():
+            if value not in _SWITCH:
+                raise Refusal(f"{variable} must be true or false, got {value!r}.")
+            setattr(config, field, _SWITCH[value])
+    return config
+
+
+def limits() -> Limits:
+    return settings().limits
+
+
+def read_config(path: Path) -> Config:
+    try:
+        data = check_version(tomllib.loads(decode_text(path.read_bytes())), 1, "It")
+        config = parse(Config, data, strict=False)
+        ids = [spec.id for spec in config.models]
+        for spec in config.models:
+            if ids.count(spec.id) > 1:
+                raise Refusal(f"models: the id {spec.id!r} stands twice.")
+            if spec.chat_template and "{" not in spec.chat_template:
+                spec.chat_template = decode_text((path.parent / spec.chat_template).read_bytes())
+    except (OSError, tomllib.TOMLDecodeError, Refusal) as error:
+        raise Refusal(f"Mistake in the config file {path.name}: {error}") from None
+    return config
+
+
+def _offered(configured: list[ModelSpec]) -> list[ModelSpec]:
+    """The catalogue in order, each model with its device settled."""
+    on_cpu = hardware() == "cpu"
+    known = {spec.id: spec for spec in configured}
+    named = [name.strip() for name in os.getenv("TOKENGLASS_MODELS", "").split(",") if name.strip()]
+    ids = dict.fromkeys(named or known or (CPU_MODELS if on_cpu else _GPU_MODELS))
+    specs = [known.get(name) or ModelSpec(id=name) for name in ids]
+    for spec in specs:
+        if spec.device is None and spec.device_map is None:
+            spec.device = "cpu" if on_cpu or spec.quantization == "int8" else "cuda"
+    # ZeroGPU always has a model that costs no quota, for the examples and for when the quota is spent.
+    wants_cpu_model = hardware() == "zerogpu" or not (named or known)
+    if wants_cpu_model and all(spec.device != "cpu" for spec in specs):
+        name = f"{SMALL_MODEL}@cpu" if SMALL_MODEL in ids else SMALL_MODEL
+        specs.append(ModelSpec(id=name, source=SMALL_MODEL, device="cpu"))
+    return specs

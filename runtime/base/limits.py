@@ -1,0 +1,64 @@
+"""Every limit, with its default. The owner changes them in the config file's `[limits]` table."""
+
+from pydantic import PositiveFloat, PositiveInt
+
+from runtime.base.schema import Schema
+
+MAX_SEED = 2**32 - 1
+MEGABYTE = 1_000_000
+GIGABYTE = 1_000_000_000
+
+
+class Limits(Schema):
+    # Tokens of context, or the model's own if that is lower.
+    context_cpu: PositiveInt = 4096
+    context_gpu: PositiveInt = 8192
+    chat_context_cpu: PositiveInt = 8192
+    chat_context_gpu: PositiveInt = 32768
+    backward_tokens: PositiveInt = 2048
+
+    messages: PositiveInt = 200
+    message_chars: PositiveInt = 50_000
+    conversation_chars: PositiveInt = 400_000
+    raw_chars: PositiveInt = 100_000
+    append_chars: PositiveInt = 20_000
+    rl_prompt_chars: PositiveInt = 20_000
+    answer_chars: PositiveInt = 5000
+    assistant_prefix_chars: PositiveInt = 5000
+
+    chat_new_tokens: PositiveInt = 2048
+    inspect_new_tokens: PositiveInt = 128
+    rollout_new_tokens: PositiveInt = 256
+    beams: PositiveInt = 8
+    embed_texts: PositiveInt = 16
+    attention_cells: PositiveInt = 2048 * 2048
+
+    group_size: PositiveInt = 16
+    critic_samples: PositiveInt = 16
+    critic_tokens_cpu: PositiveInt = 2400
+    critic_tokens_gpu: PositiveInt = 40_000
+    epochs: PositiveInt = 16
+    train_steps: PositiveInt = 200
+
+    images: PositiveInt = 16
+    image_mb: PositiveFloat = 20
+    image_megapixels: PositiveFloat = 50
+    video_mb: PositiveFloat = 50
+    video_seconds: PositiveFloat = 120
+    video_frames: PositiveInt = 8
+    adapter_mb: PositiveFloat = 200
+    adapters: PositiveInt = 4
+    rollout_file_mb: PositiveFloat = 5
+    view_file_mb: PositiveFloat = 50
+    request_mb: PositiveFloat = 32
+    link_chars: PositiveInt = 8000
+    open_model_gb: PositiveFloat = 8
+
+    store_mb: PositiveFloat = 3000
+    store_seconds: PositiveFloat = 3600
+    upload_seconds: PositiveInt = 900
+    job_seconds: PositiveFloat = 600
+    turn_seconds: PositiveFloat = 10
+    zerogpu_train_seconds: PositiveFloat = 40
+    jobs_per_visitor: PositiveInt = 8
+    waiting_jobs: PositiveInt = 64

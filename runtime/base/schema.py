@@ -1,0 +1,54 @@
+"""Strict parsing of outside data, with messages that name the field."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from runtime.base.errors import Refusal
+
+_SHOWN_PROBLEMS = 3
+
+Json = dict[str, Any]
+S = TypeVar("S", bound=BaseModel)
+
+
+class Schema(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, protected_namespaces=())
+
+
+def parse(schema: type[S], data: object, *, strict: bool = True) -> S:
+    """Validate `data`. Files and links pass `strict=False`, so that a number in quotes reads as a number."""
+    if not isinstance(data, dict):
+        raise Refusal(f"Expected one JSON object, got {type(data).__name__}.")
+    try:
+        return schema.model_validate(data, strict=strict)
+    except ValidationError as error:
+        problems = error.errors(include_url=False)[:_SHOWN_PROBLEMS]
+        raise Refusal(printable(" ".join(dict.fromkeys(map(_describe, problems))))) from None
+
+
+def printable(text: str) -> str:
+    """Text that can be sent as UTF-8, even if it quotes half a surrogate pair."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _describe(problem: Mapping[str, Any]) -> str:
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in problem["loc"]).lstrip(".")
+    match problem["type"]:
+        case "extra_forbidden":
+            reason = "unknown field"
+        case "missing":
+            reason = "this field is missing"
+        case "value_error":
+            reason = str(problem["ctx"]["error"])
+        case "model_type":
+            reason = f"expected a JSON object, got {reprlib.repr(problem['input'])}"
+        case "too_short":
+            reason = f"got {problem['ctx']['actual_length']}; it needs at least {problem['ctx']['min_length']}"
+        case "too_long":
+            reason = f"got {problem['ctx']['actual_length']:,}; the limit is {problem['ctx']['max_length']:,}"
+        case _:
+            reason = f"{problem['msg']}, got {reprlib.repr(problem['input'])}"
+    return f"{field}: {reason}." if field else f"{reason}."

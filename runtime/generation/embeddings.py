@@ -1,0 +1,64 @@
+"""A text as one vector: the mean of the last hidden state, at unit length."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from runtime import gpu
+from runtime.adapters.lookup import resolve
+from runtime.adapters.lora import Lora, applied
+from runtime.base.errors import Refusal, require_finite
+from runtime.base.tasks import Progress, Task
+from runtime.generation.prompts import require_room
+from runtime.models.catalogue import catalogue
+from runtime.models.network import Network, final_hidden, to_numpy
+from runtime.requests import EmbedRequest
+from runtime.serving.result_cache import Kept, once
+from runtime.serving.store import store
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    model: str
+    texts: tuple[str, ...]
+    vectors: np.ndarray  # [texts, hidden]
+
+
+@dataclass(frozen=True)
+class _EmbedJob:
+    model: str
+    texts: tuple[str, ...]
+    ids: tuple[tuple[int, ...], ...]
+    lora: Lora
+
+    def workload(self) -> gpu.Workload:
+        return gpu.Workload(len(self.texts), sum(map(len, self.ids)))
+
+    def run(self, network: Network) -> Task[Embeddings]:
+        vectors = []
+        with applied(network, self.lora), final_hidden(network) as hidden:
+            # One at a time: with no padding, a text's vector cannot depend on its neighbours.
+            for number, ids in enumerate(self.ids):
+                yield Progress("Embedding", number / len(self.texts))
+                network.forward(torch.tensor([ids]))
+                vectors.append(functional.normalize(hidden.pop()[0].float().mean(dim=0), dim=0))
+        require_finite(torch.stack(vectors), "hidden states")
+        return Embeddings(self.model, self.texts, to_numpy(torch.stack(vectors)))
+
+
+def get_embeddings(embeddings_id: str) -> Embeddings:
+    return store().get(embeddings_id, Embeddings, "texts", "Run /embed again", "rerun")
+
+
+def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
+    model = yield from catalogue().choose(request.model)
+    ids = []
+    for index, text in enumerate(request.texts):
+        if not text.strip():
+            raise Refusal(f"texts[{index}]: it is empty. Type some text.")
+        ids.append(model.vocabulary.encode(text, add_special_tokens=True))
+        require_room(len(ids[-1]), 0, model.context)
+    job = _EmbedJob(model.id, tuple(request.texts), tuple(ids), resolve(model, request).lora)
+    return (yield from once(job, Embeddings, gpu.run(job)))

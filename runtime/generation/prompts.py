@@ -1,0 +1,107 @@
+"""From a request's text or messages to the exact ids that the model reads."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jinja2
+
+from runtime.base.config import limits
+from runtime.base.errors import Refusal, summary
+from runtime.generation.media import get_media
+from runtime.models.catalogue import catalogue
+from runtime.models.model import Model
+from runtime.models.vision import Picture, encode_with_images, image_token_id
+from runtime.requests import Message, Prompt
+from runtime.text.replies import Reader
+
+
+@dataclass(frozen=True)
+class Encoded:
+    ids: tuple[int, ...]
+    pictures: tuple[Picture, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def extended(self, ids: Sequence[int]) -> "Encoded":
+        return replace(self, ids=(*self.ids, *ids))
+
+    def with_ids(self, model: Model, ids: Sequence[int]) -> "Encoded":
+        """Other ids, with those of the pictures that they still hold."""
+        wanted = list(ids).count(image_token_id(model)) if self.pictures else 0
+        kept = []
+        for picture in self.pictures:
+            if wanted > 0:
+                kept.append(picture)
+                wanted -= picture.tokens
+        if wanted:
+            raise Refusal("at: that would split an image. Cut before or after its tokens.")
+        return Encoded(tuple(ids), tuple(kept))
+
+
+@dataclass(frozen=True)
+class Prepared:
+    text: str
+    encoded: Encoded
+    reader: Reader
+
+
+def prepare(model: Model, prompt: Prompt) -> Prepared:
+    messages = prompt.messages or [Message.model_construct(role="user", content=prompt.text or "", media=[])]
+    if not any(message.content.strip() or message.media for message in messages):
+        raise Refusal(f"{'text' if prompt.messages is None else 'messages'}: the prompt is empty. Type some text.")
+    if prompt.mode == "raw":
+        text = messages[0].content + prompt.assistant_prefix
+        return Prepared(text, Encoded(model.vocabulary.encode(text, add_special_tokens=True)), Reader(model.markers))
+
+    size, most = sum(len(message.content) for message in messages), limits().conversation_chars
+    if size > most:
+        raise Refusal(f"messages: {size:,} characters in all; the limit is {most:,}.", "trim")
+    frames = [[frame for name in message.media for frame in get_media(name).frames] for message in messages]
+    images = [frame for group in frames for frame in group]
+    if images:
+        _require_sight(model, len(images))
+    head = _render(model, messages, [len(group) for group in frames], prompt.thinking)
+    text = head + prompt.assistant_prefix
+    # The template brings its own special tokens, so the tokenizer adds none.
+    encoded = Encoded(*encode_with_images(model, text, images)) if images else Encoded(model.vocabulary.encode(text))
+    if not encoded.ids:
+        raise Refusal("messages: the chat template made no text of these messages.")
+    return Prepared(text, encoded, Reader(model.markers, _ends_in_reasoning(model, head, prompt.assistant_prefix)))
+
+
+def require_room(count: int, new_tokens: int, context: int) -> None:
+    if count + new_tokens > context:
+        extra = f" and {new_tokens:,} new ones (max_new_tokens)" if new_tokens else ""
+        raise Refusal(f"The prompt does not fit: {count:,} tokens{extra}; the context limit is {context:,}.", "trim")
+
+
+def _render(model: Model, messages: list[Message], image_counts: list[int], thinking: bool) -> str:
+    if not model.template:
+        raise Refusal(f"mode: {model.id} is a base model with no chat template. Use raw mode instead.")
+    turns: list[dict[str, Any]] = []
+    for message, count in zip(messages, image_counts, strict=True):
+        parts = [*[{"type": "image"}] * count, {"type": "text", "text": message.content}]
+        turns.append({"role": message.role, "content": parts if model.processor else message.content})
+    try:
+        return model.vocabulary.tokenizer.apply_chat_template(
+            turns, chat_template=model.template, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
+        )
+    except jinja2.TemplateError as error:
+        raise Refusal(f"messages: the chat template refused them: {summary(error)}") from None
+
+
+def _ends_in_reasoning(model: Model, head: str, assistant_prefix: str) -> bool:
+    if model.markers is None or model.markers.closing in assistant_prefix:
+        return False
+    return head.rstrip().endswith(model.markers.opening) or assistant_prefix.lstrip().startswith(model.markers.opening)
+
+
+def _require_sight(model: Model, images: int) -> None:
+    if model.processor is None:
+        seeing = [entry.spec.id for entry in catalogue().offered() if entry.model and entry.model.processor]
+        other = seeing[0] if seeing else "HuggingFaceTB/SmolVLM-256M-Instruct"
+        raise Refusal(f"media: {model.id} cannot see images or video. {other} can.")
+    if images > limits().images:
+        raise Refusal(f"media: {images} images and video frames in all; the limit is {limits().images}.", "trim")

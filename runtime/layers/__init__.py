@@ -1,0 +1,1 @@
+"""Traces: the size of what flows through each layer, forwards and backwards."""

@@ -1,0 +1,82 @@
+"""Measures tensors as they pass, a few rows at a time."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runtime.layers.record import Routing, Stats, Trace
+from runtime.models.network import Hooks, Network, hidden_of, to_numpy
+from runtime.text.tokens import Candidate, Token
+
+ROWS = 256  # of a large tensor at a time
+
+
+class _Meter:
+    """Adds up a tensor's statistics as its rows arrive."""
+
+    def __init__(self) -> None:
+        self._moments: list[np.ndarray] = []
+        self._width = 0
+
+    def add(self, tensor: Tensor) -> "_Meter":
+        self._width = tensor.shape[-1]
+        for rows in tensor.detach().reshape(-1, self._width).split(ROWS):
+            rows = rows.double()
+            self._moments.append(torch.stack([rows.mean(dim=1), rows.square().mean(dim=1)]).cpu().numpy())
+        return self
+
+    def stats(self, shape: Sequence[int] = ()) -> Stats:
+        means, squares = np.concatenate(self._moments, axis=1)
+        whole = tuple(shape) or (1, len(means), self._width)
+        return Stats(whole, float(np.sqrt(squares.mean())), float(means.mean()), np.sqrt(squares).astype(np.float32))
+
+
+def stats_of(tensor: Tensor) -> Stats:
+    return _Meter().add(tensor).stats(tensor.shape)
+
+
+def top_candidates(network: Network, logits: Tensor) -> list[Candidate]:
+    top = logits.float().softmax(dim=-1).topk(5)
+    return list(map(network.model.vocabulary.candidate, top.indices.tolist(), top.values.tolist()))
+
+
+class Probes:
+    """What is measured for every token, of the prompt and of a continuation alike."""
+
+    def __init__(self, network: Network) -> None:
+        self.logits = _Meter()
+        self._network = network
+        self._layers = [_Meter() for _ in network.layers]
+        self._mixtures: dict[int, _Meter] = defaultdict(_Meter)
+        self._choices: dict[int, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+
+    def attach(self, hooks: Hooks) -> None:
+        for facts, layer in zip(self._network.model.anatomy.layers, self._network.layers, strict=True):
+            hooks.after(layer, partial(self._output, facts.index))
+            if facts.experts:
+                hooks.after(self._network.part(facts.experts), partial(self._route, facts.index))
+
+    def _output(self, index: int, _: Any, output: Any) -> None:
+        self._layers[index].add(hidden_of(output))
+
+    def _route(self, index: int, inputs: tuple[Any, ...], output: Any) -> None:
+        # Read where the experts receive them, so these are the weights that were applied.
+        if len(inputs) >= 3 and not inputs[1].is_floating_point():
+            self._choices[index].append((inputs[1].cpu().numpy(), to_numpy(inputs[2])))
+            self._mixtures[index].add(hidden_of(output))
+
+    def trace(self, tokens: list[Token], last_logits: Tensor) -> Trace:
+        routing = {}
+        for index, choices in self._choices.items():
+            experts, weights = (np.concatenate(part) for part in zip(*choices, strict=True))
+            module = self._network.part(self._network.model.anatomy.layers[index].experts or "")
+            load = np.bincount(experts.ravel(), minlength=getattr(module, "num_experts", 0))
+            routing[index] = Routing(experts, weights, load, self._mixtures[index].stats())
+        layers = [meter.stats() for meter in self._layers]
+        top = top_candidates(self._network, last_logits)
+        return Trace(self._network.model.id, tokens, layers, self.logits.stats(), top, routing)

@@ -1,0 +1,159 @@
+"""Makes traces: forwards, backwards, and along a continuation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from transformers.cache_utils import MtpCache
+
+from runtime import gpu
+from runtime.adapters.lookup import resolve
+from runtime.adapters.lora import Lora, applied
+from runtime.base.config import limits
+from runtime.base.errors import Refusal, require_finite
+from runtime.base.tasks import Pace, Progress, Task
+from runtime.generation.prompts import Encoded, prepare, require_room
+from runtime.generation.sampling import GREEDY, sample
+from runtime.layers.probes import ROWS, Probes, stats_of, top_candidates
+from runtime.layers.record import Backward, Stats, Trace
+from runtime.models.catalogue import catalogue
+from runtime.models.network import Hooks, Network, final_hidden, hidden_of, to_numpy
+from runtime.requests import TraceRequest
+from runtime.serving.result_cache import Kept, once
+from runtime.serving.store import store
+from runtime.text.tokens import Candidate
+
+
+@dataclass(frozen=True)
+class _TraceJob:
+    model: str
+    encoded: Encoded
+    lora: Lora
+    backward: bool
+    max_new_tokens: int
+
+    def workload(self) -> gpu.Workload:
+        return gpu.Workload(2 * self.max_new_tokens + 12, len(self.encoded) * (6 if self.backward else 3))
+
+    def run(self, network: Network) -> Task[Trace]:
+        probes = Probes(network)
+        with applied(network, self.lora):
+            yield Progress("Tracing the forward pass")
+            trace = self._forward(network, probes)
+            if self.backward:
+                yield Progress("Tracing the backward pass", partial=trace)
+                trace = replace(trace, backward=self._backward(network))
+            if self.max_new_tokens:
+                trace = yield from self._generate(network, probes, trace)
+        return trace
+
+    def _forward(self, network: Network, probes: Probes) -> Trace:
+        anatomy, ids = network.model.anatomy, torch.tensor([self.encoded.ids])
+        vision: dict[str, Stats] = {}
+        with Hooks() as hooks, final_hidden(network) as hidden:
+            probes.attach(hooks)
+            if self.encoded.pictures and anatomy.vision:
+                vision["pixels"] = stats_of(network.inputs(ids, self.encoded.pictures)["pixel_values"])
+                _watch_tower(hooks, network.part(anatomy.vision), network.vision_layers, vision)
+            logits, cache = network.forward(ids, self.encoded.pictures, keep=0, cached=anatomy.recurrent)
+        require_finite(logits[0, -1])
+        probes.logits.add(logits)
+        trace = probes.trace(network.model.vocabulary.spell(self.encoded.ids), logits[0, -1])
+        notes = [network.mtp_note] if network.mtp_note else []
+        if any(facts.experts and facts.index not in trace.routing for facts in anatomy.layers):
+            notes.append("Routing is not shown: this model hands its experts their tokens in an unknown way.")
+        return replace(
+            trace,
+            loss=_loss(logits, ids).item() if len(self.encoded) > 1 else None,
+            states={
+                facts.index: stats_of(state)
+                for facts in anatomy.layers
+                if facts.kind == "linear" and (state := cache.get_recurrent_state(facts.index, 0)) is not None
+            },
+            vision=vision,
+            mtp=_predict_further(network, ids, logits, hidden[-1]) if network.mtp else [],
+            notes=notes,
+        )
+
+    def _backward(self, network: Network) -> Backward:
+        ids = torch.tensor([self.encoded.ids])
+        points: list[Tensor] = []  # the embeddings, then each layer's output
+
+        def start(_: Any, embedded: Tensor) -> Tensor:
+            if points or embedded.shape[:2] != ids.shape:
+                return embedded
+            points.append(embedded.detach().requires_grad_())
+            return points[0].clone()
+
+        with torch.enable_grad(), Hooks() as hooks:
+            hooks.after(network.module.get_input_embeddings(), start)
+            for layer in network.layers:
+                hooks.after(layer, lambda _, output: points.append(hidden_of(output)))
+            logits, _ = network.forward(ids, self.encoded.pictures, keep=0)
+            gradients = network.gradients(_loss(logits, ids), points)
+        saliency = (gradients[0] * points[0].float()).sum(dim=-1)[0]
+        require_finite(saliency, "gradients")
+        return Backward([stats_of(gradient) for gradient in gradients[1:]], to_numpy(saliency))
+
+    def _generate(self, network: Network, probes: Probes, trace: Trace) -> Task[Trace]:
+        # A token is traced when it is fed back in, which is one step after it was drawn.
+        steps = sample(network, self.encoded, GREEDY, self.max_new_tokens + 1)
+        drawn, prompt_tokens, pace = list(next(steps).tokens), trace.tokens, Pace(0.2)
+        with Hooks() as hooks:
+            probes.attach(hooks)
+            for step in steps:
+                probes.logits.add(step.logits)
+                tokens = prompt_tokens + network.model.vocabulary.spell(drawn, "predicted", after=self.encoded.ids)
+                now = probes.trace(tokens, step.logits[0])
+                trace = replace(
+                    trace, tokens=tokens, layers=now.layers, logits=now.logits, next=now.next, routing=now.routing
+                )
+                if pace.due():
+                    yield Progress("Generating", len(drawn) / self.max_new_tokens, trace)
+                drawn += step.tokens
+        return trace
+
+
+def _loss(logits: Tensor, ids: Tensor) -> Tensor:
+    blocks = zip(logits[0, :-1].split(ROWS), ids[0, 1:].to(logits.device).split(ROWS), strict=True)
+    return torch.cat(
+        [functional.cross_entropy(rows.float(), next_ids, reduction="none") for rows, next_ids in blocks]
+    ).mean()
+
+
+def _watch_tower(hooks: Hooks, tower: Any, layers: Sequence[Any], vision: dict[str, Stats]) -> None:
+    def note(name: str, _: Any, output: Any) -> None:
+        vision[name] = stats_of(hidden_of(output))
+
+    for index, layer in enumerate(layers):
+        hooks.after(layer, partial(note, f"vision layer {index}"))
+    hooks.after(tower, partial(note, "vision encoder"))
+
+
+def _predict_further(network: Network, ids: Tensor, logits: Tensor, hidden: Tensor) -> list[list[Candidate]]:
+    """The multi-token head's candidates for the tokens after the next one, given the top prediction."""
+    shifted = torch.cat([ids[:, 1:].to(logits.device), logits[:, -1:].argmax(dim=-1)], dim=1)
+    positions = torch.arange(1, ids.shape[1] + 1, device=logits.device)[None]
+    cache = MtpCache(config=network.module.config.get_mtp_config())
+    _, further, _ = network.mtp(shifted, hidden, None, positions, cache)
+    return [top_candidates(network, row) for row in further[0]]
+
+
+def get_trace(trace_id: str) -> Trace:
+    return store().get(trace_id, Trace, "trace_id", "Run /trace again", "rerun")
+
+
+def trace(request: TraceRequest) -> Task[Kept[Trace]]:
+    model = yield from catalogue().choose(request.model)
+    encoded = prepare(model, request).encoded
+    require_room(len(encoded), request.max_new_tokens, model.context)
+    if request.backward:
+        model.require_gradients()
+        if not 2 <= len(encoded) <= limits().backward_tokens:
+            raise Refusal(f"backward: it takes 2 to {limits().backward_tokens:,} tokens, and got {len(encoded):,}.")
+    job = _TraceJob(model.id, encoded, resolve(model, request).lora, request.backward, request.max_new_tokens)
+    return (yield from once(job, Trace, gpu.run(job)))

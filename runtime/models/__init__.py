@@ -1,0 +1,1 @@
+"""Finding, describing, loading and running a model."""

@@ -1,0 +1,101 @@
+"""The attention function that every model runs: transformers' own, with a place for a request to tap in."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+from runtime.models.cpu.kernels import attend_one_query
+
+_FUSED, _UNFUSED = "tokenglass", "tokenglass_unfused"
+_QUERY_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Call:
+    """One layer's attention, as the model asked for it."""
+
+    module: nn.Module
+    query: Tensor  # [batch, heads, queries, size], after RoPE
+    key: Tensor  # [batch, kv heads, keys, size]
+    value: Tensor
+    mask: Tensor | None  # true where a key is visible; None means causal
+    options: dict[str, Any]
+
+
+# Gets the call and its output [batch, queries, heads, size], and returns the output to go on with.
+Tap = Callable[[Call, Tensor], Tensor]
+
+_taps: ContextVar[tuple[Tap, ...]] = ContextVar("taps", default=())
+
+
+@contextmanager
+def tapped(tap: Tap) -> Iterator[None]:
+    """Add a tap. It runs before those that are already there."""
+    before = _taps.get()
+    _taps.set((tap, *before))
+    try:
+        yield
+    finally:
+        _taps.set(before)
+
+
+def is_tapped() -> bool:
+    return bool(_taps.get())
+
+
+def install(module: Any) -> None:
+    """A model that does not use transformers' attention interface keeps its own attention, and has no maps."""
+    module.set_attn_implementation(_FUSED if module._supports_sdpa else _UNFUSED)
+
+
+def _attend(
+    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, *, fused: bool, **options: Any
+) -> tuple[Tensor, None]:
+    call = Call(module, query, key, value, attention_mask, options)
+    # SDPA refuses a soft cap, and silently ignores sinks.
+    if not fused or options.get("softcap") is not None or options.get("s_aux") is not None:
+        output = _eager(call)
+    elif _is_half_step_on_cpu(call):
+        output = attend_one_query(query, key, value, options.get("scaling"))
+    else:
+        output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    for tap in _taps.get():
+        output = tap(call, output)
+    return output, None
+
+
+def _is_half_step_on_cpu(call: Call) -> bool:
+    query, is_plain = call.query, call.mask is None and call.options.get("position_bias") is None
+    return is_plain and query.dtype != torch.float32 and query.shape[2] == 1 and query.device.type == "cpu"
+
+
+def _eager(call: Call) -> Tensor:
+    """The model's own eager attention, a block of queries at a time so that no whole matrix is ever held."""
+    attend = sys.modules[type(call.module).__module__].eager_attention_forward
+    queries, keys = call.query.shape[2], call.key.shape[2]
+    mask = call.mask
+    if mask is None and queries > 1 and getattr(call.module, "is_causal", True):
+        mask = torch.ones(1, 1, queries, keys, dtype=torch.bool, device=call.query.device).tril()
+    outputs = []
+    for start in range(0, queries, _QUERY_BLOCK):
+        rows = slice(start, start + _QUERY_BLOCK)
+        bias = mask if mask is None or mask.shape[2] == 1 else mask[:, :, rows]
+        if bias is not None and bias.dtype == torch.bool:
+            bias = call.query.new_zeros(bias.shape).masked_fill(~bias, torch.finfo(call.query.dtype).min)
+        outputs.append(attend(call.module, call.query[:, :, rows], call.key, call.value, bias, **call.options)[0])
+    return torch.cat(outputs, dim=1)
+
+
+for _name in (_FUSED, _UNFUSED):
+    AttentionInterface.register(_name, partial(_attend, fused=_name == _FUSED))
+    AttentionMaskInterface.register(_name, sdpa_mask)

@@ -1,0 +1,260 @@
+"""The models on offer. Each loads once, on first use, and is shared."""
+
+import gc
+import logging
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from pathlib import Path
+from typing import Literal
+
+import psutil
+import torch
+
+from runtime.base.config import SMALL_MODEL, ModelSpec, hardware, limits, on_space, settings
+from runtime.base.errors import Refusal, explain, summary
+from runtime.base.limits import GIGABYTE
+from runtime.base.tasks import Progress, Task, finish
+from runtime.models import hub
+from runtime.models.model import Model, describe
+from runtime.models.network import Network, load
+from runtime.serving.heap import return_freed_pages
+from runtime.serving.job_queue import in_background, in_lane, wait_for
+
+State = Literal["idle", "loading", "ready", "unavailable"]
+
+_WEIGHTS_SHARE = 0.7  # of a device's memory; the rest is for activations and results
+_GUESTS = 8  # visitors' Hub models whose tokenizers are kept without their weights
+_log = logging.getLogger("tokenglass")
+
+
+@dataclass(eq=False)
+class Entry:
+    spec: ModelSpec
+    offered: bool = True  # false for a Hub model that a visitor named
+    model: Model | None = None
+    network: Network | None = None
+    reason: str | None = None
+    loading: bool = False
+    used: float = 0.0
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def state(self) -> State:
+        if self.network:
+            return "ready"
+        return "loading" if self.loading else "unavailable" if self.reason else "idle"
+
+    @property
+    def on_zerogpu(self) -> bool:
+        return hardware() == "zerogpu" and self.spec.device != "cpu"
+
+
+class Catalogue:
+    def __init__(self, specs: list[ModelSpec]) -> None:
+        self._entries = {spec.id: Entry(spec) for spec in specs}
+        self._guest_list = threading.Lock()
+
+    def offered(self) -> list[Entry]:
+        return [entry for entry in list(self._entries.values()) if entry.offered]
+
+    def offered_ids(self) -> list[str]:
+        return [entry.spec.id for entry in self.offered()]
+
+    def default(self) -> Entry:
+        entries = self.offered()
+        return next((entry for entry in entries if not entry.reason), entries[0])
+
+    def quota_free(self) -> Entry | None:
+        """The model for examples and for a spent quota: the small one if it is offered."""
+        free = [entry for entry in self.offered() if not entry.on_zerogpu and not entry.reason]
+        small = (entry for entry in free if SMALL_MODEL in (entry.spec.id, entry.spec.source))
+        return next(small, free[0] if free else None)
+
+    def start(self) -> None:
+        """Find a default that works. ZeroGPU takes weights only now, from the main thread, before the app launches."""
+        for entry in self.offered():
+            try:
+                if entry.on_zerogpu:
+                    model = self._describe(entry)
+                    finish(self._download(entry, model))
+                    self._load(entry, model)
+                elif entry is self.default() or not hub.is_hub_id(entry.spec.source or entry.spec.id):
+                    self._describe(entry)
+            except Refusal as refusal:
+                _log.warning("%s", refusal)
+
+    def entry(self, name: str | None) -> Entry:
+        if name is None:
+            return self.default()
+        if known := self._entries.get(name):
+            return known
+        if not (settings().open_models and hub.is_hub_id(name)):
+            names = ", ".join(self.offered_ids())
+            others = ", or give a Hub id such as owner/name" if settings().open_models else ""
+            raise Refusal(f"model: that model is not offered here. Choose one of {names}{others}.")
+        return Entry(ModelSpec(id=name, device="cuda" if hardware() == "cuda" else "cpu"), offered=False)
+
+    def model(self, name: str | None) -> Model:
+        """A model's tokenizer and facts. No weights are loaded."""
+        return self._described(name)[1]
+
+    def choose(self, name: str | None) -> Task[Model]:
+        """The model for a request. Its weights load only once the request has passed its checks."""
+        if name is None:  # which one is the default shows only by loading it
+            return (yield from self.open(None))
+        return (yield from self._look_up(name))[1]
+
+    def open(self, name: str | None) -> Task[Model]:
+        """A model that is ready to run. With no name: the first one that loads."""
+        entry, model = yield from self._look_up(name)
+        try:
+            if entry.network is None:
+                yield from in_background(self._download(entry, model), f"Downloading {model.id}")
+                yield from in_lane(self._ensure(model.id))
+        except Refusal:
+            if name is None and entry.reason and not self.default().reason:
+                return (yield from self.open(None))
+            raise
+        return model
+
+    def resident(self, name: str) -> Task[Network]:
+        """The weights, loaded again if they were unloaded meanwhile. Only for the lane or a ZeroGPU worker."""
+        entry, model = self._described(name)
+        entry.used = time.monotonic()
+        if entry.network is not None:
+            return entry.network
+        yield Progress(f"Loading the weights of {name}")
+        self._make_room(model)
+        return self._load(entry, model)
+
+    def network(self, name: str) -> Network:
+        """For views, which read only its CPU parts."""
+        while (network := self.entry(name).network) is None:
+            finish(self.open(name))
+        return network
+
+    def unload(self, name: str | None) -> Task[None]:
+        entry = self.entry(name)
+        if on_space():
+            raise Refusal("On a Space the models are shared, so a visitor cannot unload them.")
+
+        def release() -> Task[None]:
+            yield Progress(f"Unloading {entry.spec.id}")
+            _free(entry)
+
+        yield from in_lane(release())
+
+    def _ensure(self, name: str) -> Task[None]:
+        yield from self.resident(name)
+
+    def _look_up(self, name: str | None) -> Task[tuple[Entry, Model]]:
+        """The first look at a model may wait for the Hub, and Stop must not wait with it."""
+        entry = self.entry(name)
+        if entry.model is not None:
+            return self._described(name)
+        message = f"Reading the config and tokenizer of {entry.spec.id}"
+        return (yield from wait_for(partial(self._described, name), message))
+
+    def _described(self, name: str | None) -> tuple[Entry, Model]:
+        entry = self.entry(name)
+        try:
+            model = self._describe(entry)
+        except Refusal:
+            if name is None and not self.default().reason:
+                return self._described(None)
+            raise
+        entry = entry if entry.offered else self._listed(entry)
+        return entry, entry.model or model
+
+    def _listed(self, guest: Entry) -> Entry:
+        """The one entry for a visitor's model. The guest who was asked for longest ago may have to go."""
+        with self._guest_list:
+            guest = self._entries.setdefault(guest.spec.id, guest)
+            guest.used = time.monotonic()
+            idle = [entry for entry in self._by_use() if not (entry.offered or entry.network or entry.loading)]
+            for entry in idle[:-_GUESTS]:
+                del self._entries[entry.spec.id]
+        return guest
+
+    def _by_use(self) -> list[Entry]:
+        return sorted(self._entries.values(), key=lambda entry: entry.used)
+
+    def _describe(self, entry: Entry) -> Model:
+        if entry.on_zerogpu and entry.reason:
+            raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}")
+        if entry.model is not None:
+            return entry.model
+        with entry.lock, _attempt(entry):
+            if entry.model is None:
+                spec = entry.spec
+                if entry.offered:
+                    entry.model = describe(spec, hub.locate(spec.source or spec.id, spec.revision))
+                else:
+                    entry.model = describe(spec, hub.from_hub(spec.id, limit_mb=limits().open_model_gb * 1000))
+            return entry.model
+
+    def _download(self, entry: Entry, model: Model) -> Task[None]:
+        with _attempt(entry):
+            needed, budget = model.weight_bytes / GIGABYTE, _budget(model) / GIGABYTE
+            if needed > budget and not model.on_zerogpu:
+                raise Refusal(f"It is too large: its weights need {needed:.3g} GB, and there is room for {budget:.3g}.")
+            yield from model.checkpoint.download_weights()
+
+    def _load(self, entry: Entry, model: Model) -> Network:
+        with _attempt(entry):
+            entry.network = load(model)
+        entry.reason = None
+        return entry.network
+
+    def _make_room(self, model: Model) -> None:
+        loaded = {
+            entry: entry.network.memory_bytes
+            for entry in self._by_use()
+            if entry.network and entry.network.model.on_cpu == model.on_cpu
+        }
+        for entry in list(loaded):
+            if sum(loaded.values()) + model.weight_bytes > _budget(model):
+                del loaded[entry]
+                _free(entry)
+
+
+@contextmanager
+def _attempt(entry: Entry) -> Iterator[None]:
+    """A step of loading. If it fails, the model is listed as unavailable until a later attempt works."""
+    entry.loading = True
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 (a broken checkpoint can raise anything)
+        entry.reason = summary(error) if isinstance(error, OSError | ValueError) else explain(error).message
+        raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}") from None
+    finally:
+        entry.loading = False
+
+
+def _budget(model: Model) -> float:
+    if gigabytes := settings().memory_gb:
+        return gigabytes * GIGABYTE
+    if not model.on_cpu:
+        devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
+        return _WEIGHTS_SHARE * sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
+    container = Path("/sys/fs/cgroup/memory.max")  # a Space sees its host's memory, but may use only this much
+    allowed = container.read_text().strip() if container.exists() else ""
+    return _WEIGHTS_SHARE * min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else sys.maxsize)
+
+
+def _free(entry: Entry) -> None:
+    entry.network = None
+    gc.collect()
+    if hardware() == "cuda":
+        torch.cuda.empty_cache()
+    return_freed_pages()
+
+
+@cache
+def catalogue() -> Catalogue:
+    return Catalogue(settings().models)

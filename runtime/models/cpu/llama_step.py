@@ -1,0 +1,84 @@
+"""One decoding step of a plain Llama on a CPU, in fewer operations.
+
+For a small model, the operations around the weights' products take as long as the products. The weights, the cache and
+the rotary angles are the model's own; prefills, and steps that anything looks into, take transformers' way.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from runtime.models import attention_function
+from runtime.models.cpu.kernels import attend_one_query
+
+
+class LlamaStep:
+    """Made after the model's permanent hooks: any further one on a module that it skips turns it off."""
+
+    def __init__(self, module: Any) -> None:
+        self._decoder, self._head = module.model, module.lm_head
+        self._layers = [_Layer(layer) for layer in self._decoder.layers]
+        self._norm = _Norm(self._decoder.norm)
+        called = {self._decoder.embed_tokens, self._head, *(part for layer in self._layers for part in layer.linears)}
+        skipped = [part for part in module.modules() if part not in called]
+        self._hooks = [hooks for part in skipped for hooks in (part._forward_hooks, part._forward_pre_hooks)]
+        self._resting_hooks = sum(map(len, self._hooks))
+
+    def serves(self, ids: Tensor) -> bool:
+        is_watched = attention_function.is_tapped() or sum(map(len, self._hooks)) != self._resting_hooks
+        return ids.shape[1] == 1 and torch.is_inference_mode_enabled() and not is_watched
+
+    def __call__(self, ids: Tensor, cache: Any) -> Tensor:
+        """The logits after one more token in each row. The cache grows by it."""
+        hidden = self._decoder.embed_tokens(ids)
+        rotation = _rotation(*self._decoder.rotary_emb(hidden, torch.tensor([[cache.get_seq_length()]])))
+        for layer in self._layers:
+            hidden = layer(hidden, rotation, cache)
+        return self._head(self._norm(hidden))
+
+
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        attention, mlp = layer.self_attn, layer.mlp
+        projections = attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj
+        self.linears = (*projections, mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+        self._norms = _Norm(layer.input_layernorm), _Norm(layer.post_attention_layernorm)
+        self._index, self._scale, self._activation = attention.layer_idx, attention.scaling, mlp.act_fn.forward
+
+    def __call__(self, hidden: Tensor, rotation: Tensor, cache: Any) -> Tensor:
+        query, key, value, output, gate, up, down = map(_unwrapped, self.linears)
+        heads = len(hidden), -1, 1, len(rotation)
+        normed = self._norms[0](hidden)
+        queries, keys, values = query(normed).view(heads), key(normed).view(heads), value(normed).view(heads)
+        keys, values = cache.update(keys @ rotation, values, self._index)
+        hidden = hidden + output(attend_one_query(queries @ rotation, keys, values, self._scale).flatten(2))
+        normed = self._norms[1](hidden)
+        return hidden + down(self._activation(gate(normed)) * up(normed))
+
+
+class _Norm:
+    """RMSNorm, which for one row takes two operations in place of eight."""
+
+    def __init__(self, norm: Any) -> None:
+        self._plain, self._weight, self._epsilon = norm.forward, norm.weight, norm.variance_epsilon
+        self._zeros = torch.zeros_like(norm.weight)
+
+    def __call__(self, hidden: Tensor) -> Tensor:
+        if hidden.shape[0] > 1:
+            return self._plain(hidden)
+        length = torch.linalg.vector_norm(hidden, dtype=torch.float32).item()
+        factor = (length * length / hidden.shape[-1] + self._epsilon) ** -0.5
+        return torch.addcmul(self._zeros, hidden, self._weight, value=factor)
+
+
+def _unwrapped(linear: nn.Module) -> Any:
+    """An adapter is a hook; without one, the module's call is only a detour."""
+    return linear if linear._forward_hooks or linear._forward_pre_hooks else linear.forward
+
+
+def _rotation(cos: Tensor, sin: Tensor) -> Tensor:
+    """One position's RoPE as a matrix [size, size], so that it is one operation."""
+    half = cos.shape[-1] // 2
+    sines = sin[0, 0, :half]
+    return cos[0, 0].diag() + sines.diag(half) - sines.diag(-half)

@@ -1,0 +1,123 @@
+"""Finds a checkpoint's files, on the Hub or in a folder. Only safetensors and plain data are ever fetched."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import huggingface_hub
+from huggingface_hub import errors
+from safetensors import SafetensorError, safe_open
+
+from runtime.base.errors import Refusal, summary
+from runtime.base.files import check_size
+from runtime.base.tasks import Progress, Task
+
+_HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?", re.ASCII)
+_DESCRIPTIONS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_NO_SAFETENSORS = "It has no safetensors weights. Pickle files can run code, so they are never loaded."
+
+
+def is_hub_id(name: str) -> bool:
+    return bool(_HUB_ID.fullmatch(name)) and ".." not in name
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    repo: str | None = None  # set where the weights may still have to be downloaded
+
+    def shards(self) -> list[str]:
+        index = self.folder / _INDEX
+        names = sorted(set(json.loads(index.read_text())["weight_map"].values())) if index.exists() else [_WEIGHTS]
+        if not all(name.endswith(".safetensors") and Path(name).name == name for name in names):
+            raise Refusal(_NO_SAFETENSORS)
+        return names
+
+    def tensor_names(self) -> list[str]:
+        """Reads every shard's header, which also shows whether the files are whole."""
+        names: list[str] = []
+        for shard in self.shards():
+            try:
+                with safe_open(self.folder / shard, "pt") as tensors:
+                    names += tensors.keys()
+            except FileNotFoundError:
+                raise Refusal(_NO_SAFETENSORS if shard == _WEIGHTS else f"The shard {shard} is missing.") from None
+            except SafetensorError as error:
+                raise Refusal(f"The checkpoint is corrupt: {shard}: {summary(error)}.") from None
+        return names
+
+    def download_weights(self) -> Task[None]:
+        if self.repo is None:
+            return
+        shards = self.shards()
+        for number, shard in enumerate(shards):
+            yield Progress(f"Downloading {self.repo}: shard {number + 1} of {len(shards)}", number / len(shards))
+            with _hub_errors(missing_file=_NO_SAFETENSORS):
+                huggingface_hub.hf_hub_download(self.repo, shard, revision=self.folder.name)
+
+
+def locate(source: str, revision: str | None = None) -> Checkpoint:
+    """What the owner named: a folder, or else a Hub id."""
+    folder = Path(source).expanduser()
+    if not folder.is_dir():
+        if not is_hub_id(source):
+            raise Refusal("There is no such folder, and it is not a Hub id.")
+        return from_hub(source, revision)
+    configs = [folder / "config.json"] if (folder / "config.json").exists() else sorted(folder.glob("*/config.json"))
+    if len(configs) != 1:
+        raise Refusal(f"Expected one config.json in the folder or a level down, found {len(configs)}.")
+    checkpoint = Checkpoint(configs[0].parent)
+    checkpoint.tensor_names()
+    return checkpoint
+
+
+def from_hub(repo: str, revision: str | None = None, limit_mb: float | None = None) -> Checkpoint:
+    """Fetch a Hub model's config and tokenizer. With a limit, first check the size of all that loading would fetch."""
+    if limit_mb is not None:
+        _check_download(repo, [*_DESCRIPTIONS, "model*.safetensors"], limit_mb, "model")
+    with _hub_errors(missing_file="It has no config.json, so it is not a transformers checkpoint."):
+        huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)
+    return Checkpoint(_download(repo, _DESCRIPTIONS, revision), repo)
+
+
+def fetch_files(repo: str, names: list[str], limit_mb: float, what: str) -> Path:
+    _check_download(repo, names, limit_mb, what)
+    return _download(repo, names)
+
+
+def _download(repo: str, patterns: list[str], revision: str | None = None) -> Path:
+    with _hub_errors():
+        folder = huggingface_hub.snapshot_download(
+            repo, revision=revision, allow_patterns=patterns, ignore_patterns=["*/*"]
+        )
+    return Path(folder)
+
+
+def _check_download(repo: str, patterns: list[str], limit_mb: float, what: str) -> None:
+    with _hub_errors():
+        files = huggingface_hub.snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["*/*"], dry_run=True)
+    check_size(sum(file.file_size or 0 for file in files), limit_mb, f"{what} is too large: its download")
+
+
+@contextmanager
+def _hub_errors(missing_file: str = "A file is missing from its repository.") -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 (the HTTP client's errors share no base class with the Hub's)
+        cause = error.__cause__ if isinstance(error, errors.DryRunError | errors.LocalEntryNotFoundError) else None
+        match cause or error:
+            case errors.GatedRepoError():
+                reason = "It is gated: the owner of this app must accept its terms on the Hub and set HF_TOKEN."
+            case errors.RepositoryNotFoundError():
+                reason = "It was not found on the Hub: check the spelling, or whether it is private."
+            case errors.RevisionNotFoundError():
+                reason = "That revision was not found on the Hub."
+            case errors.RemoteEntryNotFoundError():
+                reason = missing_file
+            case failure:
+                reason = f"The download failed: {summary(failure)}"
+        raise Refusal(reason) from None

@@ -1,0 +1,1 @@
+"""Sharing one machine between visitors: the job queue, the store and the cache."""

@@ -1,0 +1,142 @@
+"""Results by unguessable id, bounded in bytes and in age."""
+
+import dataclasses
+import secrets
+import sys
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from cachetools import TTLCache
+
+from runtime.base.config import limits
+from runtime.base.errors import Refusal, Remedy
+from runtime.base.files import check_size
+from runtime.base.limits import MEGABYTE
+from runtime.base.tasks import visitor
+
+T = TypeVar("T")
+
+
+def size_of(value: object) -> int:
+    """Bytes held by a record: arrays, text and the containers around them."""
+    if isinstance(value, np.ndarray):
+        return value.nbytes
+    if dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name) for field in dataclasses.fields(value)]
+    elif isinstance(value, dict):
+        value = list(value.values())
+    return sys.getsizeof(value) + (sum(map(size_of, value)) if isinstance(value, list | tuple) else 0)
+
+
+class _Entry(NamedTuple):
+    record: Any
+    size: int
+    address: str
+    session: tuple[str, str]
+    irreplaceable: bool  # it cannot be computed again: an adapter, a picture
+
+
+def _entry(record: object, size: int, irreplaceable: bool = False) -> _Entry:
+    owner = visitor.get()
+    return _Entry(record, size, owner.address, (owner.address, owner.id), irreplaceable)
+
+
+def _eviction_order(entries: dict[str, _Entry], newcomer: _Entry) -> list[str]:
+    """Always the oldest result of the heaviest session of the heaviest address. `entries` has the oldest first."""
+    keys = sorted(entries, key=lambda key: entries[key].irreplaceable)
+    for level in ("session", "address"):
+        held = Counter({getattr(newcomer, level): newcomer.size})
+        at_its_turn = {}  # what a result's owner would still hold
+        for key in reversed(keys):
+            owner = getattr(entries[key], level)
+            at_its_turn[key] = held[owner] = held[owner] + entries[key].size
+        keys.sort(key=at_its_turn.__getitem__, reverse=True)
+    return keys
+
+
+def _protected(entries: dict[str, _Entry], order: list[str], room: float) -> set[str]:
+    """What cannot be computed again, as far as it fits `room`. Beyond that, uploads could crowd everything else out."""
+    protected = set()
+    for key in reversed(order):
+        if entries[key].irreplaceable and entries[key].size <= room:
+            protected.add(key)
+            room -= entries[key].size
+    return protected
+
+
+class Store:
+    def __init__(self, megabytes: float, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._entries: TTLCache[str, _Entry] = TTLCache(
+            megabytes * MEGABYTE, seconds, timer=clock, getsizeof=lambda entry: entry.size
+        )
+        self._lock = threading.Lock()
+
+    @property
+    def bytes_used(self) -> int:
+        with self._lock:
+            return int(self._entries.currsize)
+
+    def require_room(self, size: int) -> None:
+        """Refuse now what `put` would refuse once it has been computed."""
+        with self._lock:
+            self._displaced(_entry(None, size))
+
+    def put(self, record: object, key: str | None = None, *, irreplaceable: bool = False) -> str:
+        """Keep a record under a new id, or in place of the one under `key`."""
+        entry, key = _entry(record, size_of(record), irreplaceable), key or secrets.token_hex(16)
+        with self._lock, self._entries.timer:  # which stops the clock
+            for old in [key, *self._displaced(entry, key)]:
+                self._entries.pop(old, None)
+            self._entries[key] = entry
+        return key
+
+    def _displaced(self, newcomer: _Entry, replaced: str = "") -> list[str]:
+        """The results that must go. Nobody gets more than half the store at the cost of others."""
+        capacity = self._entries.maxsize
+        check_size(newcomer.size, capacity / MEGABYTE, "result to keep")
+        if self._entries.currsize + newcomer.size <= capacity:
+            return []
+        with self._entries.timer:
+            entries = {key: entry for key, entry in self._entries.items() if key != replaced}
+        order = _eviction_order(entries, newcomer)
+        protected = _protected(entries, order, capacity / 2 - (newcomer.size if newcomer.irreplaceable else 0))
+        out_of_reach = sum(
+            entry.size for key, entry in entries.items() if key in protected or entry.session != newcomer.session
+        )
+        if newcomer.size > (room := max(capacity / 2, capacity - out_of_reach)):
+            raise Refusal(
+                f"The result to keep is {newcomer.size / MEGABYTE:,.1f} MB; beside other visitors' results the limit "
+                f"is {room / MEGABYTE:,.1f} MB. Try a shorter text."
+            )
+        excess, displaced = sum(entry.size for entry in entries.values()) + newcomer.size - capacity, []
+        for key in sorted(order, key=lambda key: key in protected):
+            if excess <= 0:
+                break
+            displaced.append(key)
+            excess -= entries[key].size
+        return displaced
+
+    def find(self, key: str, kind: type[T]) -> T | None:
+        with self._lock:
+            self._entries.expire()
+            entry = self._entries.get(key)
+            if entry is None or not isinstance(entry.record, kind):
+                return None
+            self._entries[key] = entry  # using a result renews its time
+            return entry.record
+
+    def get(self, key: str, kind: type[T], field: str, again: str, remedy: Remedy) -> T:
+        record = self.find(key, kind)
+        if record is None:
+            raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", remedy, key)
+        return record
+
+
+@cache
+def store() -> Store:
+    return Store(limits().store_mb, limits().store_seconds)
