@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rl.requests import Settings
-from rl.rewards import expected_answer, reward
+from rl.rewards.rules import expected_answer, reward
 from runtime.adapters.lookup import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Encoded

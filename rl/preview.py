@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.critics import Values, values_for
+from rl.critics.values import Values, values_for
 from rl.group import Group, padded
-from rl.objectives import Batch, Terms, pushes
+from rl.losses import Batch, Terms, pushes
 from rl.requests import GrpoSettings, PpoSettings
 from runtime.base.errors import Refusal
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rl import monte_carlo, pretrained, value_head
+from rl.critics import monte_carlo, pretrained, value_head
 from rl.group import Group, Policy, Rollout
 from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
 from rl.scoring import score

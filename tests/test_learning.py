@@ -10,12 +10,13 @@ import pytest
 import torch
 import transformers as tf
 
-from rl import learner as learning
-from rl import monte_carlo, scoring
+from rl import scoring
+from rl.critics import monte_carlo
 from rl.group import get_group
 from rl.preview import batch_of
 from rl.requests import GrpoSettings
-from rl.rewards import reward
+from rl.rewards.rules import reward
+from rl.training import learner as learning
 from runtime.adapters.lookup import stored_adapter
 from runtime.base import config
 from runtime.models.catalogue import catalogue

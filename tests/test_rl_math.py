@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.rewards import reward
+from rl.rewards.rules import reward
 from tests.helpers import SAMPLES, call, close, flat, refused
 
 CASES = json.loads((SAMPLES / "rl-vectors.json").read_text())

@@ -5,12 +5,14 @@ from typing import Any
 
 import torch
 
-from rl import exchange, requests, training
+from rl import requests
 from rl import rollouts as sampling
-from rl import update as updating
+from rl.export import groups
+from rl.export.trainer_configs import trainer_config
 from rl.group import Group, get_group, ragged
 from rl.preview import preview
-from rl.trainer_configs import trainer_config
+from rl.training import runs
+from rl.training import update as updating
 from runtime.base.schema import Json
 from runtime.base.tasks import Task, with_partials
 from runtime.serving.result_cache import Kept
@@ -47,12 +49,12 @@ def rollouts(request: requests.RolloutsRequest) -> Task[Json]:
 
 def import_group(request: requests.ImportRequest) -> Task[Json]:
     """A group from your own numbers, or from texts for the model to score."""
-    return _kept((yield from exchange.import_group(request)))
+    return _kept((yield from groups.import_group(request)))
 
 
 def upload_group(request: OneUpload) -> Task[Json]:
     """As /import_group, from a JSON or JSON Lines file."""
-    return (yield from import_group(exchange.read_group_file(request.file.file())))
+    return (yield from import_group(groups.read_group_file(request.file.file())))
 
 
 def _preview(request: requests.GrpoPreviewRequest | requests.PpoPreviewRequest) -> Json:
@@ -78,7 +80,7 @@ def export_group(data: Any) -> Json:
     """The group in the versioned file format, and its token table as CSV."""
     request, settings = requests.with_settings(_Export, data)
     result = preview(get_group(request.group_id), settings)
-    return {"group": exchange.export_group(result), "csv": exchange.token_table_csv(result)}
+    return {"group": groups.export_group(result), "csv": groups.token_table_csv(result)}
 
 
 def update(data: Any) -> Task[Json]:
@@ -98,7 +100,7 @@ def update(data: Any) -> Task[Json]:
     }
 
 
-def _training(result: training.Training) -> Json:
+def _training(result: runs.Training) -> Json:
     history = [
         asdict(step) | {"samples": [{"text": text, "reward": reward} for text, reward in step.samples]}
         for step in result.history
@@ -113,7 +115,7 @@ def _training(result: training.Training) -> Json:
 
 def train(data: Any) -> Task[Json]:
     """Stream a training run. Pass its `adapter` back in to go on."""
-    task = training.train(*requests.with_settings(requests.TrainRequest, data))
+    task = runs.train(*requests.with_settings(requests.TrainRequest, data))
     return _training((yield from with_partials(task, _training)))
 
 

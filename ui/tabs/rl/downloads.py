@@ -2,18 +2,18 @@
 
 import json
 
-from rl import exchange
-from rl.trainer_configs import trainer_config
+from rl.export import groups
+from rl.export.trainer_configs import trainer_config
 from ui.framework.tab import Download
 from ui.tabs.rl.state import Experiment
 
 
 def group_file(state: Experiment) -> Download:
-    return Download("group.json", json.dumps(exchange.export_group(state.preview()), ensure_ascii=False).encode())
+    return Download("group.json", json.dumps(groups.export_group(state.preview()), ensure_ascii=False).encode())
 
 
 def table_file(state: Experiment) -> Download:
-    return Download("tokens.csv", exchange.token_table_csv(state.preview()).encode())
+    return Download("tokens.csv", groups.token_table_csv(state.preview()).encode())
 
 
 def config_text(state: Experiment) -> str:

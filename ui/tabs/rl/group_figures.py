@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rl.critics import NAMES
+from rl.critics.values import NAMES
 from rl.group import Group
 from rl.preview import Preview
 from ui.framework import blocks, figures

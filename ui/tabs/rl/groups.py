@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rl import exchange, rollouts
+from rl import rollouts
+from rl.export import groups
 from rl.group import Group
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
-from rl.rewards import reward
+from rl.rewards.rules import reward
 from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
@@ -38,7 +39,7 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
     if not is_numbers:
         model = yield from catalogue().choose(recipe.model)
         recipe = recipe.model_copy(update={"model": model.id, "mode": inputs.mode_for(model, recipe.mode)})
-    task = exchange.import_group(recipe) if isinstance(recipe, ImportRequest) else rollouts.rollouts(recipe)
+    task = groups.import_group(recipe) if isinstance(recipe, ImportRequest) else rollouts.rollouts(recipe)
     try:
         kept: Kept[Group] = yield from with_partials(task, show_so_far)
     finally:
@@ -127,7 +128,7 @@ def use_rule(state: Experiment) -> Task[None]:
 
 def upload(state: Experiment, args: Uploads) -> Task[None]:
     """An import starts from its own question and settings. Texts that bring no question take the page's."""
-    request = exchange.read_group_file(args.paths()[0])
+    request = groups.read_group_file(args.paths()[0])
     trial = state.model_copy(update={"settings": type(state.settings)()})
     given = request.model_dump(include=set(RolloutsForm.model_fields), exclude_unset=True, exclude_none=True)
     is_texts = all(row.logp is None for row in request.rollouts)

@@ -2,9 +2,9 @@
 
 import textwrap
 
-from rl import training
-from rl import update as updating
 from rl.requests import UpdateRequest
+from rl.training import runs
+from rl.training import update as updating
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
@@ -38,7 +38,7 @@ def train(state: Experiment) -> Task[None]:
     request = state.train_request().model_copy(update={"mode": mode_for(model, state.form.mode)})
     origin = TrainedFrom(form=state.form, settings=state.settings, optimiser=state.optimiser)
 
-    def show(result: training.Training) -> bool:
+    def show(result: runs.Training) -> bool:
         steps = len(result.adapter.training.history)
         label = f"{state.algorithm.upper()} training"
         choice = state.shelve(result.adapter_id, model.id, label, _about(request.prefix), steps)
@@ -46,7 +46,7 @@ def train(state: Experiment) -> Task[None]:
         state.trained_id, state.trained_from, state.step = result.adapter_id, origin, None
         return True
 
-    result = yield from with_partials(training.train(request, state.settings_for(None)), show)
+    result = yield from with_partials(runs.train(request, state.settings_for(None)), show)
     if result.history:
         show(result)
     if result.message:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from rl.group import Group
-from rl.training import time_budget
-from rl.update import Update
+from rl.training.runs import time_budget
+from rl.training.update import Update
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
 from runtime.serving.store import store

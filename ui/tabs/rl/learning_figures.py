@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from rl.group import Group
-from rl.learner import StepSummary
 from rl.requests import GrpoSettings
-from rl.update import Update
+from rl.training.learner import StepSummary
+from rl.training.update import Update
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick, Text
 from ui.framework.blocks import caption, quoted

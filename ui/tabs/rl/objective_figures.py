@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rl.objectives import clipped_term
+from rl.losses import clipped_term
 from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
 from ui.framework import blocks, figures

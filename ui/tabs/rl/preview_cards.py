@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from rl import critics
+from rl.critics import values
 from rl.group import Group
 from rl.presets import PRESETS, matching_preset
 from rl.preview import Preview
@@ -98,8 +98,8 @@ def _advantage_controls(
     if not isinstance(state.settings, PpoSettings):
         yield controls.check(state, "settings.normalize")
         return
-    kinds = {"auto": "Best available"} | {kind: critics.NAMES[kind] for kind in critics.available(group)}
-    kinds.setdefault(state.settings.critic_kind, f"{critics.NAMES.get(state.settings.critic_kind)} (not at hand)")
+    kinds = {"auto": "Best available"} | {kind: values.NAMES[kind] for kind in values.available(group)}
+    kinds.setdefault(state.settings.critic_kind, f"{values.NAMES.get(state.settings.critic_kind)} (not at hand)")
     value = round(result.batch.values[selection].item(), 4) if result else None
     is_off = not state.settings.critic
     yield blocks.row(

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rl.group import Group, Policy, get_group
-from rl.learner import Learner
-from rl.objectives import pushes, terms
+from rl.losses import pushes, terms
 from rl.preview import batch_of
 from rl.requests import GrpoSettings, PpoSettings, UpdateRequest
 from rl.scoring import score
+from rl.training.learner import Learner
 from runtime import gpu
 from runtime.adapters.lookup import Adapter, keep_adapter
 from runtime.base.errors import Refusal

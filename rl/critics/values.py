@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl.group import Forks, Group, padded
 from rl.requests import PpoSettings
-from rl.rewards import reward
+from rl.rewards.rules import reward
 from runtime.base.errors import Refusal
 
 NAMES = {

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rl.learner import MAX_GRAD_NORM, RANK, SCALE
 from rl.requests import GrpoSettings, PpoSettings, TrainRequest
+from rl.training.learner import MAX_GRAD_NORM, RANK, SCALE
 
 _NO_CLIP = 1e9
 _PREVIEW_ONLY = "step_size, drift, reference_drift: they belong to the idealised preview."

@@ -8,14 +8,14 @@ from typing import Literal
 
 import numpy as np
 
-from rl import monte_carlo, value_head
+from rl.critics import monte_carlo, value_head
 from rl.group import Policy
-from rl.learner import Diverged, Learner, StepSummary
 from rl.preview import batch_of
 from rl.requests import GrpoSettings, PpoSettings, TrainRequest
-from rl.rewards import expected_answer
+from rl.rewards.rules import expected_answer
 from rl.rollouts import draw_group, policy_of
 from rl.scoring import score
+from rl.training.learner import Diverged, Learner, StepSummary
 from runtime import gpu
 from runtime.adapters.lookup import Adapter, keep_adapter
 from runtime.base.config import limits

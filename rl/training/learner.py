@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl import value_head
+from rl.critics import value_head
 from rl.group import Policy
-from rl.objectives import Batch, Terms, terms
+from rl.losses import Batch, Terms, terms
 from rl.requests import GrpoSettings, PpoSettings
 from rl.scoring import Completions, passes
 from runtime.adapters.lookup import Adapter

@@ -1,0 +1,1 @@
+"""Groups and settings in the forms that other programs read."""

@@ -1,0 +1,1 @@
+"""Real optimiser steps on a LoRA: one update, or a whole run."""
