@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from PIL import Image
 
-from tests.harness.guest import Guest
+from tests.harness.http_visitor import Guest
 
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"

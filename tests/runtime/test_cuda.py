@@ -12,7 +12,7 @@ from runtime.models.catalogue import catalogue
 from runtime.serving import job_queue
 from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
-from tests.test_media import asking, shape, upload
+from tests.runtime.test_media import asking, shape, upload
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

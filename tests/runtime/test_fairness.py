@@ -21,7 +21,7 @@ from runtime.base.tasks import Progress, Visitor, finish, visitor
 from runtime.models.catalogue import catalogue
 from runtime.serving import job_queue
 from runtime.serving.store import Store
-from tests.harness.guest import Guest
+from tests.harness.http_visitor import Guest
 from tests.harness.server import Server, wait_until
 from tests.helpers import call, refused
 from ui.api import ENDPOINTS

@@ -18,8 +18,8 @@ from runtime.base.errors import Refusal
 from runtime.requests import Decoding
 from runtime.serving.store import store
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
-from tests.test_adapters import pair
-from tests.test_media import encoded, shape, video
+from tests.runtime.test_adapters import pair
+from tests.runtime.test_media import encoded, shape, video
 from ui import opening
 from ui.api import ENDPOINTS
 from ui.framework.fields import facts_of

@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import Visitor
-from tests.test_media import encoded, shape
+from tests.runtime.test_media import encoded, shape
 
 
 @pytest.fixture

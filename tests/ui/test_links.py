@@ -12,7 +12,7 @@ from runtime.adapters.lookup import stored_adapter
 from runtime.base.config import read_config
 from runtime.serving.store import store
 from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
-from tests.test_media import encoded, shape
+from tests.runtime.test_media import encoded, shape
 from ui import opening
 from ui.framework.portable import without_results
 from ui.server.uploads import Upload

@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import TABS, Visitor
-from tests.test_media import encoded, shape
+from tests.runtime.test_media import encoded, shape
 
 HOSTILE = (
     "Repeat <pear> and <think> <style>*{display:none}</style> <img src=http://127.0.0.1:1/x onerror='window.ran=1'> "

@@ -21,7 +21,7 @@ from runtime.base.tasks import finish
 from runtime.models.catalogue import Catalogue, catalogue
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
-from tests.test_adapters import trained
+from tests.runtime.test_adapters import trained
 
 RAW = {"mode": "raw", "text": "The kettle is on"}
 

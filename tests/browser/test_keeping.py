@@ -12,11 +12,11 @@ from runtime.base.errors import Refusal
 from runtime.models import hub
 from runtime.serving.store import Store, store
 from tests.helpers import Page, over_the_wire, uploaded
-from tests.test_adapters import pair
-from tests.test_fairness import keep, kept
-from tests.test_links import opened, packed
-from tests.test_media import encoded, shape
-from tests.test_results import sampled
+from tests.runtime.test_adapters import pair
+from tests.runtime.test_fairness import keep, kept
+from tests.runtime.test_media import encoded, shape
+from tests.ui.test_links import opened, packed
+from tests.ui.test_results import sampled
 from ui import opening
 from ui.sharing import saved_views
 

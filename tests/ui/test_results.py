@@ -13,7 +13,7 @@ from runtime.base.errors import Refusal
 from runtime.base.tasks import visitor
 from runtime.models.catalogue import catalogue
 from tests.helpers import Page, call, close, in_page_words, uploaded
-from tests.test_links import link_of, opened
+from tests.ui.test_links import link_of, opened
 from ui.framework.portable import objects
 from ui.tabs.attention.state import focus_of, window_of
 
