@@ -10,7 +10,7 @@ from typing import Any
 import httpx
 from PIL import Image
 
-from tests.harness.http_visitor import Guest
+from tests.harness.http_visitor import HttpVisitor
 
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"
@@ -24,18 +24,20 @@ def _unused() -> str:
     return secrets.token_hex(8)
 
 
-def _seeded(guest: Any, kind: str, seed: int) -> Any:
+def _seeded(caller: Any, kind: str, seed: int) -> Any:
     if kind == "chat":
-        return guest.call("chat", {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]})["tokens"]
+        return caller.call("chat", {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]})[
+            "tokens"
+        ]
     group = {"prefix": _QUESTION, "seed": seed, "group_size": 3, "max_new_tokens": 6}
     if kind == "rollouts":
-        return guest.call("rollouts", group | {"answer": _unused()})["rollouts"]
+        return caller.call("rollouts", group | {"answer": _unused()})["rollouts"]
     request = group | {"answer": "12", "reward_rule": "contains"}
-    first = guest.call("train", request | {"steps": 2})
+    first = caller.call("train", request | {"steps": 2})
     if first["finish_reason"] != "time":
         return first["history"]
     # A CPU in the GPU's place can use up the budget in one step. Going on must give the same second step.
-    return first["history"] + guest.call("train", request | {"steps": 1, "adapter": first["adapter"]})["history"]
+    return first["history"] + caller.call("train", request | {"steps": 1, "adapter": first["adapter"]})["history"]
 
 
 class Crowd:
@@ -46,9 +48,9 @@ class Crowd:
         self.waits: list[tuple[float, bool]] = []  # seconds before a reply began, and whether the page said why
         self.actions = self.expired = self.large_runs = 0
         self._url = url
-        with Guest(url) as guest:
+        with HttpVisitor(url) as caller:
             kinds = ("chat", "rollouts", "train")
-            self._alone = {(kind, seed): _seeded(guest, kind, seed) for kind in kinds for seed in range(_SEEDS)}
+            self._alone = {(kind, seed): _seeded(caller, kind, seed) for kind in kinds for seed in range(_SEEDS)}
 
     def visit(self, number: int, deadline: float) -> None:
         time.sleep(number / 2)
@@ -60,50 +62,50 @@ class Crowd:
 
     def _keep_doing(self, act: Callable[[Any, random.Random], None], seed: int, address: str, deadline: float) -> None:
         choose = random.Random(seed)
-        with Guest(self._url, address) as guest:
+        with HttpVisitor(self._url, address) as caller:
             while time.monotonic() < deadline:
                 try:
-                    act(guest, choose)
+                    act(caller, choose)
                     self.actions += 1
                 except (RuntimeError, httpx.HTTPError) as error:
                     self.errors.append(repr(error))
                 time.sleep(choose.uniform(1, 4))
 
-    def _something_large(self, guest: Any, choose: random.Random) -> None:
-        guest.new_session()
+    def _something_large(self, caller: Any, choose: random.Random) -> None:
+        caller.new_session()
         if choose.random() < 0.2:
-            guest.call("train", {"prefix": _QUESTION, "answer": "36", "steps": 200, "seconds": 25})
+            caller.call("train", {"prefix": _QUESTION, "answer": "36", "steps": 200, "seconds": 25})
         else:
-            guest.call("analyze", {"mode": "raw", "text": _unused() + " a" * 600})
+            caller.call("analyze", {"mode": "raw", "text": _unused() + " a" * 600})
             self.large_runs += 1
 
-    def _something(self, guest: Any, choose: random.Random) -> None:
+    def _something(self, caller: Any, choose: random.Random) -> None:
         kind = choose.choice(_KINDS)
         if kind in ("stop", "closed"):
-            _leave_early(guest, stop=kind == "stop")
+            _leave_early(caller, stop=kind == "stop")
         elif kind == "page":
-            self._send_a_message(guest)
+            self._send_a_message(caller)
         elif kind == "upload":
             image = io.BytesIO()
             Image.effect_noise((200, 200), 50).save(image, "PNG")
-            guest.call("upload_image", {"file": guest.upload("noise.png", image.getvalue())})
+            caller.call("upload_image", {"file": caller.upload("noise.png", image.getvalue())})
         elif kind == "inspect":
-            run_id = guest.call("analyze", {"text": f"Count on from {choose.random()}."})["run_id"]
+            run_id = caller.call("analyze", {"text": f"Count on from {choose.random()}."})["run_id"]
             for _ in range(_CLICKS):
                 selection = {name: choose.randrange(9) for name in ("layer", "head", "query")}
-                self._click(guest, "attention", {"run_id": run_id, **selection})
+                self._click(caller, "attention", {"run_id": run_id, **selection})
         elif kind == "preview":
             request = {"prefix": _QUESTION, "max_new_tokens": 8, "seed": choose.randrange(9999)}
-            state = {"group_id": guest.call("rollouts", request)["group_id"], "rewards": {"0": 1}}
+            state = {"group_id": caller.call("rollouts", request)["group_id"], "rewards": {"0": 1}}
             for _ in range(_CLICKS):
-                self._click(guest, choose.choice(["grpo", "ppo"]), state | {"settings": {"drift": choose.random()}})
+                self._click(caller, choose.choice(["grpo", "ppo"]), state | {"settings": {"drift": choose.random()}})
         else:
             seed = choose.randrange(_SEEDS)
-            self.matches.append(_seeded(guest, kind, seed) == self._alone[kind, seed])
+            self.matches.append(_seeded(caller, kind, seed) == self._alone[kind, seed])
 
-    def _send_a_message(self, guest: Any) -> None:
+    def _send_a_message(self, caller: Any) -> None:
         began, waited, told = time.monotonic(), None, False
-        with guest.acting("chat", "run", {"draft": _QUESTION, "form": {"max_new_tokens": 8}}) as frames:
+        with caller.acting("chat", "run", {"draft": _QUESTION, "form": {"max_new_tokens": 8}}) as frames:
             for frame in frames:
                 if "alert" in frame:
                     raise RuntimeError(frame)
@@ -114,17 +116,19 @@ class Crowd:
             raise RuntimeError("The page's action ended without a last frame.")
         self.waits.append((waited, told))
 
-    def _click(self, guest: Any, tab: str, state: dict[str, Any]) -> None:
-        seconds, found = guest.draw(tab, state)
-        self.clicks += [seconds] * found
-        self.expired += not found
+    def _click(self, caller: Any, tab: str, state: dict[str, Any]) -> None:
+        seconds, found = caller.draw(tab, state)
+        if found:
+            self.clicks.append(seconds)
+        else:
+            self.expired += 1
         time.sleep(1)
 
 
-def _leave_early(guest: Any, stop: bool) -> None:
-    with guest.asking("chat", _ENDLESS | {"stop": [_unused()]}) as messages:
+def _leave_early(caller: Any, stop: bool) -> None:
+    with caller.asking("chat", _ENDLESS | {"stop": [_unused()]}) as messages:
         if not any(message["msg"] == "process_generating" for message in messages):
             raise RuntimeError("/chat ended before its first snapshot.")
         if stop:
-            guest.stop()
-    guest.new_session()
+            caller.stop()
+    caller.new_session()

@@ -49,6 +49,6 @@ def run() -> Iterator[Row]:
         call("chat", mode="raw", text="1, 2, 3, 4, 5,", temperature=0, max_new_tokens=count) for count in (64, 640)
     )
     told, usual = (
-        f"{own['timings']['tokens_per_second']:.1f} tokens/s for {len(own['tokens'])}" for own in (long, short)
+        f"{reply['timings']['tokens_per_second']:.1f} tokens/s for {len(reply['tokens'])}" for reply in (long, short)
     )
     yield Row("A reply of ten times the length", told, usual)

@@ -27,9 +27,9 @@ def run() -> Iterator[Row]:
         "train": sampled | {"seconds": 20},
     }
     for name, request in actions.items():
-        with mock.patch.object(gpu, "run", wraps=gpu.run) as door:
+        with mock.patch.object(gpu, "run", wraps=gpu.run) as run_job:
             seconds, _ = timed(partial(call, name, **request))
-        job = door.call_args.args[0]
+        job = run_job.call_args.args[0]
         requested = gpu.estimate_seconds(catalogue().model(job.model), job.workload())
         yield Row(
             f"GPU seconds of /{name}", f"{seconds:.1f} s", f"{requested} s requested", "within", seconds < requested

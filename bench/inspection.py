@@ -35,10 +35,14 @@ def run() -> Iterator[Row]:
     )
     yield Row("A run of ten times the length", f"{seconds:.1f} s for 2,048", f"{usual:.2f} s for 205")
     for count in (4096, 8192):
-        seconds, own, run_id = _record(count)
-        growth = own / count / (kept / 2048)
+        seconds, megabytes, run_id = _record(count)
+        growth = megabytes / count / (kept / 2048)
         yield Row(
-            f"Memory kept for {count:,} tokens", f"{own:.0f} MB, in {seconds:.0f} s", "not run", "linear", growth < 1.05
+            f"Memory kept for {count:,} tokens",
+            f"{megabytes:.0f} MB, in {seconds:.0f} s",
+            "not run",
+            "linear",
+            growth < 1.05,
         )
         if count == 4096:
             yield Row(

@@ -40,7 +40,11 @@ def run() -> Iterator[Row]:
     tasks = [{"prefix": prefix, "answer": answer} for prefix, answer in _TASKS.items()]
     starts = [_fresh_reward(task, None, groups=4) for task in tasks]
     yield Row(
-        "Starting reward of the prompts", ", ".join(f"{own:.2f}" for own in starts), "", "under 0.3", max(starts) < 0.3
+        "Starting reward of the prompts",
+        ", ".join(f"{start:.2f}" for start in starts),
+        "",
+        "under 0.3",
+        max(starts) < 0.3,
     )
     for algorithm, most, most_seconds in (("grpo", 15, 90), ("ppo", 30, math.inf)):
         passes = []
@@ -52,7 +56,7 @@ def run() -> Iterator[Row]:
         median_steps, median_seconds = map(statistics.median, zip(*passes, strict=True))
         yield Row(
             f"{algorithm.upper()} passes {_PASS}, median of 9 runs",
-            f"{median_steps:g} steps, {median_seconds:.0f} s; {sum(own < math.inf for own, _ in passes)} of 9 pass",
+            f"{median_steps:g} steps, {median_seconds:.0f} s; {sum(steps < math.inf for steps, _ in passes)} of 9 pass",
             "",
             f"{most} steps" + (f" and {most_seconds} s" if most_seconds < math.inf else ""),
             median_steps <= most and median_seconds <= most_seconds,

@@ -78,10 +78,10 @@ class Group:
         if len(edited) != len(self.rollouts):
             raise Refusal(f"rewards: got {len(edited)} for a group of {len(self.rollouts)} rollouts.")
         answer = self.expected(settings)
-        given = [rollout.reward if own is None else own for rollout, own in zip(self.rollouts, edited, strict=True)]
+        given = [rollout.reward if edit is None else edit for rollout, edit in zip(self.rollouts, edited, strict=True)]
         return [
-            reward(rollout.text, answer, settings.reward_rule) if own is None else float(own)
-            for rollout, own in zip(self.rollouts, given, strict=True)
+            reward(rollout.text, answer, settings.reward_rule) if known is None else float(known)
+            for rollout, known in zip(self.rollouts, given, strict=True)
         ]
 
 

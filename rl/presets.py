@@ -24,4 +24,6 @@ PRESETS: dict[Algorithm, dict[str, dict[str, Any]]] = {
 
 def matching_preset(algorithm: Algorithm, settings: dict[str, Any]) -> str | None:
     presets = PRESETS[algorithm].items()
-    return next((name for name, own in presets if all(settings.get(key) == value for key, value in own.items())), None)
+    return next(
+        (name for name, preset in presets if all(settings.get(key) == value for key, value in preset.items())), None
+    )

@@ -54,7 +54,9 @@ class Preview:
                 notes.append("The loss is 0 because the advantages cancel. Its slope, the push, is not.")
         if isinstance(self.settings, PpoSettings) and self.settings.kl and not self.terms.kl.any():
             notes.append("The KL is exactly 0 while the sampler is the reference. Try some reference drift.")
-        return notes + [self.group.critic_note] * bool(self.critic and self.group.critic_note)
+        if self.critic and self.group.critic_note:
+            notes.append(self.group.critic_note)
+        return notes
 
 
 def logit(logp: Tensor) -> Tensor:

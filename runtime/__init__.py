@@ -1,1 +1,1 @@
-"""Models, prompts, sampling, capture, adapters, the door to the device, and the result store."""
+"""Everything that touches a model, and the means to share one between visitors. It knows nothing of the page."""

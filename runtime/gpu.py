@@ -1,4 +1,4 @@
-"""The one door to the device. A job goes in; progress and a plain record come out."""
+"""The one way to the device. A job goes in; progress and a plain record come out."""
 
 import html
 import math
@@ -75,7 +75,7 @@ def _execute(job: Job[T]) -> Task[T]:
 
 
 @spaces.GPU(duration=lambda _, seconds: seconds)
-def _door(job: Job[Any], seconds: int) -> Generator[Progress | Done | Refusal, None, None]:
+def _in_worker(job: Job[Any], seconds: int) -> Generator[Progress | Done | Refusal, None, None]:
     cancellation.set(None)  # a worker inherits the flag of the request that forked it, and outlives that request
     try:
         yield Done((yield from _execute(job)))
@@ -90,7 +90,7 @@ def _through_worker(job: Job[T], seconds: int) -> Task[T]:
     outcome: Done | Refusal = Refusal("The GPU worker ended without a result.", "cpu")
     try:
         # Read to the end, so that the GPU is released before the result is used.
-        with closing(_door(job, seconds)) as updates:
+        with closing(_in_worker(job, seconds)) as updates:
             for update in updates:
                 if isinstance(update, Progress):
                     yield update

@@ -66,7 +66,9 @@ def flat(rows):
 def next_probabilities(**request):
     """The app's whole next-token distribution, as far as /inspect lists it: token id to probability."""
     run = call("analyze", **request)
-    return {own["id"]: own["prob"] for own in call("inspect", run_id=run["run_id"], top_k=50)["next"]}, ids_of(run)
+    return {
+        candidate["id"]: candidate["prob"] for candidate in call("inspect", run_id=run["run_id"], top_k=50)["next"]
+    }, ids_of(run)
 
 
 def assert_predicts_like(module, tolerance=1e-5, **request):
@@ -127,7 +129,7 @@ class Page:
     def press(self, label):
         """Presses a button of the last notice, or else of the view."""
         blocks = [*objects(self.told, depth=-50), *objects(self.drawing(), depth=-50)]
-        button = next(own for own in blocks if own.get("type") == "button" and label in own["label"])
+        button = next(block for block in blocks if block.get("type") == "button" and label in block["label"])
         assert not button.get("disabled")
         self.assign(button.get("assign", {}))
         return self.act(button["action"], button.get("mend"), **button.get("args", {})) if "action" in button else self

@@ -28,7 +28,9 @@ from ui import page
 from ui.api import ENDPOINTS
 from ui.command import main
 
-REQUIREMENTS = {own.name: own for own in map(Requirement, (ROOT / "requirements.txt").read_text().split())}
+REQUIREMENTS = {
+    requirement.name: requirement for requirement in map(Requirement, (ROOT / "requirements.txt").read_text().split())
+}
 SOURCES = [path for folder in ("runtime", "rl", "ui") for path in (ROOT / folder).rglob("*.py")]
 
 

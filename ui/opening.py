@@ -68,7 +68,7 @@ def _from_link(link: links.Link) -> dict[str, Json]:
             tab.from_link(state, link.parameters)
         except Refusal as refusal:
             link.problems.append(f"The link's prompt is not run. {refusal}")
-    return {name: own.model_dump() for name, own in states.items()}
+    return {name: state.model_dump() for name, state in states.items()}
 
 
 def _as_it_was(tab: Tab[Any], kept: Any) -> Json:
@@ -108,7 +108,7 @@ def boot(payload: Any) -> Json:
         "tab": link.tab,
         "embed": link.parameters.get("embed", False),
         "shared": {"bar": states[link.tab]["bar"], "shelf": states[link.tab]["shelf"] | shelf},
-        "states": {name: {key: own[key] for key in own if key not in _SHARED} for name, own in states.items()},
+        "states": {name: {key: state[key] for key in state if key not in _SHARED} for name, state in states.items()},
         "rules": {tab.name: events.rules(tab) for tab in (*TABS.values(), bar.TAB)},
         "largestRequest": limits().request_mb * MEGABYTE,
         "renewalSeconds": limits().store_seconds / 4,

@@ -80,7 +80,7 @@ const kinds = {
     tag: "select",
     read: (input, { options = [] }) => options[input.selectedIndex][0],
     write(input, value, { options = [], fallback }) {
-      const place = (/** @type {unknown} */ wanted) => options.findIndex(([own]) => own === wanted);
+      const place = (/** @type {unknown} */ wanted) => options.findIndex(([option]) => option === wanted);
       input.selectedIndex = Math.max(0, place(value) >= 0 ? place(value) : place(fallback));
     },
   },
@@ -123,9 +123,9 @@ export function control(block, surface) {
     if (now.options && optionsHaveChanged(now.options)) {
       input.replaceChildren(...now.options.map(([, name]) => make("option", "", name)));
     }
-    const own = now.disabled ? null : surface.value(now.field);
-    const isBeingCleared = isTyped && own === null && document.activeElement === input;
-    const value = (isBeingCleared ? null : (own ?? now.fallback)) ?? null;
+    const held = now.disabled ? null : surface.value(now.field);
+    const isBeingCleared = isTyped && held === null && document.activeElement === input;
+    const value = (isBeingCleared ? null : (held ?? now.fallback)) ?? null;
     if (kind.read(input, now) !== value) kind.write(input, value, now);
     setText(output, String(value));
   }

@@ -40,7 +40,7 @@ function still(blocks) {
 export async function offlinePage({ name, state, view, slots }) {
   /** @type {Record<string, string>} */
   const imports = {};
-  for (const module of MODULES.map((own) => `${own}.js`)) {
+  for (const module of MODULES.map((stem) => `${stem}.js`)) {
     imports[module] = await dataAddress((await source(module)).replaceAll('from "./', 'from "'));
   }
   // With every "<" escaped, no text in the data can end its script element.

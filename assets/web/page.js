@@ -22,9 +22,9 @@ export class Page {
     this.#lastShown = first.tab;
     const shared = new Shared(first.shared);
     for (const [name, values] of Object.entries(first.states)) {
-      const own = new History(histories[name]?.past, histories[name]?.future);
+      const tabHistory = new History(histories[name]?.past, histories[name]?.future);
       // A change in the bar is undone from the tab in which it was made.
-      const history = name === "bar" ? () => this.current.state.history : () => own;
+      const history = name === "bar" ? () => this.current.state.history : () => tabHistory;
       this.panels[name] = new Panel(name, new TabState(values, shared, first.rules[name], history), this);
     }
     for (const panel of this.#tabs) panel.press({ action: "open" });

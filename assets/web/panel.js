@@ -128,7 +128,7 @@ export class Panel {
       if (large || !files.length) return;
       try {
         const uploaded = await Promise.all(files.map((file) => this.host?.upload(file)));
-        this.press({ action, args: { ...args, files: uploaded.map((own) => ({ path: own?.path })) } });
+        this.press({ action, args: { ...args, files: uploaded.map((file) => ({ path: file?.path })) } });
       } catch (error) {
         this.say(`The upload failed: ${/** @type {Error} */ (error).message}`);
       }

@@ -56,7 +56,7 @@ export function differences(state, fields, whole) {
     if (same(old, value)) continue;
     const onlyGrows = isObject(old) && isObject(value) && Object.keys(old).every((key) => Object.hasOwn(value, key));
     if (onlyGrows && !whole.includes(field)) {
-      const inner = Object.entries(value).map(([key, own]) => [`${field}.${key}`, own]);
+      const inner = Object.entries(value).map(([key, part]) => [`${field}.${key}`, part]);
       Object.assign(found, differences(state, Object.fromEntries(inner), whole));
     } else found[field] = value;
   }

@@ -44,13 +44,13 @@ export class TabState {
   onChange = () => {};
   /** @type {Set<Attempt>} */
   #attempts = new Set();
-  #own;
+  #values;
   #shared;
   #history;
 
-  /** @param {Values} own @param {Shared} shared @param {Rules} rules @param {() => History} history */
-  constructor(own, shared, rules, history) {
-    this.#own = own;
+  /** @param {Values} values @param {Shared} shared @param {Rules} rules @param {() => History} history */
+  constructor(values, shared, rules, history) {
+    this.#values = values;
     this.#shared = shared;
     this.#history = history;
     this.rules = rules;
@@ -58,7 +58,7 @@ export class TabState {
   }
 
   get values() {
-    return { ...this.#own, ...this.#shared.values };
+    return { ...this.#values, ...this.#shared.values };
   }
 
   get history() {
@@ -154,7 +154,7 @@ export class TabState {
   finish(attempt) {
     this.#attempts.delete(attempt);
     const unused = Object.keys(attempt.taken).filter((field) => read(attempt.state, field).length);
-    this.#write(Object.fromEntries(unused.map((own) => [own, joined(read(attempt.state, own), this.value(own))])));
+    this.#write(Object.fromEntries(unused.map((field) => [field, joined(read(attempt.state, field), this.value(field))])));
     for (const field of this.rules.passing) if (attempt.written.has(field)) this.#write({ [field]: [] });
   }
 
@@ -217,7 +217,7 @@ export class TabState {
   /** @param {Fields} fields @param {Attempt} [writer] the job that writes them, if it is not the visitor */
   #write(fields, writer) {
     for (const [field, value] of Object.entries(fields)) {
-      write(within(field, SHARED) ? this.#shared.values : this.#own, field, value);
+      write(within(field, SHARED) ? this.#shared.values : this.#values, field, value);
     }
     for (const tab of this.#shared.tabs) {
       const changed = Object.keys(fields).filter((field) => tab === this || within(field, SHARED));

@@ -33,12 +33,12 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
     rollouts = tuple(_given(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
     longest = max(len(rollout.tokens) for rollout in rollouts)
     length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
-    policy = yield from _own_policy(request, rollouts, length)
+    policy = yield from _usable_source(request, rollouts, length)
     group = Group(rollouts, length, request.answer or "", policy, question=question)
     return Kept(store().put(group), group)
 
 
-def _own_policy(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Policy | None]:
+def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Policy | None]:
     """Numbers can be trained on where they come with a prompt, an offered model, and that model's own tokens."""
     if not request.prefix.strip() or request.model not in catalogue().offered_ids():
         return None

@@ -71,7 +71,7 @@ class Learner:
         self._policy = policy
         self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
         self._optimiser = torch.optim.Adam(self._weights, lr=learning_rate, foreach=True)
-        moments = {at: {name: torch.tensor(x) for name, x in own.items()} for at, own in state.moments.items()}
+        moments = {at: {name: torch.tensor(x) for name, x in moment.items()} for at, moment in state.moments.items()}
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
     @contextmanager
@@ -112,5 +112,5 @@ class Learner:
     def adapter(self) -> Adapter:
         lora = {path: Factors(to_numpy(a), to_numpy(b), scale) for path, (a, b, scale) in self.factors.items()}
         state = self._optimiser.state_dict()["state"]
-        moments = {at: {name: to_numpy(x) for name, x in own.items()} for at, own in state.items()}
+        moments = {at: {name: to_numpy(x) for name, x in moment.items()} for at, moment in state.items()}
         return Adapter(self._network.model.id, lora, TrainingState(moments, self.value_head, self.history))

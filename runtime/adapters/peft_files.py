@@ -108,8 +108,8 @@ def write(lora: Lora, model: Model) -> bytes:
         "target_modules": sorted(lora),
         "r": rank,
         "lora_alpha": rank * scale,
-        "rank_pattern": {path: own_rank for path, (own_rank, _) in unusual.items()},
-        "alpha_pattern": {path: own_rank * own_scale for path, (own_rank, own_scale) in unusual.items()},
+        "rank_pattern": {path: its_rank for path, (its_rank, _) in unusual.items()},
+        "alpha_pattern": {path: its_rank * its_scale for path, (its_rank, its_scale) in unusual.items()},
         "fan_in_fan_out": any(path.endswith("c_attn") for path in lora),
     }
     tensors = {
@@ -143,8 +143,10 @@ def _read_config(data: bytes | None) -> _Config:
     check_size(len(data), _CONFIG_MB, CONFIG)
     config = parse(_Config, parse_json(decode_text(data), CONFIG), strict=False)
     unsupported = [name for name in _UNSUPPORTED if (config.model_extra or {}).get(name)]
-    unsupported += [f"peft_type {config.peft_type}"] * (config.peft_type != "LORA")
-    unsupported += [f"bias {config.bias}"] * (config.bias != "none")
+    if config.peft_type != "LORA":
+        unsupported.append(f"peft_type {config.peft_type}")
+    if config.bias != "none":
+        unsupported.append(f"bias {config.bias}")
     if str(config.init_lora_weights).startswith(_BASE_CHANGING):
         unsupported.append(f"init_lora_weights {config.init_lora_weights}")
     if unsupported:

@@ -128,12 +128,13 @@ class _Recorder:
             if bounds is not None and call.query.shape[1] == self._network.model.anatomy.layers[index].heads:
                 scale = call.options.get("scaling") or call.query.shape[-1] ** -0.5
                 factors = SoftmaxFactors(
-                    to_numpy(call.query[0].contiguous()),
-                    to_numpy(call.key[0].contiguous()),
-                    float(scale),
-                    call.options.get("softcap"),
-                    None if sinks is None else to_numpy(sinks),
-                    *bounds,
+                    queries=to_numpy(call.query[0].contiguous()),
+                    keys=to_numpy(call.key[0].contiguous()),
+                    scale=float(scale),
+                    cap=call.options.get("softcap"),
+                    sinks=None if sinks is None else to_numpy(sinks),
+                    first=bounds[0],
+                    last=bounds[1],
                 )
                 self._keep(index, factors, call.value[0], output[0])
         return output
@@ -147,7 +148,9 @@ class _Recorder:
         def record(inputs: tuple[Any, ...]) -> None:
             count = len(seen["qkv"])
             conv = mixer.conv1d
-            mixed = functional.conv1d(seen.pop("qkv").T, conv.weight, conv.bias, 1, conv.padding, 1, conv.groups)
+            mixed = functional.conv1d(
+                seen.pop("qkv").T, conv.weight, conv.bias, padding=conv.padding, groups=conv.groups
+            )
             mixed = functional.silu(mixed[:, :count]).T.float()
             q, k, v = mixed.split([mixer.key_dim, mixer.key_dim, mixer.value_dim], dim=-1)
             q, k = (_unit(part.reshape(count, -1, mixer.head_k_dim).transpose(0, 1)) for part in (q, k))

@@ -55,12 +55,12 @@ def survey(run: Run) -> Survey:
         tall, wide = math.ceil(len(queries) / _THUMBNAIL), math.ceil(count / _THUMBNAIL)
         thumbnails += [maps.pool(head.numpy(), tall, wide) for head in weights]
     return Survey(
-        [(layer.index, head) for layer in layers for head in range(layer.heads)],
-        dict(zip(SCORES, np.concatenate(scores).T, strict=True)),
-        np.stack(thumbnails),
-        len(queries),
-        repeated,
-        sampled,
+        heads=[(layer.index, head) for layer in layers for head in range(layer.heads)],
+        scores=dict(zip(SCORES, np.concatenate(scores).T, strict=True)),
+        thumbnails=np.stack(thumbnails),
+        queries=len(queries),
+        induction_queries=repeated,
+        sampled=sampled,
     )
 
 

@@ -38,11 +38,11 @@ def _probabilities(run: Run, layers: range, position: int) -> Tensor:
     hidden = torch.stack([torch.from_numpy(run.normed[layer][position]).float() for layer in layers])
     probs = readout_for(catalogue().network(run.model), run.lora)(hidden).softmax(dim=-1)
     if position == len(run.tokens) - 1 and layers[-1] == len(run.layers) - 1:
-        probs[-1] = _own_prediction(run)  # the same, but for the rounding of a half-precision head
+        probs[-1] = _final_prediction(run)  # the same, but for the rounding of a half-precision head
     return probs
 
 
-def _own_prediction(run: Run) -> Tensor:
+def _final_prediction(run: Run) -> Tensor:
     return torch.from_numpy(run.last_logits).softmax(dim=-1)
 
 
@@ -51,7 +51,7 @@ def distribution(run: Run, position: int, layer: int | None = None) -> np.ndarra
     """Probabilities of the token after `position`: read from a layer, or the model's own."""
     index = run.layer(layer).index
     if position == len(run.tokens) - 1 and index == len(run.layers) - 1:
-        return _own_prediction(run).numpy()
+        return _final_prediction(run).numpy()
     return _probabilities(run, range(index, index + 1), position)[0].numpy()
 
 
@@ -68,6 +68,6 @@ def column(run: Run, position: int, followed: int | None = None) -> Column:
     probs = _probabilities(run, range(len(run.layers)), position)
     top = probs.topk(3)
     followed = int(top.indices[-1, 0]) if followed is None else followed
-    own = probs[:, followed].clone()
+    followed_probs = probs[:, followed].clone()
     ranks = np.array([1 + np.count_nonzero(row > row[followed]) for row in probs.numpy()])
-    return Column(top.indices.numpy(), top.values.numpy(), followed, ranks, own.numpy())
+    return Column(top.indices.numpy(), top.values.numpy(), followed, ranks, followed_probs.numpy())

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -51,8 +51,8 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
         terms, totals = _softmax_terms(factors, heads, block, keys[..., : int(factors.last[block].max()) + 1])
         shares = 1 / (totals * len(heads))
         mean = result[start : start + step, : terms.shape[2]]
-        for own, share in zip(terms, shares, strict=True):  # dividing and averaging in one pass
-            mean.addcmul_(own, share)
+        for head_terms, share in zip(terms, shares, strict=True):  # dividing and averaging in one pass
+            mean.addcmul_(head_terms, share)
     return result.numpy()
 
 
@@ -124,11 +124,11 @@ class Pair:
     key: np.ndarray
     kv_head: int
     dot: float
-    score: float | None  # after scaling and any cap; None in a linear layer, which has no softmax
-    log_total: float | None  # the logarithm of the softmax's denominator
-    decay: float | None  # in a linear layer, what is left at the query of something written at the key
-    visible: bool
     weight: float
+    visible: bool
+    score: float | None = None  # after scaling and any cap; None in a linear layer, which has no softmax
+    log_total: float | None = None  # the logarithm of the softmax's denominator
+    decay: float | None = None  # in a linear layer, what is left at the query of something written at the key
 
 
 def pair(layer: Layer, head: int, query: int, key: int) -> Pair:
@@ -137,14 +137,14 @@ def pair(layer: Layer, head: int, query: int, key: int) -> Pair:
     kv_head = head * len(factors.keys) // layer.heads
     q = factors.queries[head * len(factors.queries) // layer.heads, query].astype(np.float32)
     k = factors.keys[kv_head, key].astype(np.float32)
+    found = Pair(q, k, kv_head, dot=float(q @ k), weight=float(weights[key]), visible=key <= query)
     if isinstance(factors, DeltaFactors):
-        decay = math.exp(factors.log_decay[head, key + 1 : query + 1].sum())
-        return Pair(q, k, kv_head, float(q @ k), None, None, decay, key <= query, float(weights[key]))
+        return replace(found, decay=math.exp(factors.log_decay[head, key + 1 : query + 1].sum()))
     scores = _capped(_floats(factors.keys[kv_head]) @ torch.from_numpy(q) * factors.scale, factors.cap)
     strongest = int(weights.argmax())
     log_total = scores[strongest].item() - math.log(max(weights[strongest], 1e-45))
     visible = bool(factors.first[query] <= key <= factors.last[query])
-    return Pair(q, k, kv_head, float(q @ k), scores[key].item(), log_total, None, visible, float(weights[key]))
+    return replace(found, score=scores[key].item(), log_total=log_total, visible=visible)
 
 
 def _heads(layer: Layer, head: Head) -> Sequence[int]:

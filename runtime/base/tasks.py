@@ -76,7 +76,7 @@ def relay(task: Task[T], change: Callable[[Progress], Progress]) -> Task[T]:
 
 def with_partials(task: Task[T], convert: Callable[[Any], object]) -> Task[T]:
     """Pass a task through, with `convert` applied to each partial result."""
-    return relay(task, lambda own: own if own.partial is None else replace(own, partial=convert(own.partial)))
+    return relay(task, lambda item: item if item.partial is None else replace(item, partial=convert(item.partial)))
 
 
 class Pace:

@@ -104,9 +104,17 @@ class _ChatJob:
             reason: Literal["stop", "length"] = "stop" if ended else "length"
             streamed = times[len(start) :] if settings.num_beams == 1 else []
             speed = (len(streamed) - 1) / (times[-1] - streamed[0]) if len(streamed) > 1 else len(ids) / times[-1]
-            timings = (streamed or times)[0], times[-1], speed
             return Reply(
-                self.model, self.prompt, ids, reading, tuple(odds), reason if final else None, settings.seed, *timings
+                model=self.model,
+                prompt=self.prompt,
+                ids=ids,
+                reading=reading,
+                odds=tuple(odds),
+                finish_reason=reason if final else None,
+                seed=settings.seed,
+                first_token_seconds=(streamed or times)[0],
+                seconds=times[-1],
+                tokens_per_second=speed,
             )
 
         for token_id, logits in self._tokens(network, settings, start):
@@ -181,9 +189,11 @@ def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replie
         settings["seed"] = None
     elif request.seed is None:
         settings["seed"] = secrets.randbelow(MAX_SEED + 1)
-    speakers = (_Speaker(resolve(model, request).lora, start), *[_Speaker({}, ())] * beside_base)
+    speakers = [_Speaker(resolve(model, request).lora, start)]
+    if beside_base:
+        speakers.append(_Speaker({}, ()))
     reader = replace(prepared.reader, stops=tuple(request.stop))
-    job = _ChatJob(model.id, prepared.encoded, reader, speakers, settings, new_tokens)
+    job = _ChatJob(model.id, prepared.encoded, reader, tuple(speakers), settings=settings, max_new_tokens=new_tokens)
     kept = yield from once(job if new_tokens else _replay(job, start), Replies, gpu.run(job))
     remember(_replay(job, kept.record.each[0].ids), kept.id)
     return kept

@@ -14,8 +14,8 @@ def architecture_card(model: Model) -> dict[str, str]:
     network = catalogue().entry(model.id).network
     heads, hidden = setting(config, "num_attention_heads"), setting(config, "hidden_size")
     per_layer = list(config.per_layer_config) if getattr(config, "is_heterogeneous", False) else [config]
-    head_sizes = sorted({setting(own, "head_dim") or hidden // (heads or 1) for own in per_layer})
-    kv_heads = sorted({setting(own, "num_key_value_heads") or heads or 0 for own in per_layer})
+    head_sizes = sorted({setting(layer_config, "head_dim") or hidden // (heads or 1) for layer_config in per_layer})
+    kv_heads = sorted({setting(layer_config, "num_key_value_heads") or heads or 0 for layer_config in per_layer})
     kinds = Counter(layer.kind for layer in anatomy.layers)
     card = {
         "Type": model.config.model_type,
@@ -60,6 +60,6 @@ def _rope(per_layer: list[Any], default_size: int) -> str:
         types = getattr(config, "layer_types", None) or [""]
         size = setting(config, "head_dim") or default_size
         for kind in types if len(per_layer) == 1 else [types[index]]:
-            if own := rope.get(kind, rope):
-                found.add(f"{int(size * own.get('partial_rotary_factor', 1))} of {size}")
+            if parameters := rope.get(kind, rope):
+                found.add(f"{int(size * parameters.get('partial_rotary_factor', 1))} of {size}")
     return ", ".join(sorted(found)) or "none"

@@ -28,7 +28,7 @@ from runtime.serving.job_queue import in_background, in_lane, wait_for
 State = Literal["idle", "loading", "ready", "unavailable"]
 
 _WEIGHTS_SHARE = 0.7  # of a device's memory; the rest is for activations and results
-_GUESTS = 8  # visitors' Hub models whose tokenizers are kept without their weights
+_KEPT_TOKENIZERS = 8  # visitors' Hub models whose tokenizers are kept without their weights
 _log = logging.getLogger("tokenglass")
 
 
@@ -57,7 +57,7 @@ class Entry:
 class Catalogue:
     def __init__(self, specs: list[ModelSpec]) -> None:
         self._entries = {spec.id: Entry(spec) for spec in specs}
-        self._guest_list = threading.Lock()
+        self._list_lock = threading.Lock()
 
     def offered(self) -> list[Entry]:
         return [entry for entry in list(self._entries.values()) if entry.offered]
@@ -123,7 +123,7 @@ class Catalogue:
         return model
 
     def resident(self, name: str) -> Task[Network]:
-        """The weights, loaded again if they were unloaded meanwhile. Only for the lane or a ZeroGPU worker."""
+        """The weights, loaded again if they were unloaded meanwhile. Only for a job in the queue, or a ZeroGPU worker."""
         entry, model = self._described(name)
         entry.used = time.monotonic()
         if entry.network is not None:
@@ -171,15 +171,15 @@ class Catalogue:
         entry = entry if entry.offered else self._listed(entry)
         return entry, entry.model or model
 
-    def _listed(self, guest: Entry) -> Entry:
-        """The one entry for a visitor's model. The guest who was asked for longest ago may have to go."""
-        with self._guest_list:
-            guest = self._entries.setdefault(guest.spec.id, guest)
-            guest.used = time.monotonic()
+    def _listed(self, named: Entry) -> Entry:
+        """The one entry for a visitor's model. The idle one that was used longest ago may have to go."""
+        with self._list_lock:
+            named = self._entries.setdefault(named.spec.id, named)
+            named.used = time.monotonic()
             idle = [entry for entry in self._by_use() if not (entry.offered or entry.network or entry.loading)]
-            for entry in idle[:-_GUESTS]:
+            for entry in idle[:-_KEPT_TOKENIZERS]:
                 del self._entries[entry.spec.id]
-        return guest
+        return named
 
     def _by_use(self) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda entry: entry.used)

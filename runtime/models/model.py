@@ -115,9 +115,18 @@ def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
     template = spec.chat_template or getattr(processor, "chat_template", None) or tokenizer.chat_template
     if isinstance(template, dict):
         template = template.get("default")
-    markers = find_markers(template or "", tokenizer.get_added_vocab())
-    end_ids = _end_ids(checkpoint, config, tokenizer)
-    return Model(spec, checkpoint, config, auto_class, anatomy, vocabulary, processor, template, markers, end_ids)
+    return Model(
+        spec=spec,
+        checkpoint=checkpoint,
+        config=config,
+        auto_class=auto_class,
+        anatomy=anatomy,
+        vocabulary=vocabulary,
+        processor=processor,
+        template=template,
+        markers=find_markers(template or "", tokenizer.get_added_vocab()),
+        end_ids=_end_ids(checkpoint, config, tokenizer),
+    )
 
 
 def _is_causal(config: Any) -> bool:

@@ -123,10 +123,10 @@ def test_layers_then_grpo_then_ppo_then_chat_with_the_result(visitor):
 
 
 def test_stop_and_a_closed_tab_end_the_work(browser, server, visitor):
-    def start_counting(own):
-        settle_chat(own, 2000)
-        own.choose("Mode", "Raw text").fill("Message", "1, 2, 3, 4, 5, 6, 7,").button("Send").click()
-        expect(own.panel).to_contain_text("8, 9, 10")
+    def start_counting(counter):
+        settle_chat(counter, 2000)
+        counter.choose("Mode", "Raw text").fill("Message", "1, 2, 3, 4, 5, 6, 7,").button("Send").click()
+        expect(counter.panel).to_contain_text("8, 9, 10")
 
     start_counting(visitor)
     visitor.field("Message").fill("typed meanwhile")

@@ -22,22 +22,26 @@ from ui.sharing import saved_views
 
 
 def test_what_cannot_be_computed_again_is_evicted_last():
-    own = Store(1, 100)
-    adapter = own.put(np.zeros(100_000, np.uint8), irreplaceable=True)
-    runs = [keep(own, 300, "local") for _ in range(12)]
-    assert kept(own, [adapter, runs[0], runs[-1]]) == [True, False, True]
+    store = Store(1, 100)
+    adapter = store.put(np.zeros(100_000, np.uint8), irreplaceable=True)
+    runs = [keep(store, 300, "local") for _ in range(12)]
+    assert kept(store, [adapter, runs[0], runs[-1]]) == [True, False, True]
 
 
 def test_uploads_cannot_crowd_out_everything_else():
-    own = Store(1, 100)
-    uploads = [own.put(np.zeros(100_000, np.uint8), irreplaceable=True) for _ in range(20)]
-    assert kept(own, [keep(own, 500, "other"), uploads[-1]]) == [True, True]
+    store = Store(1, 100)
+    uploads = [store.put(np.zeros(100_000, np.uint8), irreplaceable=True) for _ in range(20)]
+    assert kept(store, [keep(store, 500, "other"), uploads[-1]]) == [True, True]
 
 
 def test_every_adapter_of_a_visit_stays_on_the_shelf():
     page = sampled().assign({"optimiser.steps": 1, "rewards.0": 1}).do("train").do("apply").do("apply")
     bar = Page("bar", shelf=page.state["shelf"], bar=page.state["bar"], open={"shelf": True})
-    assert [own["label"] for own in bar.state["shelf"].values()] == ["GRPO training", "GRPO update", "GRPO update 2"]
+    assert [entry["label"] for entry in bar.state["shelf"].values()] == [
+        "GRPO training",
+        "GRPO update",
+        "GRPO update 2",
+    ]
     key = next(iter(bar.state["shelf"]))
     bar.press("Reset").assign({"bar.model": "gpt2", f"shelf.{key}.label": "my first"}).press("Use")
     assert (bar.state["bar"]["model"], bar.state["bar"]["adapters"][0]["label"]) == ("llama", "my first")

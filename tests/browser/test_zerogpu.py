@@ -67,14 +67,14 @@ def test_results_equal_those_in_process(space, folders, family):
     with gpu_calls(space, 0):
         close(
             *(
-                own("attention", run_id=run["run_id"], layer=2, head=1)["rows"]
-                for own, run in ((space.call, there), (call, here))
+                ask("attention", run_id=run["run_id"], layer=2, head=1)["rows"]
+                for ask, run in ((space.call, there), (call, here))
             ),
             1e-5,
         )
         lenses = (
-            own("inspect", run_id=run["run_id"], layer=1, query=3)["lens"]
-            for own, run in ((space.call, there), (call, here))
+            ask("inspect", run_id=run["run_id"], layer=1, query=3)["lens"]
+            for ask, run in ((space.call, there), (call, here))
         )
         close(*([candidate["prob"] for candidate in lens] for lens in lenses), 1e-4)
         for name, more in (("heads", {}), ("attention_layers", {}), ("append_preview", {"text": " x"})):
@@ -84,13 +84,13 @@ def test_results_equal_those_in_process(space, folders, family):
     close(*(trace["saliency"] for trace in both("trace", 1, text="Hi", backward=True)), 1e-3)
 
     there, here = both("rollouts", 1, prefix="Hi", group_size=2, max_new_tokens=4, critic_samples=2)
-    close(*(flat(own["logp"] for own in group["rollouts"]) for group in (there, here)), 1e-4)
+    close(*(flat(rollout["logp"] for rollout in group["rollouts"]) for group in (there, here)), 1e-4)
     with gpu_calls(space, 0):
         for name in ("grpo_preview", "ppo_preview"):
             close(
                 *(
-                    flat(own(name, group_id=group["group_id"], rewards=[1, 0])["push"])
-                    for own, group in ((space.call, there), (call, here))
+                    flat(ask(name, group_id=group["group_id"], rewards=[1, 0])["push"])
+                    for ask, group in ((space.call, there), (call, here))
                 ),
                 1e-6,
             )
@@ -135,7 +135,7 @@ def test_a_bad_request_schedules_nothing_and_an_error_keeps_its_message(space, f
     every_token = {
         "mode": "raw",
         "text": "Hi",
-        "reply_ids": [own for own in range(384) if own != 2],
+        "reply_ids": [token_id for token_id in range(384) if token_id != 2],
         "no_repeat_ngram_size": 1,
     }
     workers = space.process.children()

@@ -7,8 +7,8 @@ async (name) => {
   function describe(element, depth = 0) {
     const isLeaf = !element.children.length || element.matches("select, div.tg-figure");
     const facts = [...element.attributes]
-      .filter((own) => !PASSING.includes(own.name))
-      .map((own) => `${own.name}=${own.value}`)
+      .filter((attribute) => !PASSING.includes(attribute.name))
+      .map((attribute) => `${attribute.name}=${attribute.value}`)
       .sort();
     facts.push(element.className, element.style.backgroundColor, element.style.width, element.style.opacity);
     const isFigure = element.matches("div.tg-figure");
@@ -20,10 +20,10 @@ async (name) => {
     } else if (element.matches("input, select, textarea")) facts.push(element.value, element.checked);
     const isServerNews = element.matches(".tg-table[aria-label=Models]"); // it changes as others load models
     const children = isLeaf || isServerNews ? [] : [...element.children];
-    return [`${depth} ${element.tagName} ${facts.join("|")}`, ...children.flatMap((own) => describe(own, depth + 1))];
+    return [`${depth} ${element.tagName} ${facts.join("|")}`, ...children.flatMap((child) => describe(child, depth + 1))];
   }
 
-  const figuresIn = (blocks) => blocks.flatMap((own) => (own.type === "figure" ? own : figuresIn(own.children ?? [])));
+  const figuresIn = (blocks) => blocks.flatMap((block) => (block.type === "figure" ? block : figuresIn(block.children ?? [])));
   const points = (traces) => JSON.stringify(traces.map(({ x, y, z }) => [x, y, z?.bdata]));
 
   for (const panel of [page.panels[name], page.panels.bar]) {

@@ -8,20 +8,23 @@ from contextlib import contextmanager
 import httpx
 
 
-class Guest:
+class HttpVisitor:
     def __init__(self, url, address="127.0.0.1", headers=None):
         """`address` is the loopback address to connect from."""
         transport = httpx.HTTPTransport(local_address=address)
         self._http = httpx.Client(base_url=f"{url}gradio_api/", timeout=600, headers=headers, transport=transport)
         config = self._http.get(f"{url}config").json()
         self._panels = {
-            own["props"]["html_template"].split('"')[3]: own["id"]
-            for own in config["components"]
-            if own["type"] == "html"
+            component["props"]["html_template"].split('"')[3]: component["id"]
+            for component in config["components"]
+            if component["type"] == "html"
         }
-        self._functions = {own["api_name"]: own["id"] for own in config["dependencies"]}
+        self._functions = {event["api_name"]: event["id"] for event in config["dependencies"]}
         self._actions = {
-            panel: own["id"] for own in config["dependencies"] for panel, event in own["targets"] if event == "act"
+            panel: event["id"]
+            for event in config["dependencies"]
+            for panel, event in event["targets"]
+            if event == "act"
         }
         self.new_session()
 

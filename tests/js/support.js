@@ -17,8 +17,8 @@ const RULES = {
 /** A tab that is like Chat, with edits and a passing field as GRPO has them. */
 export function aTab(shared = new Shared({ bar: { model: "a", adapters: [] }, shelf: {} })) {
   const history = new History();
-  const own = { draft: "", turns: [], position: null, form: { seed: 1, heat: 1 }, rewards: {}, streaming: [] };
-  return Object.assign(new TabState(own, shared, RULES, () => history), { shared });
+  const values = { draft: "", turns: [], position: null, form: { seed: 1, heat: 1 }, rewards: {}, streaming: [] };
+  return Object.assign(new TabState(values, shared, RULES, () => history), { shared });
 }
 
 /** Picks from a list, the same way for the same seed. */

@@ -57,7 +57,7 @@ def updated(family="llama", **settings):
 def trainable():
     """A request whose answer the tiny model sometimes gives."""
     top = call("inspect", run_id=call("analyze", text="Hi")["run_id"], top_k=30)["next"]
-    return TRAIN | {"answer": next(own["text"] for own in top if own["text"].strip().isalnum())}
+    return TRAIN | {"answer": next(candidate["text"] for candidate in top if candidate["text"].strip().isalnum())}
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"])
@@ -90,8 +90,8 @@ def test_gradient_measured_change_and_download_agree_with_peft(family, folders, 
         ((-(logp - logp.detach()).exp() * advantage + 0.3 * kl).mean() / 4).backward()
     for path, factors in ours.factors.items():
         theirs = model.base_model.model.get_submodule(path)
-        for own, expected in ((factors.a, theirs.lora_A), (factors.b, theirs.lora_B)):
-            torch.testing.assert_close(own.grad, expected.default.weight.grad, atol=2e-4, rtol=5e-3)
+        for factor, expected in ((factors.a, theirs.lora_A), (factors.b, theirs.lora_B)):
+            torch.testing.assert_close(factor.grad, expected.default.weight.grad, atol=2e-4, rtol=5e-3)
 
 
 def test_clipping_sets_in_over_the_epochs():
@@ -123,7 +123,7 @@ def test_training_raises_the_reward_and_resumes_exactly(algorithm, trainable):
 def test_stop_and_the_time_budget_keep_the_progress(trainable):
     before = base_logits("llama")
     task = ENDPOINTS["train"].call(trainable | {"steps": 200})
-    snapshot = next(own.partial for own in task if own.partial and len(own.partial["history"]) == 2)
+    snapshot = next(progress.partial for progress in task if progress.partial and len(progress.partial["history"]) == 2)
     task.close()
     assert call("train", **trainable, steps=1, adapter=snapshot["adapter"])["history"][0]["step"] == 3
     assert torch.equal(base_logits("llama"), before)

@@ -15,7 +15,7 @@ CASES = json.loads((SAMPLES / "rl-vectors.json").read_text())
 
 
 def imported(rewards, length=3, logp=-1.0):
-    return call("import_group", rollouts=[{"reward": own, "logp": [logp] * length} for own in rewards])["group_id"]
+    return call("import_group", rollouts=[{"reward": value, "logp": [logp] * length} for value in rewards])["group_id"]
 
 
 def check_case(case, call):

@@ -57,13 +57,17 @@ def test_maps_lens_and_prediction(family, folders):
         found = call("inspect", run_id=run["run_id"], layer=3, query=query)
         top = expected.logits[0, query].softmax(-1).topk(10)
         assert found["lens"] == found["next"]
-        assert [own["id"] for own in found["next"]] == top.indices.tolist()
-        close([own["prob"] for own in found["next"]], top.values, 2e-5)
+        assert [candidate["id"] for candidate in found["next"]] == top.indices.tolist()
+        close([candidate["prob"] for candidate in found["next"]], top.values, 2e-5)
 
     # The lens at layer 1 is what the model says if the later layers change nothing.
     layers_of(model)[3].register_forward_hook(lambda *_: outputs[1])
     early = model(torch.tensor([ids_of(run)])).logits[0, 5].softmax(-1).topk(10)
-    close([own["prob"] for own in call("inspect", run_id=run["run_id"], layer=1, query=5)["lens"]], early.values, 2e-5)
+    close(
+        [candidate["prob"] for candidate in call("inspect", run_id=run["run_id"], layer=1, query=5)["lens"]],
+        early.values,
+        2e-5,
+    )
 
 
 @every_family
@@ -157,7 +161,7 @@ def test_ablation_equals_zeroing_the_heads_columns(family, part, folders):
     model, found = tiny.reference(folders[family]), call("inspect", run_id=run["run_id"])
     for name in ("next_before", "next"):
         expected = model(torch.tensor([ids_of(run)])).logits[0, -1].softmax(-1).topk(10).values
-        close([own["prob"] for own in found[name]], expected, 1e-5)
+        close([candidate["prob"] for candidate in found[name]], expected, 1e-5)
         layers_of(model)[1].get_submodule(part).weight[:, 16:24] = 0
     assert found["next"] != found["next_before"]
     assert "ablate" in refused("analyze", model=family, mode="raw", text=TEXT, ablate=[[1, 4]])
@@ -170,23 +174,25 @@ def test_ablation_equals_zeroing_the_heads_columns(family, part, folders):
 @torch.no_grad()
 def test_routing_shows_the_applied_weights(family, layers, folders):
     trace = call("trace", model=family, mode="raw", text=TEXT)
-    assert [own["layer"] for own in trace["routing"]] == layers
+    assert [routing["layer"] for routing in trace["routing"]] == layers
     if layers:
         logits = tiny.reference(folders[family])(torch.tensor([ids_of(trace)]), output_router_logits=True).router_logits
-        for own, router in zip(trace["routing"], logits, strict=True):
+        for routing, router in zip(trace["routing"], logits, strict=True):
             top = router.topk(2)
-            assert own["experts"] == top.indices.tolist()
-            close(own["weights"], top.values.softmax(-1), 1e-4)
-            assert own["load"] == top.indices.flatten().bincount(minlength=4).tolist()
+            assert routing["experts"] == top.indices.tolist()
+            close(routing["weights"], top.values.softmax(-1), 1e-4)
+            assert routing["load"] == top.indices.flatten().bincount(minlength=4).tolist()
 
 
 def test_layers_and_experts_have_whole_ticks():
     for tab in ("attention", "layers"):
         page = Page(tab, bar={"model": "qwen3_5_moe"}, form={"mode": "raw", "text": "Hi"})
         drawn = objects(json.loads(page.do("run").text()), depth=-50)
-        axes = [own for own in drawn if own.get("title") in ({"text": n, "standoff": 6} for n in ("layer", "expert"))]
+        axes = [
+            block for block in drawn if block.get("title") in ({"text": n, "standoff": 6} for n in ("layer", "expert"))
+        ]
         assert len(axes) > 1
-        assert all(own.get("dtick") == 1 or "tickvals" in own for own in axes)
+        assert all(axis.get("dtick") == 1 or "tickvals" in axis for axis in axes)
 
 
 def test_a_live_trace_ends_as_a_trace_of_the_whole_text(folders):
@@ -291,7 +297,7 @@ def test_multi_token_prediction(tmp_path, offer):
     )
     with hook:
         model.generate(torch.tensor([ids_of(trace)]), max_new_tokens=4, do_sample=False, use_mtp=True)
-    close([own["prob"] for own in trace["mtp"][0]], drafted[0][0, 0].softmax(-1).topk(5).values, 1e-5)
+    close([candidate["prob"] for candidate in trace["mtp"][0]], drafted[0][0, 0].softmax(-1).topk(5).values, 1e-5)
 
 
 def test_the_card_reads_the_config():

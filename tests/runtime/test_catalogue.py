@@ -117,17 +117,17 @@ def drop_a_weight(folder):
 )
 def test_a_broken_model_is_unavailable_and_the_next_is_the_default(damage, reason, copy, folders):
     damage(copy)
-    own = Catalogue(
+    models = Catalogue(
         [
             config.ModelSpec(id=name, source=str(source), device="cpu")
             for name, source in (("bad", copy), ("good", folders["llama"]))
         ]
     )
-    own.start()
-    assert finish(own.open(None)).id == own.default().spec.id == "good"
-    assert own.entry("bad").state == "unavailable"
-    assert reason in own.entry("bad").reason
-    assert str(copy.parent) not in own.entry("bad").reason
+    models.start()
+    assert finish(models.open(None)).id == models.default().spec.id == "good"
+    assert models.entry("bad").state == "unavailable"
+    assert reason in models.entry("bad").reason
+    assert str(copy.parent) not in models.entry("bad").reason
 
 
 def test_the_app_starts_with_a_broken_default(folders, tmp_path):
@@ -181,8 +181,8 @@ def test_visitors_cannot_fill_the_memory_with_tokenizers(fake_hub):
     call("load", model="some/loaded")
     for number in range(12):
         call("prepare", model=f"some/model{number}", **RAW)
-    guests = [name for name in catalogue()._entries if name.startswith("some/")]
-    assert guests == ["some/loaded", *(f"some/model{number}" for number in range(4, 12))]
+    named_models = [name for name in catalogue()._entries if name.startswith("some/")]
+    assert named_models == ["some/loaded", *(f"some/model{number}" for number in range(4, 12))]
     assert finish(catalogue().resident("some/model0")).model.id == "some/model0"
 
 
@@ -221,16 +221,16 @@ def test_unloading_frees_the_weights_and_waits_for_a_running_job(copy, offer, ga
 
 
 def test_the_least_recently_used_model_makes_room(folders, monkeypatch):
-    own = Catalogue([config.ModelSpec(id=name, source=folders["llama"], device="cpu") for name in "abc"])
-    size = own.model("a").weight_bytes
+    models = Catalogue([config.ModelSpec(id=name, source=folders["llama"], device="cpu") for name in "abc"])
+    size = models.model("a").weight_bytes
     monkeypatch.setattr(config.settings(), "memory_gb", 2.5 * size / 1e9)
     for name in "aba":
-        finish(own.resident(name))
-    finish(own.open("c"))
-    assert [entry.state for entry in own.offered()] == ["ready", "idle", "ready"]
+        finish(models.resident(name))
+    finish(models.open("c"))
+    assert [entry.state for entry in models.offered()] == ["ready", "idle", "ready"]
     monkeypatch.setattr(config.settings(), "memory_gb", size / 2e9)
     with pytest.raises(Refusal, match="too large"):
-        finish(own.open("b"))
+        finish(models.open("b"))
 
 
 @pytest.mark.parametrize(("quantization", "tolerance"), [("int8", 0.01), ("8bit", 0.03), ("4bit", 0.15)])

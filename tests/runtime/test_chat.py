@@ -84,7 +84,7 @@ def test_alternatives_are_the_models_own_under_top_k_1(llama):
     model, ids = llama
     first = call("chat", **ASK, top_k=1, temperature=2)["tokens"][0]
     probs = model(ids).logits[0, -1].softmax(-1).detach()
-    close([own["prob"] for own in first["alternatives"]], probs.topk(5).values, 1e-5)
+    close([candidate["prob"] for candidate in first["alternatives"]], probs.topk(5).values, 1e-5)
     close([first["prob"], first["entropy"]], [probs.max(), torch.special.entr(probs).sum()], 1e-4)
 
 
@@ -130,8 +130,8 @@ def test_a_group_has_one_prefill_and_forks_share_their_trunk():
 def test_snapshots_grow(monkeypatch):
     monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     seen = snapshots("chat", **ASK, seed=1)
-    assert [len(own["tokens"]) for own in seen] == list(range(1, 17))
-    assert {own["finish_reason"] for own in seen} == {None}
+    assert [len(seen_ids["tokens"]) for seen_ids in seen] == list(range(1, 17))
+    assert {seen_ids["finish_reason"] for seen_ids in seen} == {None}
 
 
 def test_reasoning_opened_by_the_template_and_cut_off():

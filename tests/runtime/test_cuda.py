@@ -70,10 +70,10 @@ def everything(model):
             call("chat", model=model, text="Hi", seed=1, top_p=0.9, repetition_penalty=1.2, max_new_tokens=6)
         ),
         "map": call("attention", run_id=run["run_id"], layer=2, head=1)["rows"],
-        "lens": [own["prob"] for own in call("inspect", run_id=run["run_id"], layer=1)["lens"]],
+        "lens": [candidate["prob"] for candidate in call("inspect", run_id=run["run_id"], layer=1)["lens"]],
         "saliency": call("trace", model=model, mode="raw", text="Hi", backward=True, max_new_tokens=2)["saliency"],
         "vector": call("embed", model=model, texts=["Hi"])["vectors"],
-        "logp": flat(own["logp"] for own in group["rollouts"]),
+        "logp": flat(rollout["logp"] for rollout in group["rollouts"]),
     }
 
 

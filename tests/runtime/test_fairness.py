@@ -21,7 +21,7 @@ from runtime.base.tasks import Progress, Visitor, finish, visitor
 from runtime.models.catalogue import catalogue
 from runtime.serving import job_queue
 from runtime.serving.store import Store
-from tests.harness.http_visitor import Guest
+from tests.harness.http_visitor import HttpVisitor
 from tests.harness.server import Server, wait_until
 from tests.helpers import call, refused
 from ui.api import ENDPOINTS
@@ -37,23 +37,23 @@ def acting_as(name, function, address=""):
 
 def test_the_store_is_bounded_in_age_and_use_renews_it():
     now = [0]
-    own = Store(1, 100, lambda: now[0])
-    used, idle = own.put("a"), own.put("b")
+    store = Store(1, 100, lambda: now[0])
+    used, idle = store.put("a"), store.put("b")
     now[0] = 60
-    assert own.find(used, str) == "a"
-    assert own.find(used, bytes) is None
+    assert store.find(used, str) == "a"
+    assert store.find(used, bytes) is None
     now[0] = 120
-    assert (own.find(used, str), own.find(idle, str)) == ("a", None)
+    assert (store.find(used, str), store.find(idle, str)) == ("a", None)
 
 
 def test_one_visitor_cannot_push_out_the_results_of_another():
-    own = Store(1, 100)
-    modest = acting_as("modest", lambda: own.put(np.zeros(100_000, np.uint8)))
-    greedy = [acting_as("greedy", lambda: own.put(np.zeros(300_000, np.uint8))) for _ in range(10)]
-    assert own.bytes_used <= 1_000_000
-    assert [own.find(key, np.ndarray) is not None for key in (modest, greedy[0], greedy[-1])] == [True, False, True]
+    store = Store(1, 100)
+    modest = acting_as("modest", lambda: store.put(np.zeros(100_000, np.uint8)))
+    greedy = [acting_as("greedy", lambda: store.put(np.zeros(300_000, np.uint8))) for _ in range(10)]
+    assert store.bytes_used <= 1_000_000
+    assert [store.find(key, np.ndarray) is not None for key in (modest, greedy[0], greedy[-1])] == [True, False, True]
     with pytest.raises(Refusal, match=r"2\.0 MB; the limit is 1 MB"):
-        own.put(np.zeros(2_000_000, np.uint8))
+        store.put(np.zeros(2_000_000, np.uint8))
 
 
 def test_waiting_visitors_see_their_place_and_take_turns(gate, limit):
@@ -100,32 +100,32 @@ def kept(store, keys):
 
 
 def test_one_large_result_takes_at_most_half_the_store_from_others():
-    own = Store(1, 100)
-    modest = [keep(own, 100, f"modest {number}") for number in range(7)]
+    store = Store(1, 100)
+    modest = [keep(store, 100, f"modest {number}") for number in range(7)]
     with pytest.raises(Refusal, match=r"0\.9 MB; beside other visitors' results the limit is 0\.5 MB"):
-        keep(own, 900, "greedy")
-    assert all(kept(own, modest))
+        keep(store, 900, "greedy")
+    assert all(kept(store, modest))
     for _ in range(5):
-        keep(own, 500, "greedy")
-    assert sum(kept(own, modest)) == 5
+        keep(store, 500, "greedy")
+    assert sum(kept(store, modest)) == 5
 
 
 def test_a_visitor_alone_may_fill_the_store():
-    own = Store(1, 100)
-    assert kept(own, [keep(own, 900, "alone") for _ in range(2)]) == [False, True]
+    store = Store(1, 100)
+    assert kept(store, [keep(store, 900, "alone") for _ in range(2)]) == [False, True]
 
 
 def test_new_sessions_bring_no_more_room():
-    own = Store(1, 100)
-    modest = keep(own, 300, "modest", "one address")
+    store = Store(1, 100)
+    modest = keep(store, 300, "modest", "one address")
     for number in range(50):
-        keep(own, 100, f"session {number}", "another")
-    assert kept(own, [modest]) == [True]
+        keep(store, 100, f"session {number}", "another")
+    assert kept(store, [modest]) == [True]
 
 
 @given(st.lists(st.tuples(st.integers(1, 500), st.sampled_from("abc"), st.sampled_from("xy")), max_size=30))
 def test_eviction_equals_taking_from_the_heaviest_one_at_a_time(puts):
-    own, expected = Store(1, 100), {}
+    factor, expected = Store(1, 100), {}
     for number, (size, name, address) in enumerate(puts):
         size = 1000 * size + 2**number % 997  # so that two owners hardly ever hold the same
         newcomer = (size, name, address)
@@ -138,15 +138,15 @@ def test_eviction_equals_taking_from_the_heaviest_one_at_a_time(puts):
         if size <= 500_000:
             while sum(entry[0] for entry in expected.values()) + size > 1_000_000:
                 del expected[max(expected, key=weight)]
-            expected[acting_as(name, partial(own.put, np.zeros(size, np.uint8)), address)] = newcomer
-        assert list(own._entries) == list(expected)
+            expected[acting_as(name, partial(factor.put, np.zeros(size, np.uint8)), address)] = newcomer
+        assert list(factor._entries) == list(expected)
 
 
 def test_a_growing_result_replaces_itself_and_nothing_else():
-    own = Store(1, 100)
-    other, growing = keep(own, 400, "other"), keep(own, 400, "local")
-    own.put(np.zeros(550_000, np.uint8), growing)
-    assert kept(own, [other, growing]) == [True, True]
+    store = Store(1, 100)
+    other, growing = keep(store, 400, "other"), keep(store, 400, "local")
+    store.put(np.zeros(550_000, np.uint8), growing)
+    assert kept(store, [other, growing]) == [True, True]
 
 
 def test_a_run_too_large_to_keep_is_refused_before_it_is_computed(monkeypatch):
@@ -217,13 +217,13 @@ def test_training_makes_way_between_steps_and_ends_as_it_would_alone(algorithm, 
             over.set()
     assert "".join(event[0] for event in events).count("to") == 4
     assert shared["history"] == alone["history"]
-    exported = (call("export_adapter", adapter=own["adapter"])["zip_base64"] for own in (shared, alone))
+    exported = (call("export_adapter", adapter=result["adapter"])["zip_base64"] for result in (shared, alone))
     assert len({weights_of(archive) for archive in exported}) == 1
 
 
 def weights_of(archive):
     with zipfile.ZipFile(io.BytesIO(base64.b64decode(archive))) as files:
-        return tuple(sorted((name, own.tobytes()) for name, own in load(files.read(WEIGHTS)).items()))
+        return tuple(sorted((name, weight.tobytes()) for name, weight in load(files.read(WEIGHTS)).items()))
 
 
 @pytest.fixture
@@ -238,13 +238,13 @@ ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_t
 
 
 def test_a_space_tells_visitors_apart_by_the_address_that_its_proxy_names(space):
-    def guest(address):
-        return Guest(space.url, headers={"x-forwarded-for": f"{address}, 10.0.0.1"})
+    def caller(address):
+        return HttpVisitor(space.url, headers={"x-forwarded-for": f"{address}, 10.0.0.1"})
 
     job = space.client.submit(ENDLESS, api_name="/chat")
     wait_until(job.outputs)
     with ExitStack() as stack:
-        first, second, third = (stack.enter_context(guest(f"192.0.2.{last}")) for last in (1, 1, 2))
+        first, second, third = (stack.enter_context(caller(f"192.0.2.{last}")) for last in (1, 1, 2))
         frames = stack.enter_context(first.acting("chat", "run", {"draft": "One"}))
         assert any("number 1 in line" in frame for frame in frames)
         with pytest.raises(RuntimeError, match="Your network has 1 jobs"):
@@ -257,11 +257,14 @@ def test_a_space_tells_visitors_apart_by_the_address_that_its_proxy_names(space)
 @pytest.mark.parametrize("leave", ["stop", "closed"])
 def test_a_plain_call_ends_when_its_caller_leaves(space, leave):
     before = space.call("status")
-    with Guest(space.url) as guest, guest.asking("analyze", {"mode": "raw", "text": leave + " a" * 4000}) as messages:
+    with (
+        HttpVisitor(space.url) as caller,
+        caller.asking("analyze", {"mode": "raw", "text": leave + " a" * 4000}) as messages,
+    ):
         next(messages)
         wait_until(lambda: space.call("status")["hooks"] > before["hooks"])
         if leave == "stop":
-            guest.stop()
+            caller.stop()
     wait_until(lambda: space.call("status")["hooks"] == before["hooks"])
     space.call("chat", text=leave, max_new_tokens=1)
     assert space.call("status")["stored_bytes"] - before["stored_bytes"] < 1e6

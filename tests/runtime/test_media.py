@@ -110,10 +110,13 @@ def test_images_over_turns_equal_plain_transformers(family, folders):
     processor, model = transformers.AutoProcessor.from_pretrained(folders[family]), tiny.reference(folders[family])
     turns = [
         {
-            "role": own["role"],
-            "content": [*({"type": "image"} for _ in own.get("media", [])), {"type": "text", "text": own["content"]}],
+            "role": message["role"],
+            "content": [
+                *({"type": "image"} for _ in message.get("media", [])),
+                {"type": "text", "text": message["content"]},
+            ],
         }
-        for own in messages
+        for message in messages
     ]
     text = processor.apply_chat_template(turns, add_generation_prompt=True)
     inputs = processor(text=[text], images=[images], add_special_tokens=False, return_tensors="pt")
@@ -130,7 +133,7 @@ def test_images_over_turns_equal_plain_transformers(family, folders):
     assert len(call("continue", run_id=run["run_id"])["tokens"]) == len(run["tokens"]) + 1
     inside = ids_of(run).index(model.config.image_token_id) + 1
     assert "split an image" in refused("continue", run_id=run["run_id"], at=inside)
-    vision = {own["name"]: own for own in call("trace", model=family, messages=messages, backward=True)["vision"]}
+    vision = {part["name"]: part for part in call("trace", model=family, messages=messages, backward=True)["vision"]}
     assert list(vision) == ["pixels", "vision layer 0", "vision layer 1", "vision encoder"]
     assert vision["pixels"]["rms"] == pytest.approx(inputs["pixel_values"].square().mean().sqrt().item(), rel=1e-5)
 

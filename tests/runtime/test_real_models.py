@@ -48,8 +48,8 @@ def test_maps_and_lens(real, full_precision, tolerance, monkeypatch):
     close([layer["weights"] for layer in through], [eager[0, 1, 2] for eager in expected.attentions], tolerance)
     found = call("inspect", run_id=run["run_id"], layer=len(run["layers"]) - 1, query=2)
     top = expected.logits[0, 2].softmax(-1).topk(10)
-    assert [own["id"] for own in found["lens"]] == top.indices.tolist()
-    close([own["prob"] for own in found["lens"]], top.values, 1e-4)
+    assert [candidate["id"] for candidate in found["lens"]] == top.indices.tolist()
+    close([candidate["prob"] for candidate in found["lens"]], top.values, 1e-4)
 
 
 def test_rollout_log_probabilities(real):
@@ -81,7 +81,8 @@ def test_split_characters_read_as_themselves(real):
     assert not set(labels) & {"Ġ", "\ufffd"}
     assert (run["tokens"][0]["text"], run["tokens"][0]["split"]) == ("", True)
     assert all(
-        "\ufffd" not in own["label"] + own["text"] for own in call("inspect", run_id=run["run_id"], query=0)["next"]
+        "\ufffd" not in candidate["label"] + candidate["text"]
+        for candidate in call("inspect", run_id=run["run_id"], query=0)["next"]
     )
 
     half = call("continue", run_id=run["run_id"], at=1, text=" x")
@@ -95,7 +96,7 @@ def test_gpt2_has_the_heads_known_from_the_literature():
     heads = call("heads", run_id=call("analyze", model=GPT2, token_ids=[50256, *ids, *ids])["run_id"])["heads"]
 
     def best(score, count):
-        return {(own["layer"], own["head"]) for own in sorted(heads, key=lambda own: -own[score])[:count]}
+        return {(entry["layer"], entry["head"]) for entry in sorted(heads, key=lambda item: -item[score])[:count]}
 
     assert best("previous_token", 1) == {(4, 11)}
     assert best("induction", 5) == {(5, 1), (5, 5), (6, 9), (7, 2), (7, 10)}
@@ -202,8 +203,8 @@ def test_the_ppo_examples_teach():
     page, shown = Page("ppo"), {}
     for index, example in enumerate(examples("ppo")):
         shown[example["title"]] = page.do("example", index=index).parsed().preview()
-    own = shown["λ from 0 to 1"].columns()
-    close(own["advantage"], own["delta"], 1e-12)
+    columns = shown["λ from 0 to 1"].columns()
+    close(columns["advantage"], columns["delta"], 1e-12)
     bare = shown["No critic"]
     assert not bare.terms.advantage[bare.batch.rewards == 0].any()
     assert (bare.push[bare.batch.mask & (bare.batch.rewards == 1)[:, None]] > 0).all()

@@ -167,7 +167,7 @@ def test_the_pages_own_events(tab, data):
         ["heads", "pair", "grid", "sampling", "objective", "tokens", "export", "models"], True
     )
     holder = data.draw(
-        st.sampled_from([page.state, *(own for own in page.state.values() if isinstance(own, dict) and own)])
+        st.sampled_from([page.state, *(value for value in page.state.values() if isinstance(value, dict) and value)])
     )
     holder[data.draw(st.sampled_from(sorted(holder)))] = data.draw(ODD | JUNK)
     args = data.draw(

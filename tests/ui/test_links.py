@@ -53,7 +53,7 @@ def test_a_version_1_link_opens_whole(tab, query):
 
 def test_the_version_1_files_open():
     group = call("upload_group", file=uploaded("group.json", (SAMPLES / "group-v1.json").read_bytes()))
-    assert [own["text"] for own in group["rollouts"]] == ["36", "It is 15."]
+    assert [rollout["text"] for rollout in group["rollouts"]] == ["36", "It is 15."]
     assert call("ppo_preview", group_id=group["group_id"])["rewards"] == [1, 0]
 
     files = [uploaded(path.name, path.read_bytes()) for path in (SAMPLES / "adapter-v1").iterdir()]
@@ -136,7 +136,7 @@ def test_a_link_holds_the_sampled_tokens_themselves():
     again = opened(link_of(page)[0]).do("open")
     assert without_results(again.state | {}) == without_results(page.parsed().model_dump())
     after = again.do("restore").parsed().preview()
-    assert [own.ids for own in after.group.rollouts] == [own.ids for own in before.group.rollouts]
+    assert [rollout.ids for rollout in after.group.rollouts] == [rollout.ids for rollout in before.group.rollouts]
     close(after.push, before.push, 1e-9)
 
 
@@ -149,6 +149,6 @@ def test_a_saved_view_reads_the_same_with_its_numbers_spelled_otherwise(tab, res
     page.do("run").state |= {"rewards": {"1": 0.5}} if tab == "ppo" else {}
     saved = saved_views.write(tab, page.parsed())
     changed = json.dumps(json.loads(saved, parse_int=respell, parse_float=respell)).encode()
-    clean, other = (saved_views.read(Path(uploaded("view.json", own)["path"])) for own in (saved, changed))
+    clean, other = (saved_views.read(Path(uploaded("view.json", content)["path"])) for content in (saved, changed))
     assert other == clean
     assert Page(tab, **other[1].model_dump()).do("restore").text()

@@ -28,7 +28,7 @@ def sampled(tab="grpo", **form):
 
 
 def blocks_of(page, kind):
-    return [own for own in objects(page.drawing(), depth=-50) if own.get("type") == kind]
+    return [block for block in objects(page.drawing(), depth=-50) if block.get("type") == kind]
 
 
 @pytest.mark.parametrize(
@@ -61,7 +61,9 @@ def test_equal_rewards_make_no_adapter():
 
 def test_a_cispo_update_shows_its_cap_and_no_clip_band():
     page = sampled().assign({"rewards.0": 1, "settings.objective": "cispo", "settings.cispo_cap": 3}).do("apply")
-    (band,) = next(own for own in blocks_of(page, "figure") if own["name"] == "Ratios by epoch")["layout"]["shapes"]
+    (band,) = next(figure for figure in blocks_of(page, "figure") if figure["name"] == "Ratios by epoch")["layout"][
+        "shapes"
+    ]
     assert (band["y0"], band["y1"]) == (0, 3)
 
 
@@ -79,7 +81,7 @@ def test_an_export_comes_back_with_its_question_and_can_be_applied(tab):
 
 
 def test_imported_numbers_start_from_their_own_settings():
-    file = uploaded("group.json", json.dumps([{"reward": own, "logp": [-1]} for own in (0, 1)]).encode())
+    file = uploaded("group.json", json.dumps([{"reward": rollout, "logp": [-1]} for rollout in (0, 1)]).encode())
     page = Page("grpo").assign({"settings.drift": 1, "form.prefix": "The example"}).do("upload", files=[file])
     assert not page.parsed().preview().terms.clipped.any()
     assert page.state["form"]["prefix"] == ""
@@ -89,7 +91,7 @@ def test_typed_rollouts_keep_the_length_and_a_value_is_used_only_where_it_is_sho
     page = Page("ppo", completions="one\ntwo").assign({"form.prefix": "Hi", "form.max_new_tokens": 9}).do("score")
     assert page.parsed().group().max_new_tokens == 9
     page.assign({"values.0:0": 0.7, "settings.critic": False})
-    box = next(own for own in blocks_of(page, "control") if own["field"] == "values.0:0")
+    box = next(control for control in blocks_of(page, "control") if control["field"] == "values.0:0")
     assert (box["disabled"], box["fallback"], page.parsed().preview().batch.values[0, 0]) == (True, 0, 0)
 
 
@@ -120,14 +122,14 @@ def test_a_blank_difference_says_why_and_offers_a_layer():
 
 def test_both_strips_of_a_trace_select_one_token():
     page = Page("layers", form={"text": "The kettle is on"}).do("run").assign({"position": 1})
-    assert [(own["field"], own["selected"]) for own in blocks_of(page, "strip")] == [("position", 1)] * 2
+    assert [(strip["field"], strip["selected"]) for strip in blocks_of(page, "strip")] == [("position", 1)] * 2
 
 
 def test_a_stopped_trace_is_shared_as_far_as_it_got(monkeypatch):
     monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     page = Page("layers", form={"text": "The kettle", "max_new_tokens": 100})
     page.act("run", stop_when=lambda changes: changes.get("shown", {}).get("max_new_tokens") == 3)
-    shown, again = (blocks_of(own, "strip")[0]["labels"] for own in (page, opened(link_of(page)[0]).do("open")))
+    shown, again = (blocks_of(shown, "strip")[0]["labels"] for shown in (page, opened(link_of(page)[0]).do("open")))
     assert (again, len(shown) < 20) == (shown, True)
 
 
@@ -199,19 +201,19 @@ def test_the_model_that_costs_no_quota_takes_over_the_action_that_was_refused(sp
 def test_a_message_is_in_the_pages_words_and_beside_its_field(tab, fields, action, place, words):
     page = Page(tab).assign(fields).act(action)
     assert (page.told["field"], words in page.notice) == (place, True), page.notice
-    assert in_page_words(" ".join(own["text"] for own in objects(page.told) if own.get("type") == "text"))
+    assert in_page_words(" ".join(block["text"] for block in objects(page.told) if block.get("type") == "text"))
 
 
 def test_a_reward_out_of_range_keeps_its_box_and_a_button_clears_it():
     page = sampled().assign({"rewards.1": 1e9})
-    assert "rewards.1" in [own["field"] for own in blocks_of(page, "control")]
+    assert "rewards.1" in [control["field"] for control in blocks_of(page, "control")]
     assert "at most 1,000,000" in page.act("apply").notice
     assert page.press("Clear it").drawing()["problems"] == {}
 
 
 def test_a_controls_range_is_the_one_that_the_server_takes(limit):
     page = Page("grpo", open={"sampling": True})
-    size = next(own for own in blocks_of(page, "control") if own["field"] == "form.group_size")
+    size = next(control for control in blocks_of(page, "control") if control["field"] == "form.group_size")
     assert (size["label"], size["min"], size["max"]) == ("Group size", 2, limits().group_size)
     limit(group_size=6)
     assert '"max": 6' in page.text()

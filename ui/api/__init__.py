@@ -19,7 +19,7 @@ ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for 
 
 def register() -> None:
     for endpoint in ENDPOINTS.values():
-        # Gradio's queue lets everything through: model work waits in runtime.lane, which knows each visitor's place.
+        # Gradio's queue lets everything through: model work waits in our own queue, which knows each visitor's place.
         gr.api(_handler(endpoint), api_name=endpoint.name, api_description=endpoint.description, concurrency_limit=None)
 
 

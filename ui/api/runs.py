@@ -118,9 +118,9 @@ def trace(request: requests.TraceRequest) -> Task[Json]:
         for facts, stats in zip(catalogue().model(found.model).anatomy.layers, found.layers, strict=True)
     ]
     routing = [
-        {"layer": index, "output": _stats(own.output)}
-        | {name: getattr(own, name).tolist() for name in ("experts", "weights", "load")}
-        for index, own in found.routing.items()
+        {"layer": index, "output": _stats(routing.output)}
+        | {name: getattr(routing, name).tolist() for name in ("experts", "weights", "load")}
+        for index, routing in found.routing.items()
     ]
     return {
         "tokens": [token.as_json() for token in found.tokens],

@@ -50,7 +50,7 @@ def unload(state: BarState) -> Task[None]:
 def _add(state: BarState, adapter_id: str, model: str, label: str, detail: str) -> None:
     """With a full stack, it only goes on the shelf."""
     choice = state.shelve(adapter_id, model, label, detail)
-    if len(state.bar.adapters) < limits().adapters and all(own.id != adapter_id for own in state.bar.adapters):
+    if len(state.bar.adapters) < limits().adapters and all(choice.id != adapter_id for choice in state.bar.adapters):
         state.bar.adapters.append(choice)
 
 

@@ -24,7 +24,7 @@ def hub_name(state: BarState, field: str, verb: str, action: str) -> Block:
 
 def expired_in_use(state: BarState) -> Iterator[Block]:
     """Looks at the whole shelf, which keeps all of it in the store for as long as the page is open."""
-    ids = {own.id for own in on_shelf(state).values()} | {own.id for own in state.bar.adapters}
+    ids = {shelved.id for shelved in on_shelf(state).values()} | {choice.id for choice in state.bar.adapters}
     gone = {adapter_id for adapter_id in ids if not adapter_is_there(adapter_id)}
     for choice in state.bar.adapters:
         if choice.id in gone:
@@ -57,8 +57,8 @@ def draw(state: BarState) -> Iterator[Child]:
 
 def _entry(state: BarState, key: str, entry: Shelved) -> Block:
     in_use = state.bar.adapters if entry.model == (state.bar.model or catalogue().default().spec.id) else []
-    place = next((at for at, own in enumerate(in_use) if own.id == entry.id), None)
-    others = [own.model_dump() for own in in_use if own.id != entry.id]
+    place = next((at for at, choice in enumerate(in_use) if choice.id == entry.id), None)
+    others = [choice.model_dump() for choice in in_use if choice.id != entry.id]
     choice = {"id": entry.id, "scale": 1, "label": state.adapter_name(entry.id)}
     is_there = adapter_is_there(entry.id)
     can_stack = is_there and place is None and 0 < len(others) < limits().adapters

@@ -14,7 +14,7 @@ from ui.tabs.results import guarded
 
 
 def _describe(entry: Entry) -> str:
-    free = "no quota" if not entry.on_zerogpu and any(own.on_zerogpu for own in catalogue().offered()) else ""
+    free = "no quota" if not entry.on_zerogpu and any(other.on_zerogpu for other in catalogue().offered()) else ""
     remark = "unavailable" if entry.state == "unavailable" else free
     return blocks.short_name(entry.spec.id) + (f" ({remark})" if remark else "")
 

@@ -65,14 +65,18 @@ def hints(tab: Tab[Any], payload: Any) -> Json:
 def _hints(tab: Tab[Any], state: State, problems: list[Problem]) -> Json:
     return {
         "slots": {name: present(content) for name, content in tab.hints(state).items()},
-        "problems": {own.path: [messages.about_problem(tab.state, own)] for own in in_controls(tab, problems)},
+        "problems": {
+            problem.path: [messages.about_problem(tab.state, problem)] for problem in in_controls(tab, problems)
+        },
     }
 
 
 def in_controls(tab: Tab[Any], problems: list[Problem]) -> list[Problem]:
     """The wrong values that a visitor can have typed."""
-    typed = (own for own in problems if own.kind == "wrong" and isinstance(own.value, str | int | float))
-    return [own for own in typed if title_of(tab.state, own.path)]
+    typed = (
+        problem for problem in problems if problem.kind == "wrong" and isinstance(problem.value, str | int | float)
+    )
+    return [problem for problem in typed if title_of(tab.state, problem.path)]
 
 
 def stop(payload: Any) -> Json:

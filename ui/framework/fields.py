@@ -73,7 +73,7 @@ def _is_model(kind: Any) -> bool:
 def _unwrapped(kind: Any, default: Any, notes: list[Any]) -> Facts:
     if get_origin(kind) is Annotated:
         inner, *extras = get_args(kind)
-        constraints = [own for extra in extras if isinstance(extra, FieldInfo) for own in extra.metadata]
+        constraints = [constraint for extra in extras if isinstance(extra, FieldInfo) for constraint in extra.metadata]
         return _unwrapped(inner, default, notes + extras + constraints)
     if get_origin(kind) in (Union, UnionType):
         options = [option for option in get_args(kind) if option is not NoneType]

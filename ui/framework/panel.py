@@ -37,8 +37,10 @@ def mount(tab: Tab[Any], *more_calls: Call) -> gr.HTML:
     def act(event: gr.EventData) -> Iterator[str]:
         yield from map(events.as_text, events.frames(tab, sent_with(event)))
 
-    calls: dict[str, Call] = {own.__name__: partial(own, tab) for own in (events.draw, events.hints, events.quick)}
-    calls |= {own.__name__: own for own in (events.stop, events.running, *more_calls)}
+    calls: dict[str, Call] = {
+        function.__name__: partial(function, tab) for function in (events.draw, events.hints, events.quick)
+    }
+    calls |= {function.__name__: function for function in (events.stop, events.running, *more_calls)}
     panel = gr.HTML(
         "{}",
         html_template=f'<div class="tg" data-tab="{tab.name}"></div>',

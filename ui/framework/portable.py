@@ -26,9 +26,9 @@ def objects(tree: Any, depth: int = 0) -> Iterator[Json]:
 
 
 def without_results(data: Json) -> Json:
-    for own in objects(data):
+    for holder in objects(data):
         for name in (*_RESULT_IDS, *_OF_THIS_VISIT):
-            own.pop(name, None)
+            holder.pop(name, None)
     return data
 
 
@@ -42,10 +42,10 @@ def rename(data: Json, kind: str, new_name: Callable[[str], str | None]) -> int:
 
     def rename_in(tree: Any) -> int:
         lost = 0
-        for own in objects(tree):
-            if isinstance(own.get(kind), list):
-                items = [renamed(item) for item in own[kind]]
-                own[kind], lost = [item for item in items if item], lost + sum(not item for item in items)
+        for holder in objects(tree):
+            if isinstance(holder.get(kind), list):
+                items = [renamed(item) for item in holder[kind]]
+                holder[kind], lost = [item for item in items if item], lost + sum(not item for item in items)
         return lost
 
     recipes = {name: data.pop(name) for name in _RECIPES if name in data}
@@ -65,12 +65,14 @@ def drop_foreign_models(data: Json) -> list[str]:
     """A stranger's state may name only the models that are offered here. Returns a sentence for each other one."""
     problems = []
     offered = catalogue().offered_ids()
-    for own in list(objects(data)):
-        own.pop("adapter", None)  # the page only ever writes `adapters`
-        if own.get("model") not in (None, *offered):
-            problems.append(f"This app does not offer the model {str(own['model'])[:80]}, so its results are left out.")
-            data.update({name: None for name in _RECIPES if own is data.get(name)})
-            own.update({"model": None} | ({"adapters": []} if "adapters" in own else {}))
-            for turn in (other for other in objects(data) if other.get("asked") is own):
+    for holder in list(objects(data)):
+        holder.pop("adapter", None)  # the page only ever writes `adapters`
+        if holder.get("model") not in (None, *offered):
+            problems.append(
+                f"This app does not offer the model {str(holder['model'])[:80]}, so its results are left out."
+            )
+            data.update({name: None for name in _RECIPES if holder is data.get(name)})
+            holder.update({"model": None} | ({"adapters": []} if "adapters" in holder else {}))
+            for turn in (other for other in objects(data) if other.get("asked") is holder):
                 turn["ids"] = []  # another model's tokens; the text stays
     return problems

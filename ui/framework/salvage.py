@@ -24,15 +24,15 @@ class Problem:
 
 def salvage(kind: type[S], data: Mapping[str, Any]) -> tuple[S, list[Problem]]:
     """Numbers may be in quotes, as other programs save them, and null is an empty box, which means the default."""
-    own = _well_formed(data)
+    remaining = _well_formed(data)
     problems: list[Problem] = []
     for _ in range(_MOST_ROUNDS):
         try:
-            return kind.model_validate(own, strict=False), problems
+            return kind.model_validate(remaining, strict=False), problems
         except ValidationError as failure:
-            faults = [(_located(own, error["loc"]), error) for error in failure.errors(include_url=False)]
+            faults = [(_located(remaining, error["loc"]), error) for error in failure.errors(include_url=False)]
         for path, error in faults:
-            if problem := _leave_out(own, path, error, kind.owners.results):
+            if problem := _leave_out(remaining, path, error, kind.owners.results):
                 problems.append(problem)
     return kind(), [*problems, Problem("", "it cannot be read", None)]
 

@@ -44,7 +44,7 @@ class Bar(Schema):
     adapters: Annotated[list[AdapterChoice], at_most("adapters")] = Field(default_factory=list, title="Adapters")
 
     def policy(self) -> Json:
-        return {"model": self.model, "adapters": [{"id": own.id, "scale": own.scale} for own in self.adapters]}
+        return {"model": self.model, "adapters": [{"id": choice.id, "scale": choice.scale} for choice in self.adapters]}
 
 
 class Shelved(Schema):
@@ -98,20 +98,22 @@ class State(Schema):
         """Puts an adapter on the shelf under a name that no other has. One that is there keeps its name."""
         key = shelf_key(adapter_id, model)
         if key not in self.shelf:
-            taken = {own.label for own in self.shelf.values()}
+            taken = {entry.label for entry in self.shelf.values()}
             stem = label[: LONGEST_NAME - 4]
             names = (stem, *(f"{stem} {number}" for number in range(2, len(taken) + 2)))
-            self.shelf[key] = Shelved(id=adapter_id, model=model, label=next(own for own in names if own not in taken))
+            self.shelf[key] = Shelved(
+                id=adapter_id, model=model, label=next(name for name in names if name not in taken)
+            )
         entry = self.shelf[key]
         entry.detail, entry.steps, entry.removed = detail or entry.detail, steps, False
         return AdapterChoice(id=adapter_id, label=entry.label or label)
 
     def shelved(self, adapter_id: str) -> Shelved | None:
-        return next((own for own in self.shelf.values() if own.id == adapter_id), None)
+        return next((entry for entry in self.shelf.values() if entry.id == adapter_id), None)
 
     def adapter_name(self, adapter_id: str) -> str:
         entry = self.shelved(adapter_id)
-        chosen = (own.label for own in self.bar.adapters if own.id == adapter_id)
+        chosen = (choice.label for choice in self.bar.adapters if choice.id == adapter_id)
         return (entry.label.strip() if entry else "") or next(chosen, "an adapter")
 
     def adapter_names(self, uses: Sequence[AdapterUse]) -> list[str]:

@@ -87,10 +87,10 @@ def read(path: Path) -> tuple[str, State, list[str]]:
     }
     adapters = {
         name: keep_adapter(
-            Adapter(own.model, peft_files.read_named([("adapter.zip", own.zip)], catalogue().model(own.model)))
+            Adapter(saved.model, peft_files.read_named([("adapter.zip", saved.zip)], catalogue().model(saved.model)))
         )
-        for name, own in view.adapters.items()
-        if own.model in offered
+        for name, saved in view.adapters.items()
+        if saved.model in offered
     }
     lost = portable.rename(view.state, "media", media.get)
     lost += portable.rename(

@@ -97,7 +97,9 @@ def token_count(bar: Bar, form: TextForm) -> Child:
 
 
 def example_buttons(tab: str) -> Block:
-    buttons = (Button(own["title"], "example", {"index": at}, style="chip") for at, own in enumerate(examples(tab)))
+    buttons = (
+        Button(example["title"], "example", {"index": at}, style="chip") for at, example in enumerate(examples(tab))
+    )
     return blocks.box("examples", *buttons)
 
 

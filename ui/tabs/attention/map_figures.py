@@ -223,10 +223,10 @@ def picture_overlays(focus: Focus, image_token: int) -> list[Block]:
     weights = focus.weights()[np.array(focus.run.encoded.ids) == image_token]
     shades, pictures, start = np.abs(blocks.scaled(weights)), [], 0
     for number, picture in enumerate(focus.run.encoded.pictures, 1):
-        own = shades[start : start + picture.tokens]
+        patches = shades[start : start + picture.tokens]
         start += picture.tokens
         pictures.append(
-            blocks.picture(picture.pixels, f"Image {number}", own.reshape(picture.grid) if picture.grid else None)
+            blocks.picture(picture.pixels, f"Image {number}", patches.reshape(picture.grid) if picture.grid else None)
         )
     sentence = (
         f"The weights from {quoted(focus.run.tokens[focus.query])} to these patches add up to "

@@ -59,7 +59,8 @@ def focus_of(state: AttentionState) -> Focus:
     head: maps.Head = "mean" if state.head == "mean" or state.head >= layer.heads else state.head
     key = None if state.key is None else within(state.key, len(run.tokens))
     query = within(state.query, len(run.tokens))
-    return Focus(run, layer, head, query, key, state.skip_first, state.difference and run.baseline is not None)
+    difference = state.difference and run.baseline is not None
+    return Focus(run, layer, head, query=query, key=key, skip_first=state.skip_first, difference=difference)
 
 
 def window_of(state: AttentionState, focus: Focus) -> tuple[range, range]:

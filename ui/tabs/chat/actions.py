@@ -39,7 +39,7 @@ class _Branch(TurnChoice):
         return [*self.of(state).ids[: self.position], self.token_id]
 
 
-def _own_conversation(state: ChatState) -> None:
+def _leave_the_example(state: ChatState) -> None:
     state.is_example = False
     state.say("")
 
@@ -48,7 +48,7 @@ def _send(state: ChatState, earlier: list[Turn]) -> Task[None]:
     before = state.model_copy()
     turn = Turn(message=state.draft, media=state.media, asked=state.asking())
     state.draft, state.media = "", []
-    _own_conversation(state)
+    _leave_the_example(state)
     try:
         yield from answer(state, [*earlier, turn], state.form.sampling())
     finally:
@@ -68,7 +68,7 @@ def _ask_again(state: ChatState, index: int, message: str, asked: Asked, reply_i
         yield from answer(state, [*state.turns[:index], turn], state.form.sampling() | {"reply_ids": reply_ids})
     finally:
         if turn.ids:
-            _own_conversation(state)
+            _leave_the_example(state)
 
 
 def retry(state: ChatState, args: TurnChoice) -> Task[None]:
@@ -99,7 +99,7 @@ def edit(state: ChatState, args: TurnChoice) -> Task[None]:
         )
         later = [turn.model_copy(update={"outdated": True}) for turn in state.turns[args.turn + 1 :]]
         state.turns = [*state.turns[: args.turn], typed, *later]
-        _own_conversation(state)
+        _leave_the_example(state)
     elif state.edited_message != old.message:
         yield from _ask_again(state, args.turn, state.edited_message, state.asking(), [])
     state.editing = None
@@ -111,7 +111,7 @@ def take_back(state: ChatState) -> None:
         last = state.turns.pop()
         state.draft = "\n".join(filter(None, [last.message, state.draft]))
         state.media = [*last.media, *state.media][: limits().images]
-        _own_conversation(state)
+        _leave_the_example(state)
 
 
 def trim(state: ChatState) -> Task[None]:
@@ -192,4 +192,4 @@ def from_link(state: ChatState, parameters: Mapping[str, Any]) -> None:
         state.draft = parameters["text"]
         if state.is_example:
             state.turns = []
-            _own_conversation(state)
+            _leave_the_example(state)

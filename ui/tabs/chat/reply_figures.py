@@ -29,13 +29,16 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
     tokens = reply.reading.tokens
     odds = reply.odds[: len(tokens)]
     if colour == "entropy":
-        shades, key = blocks.scaled(np.array([own.entropy for own in odds])), "where the model was less sure"
+        shades, key = (
+            blocks.scaled(np.array([token_odds.entropy for token_odds in odds])),
+            "where the model was less sure",
+        )
     else:
-        shades, key = np.array([own.prob - 1 for own in odds]), "where the token was less likely"
+        shades, key = np.array([token_odds.prob - 1 for token_odds in odds]), "where the token was less likely"
     strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position)
     if position is None or position >= len(tokens):
         return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
-    vocabulary, own = catalogue().model(reply.model).vocabulary, odds[position]
+    vocabulary, chosen = catalogue().model(reply.model).vocabulary, odds[position]
     place = {"turn": turn, "position": position}
     rows: blocks.Rows = [
         [
@@ -43,13 +46,13 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
             blocks.meter(prob),
             Button("Go on from here", "branch", args=place | {"token_id": token_id}, style="quiet"),
         ]
-        for token_id, prob in own.alternatives
+        for token_id, prob in chosen.alternatives
     ]
     return [
         strip,
         blocks.table("Alternatives", ["Token", "Probability", ""], rows),
         caption(
-            f"The model gave {quoted(tokens[position])} {percent(own.prob)}, at an entropy of {own.entropy:.2f} nats, "
+            f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, at an entropy of {chosen.entropy:.2f} nats, "
             "before any temperature or filter."
         ),
     ]

@@ -23,7 +23,7 @@ def _cells(stats: Stats) -> list[str]:
 
 
 def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height: int) -> Block:
-    sizes = [own.rms for own in stats]
+    sizes = [layer_stats.rms for layer_stats in stats]
     data = [
         figures.line(range(len(sizes)), sizes, hovertemplate="layer %{x}: %{y:.4g}<extra></extra>"),
         figures.line([layer], [sizes[layer]], figures.ORANGE, marker={"size": 10}, hoverinfo="skip"),
@@ -97,7 +97,10 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
 
 
 def layer_table(trace: Trace, facts: Sequence[LayerFacts], layer: int) -> Block:
-    rows = [[str(own.index), own.kind, *_cells(stats)] for own, stats in zip(facts, trace.layers, strict=True)]
+    rows = [
+        [str(layer_facts.index), layer_facts.kind, *_cells(stats)]
+        for layer_facts, stats in zip(facts, trace.layers, strict=True)
+    ]
     rows.append(["logits", "", *_cells(trace.logits)])
     header = ["Layer", "Kind", *_STATS]
     if trace.backward:
@@ -110,17 +113,17 @@ def layer_table(trace: Trace, facts: Sequence[LayerFacts], layer: int) -> Block:
 def routing(trace: Trace, layer: int, position: int) -> list[Block]:
     indices = list(trace.routing)
     layer = min(indices, key=lambda index: abs(index - layer))
-    load = figures.heatmap(np.stack([own.load for own in trace.routing.values()]), "expert %{x}<br>%{z} tokens")
+    load = figures.heatmap(np.stack([routing.load for routing in trace.routing.values()]), "expert %{x}<br>%{z} tokens")
     rows: blocks.Rows = [
         [
             str(index),
             *(
                 chip(f"{expert}: {weight:.3f}", weight)
-                for expert, weight in zip(own.experts[position], own.weights[position], strict=True)
+                for expert, weight in zip(routing.experts[position], routing.weights[position], strict=True)
             ),
-            f"{own.output.by_token[position]:.4g}",
+            f"{routing.output.by_token[position]:.4g}",
         ]
-        for index, own in trace.routing.items()
+        for index, routing in trace.routing.items()
     ]
     chosen = [f"Choice {rank + 1}" for rank in range(trace.routing[layer].experts.shape[1])]
     experts = figures.index_axis("expert", len(trace.routing[layer].load), showgrid=False, zeroline=False)
@@ -145,14 +148,17 @@ def routing(trace: Trace, layer: int, position: int) -> list[Block]:
 
 def named_stats(name: str, stats: dict[str, Stats], sentence: str) -> list[Block]:
     return [
-        blocks.table(name, ["", *_STATS], [[label, *_cells(own)] for label, own in stats.items()]),
+        blocks.table(name, ["", *_STATS], [[label, *_cells(measured)] for label, measured in stats.items()]),
         caption(sentence),
     ]
 
 
 def further_tokens(trace: Trace) -> list[Block]:
     rows: blocks.Rows = [
-        [f"+{depth}", *(chip(f"{own.token.label} {percent(own.prob)}", own.prob) for own in candidates)]
+        [
+            f"+{depth}",
+            *(chip(f"{candidate.token.label} {percent(candidate.prob)}", candidate.prob) for candidate in candidates),
+        ]
         for depth, candidates in enumerate(trace.mtp, 2)
     ]
     return [

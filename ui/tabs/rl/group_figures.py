@@ -20,7 +20,7 @@ def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.n
     result: list[Block] = []
     for index, rollout in enumerate(group.rollouts):
         length = len(rollout.tokens)
-        marks = None if clipped is None else ["clipped" * flag for flag in clipped[index, :length].tolist()]
+        marks = None if clipped is None else ["clipped" if flag else "" for flag in clipped[index, :length].tolist()]
         result.append(
             blocks.strip(
                 rollout.tokens,
@@ -82,27 +82,32 @@ def group_advantages(result: Preview, selection: Selection) -> list[Block]:
 def along_rollout(result: Preview, selection: Selection) -> list[Block]:
     index, position = selection
     tokens = result.group.rollouts[index].tokens
-    own = {name: values[index, : len(tokens)].numpy() for name, values in result.columns().items()}
+    series = {name: values[index, : len(tokens)].numpy() for name, values in result.columns().items()}
     steps = range(len(tokens))
-    value = figures.line(steps, own["value"], figures.PURPLE, name="value")
+    value = figures.line(steps, series["value"], figures.PURPLE, name="value")
     sentence = f"Rollout {index}. {critic_name(result)}"
-    if "value_error" in own:
-        value["error_y"] = {"array": own["value_error"].tolist(), "thickness": 1, "width": 0, "color": figures.PURPLE}
+    if "value_error" in series:
+        value["error_y"] = {
+            "array": series["value_error"].tolist(),
+            "thickness": 1,
+            "width": 0,
+            "color": figures.PURPLE,
+        }
         sentence += " Whiskers are standard errors."
-    if "value_held" in own and own["value_held"].any():
-        value["marker"] = {"size": 6, "symbol": ["circle-open" if held else "circle" for held in own["value_held"]]}
+    if "value_held" in series and series["value_held"].any():
+        value["marker"] = {"size": 6, "symbol": ["circle-open" if held else "circle" for held in series["value_held"]]}
         sentence += " Open circles hold an earlier value, to stay within the budget."
     data = [
-        figures.bars(own["delta"], name="TD error", opacity=0.45),
+        figures.bars(series["delta"], name="TD error", opacity=0.45),
         value,
-        figures.line(steps, own["return"], figures.GREY, "dot", name="return", mode="lines"),
-        figures.line(steps, own["advantage"], name="advantage"),
+        figures.line(steps, series["return"], figures.GREY, "dot", name="return", mode="lines"),
+        figures.line(steps, series["advantage"], name="advantage"),
     ]
     marker = figures.band(position - 0.5, position + 0.5)
     figure = figures.figure(
         "Advantages", data, figures.token_axis("", tokens, steps), {}, 280, shapes=[marker], pick=Pick(x="position")
     )
-    sentence += f" Before {quoted(tokens[position])} it expects {own['value'][position]:.2f}."
+    sentence += f" Before {quoted(tokens[position])} it expects {series['value'][position]:.2f}."
     return [figure, caption(sentence)]
 
 
@@ -117,7 +122,8 @@ def critic_name(result: Preview) -> str:
         "imported": "as the file gave them",
         "monte_carlo": f"the rule's mean reward over {len(forks.replies[()]) if forks else 0} fresh continuations",
     }
-    return f"{NAMES[source]}: {details[source]}{', with your edits' * result.critic.edited}."
+    edits = ", with your edits" if result.critic.edited else ""
+    return f"{NAMES[source]}: {details[source]}{edits}."
 
 
 def token_table(result: Preview, selection: Selection) -> Block:

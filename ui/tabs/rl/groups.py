@@ -46,7 +46,7 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
         state.streaming = []
     group = kept.record
     if not is_numbers:  # from here on the recipe holds the tokens themselves, so it gives the same text on any hardware
-        rows = [Row(token_ids=list(own.ids)) for own in group.rollouts]
+        rows = [Row(token_ids=list(rollout.ids)) for rollout in group.rollouts]
         for row, rollout in zip(rows, group.rollouts, strict=True):
             if rollout.reward is not None:
                 row.reward = rollout.reward
@@ -94,7 +94,7 @@ def _typed_rows(text: str) -> list[Row]:
 
 
 def _text_rows(group: Group) -> list[Row]:
-    return [Row(text=own.text or None, ended=own.ended, reward=own.reward) for own in group.rollouts]
+    return [Row(text=rollout.text or None, ended=rollout.ended, reward=rollout.reward) for rollout in group.rollouts]
 
 
 def score(state: Experiment) -> Task[None]:
@@ -110,7 +110,7 @@ def score_texts(state: Experiment) -> Task[None]:
 
 
 def copy_texts(state: Experiment) -> None:
-    state.completions = "\n".join(own.text.replace("\n", "\\n") for own in state.group().rollouts)
+    state.completions = "\n".join(rollout.text.replace("\n", "\\n") for rollout in state.group().rollouts)
 
 
 def _without_rewards(request: ImportRequest) -> ImportRequest:

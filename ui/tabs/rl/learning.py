@@ -55,7 +55,7 @@ def train(state: Experiment) -> Task[None]:
 
 def chat_with_result(state: Experiment) -> Goto:
     """With the prompt that was trained on, and the template too, or the adapter would meet another text."""
-    is_trained = any(own.id == state.trained_id for own in state.bar.adapters)
+    is_trained = any(choice.id == state.trained_id for choice in state.bar.adapters)
     made_from = state.trained_from if is_trained else state.origin
     form = made_from.form if made_from else state.form
     template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking")}

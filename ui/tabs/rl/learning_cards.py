@@ -62,7 +62,7 @@ def _changed_since_update(state: Experiment, group: Group, applied: Update) -> l
 
 def training(state: Experiment) -> Iterator[Child]:
     model = inputs.known_model(state.bar)
-    going_on = any(own.id == state.trained_id for own in state.bar.adapters)
+    going_on = any(choice.id == state.trained_id for choice in state.bar.adapters)
     yield blocks.row(
         Button("Train on" if going_on else "Train", "train"),
         controls.number(state, "optimiser.steps"),

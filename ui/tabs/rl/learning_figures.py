@@ -50,7 +50,7 @@ def _epochs(update: Update) -> list[Block]:
     numbers = range(len(update.epochs) + 1)
     ratios = [np.ones(1), *(epoch.ratio[update.mask] for epoch in update.epochs)]
     spread = [
-        figures.line(numbers, [np.percentile(own, level) for own in ratios], colour, dash, name=name)
+        figures.line(numbers, [np.percentile(epoch_ratios, level) for epoch_ratios in ratios], colour, dash, name=name)
         for level, colour, dash, name in (
             (95, figures.BLUE, "solid", "95th percentile"),
             (50, figures.GREY, "dot", "median"),
@@ -63,7 +63,7 @@ def _epochs(update: Update) -> list[Block]:
         sentence = "Clipping was off, so nothing held the ratios back."
     elif isinstance(settings, GrpoSettings) and settings.objective == "cispo":
         shapes = [figures.band(0, settings.cispo_cap, along="y")]
-        fractions = [float((own > settings.cispo_cap).mean()) for own in ratios]
+        fractions = [float((epoch_ratios > settings.cispo_cap).mean()) for epoch_ratios in ratios]
         sentence = (
             f"CISPO drops no token, but caps its weight at a ratio of {settings.cispo_cap:g}. After the last epoch, "
             f"{fractions[-1]:.0%} of the tokens are above that."
@@ -92,13 +92,13 @@ def _epochs(update: Update) -> list[Block]:
 
 
 def training_curves(history: Sequence[StepSummary], step: int | None) -> list[Block]:
-    shown = next((own for own in history if own.step == step), history[-1])
-    steps = [own.step for own in history]
+    shown = next((summary for summary in history if summary.step == step), history[-1])
+    steps = [summary.step for summary in history]
     curves = [
         figures.figure(
             label,
             [
-                figures.line(steps, [getattr(own, name) for own in history]),
+                figures.line(steps, [getattr(summary, name) for summary in history]),
                 figures.line(
                     [shown.step], [getattr(shown, name)], figures.ORANGE, marker={"size": 9}, hoverinfo="skip"
                 ),

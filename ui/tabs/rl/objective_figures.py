@@ -57,10 +57,12 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
                 showlegend=False,
             )
         )
-    own = columns["ratio"][selection][None]
+    selected_ratio = columns["ratio"][selection][None]
     ring = {"size": 17, "symbol": "circle-open", "color": figures.GREY, "line": {"width": 2}}
-    height = _height(own, np.sign(columns["advantage"][selection]), settings)
-    data.append(figures.line(own.tolist(), height, mode="markers", marker=ring, hoverinfo="skip", showlegend=False))
+    height = _height(selected_ratio, np.sign(columns["advantage"][selection]), settings)
+    data.append(
+        figures.line(selected_ratio.tolist(), height, mode="markers", marker=ring, hoverinfo="skip", showlegend=False)
+    )
     figure = figures.figure(
         "Clipped objective",
         data,
@@ -90,34 +92,34 @@ def _rounded(value: float) -> str:
 
 
 def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
-    own = {name: values[selection].item() for name, values in result.columns().items()}
+    numbers = {name: values[selection].item() for name, values in result.columns().items()}
     settings, terms = result.settings, result.terms
-    ratio, advantage, (low, high) = own["ratio"], own["advantage"], settings.clip_range
+    ratio, advantage, (low, high) = numbers["ratio"], numbers["advantage"], settings.clip_range
     objective = settings.objective if isinstance(settings, GrpoSettings) else "ppo"
     steps = _gae_steps(result, settings, selection) if isinstance(settings, PpoSettings) else []
     sampled = result.batch.old_logp[selection].exp().item()
-    how = "the rollout's geometric mean" if objective == "gspo" else f"{own['prob_before']:.4g} / {sampled:.4g}"
+    how = "the rollout's geometric mean" if objective == "gspo" else f"{numbers['prob_before']:.4g} / {sampled:.4g}"
     steps.append(("ratio ρ", how, ratio))
     if isinstance(settings, GrpoSettings) and objective == "cispo":
         weight = f"min({ratio:.4g}, {settings.cispo_cap:g})" if settings.clipping else f"{ratio:.4g}"
-        how = f"−{weight} × {advantage:.4g} × log {own['prob_before']:.4g}"
+        how = f"−{weight} × {advantage:.4g} × log {numbers['prob_before']:.4g}"
     elif settings.clipping:
         how = f"−min({ratio:.4g} × {advantage:.4g}, clip({ratio:.4g}, {low:.3g}, {high:.3g}) × {advantage:.4g})"
     else:
         how = f"−{ratio:.4g} × {advantage:.4g}"
     steps.append(("policy term", how, terms.policy[selection].item()))
     if objective != "ppo":
-        steps.append(("KL term", f"{settings.kl_weight:g} × {own['kl']:.4g}", settings.kl_weight * own["kl"]))
+        steps.append(("KL term", f"{settings.kl_weight:g} × {numbers['kl']:.4g}", settings.kl_weight * numbers["kl"]))
     weight = f"1/{1 / terms.weight[selection].item():.0f}"
-    steps.append(("push", f"−{weight} × the slope of that in log p", own["push"]))
+    steps.append(("push", f"−{weight} × the slope of that in log p", numbers["push"]))
     steps.append(
-        ("probability", f"{own['prob_before']:.4g}, after a step of {settings.step_size:g}", own["prob_after"])
+        ("probability", f"{numbers['prob_before']:.4g}, after a step of {settings.step_size:g}", numbers["prob_after"])
     )
     token = quoted(result.group.rollouts[selection[0]].tokens[selection[1]])
     rows = [(name, how, _rounded(value)) for name, how, value in steps]
     return [
         blocks.table("This token", [token, "How", "Value"], rows),
-        Text(f"{token} {_verdict(own)}", "verdict"),
+        Text(f"{token} {_verdict(numbers)}", "verdict"),
     ]
 
 
@@ -130,7 +132,7 @@ def _gae_steps(result: Preview, settings: PpoSettings, selection: Selection) -> 
         """At this token and the next."""
         return values[index, position].item(), values[index, position + 1 : position + 2].sum().item()
 
-    (reward, _), (value, next_value), (delta, _), (own, following) = map(
+    (reward, _), (value, next_value), (delta, _), (estimate, following) = map(
         pair, (gae.reward, gae.value, gae.delta, gae.unwhitened)
     )
     steps = [
@@ -139,21 +141,25 @@ def _gae_steps(result: Preview, settings: PpoSettings, selection: Selection) -> 
             f"r + γV′ − V = {reward + 0.0:.3g} + {settings.gamma:g} × {next_value:.3g} − {value:.3g}",
             delta,
         ),
-        ("advantage", f"δ + γλA′ = {delta:.3g} + {settings.gamma * settings.gae_lambda:.3g} × {following:.3g}", own),
+        (
+            "advantage",
+            f"δ + γλA′ = {delta:.3g} + {settings.gamma * settings.gae_lambda:.3g} × {following:.3g}",
+            estimate,
+        ),
     ]
-    return (
-        steps + [("whitened", "(A − mean) / std over all tokens", gae.advantage[selection].item())] * settings.normalize
-    )
+    if settings.normalize:
+        steps.append(("whitened", "(A − mean) / std over all tokens", gae.advantage[selection].item()))
+    return steps
 
 
-def _verdict(own: dict[str, float]) -> str:
-    advantage, push = own["advantage"], own["push"]
+def _verdict(numbers: dict[str, float]) -> str:
+    advantage, push = numbers["advantage"], numbers["push"]
     direction = "up" if push > 0 else "down"
-    if own["clipped"]:
+    if numbers["clipped"]:
         rest = f" Only the KL term still pushes it {direction}." if push else ""
         moved = "risen" if advantage > 0 else "fallen"
         return (
-            f"is clipped: it has already {moved} to {own['ratio']:.2f} times its old probability, so its "
+            f"is clipped: it has already {moved} to {numbers['ratio']:.2f} times its old probability, so its "
             f"advantage no longer pushes it.{rest}"
         )
     if not push:

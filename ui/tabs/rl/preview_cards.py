@@ -40,9 +40,11 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
         ),
     )
     if result and state.versus in PRESETS[state.algorithm]:
-        own = _preset_in_use(state) or "Your settings"
+        in_use = _preset_in_use(state) or "Your settings"
         other = state.preview(PRESETS[state.algorithm][state.versus])
-        yield card("Side by side", *objective_figures.side_by_side([(own, result), (state.versus, other)], selection))
+        yield card(
+            "Side by side", *objective_figures.side_by_side([(in_use, result), (state.versus, other)], selection)
+        )
     yield card(
         "4 Objective",
         _presets(state),
@@ -121,11 +123,11 @@ def _presets(state: Experiment) -> Block:
         *(
             Button(
                 name,
-                assign={f"settings.{key}": value for key, value in own.items()},
+                assign={f"settings.{key}": value for key, value in preset.items()},
                 style="chip",
                 pressed=name == current,
             )
-            for name, own in presets.items()
+            for name, preset in presets.items()
         ),
         controls.select(state, "versus", {"": "nothing"} | {name: name for name in presets}),
         controls.slider(state, "settings.drift", 0.1),
