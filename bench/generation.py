@@ -23,7 +23,13 @@ def run() -> Iterator[Row]:
     generate = partial(generating, prompt, max_new_tokens=_NEW_TOKENS, do_sample=False)
     chat = partial(call, "chat", text=_QUESTION, temperature=0, max_new_tokens=_NEW_TOKENS)
     expected = generate()[0, prompt.shape[1] :].tolist()
-    models = {"float32": None, "int8": "int8", "bfloat16": "bfloat16", "float16": "float16"}
+    models = {
+        "float32": None,
+        "float32, tuned_cpu off": "plain",
+        "int8": "int8",
+        "bfloat16": "bfloat16",
+        "float16": "float16",
+    }
     replies = [[token["id"] for token in chat(model=name)["tokens"]] for name in models.values()]
     plain, *seconds = medians(generate, *(partial(chat, model=name) for name in models.values()))
     baseline, speeds = len(expected) / plain, [len(ids) / took for ids, took in zip(replies, seconds, strict=True)]
@@ -33,7 +39,7 @@ def run() -> Iterator[Row]:
         row = Row(f"Streamed chat with alternatives, {precision}", told, f"{baseline:.1f} tokens/s")
         if precision == "float32":
             row = row._replace(target="1.3×", met=ids == expected and speed >= 1.3 * baseline)
-        elif speed == max(speeds[1:]):
+        elif speed == max(speeds[2:]):
             row = row._replace(target="1.8×", met=speed >= 1.8 * baseline)
         yield row
 

@@ -9,7 +9,7 @@ import torch
 
 from bench.measure import Row, call, prose, timed
 from runtime import gpu
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 
 
 def run() -> Iterator[Row]:
@@ -30,7 +30,7 @@ def run() -> Iterator[Row]:
         with mock.patch.object(gpu, "run", wraps=gpu.run) as run_job:
             seconds, _ = timed(partial(call, name, **request))
         job = run_job.call_args.args[0]
-        requested = gpu.estimate_seconds(catalogue().model(job.model), job.workload())
+        requested = gpu.estimate_seconds(services.catalogue.model(job.model), job.workload())
         yield Row(
             f"GPU seconds of /{name}", f"{seconds:.1f} s", f"{requested} s requested", "within", seconds < requested
         )

@@ -10,9 +10,7 @@ import transformers
 
 from runtime.base.config import SMALL_MODEL
 from runtime.base.tasks import Progress, Task, finish
-from runtime.models.catalogue import catalogue
-from runtime.serving import result_cache
-from runtime.serving.job_queue import in_lane
+from runtime.services import services
 from ui.api import ENDPOINTS
 
 _SENTENCES = (
@@ -37,7 +35,7 @@ class Row(NamedTuple):
 
 def call(name: str, /, **request: Any) -> Any:
     """An endpoint in this process, never answered from the cache."""
-    result_cache.forget_jobs()
+    services.cache.forget_jobs()
     return finish(ENDPOINTS[name].call(request))
 
 
@@ -62,7 +60,7 @@ def on_model_thread(work: Callable[[], Any]) -> Any:
         yield Progress("Running the baseline")
         return work()
 
-    return finish(in_lane(task()))
+    return finish(services.queue.run(task()))
 
 
 def plain_model(attention: str = "sdpa") -> Any:
@@ -70,13 +68,13 @@ def plain_model(attention: str = "sdpa") -> Any:
     model = transformers.AutoModelForCausalLM.from_pretrained(
         SMALL_MODEL, dtype=torch.float32, attn_implementation=attention
     )
-    return model.to(catalogue().network(SMALL_MODEL).device).requires_grad_(False)
+    return model.to(services.catalogue.network(SMALL_MODEL).device).requires_grad_(False)
 
 
 def prose_ids(count: int) -> list[int]:
     text = " ".join(_SENTENCES[index % 4].format(index) for index in range(count // 8 + 4))
-    return list(catalogue().model(SMALL_MODEL).vocabulary.encode(text)[:count])
+    return list(services.catalogue.model(SMALL_MODEL).vocabulary.encode(text)[:count])
 
 
 def prose(count: int) -> str:
-    return catalogue().model(SMALL_MODEL).vocabulary.decode(tuple(prose_ids(count)))
+    return services.catalogue.model(SMALL_MODEL).vocabulary.decode(tuple(prose_ids(count)))

@@ -13,7 +13,7 @@ from rl.rewards.rules import expected_answer, reward
 from runtime.adapters.lookup import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Encoded
-from runtime.serving.store import store
+from runtime.services import services
 from runtime.text.replies import Reader
 from runtime.text.tokens import Token
 
@@ -86,7 +86,7 @@ class Group:
 
 
 def get_group(group_id: str) -> Group:
-    return store().get(group_id, Group, "group_id", "Run /rollouts or /import_group again", "rerun")
+    return services.store.get(group_id, Group, "group_id", "Run /rollouts or /import_group again", "rerun")
 
 
 def padded(rows: Iterable[Sequence[float] | np.ndarray]) -> Tensor:

@@ -12,17 +12,15 @@ from rl.scoring import score
 from runtime import gpu
 from runtime.adapters.lookup import resolve
 from runtime.adapters.lora import applied
-from runtime.base.config import limits, settings
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import prepare, require_room
 from runtime.generation.sampling import sample
-from runtime.models.catalogue import catalogue
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
-from runtime.serving.job_queue import in_lane
-from runtime.serving.result_cache import Kept, once, remember
+from runtime.services import services
+from runtime.serving.result_cache import Kept
 
 
 def make_rollout(
@@ -68,7 +66,9 @@ class _GroupJob:
     def workload(self) -> gpu.Workload:
         steps = self.max_new_tokens * ((not self.completions) + 2 * bool(self.critic_samples))
         tokens = 3 * self.size * (len(self.policy.prompt) + self.max_new_tokens)
-        return gpu.Workload(steps + 2 * self.size, tokens + bool(self.critic_samples) * limits().critic_tokens_gpu)
+        return gpu.Workload(
+            steps + 2 * self.size, tokens + bool(self.critic_samples) * services.limits.critic_tokens_gpu
+        )
 
     def run(self, network: Network) -> Task[Group]:
         policy, adapter = self.policy, self.policy.adapter
@@ -127,31 +127,33 @@ def _job(model: Model, setup: Setup, size: int, max_new_tokens: int) -> _GroupJo
 
 
 def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     length = request.max_new_tokens
     job = _job(model, request, request.group_size, length)
-    kept = yield from once(job, Group, _make(job))
+    kept = yield from services.cache.once(job, Group, _make(job))
     # A share link asks for these very tokens to be scored.
     ids = tuple(rollout.ids for rollout in kept.record.rollouts)
-    remember(replace(job, completions=ids, rewards=(None,) * len(ids)), kept.id)
+    services.cache.remember(replace(job, completions=ids, rewards=(None,) * len(ids)), kept.id)
     return kept
 
 
 def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
-    model = yield from catalogue().choose(request.model)
-    most = request.max_new_tokens or limits().rollout_new_tokens
+    model = yield from services.catalogue.choose(request.model)
+    most = request.max_new_tokens or services.limits.rollout_new_tokens
     completions = tuple(completion_ids(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
     length = request.max_new_tokens or max(map(len, completions))
     rewards = tuple(row.reward for row in request.rollouts)
     job = replace(_job(model, request, len(completions), length), completions=completions, rewards=rewards)
-    return (yield from once(job, Group, _make(job)))
+    return (yield from services.cache.once(job, Group, _make(job)))
 
 
 def _make(job: _GroupJob) -> Task[Group]:
     group = yield from gpu.run(job)
-    if critic := settings().critic:
+    if critic := services.config.critic:
         return (
-            yield from in_lane(pretrained.with_values(group, job.policy.prompt_text, critic.model, critic.revision))
+            yield from services.queue.run(
+                pretrained.with_values(group, job.policy.prompt_text, critic.model, critic.revision)
+            )
         )
     return group
 

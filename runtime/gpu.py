@@ -13,10 +13,10 @@ import torch
 
 from runtime.base.errors import Refusal, explain, summary
 from runtime.base.tasks import Done, Progress, Task, cancellation, visitor
-from runtime.models.catalogue import catalogue
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.serving.job_queue import in_background, in_lane
+from runtime.services import services
+from runtime.serving.job_queue import in_background
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -59,9 +59,9 @@ def work_seconds(model: Model, workload: Workload) -> float:
 
 
 def run(job: Job[T]) -> Task[T]:
-    model = yield from catalogue().open(job.model)
+    model = yield from services.catalogue.open(job.model)
     if not model.on_zerogpu:
-        return (yield from in_lane(_execute(job)))
+        return (yield from services.queue.run(_execute(job)))
     if not visitor.get().may_spend:
         raise Refusal(f"Computing this on {model.id} uses some of your GPU quota.", "spend")
     seconds = estimate_seconds(model, job.workload())
@@ -69,7 +69,7 @@ def run(job: Job[T]) -> Task[T]:
 
 
 def _execute(job: Job[T]) -> Task[T]:
-    network = yield from catalogue().resident(job.model)
+    network = yield from services.catalogue.resident(job.model)
     with torch.no_grad():  # grad mode belongs to the thread, so it is set for each job
         return (yield from job.run(network))
 

@@ -13,15 +13,15 @@ from pydantic import (
     model_validator,
 )
 
-from runtime.base.config import limits
 from runtime.base.limits import MAX_SEED
 from runtime.base.schema import Schema
+from runtime.services import services
 from runtime.text.tokens import Source
 
 
 def characters(limit: str) -> AfterValidator:
     def check(text: str) -> str:
-        most = getattr(limits(), limit)
+        most = getattr(services.limits, limit)
         if len(text) > most:
             raise ValueError(f"{len(text):,} characters; the limit is {most:,}")
         text.encode()  # half a surrogate pair raises a ValueError here, not a crash in the tokenizer
@@ -38,7 +38,7 @@ class OwnersLimit:
 
     @property
     def most(self) -> int:
-        return getattr(limits(), self.name)
+        return getattr(services.limits, self.name)
 
     def __call__(self, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         if isinstance(value, list):
@@ -121,7 +121,7 @@ class Prompt(Template, PolicyRequest):
             raise ValueError("Give messages or text, not both")
         if self.mode == "raw" and self.messages is not None:
             raise ValueError("messages: raw mode takes text")
-        most = limits().message_chars
+        most = services.limits.message_chars
         if self.mode == "chat" and self.text and len(self.text) > most:
             raise ValueError(f"text: {len(self.text):,} characters; the limit for a message is {most:,}")
         return self

@@ -6,8 +6,9 @@ import transformers
 from hypothesis import HealthCheck, settings
 
 from runtime.base import config
-from runtime.models.catalogue import Entry, catalogue
-from runtime.serving import result_cache
+from runtime.models.catalogue import Entry
+from runtime.services import services
+from runtime.startup import start
 from tests import tiny
 from tests.harness.browser import chromium
 from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
@@ -34,19 +35,19 @@ def _catalogue(folders, tmp_path_factory):
     (scratch / "config.toml").write_text("open_models = false\n" + "".join(tables))
     for name in [name for name in os.environ if name.startswith("TOKENGLASS_")]:
         del os.environ[name]
-    os.environ.update(TOKENGLASS_CONFIG=str(scratch / "config.toml"), GRADIO_TEMP_DIR=str(scratch / "uploads"))
-    config.settings.cache_clear()
+    os.environ["GRADIO_TEMP_DIR"] = str(scratch / "uploads")
+    start(config.load_config(str(scratch / "config.toml")))
 
 
 @pytest.fixture(autouse=True)
 def _no_cached_results():
     """Otherwise a test that repeats a request would compare a result with itself."""
-    result_cache.forget_jobs()
+    services.cache.forget_jobs()
 
 
 @pytest.fixture
 def limit(monkeypatch):
-    return lambda **values: [monkeypatch.setattr(config.limits(), name, value) for name, value in values.items()]
+    return lambda **values: [monkeypatch.setattr(services.limits, name, value) for name, value in values.items()]
 
 
 @pytest.fixture
@@ -55,7 +56,7 @@ def offer(monkeypatch):
 
     def add(name, source, **options):
         spec = config.ModelSpec(id=name, source=str(source), **{"device": "cpu"} | options)
-        monkeypatch.setitem(catalogue()._entries, name, Entry(spec))
+        monkeypatch.setitem(services.catalogue._entries, name, Entry(spec))
         return name
 
     return add

@@ -13,7 +13,7 @@ import torch
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import finish
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui import bar
 from ui.api import ENDPOINTS
 from ui.framework import events
@@ -80,11 +80,11 @@ def assert_predicts_like(module, tolerance=1e-5, **request):
 
 def base_logits(name):
     with torch.no_grad():
-        return catalogue().network(name).forward(torch.tensor([[0, 40, 50, 60]]), keep=0)[0]
+        return services.catalogue.network(name).forward(torch.tensor([[0, 40, 50, 60]]), keep=0)[0]
 
 
 def hook_count(name):
-    return catalogue().network(name).hooks
+    return services.catalogue.network(name).hooks
 
 
 def over_the_wire(reply):

@@ -21,6 +21,7 @@ from playwright.sync_api import expect
 from runtime.base.config import Config
 from runtime.base.limits import Limits
 from runtime.base.schema import parse
+from runtime.services import services
 from scripts import deploy
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT, Server
@@ -135,7 +136,8 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
 
 def test_a_port_that_is_taken_is_a_message(monkeypatch):
     monkeypatch.setattr(page.opening, "warm_up", lambda: None)
-    monkeypatch.setattr(page.catalogue(), "start", lambda: None)
+    monkeypatch.setattr("runtime.startup.start", lambda _: None)
+    monkeypatch.setattr(services.catalogue, "prepare", lambda: None)
     monkeypatch.setattr(gc, "freeze", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match=r"Cannot serve: .*port"):
         main(["--port", str(taken.getsockname()[1])])

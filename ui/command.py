@@ -2,7 +2,6 @@
 
 import argparse
 import gc
-import os
 import sys
 from collections.abc import Sequence
 
@@ -14,21 +13,20 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--host", help="default: GRADIO_SERVER_NAME, or 127.0.0.1")
     parser.add_argument("--config", help="a TOML file; default: TOKENGLASS_CONFIG")
     options = parser.parse_args(arguments)
-    if options.model:
-        os.environ["TOKENGLASS_MODELS"] = ",".join(options.model)
-    if options.config:
-        os.environ["TOKENGLASS_CONFIG"] = options.config
 
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
     # every full collection would stall all visitors for a fifth of a second.
     gc.disable()
+    from runtime.base.config import load_config
     from runtime.base.errors import Refusal
+    from runtime.startup import start
     from ui.page import serve
 
     gc.freeze()
     gc.enable()
 
     try:
+        start(load_config(options.config, options.model or ()))
         serve(server_name=options.host, server_port=options.port)
     except Refusal as refusal:
         sys.exit(refusal.message)

@@ -6,12 +6,11 @@ from typing import Any
 
 from pydantic import Field
 
-from runtime.base.config import limits, settings
 from runtime.base.errors import Refusal
 from runtime.base.limits import MEGABYTE
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task, finish
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui import bar
 from ui.framework import events
 from ui.framework.messages import notice
@@ -32,8 +31,8 @@ class _Opening(Schema):
 
 
 def _first_view(tab: Tab[Any]) -> State:
-    entry = catalogue().quota_free()
-    if entry is None or tab.example is None or not settings().examples:
+    entry = services.catalogue.quota_free()
+    if entry is None or tab.example is None or not services.config.examples:
         return tab.state()
     try:
         return tab.example(entry.spec.id)
@@ -43,16 +42,16 @@ def _first_view(tab: Tab[Any]) -> State:
 
 def warm_up() -> None:
     """Load the default model and compute every tab's opening example, so that visitors find them in the cache."""
-    steps: list[Task[Any]] = [catalogue().open(None)]
+    steps: list[Task[Any]] = [services.catalogue.open(None)]
     steps += (tab.actions["restore"].run(_first_view(tab), {}) for tab in TABS.values())
     for step in steps:
         try:
             finish(step)
         except Refusal as refusal:
             _log.warning("%s", refusal)
-    for entry in catalogue().offered():  # so that one that cannot be loaded is listed as such before it is tried
+    for entry in services.catalogue.offered():  # so that one that cannot be loaded is listed as such before it is tried
         try:
-            catalogue().model(entry.spec.id)
+            services.catalogue.model(entry.spec.id)
         except Refusal as refusal:
             _log.warning("%s", refusal)
 
@@ -110,7 +109,7 @@ def boot(payload: Any) -> Json:
         "shared": {"bar": states[link.tab]["bar"], "shelf": states[link.tab]["shelf"] | shelf},
         "states": {name: {key: state[key] for key in state if key not in _SHARED} for name, state in states.items()},
         "rules": {tab.name: events.rules(tab) for tab in (*TABS.values(), bar.TAB)},
-        "largestRequest": limits().request_mb * MEGABYTE,
-        "renewalSeconds": limits().store_seconds / 4,
+        "largestRequest": services.limits.request_mb * MEGABYTE,
+        "renewalSeconds": services.limits.store_seconds / 4,
         "notice": notice(" ".join(link.problems)) if link.problems else None,
     }

@@ -12,9 +12,8 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
-from runtime.base.config import limits
 from runtime.base.limits import MEGABYTE
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui import api, bar, opening
 from ui.framework import panel
 from ui.server.assets import ASSETS, read_asset
@@ -32,7 +31,7 @@ def build() -> gr.Blocks:
         title="Tokenglass",
         fill_width=True,
         analytics_enabled=False,
-        delete_cache=(_UPLOAD_SWEEP_SECONDS, limits().upload_seconds),
+        delete_cache=(_UPLOAD_SWEEP_SECONDS, services.limits.upload_seconds),
     ) as page:
         top = panel.mount(bar.TAB, opening.boot, card.share, card.save)
         with gr.Tabs(elem_id="tg-tabs") as tabs:
@@ -52,13 +51,15 @@ def serve(**options: Any) -> gr.Blocks:
     """Start the app. `options` go to Gradio's `launch`."""
     transformers.logging.disable_progress_bar()
     disable_progress_bars()
-    catalogue().start()
+    services.catalogue.prepare()
     page = build()
     routes = [
         Mount("/tokenglass/web", StaticFiles(directory=ASSETS / "web")),
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
     ]
-    most = max(limits().adapter_mb, limits().video_mb, limits().image_mb, limits().view_file_mb)
+    most = max(
+        services.limits.adapter_mb, services.limits.video_mb, services.limits.image_mb, services.limits.view_file_mb
+    )
     threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
     page.launch(
         theme=gr.themes.Base(

@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 
 from rl.group import Forks, Policy
-from runtime.base.config import limits
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
 from runtime.generation.sampling import sample
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
+from runtime.services import services
 
 _CACHED_TOKENS_CPU, _CACHED_TOKENS_GPU = 16_000, 200_000  # rows times length, in one batch
 
 
 def budget(model: Model) -> int:
-    return limits().critic_tokens_cpu if model.on_cpu else limits().critic_tokens_gpu
+    return services.limits.critic_tokens_cpu if model.on_cpu else services.limits.critic_tokens_gpu
 
 
 def plan(

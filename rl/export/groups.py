@@ -12,14 +12,12 @@ from rl.group import Group, Policy, Rollout, ragged
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
 from rl.rollouts import policy_of, question_of, score_completions
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
 from runtime.base.tasks import Task
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from runtime.serving.result_cache import Kept
-from runtime.serving.store import store
 from runtime.text.tokens import Token, visible
 
 _VERSION = 1
@@ -35,14 +33,14 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
     length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
     policy = yield from _usable_source(request, rollouts, length)
     group = Group(rollouts, length, request.answer or "", policy, question=question)
-    return Kept(store().put(group), group)
+    return Kept(services.store.put(group), group)
 
 
 def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Policy | None]:
     """Numbers can be trained on where they come with a prompt, an offered model, and that model's own tokens."""
-    if not request.prefix.strip() or request.model not in catalogue().offered_ids():
+    if not request.prefix.strip() or request.model not in services.catalogue.offered_ids():
         return None
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     if not all(0 <= token.id < model.vocabulary.size for rollout in rollouts for token in rollout.tokens):
         return None
     try:
@@ -78,13 +76,13 @@ def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
 
 def read_group_file(path: Path) -> ImportRequest:
     """A JSON object with `rollouts`, a JSON list of them, or one on each line."""
-    text = decode_text(read_bytes(path, limits().rollout_file_mb, "rollout file"))
+    text = decode_text(read_bytes(path, services.limits.rollout_file_mb, "rollout file"))
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise Refusal("The rollout file is empty.")
     if len(lines) > 1 and lines[0][1].strip().startswith("{") and lines[0][1].strip().endswith("}"):
-        if len(lines) > limits().group_size:
-            raise Refusal(f"The file has {len(lines):,} rows; the limit is {limits().group_size}.")
+        if len(lines) > services.limits.group_size:
+            raise Refusal(f"The file has {len(lines):,} rows; the limit is {services.limits.group_size}.")
         data: Any = [_json_line(number, line) for number, line in lines]
     else:
         data = parse_json(text, "The rollout file")

@@ -18,14 +18,12 @@ from rl.scoring import score
 from rl.training.learner import Diverged, Learner, StepSummary
 from runtime import gpu
 from runtime.adapters.lookup import Adapter, keep_adapter
-from runtime.base.config import limits
 from runtime.base.errors import NotFinite, Refusal
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task, relay, with_partials
-from runtime.models.catalogue import catalogue
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.serving.job_queue import others_wait
+from runtime.services import services
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20
@@ -76,8 +74,8 @@ class _TrainJob:
             if step and course.seconds + _MARGIN * course.slowest_step > self.seconds:
                 message = f"Stopped after {step} steps, within the budget of {self.seconds:g} s. Train again to go on."
                 return replace(course.latest, finish_reason="time", message=message)
-            had_a_turn = course.seconds - start.seconds > limits().turn_seconds
-            if had_a_turn and not network.model.on_zerogpu and others_wait():
+            had_a_turn = course.seconds - start.seconds > services.limits.turn_seconds
+            if had_a_turn and not network.model.on_zerogpu and services.queue.others_wait():
                 return course
             started = time.monotonic()
             try:
@@ -137,14 +135,14 @@ def _keep(training: Training) -> Training:
 
 
 def time_budget(model: Model) -> float:
-    return limits().zerogpu_train_seconds if model.on_zerogpu else 0.9 * limits().job_seconds
+    return services.limits.zerogpu_train_seconds if model.on_zerogpu else 0.9 * services.limits.job_seconds
 
 
 def train(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> Task[Training]:
     """One adapter id stands for the whole call, and names the latest step: stopping at any time keeps the progress."""
     settings = settings.model_copy(update={"answer": request.answer})
     _check(request, settings)
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     model.require_gradients()
     policy = policy_of(model, request, request.max_new_tokens)
     seconds = min(request.seconds or time_budget(model), time_budget(model))

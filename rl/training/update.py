@@ -14,8 +14,8 @@ from runtime import gpu
 from runtime.adapters.lookup import Adapter, keep_adapter
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
-from runtime.models.catalogue import catalogue
 from runtime.models.network import Network
+from runtime.services import services
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def update(request: UpdateRequest, settings: GrpoSettings | PpoSettings) -> Task
         raise Refusal(
             "group_id: this group was imported as numbers, with no model. Import its texts to have it scored."
         )
-    model = catalogue().model(group.policy.adapter.model)
+    model = services.catalogue.model(group.policy.adapter.model)
     model.require_gradients()
     batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
     job = _UpdateJob(model.id, group, group.policy, settings, request)

@@ -6,12 +6,11 @@ from typing import Any
 
 from runtime.adapters import peft_files
 from runtime.adapters.lora import Lora, stack
-from runtime.base.config import limits, settings
 from runtime.base.errors import Refusal
 from runtime.models import hub
 from runtime.models.model import Model
 from runtime.requests import PolicyRequest
-from runtime.serving.store import store
+from runtime.services import services
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ def get_adapter(model: Model, name: str) -> Adapter:
     if name in model.spec.adapters:
         return _published(model, model.spec.adapters[name], owners=True)
     if "/" in name:
-        if not (settings().open_models and hub.is_hub_id(name)):
+        if not (services.config.open_models and hub.is_hub_id(name)):
             raise Refusal("adapter: that adapter is not offered here. Upload its files instead.")
         return _published(model, name, owners=False)
     adapter = stored_adapter(name)
@@ -43,25 +42,27 @@ def get_adapter(model: Model, name: str) -> Adapter:
 
 
 def stored_adapter(adapter_id: str) -> Adapter:
-    return store().get(adapter_id, Adapter, "adapter", "Run /update or /train again, or upload it again", "expired")
+    return services.store.get(
+        adapter_id, Adapter, "adapter", "Run /update or /train again, or upload it again", "expired"
+    )
 
 
 def keep_adapter(adapter: Adapter, adapter_id: str | None = None) -> str:
-    return store().put(adapter, adapter_id, irreplaceable=True)
+    return services.store.put(adapter, adapter_id, irreplaceable=True)
 
 
 def _published(model: Model, source: str, *, owners: bool) -> Adapter:
     key = f"adapter/{owners}/{model.id}/{source}"  # no visitor's id can reach it: those hold no slash
-    adapter = store().find(key, Adapter)
+    adapter = services.store.find(key, Adapter)
     if adapter is None:
         names = [peft_files.WEIGHTS, peft_files.CONFIG]
         folder = Path(source).expanduser()
         try:
             if not (owners and folder.is_dir()):
-                folder = hub.fetch_files(source, names, limits().adapter_mb, "adapter")
+                folder = hub.fetch_files(source, names, services.limits.adapter_mb, "adapter")
         except Refusal as refusal:
             raise Refusal(f"adapter: it is unavailable. {refusal}") from None
         paths = [folder / name for name in names if (folder / name).exists()]
         adapter = Adapter(model.id, peft_files.read_files(paths, model))
-        store().put(adapter, key)
+        services.store.put(adapter, key)
     return adapter

@@ -12,7 +12,8 @@ from torch import Tensor
 
 from runtime.base.errors import Refusal
 from runtime.models.anatomy import Anatomy
-from runtime.models.network import Hooks, Network
+from runtime.models.hooks import Hooks
+from runtime.models.network import Network
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,11 @@ import safetensors.torch
 from pydantic import BaseModel, ConfigDict, Field
 
 from runtime.adapters.lora import Factors, Lora, validate
-from runtime.base.config import limits
 from runtime.base.errors import Refusal, summary
 from runtime.base.files import check_size, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
 from runtime.models.model import Model
+from runtime.services import services
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
@@ -60,7 +60,9 @@ class _Config(BaseModel):
 
 
 def read_files(paths: Sequence[Path], model: Model, alpha: float | None = None) -> Lora:
-    return read_named(((path.name, read_bytes(path, limits().adapter_mb, "adapter")) for path in paths), model, alpha)
+    return read_named(
+        ((path.name, read_bytes(path, services.limits.adapter_mb, "adapter")) for path in paths), model, alpha
+    )
 
 
 def read_named(files: Iterable[tuple[str, bytes]], model: Model, alpha: float | None = None) -> Lora:
@@ -129,7 +131,7 @@ def _unzip(data: bytes) -> list[tuple[str, bytes]]:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             wanted = (WEIGHTS, CONFIG, "adapter_model.bin")
             members = [member for member in archive.infolist() if Path(member.filename).name in wanted]
-            check_size(sum(member.file_size for member in members), limits().adapter_mb, "unpacked adapter")
+            check_size(sum(member.file_size for member in members), services.limits.adapter_mb, "unpacked adapter")
             return [(Path(member.filename).name, archive.open(member).read(member.file_size)) for member in members]
     except Refusal:
         raise

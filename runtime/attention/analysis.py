@@ -12,12 +12,11 @@ from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, sample
-from runtime.models.catalogue import catalogue
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest
-from runtime.serving.result_cache import Kept, once, remember
-from runtime.serving.store import store
+from runtime.services import services
+from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Source, Token
 
 
@@ -56,11 +55,11 @@ class _AnalyzeJob:
 
 
 def get_run(run_id: str) -> Run:
-    return store().get(run_id, Run, "run_id", "Run /analyze again", "rerun")
+    return services.store.get(run_id, Run, "run_id", "Run /analyze again", "rerun")
 
 
 def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     encoded = _encode(model, request)
     sources: list[Source] = request.sources or ["input"] * len(encoded)
     lora = resolve(model, request).lora
@@ -73,7 +72,7 @@ def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
 def appended_tokens(request: AppendRequest) -> tuple[list[Token], int, int]:
     """The tokens that the text would add, the run's length with them, and the most that fits."""
     run = get_run(request.run_id)
-    model = catalogue().model(run.model)
+    model = services.catalogue.model(run.model)
     kept = run.encoded.ids[: _cut(run, request.at)]
     ids = model.vocabulary.encode_continuation(request.text)
     return model.vocabulary.spell(ids, "manual", after=kept), len(kept) + len(ids), model.context
@@ -82,7 +81,7 @@ def appended_tokens(request: AppendRequest) -> tuple[list[Token], int, int]:
 def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
     """The earlier ids are kept as they are: decoding and encoding them again could change them."""
     run = get_run(request.run_id)
-    model = catalogue().model(run.model)
+    model = services.catalogue.model(run.model)
     at = _cut(run, request.at)
     source: Source = "manual"
     if request.text is not None:
@@ -101,15 +100,15 @@ def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
 
 def _record(model: Model, job: _AnalyzeJob) -> Task[Kept[Run]]:
     require_room(len(job.encoded), job.max_new_tokens, model.context)
-    kept = yield from once(job, Run, _compute(model, job))
+    kept = yield from services.cache.once(job, Run, _compute(model, job))
     # A share link asks for the finished ids.
     sources = tuple(token.source for token in kept.record.tokens)
-    remember(replace(job, encoded=kept.record.encoded, sources=sources, max_new_tokens=0), kept.id)
+    services.cache.remember(replace(job, encoded=kept.record.encoded, sources=sources, max_new_tokens=0), kept.id)
     return kept
 
 
 def _compute(model: Model, job: _AnalyzeJob) -> Task[Run]:
-    store().require_room(job.passes * least_bytes(model, len(job.encoded)))
+    services.store.require_room(job.passes * least_bytes(model, len(job.encoded)))
     return (yield from gpu.run(job))
 
 

@@ -23,8 +23,9 @@ from runtime.base.errors import require_finite
 from runtime.generation.prompts import Encoded
 from runtime.models.anatomy import LayerFacts, setting
 from runtime.models.attention_function import Call, tapped
+from runtime.models.hooks import Hooks, hidden_of
 from runtime.models.model import Model
-from runtime.models.network import Hooks, Network, hidden_of, to_numpy
+from runtime.models.network import Network, to_numpy
 from runtime.text.tokens import Source
 
 FULL_PRECISION_TOKENS = 1024

@@ -9,8 +9,8 @@ from torch import Tensor
 from runtime.adapters.lora import Lora
 from runtime.attention.record import Run, Unavailable
 from runtime.base.errors import Refusal
-from runtime.models.catalogue import catalogue
 from runtime.models.network import Network, Readout
+from runtime.services import services
 from runtime.serving.result_cache import derived
 from runtime.text.tokens import Candidate
 
@@ -36,7 +36,7 @@ def _probabilities(run: Run, layers: range, position: int) -> Tensor:
     if isinstance(run.normed, Unavailable):
         raise Refusal(f"The lens is unavailable. {run.normed.reason}")
     hidden = torch.stack([torch.from_numpy(run.normed[layer][position]).float() for layer in layers])
-    probs = readout_for(catalogue().network(run.model), run.lora)(hidden).softmax(dim=-1)
+    probs = readout_for(services.catalogue.network(run.model), run.lora)(hidden).softmax(dim=-1)
     if position == len(run.tokens) - 1 and layers[-1] == len(run.layers) - 1:
         probs[-1] = _final_prediction(run)  # the same, but for the rounding of a half-precision head
     return probs
@@ -58,7 +58,7 @@ def distribution(run: Run, position: int, layer: int | None = None) -> np.ndarra
 def candidates(run: Run, position: int, layer: int | None = None, count: int = 10) -> list[Candidate]:
     probs = torch.from_numpy(distribution(run, position, layer))
     top = probs.topk(min(count, len(probs)))
-    vocabulary = catalogue().model(run.model).vocabulary
+    vocabulary = services.catalogue.model(run.model).vocabulary
     return [vocabulary.candidate(*entry) for entry in zip(top.indices.tolist(), top.values.tolist(), strict=True)]
 
 

@@ -2,7 +2,7 @@
 
 import os
 import tomllib
-from functools import cache
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -34,6 +34,7 @@ class ModelSpec(Schema):
     chat_template: str | None = None  # Jinja text, or the path of a .jinja file
     context: PositiveInt | None = None
     adapters: dict[str, str] = Field(default_factory=dict)
+    tuned_cpu: bool = True  # false runs transformers' own layers alone, to compare with
 
     @model_validator(mode="after")
     def _consistent(self) -> "ModelSpec":
@@ -69,11 +70,12 @@ def hardware() -> Hardware:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-@cache
-def settings() -> Config:
-    path = os.getenv("TOKENGLASS_CONFIG")
+def load_config(path: str | None = None, models: Sequence[str] = ()) -> Config:
+    """The arguments are the command line's. Where one is left out, its environment variable counts."""
+    path = path or os.getenv("TOKENGLASS_CONFIG")
     config = read_config(Path(path)) if path else Config()
-    config.models = _offered(config.models)
+    names = ",".join(models) or os.getenv("TOKENGLASS_MODELS", "")
+    config.models = _offered(config.models, [name.strip() for name in names.split(",") if name.strip()])
     for field in ("open_models", "examples"):
         variable = f"TOKENGLASS_{field.upper()}"
         if value := os.getenv(variable, "").strip().lower():
@@ -81,10 +83,6 @@ def settings() -> Config:
                 raise Refusal(f"{variable} must be true or false, got {value!r}.")
             setattr(config, field, _SWITCH[value])
     return config
-
-
-def limits() -> Limits:
-    return settings().limits
 
 
 def read_config(path: Path) -> Config:
@@ -102,11 +100,10 @@ def read_config(path: Path) -> Config:
     return config
 
 
-def _offered(configured: list[ModelSpec]) -> list[ModelSpec]:
+def _offered(configured: list[ModelSpec], named: list[str]) -> list[ModelSpec]:
     """The catalogue in order, each model with its device settled."""
     on_cpu = hardware() == "cpu"
     known = {spec.id: spec for spec in configured}
-    named = [name.strip() for name in os.getenv("TOKENGLASS_MODELS", "").split(",") if name.strip()]
     ids = dict.fromkeys(named or known or (CPU_MODELS if on_cpu else _GPU_MODELS))
     specs = [known.get(name) or ModelSpec(id=name) for name in ids]
     for spec in specs:

@@ -18,10 +18,10 @@ from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, banned_ids, is_greedy, sample
-from runtime.models.catalogue import catalogue
 from runtime.models.network import Network
 from runtime.requests import ChatRequest, Sampling
-from runtime.serving.result_cache import Kept, once, remember
+from runtime.services import services
+from runtime.serving.result_cache import Kept
 from runtime.text.replies import Reader, Reading
 from runtime.text.tokens import Speller
 
@@ -172,7 +172,7 @@ def _beam_search(network: Network, prompt: Encoded, settings: Sampling, max_new_
 
 def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replies]]:
     """Answer a prompt. `beside_base` adds the base model's answer from the same seed, in the same GPU call."""
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     prepared = prepare(model, request)
     start = tuple(request.reply_ids)
     model.vocabulary.check(start, "reply_ids")
@@ -194,8 +194,8 @@ def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replie
         speakers.append(_Speaker({}, ()))
     reader = replace(prepared.reader, stops=tuple(request.stop))
     job = _ChatJob(model.id, prepared.encoded, reader, tuple(speakers), settings=settings, max_new_tokens=new_tokens)
-    kept = yield from once(job if new_tokens else _replay(job, start), Replies, gpu.run(job))
-    remember(_replay(job, kept.record.each[0].ids), kept.id)
+    kept = yield from services.cache.once(job if new_tokens else _replay(job, start), Replies, gpu.run(job))
+    services.cache.remember(_replay(job, kept.record.each[0].ids), kept.id)
     return kept
 
 

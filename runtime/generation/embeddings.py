@@ -12,11 +12,10 @@ from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import require_room
-from runtime.models.catalogue import catalogue
 from runtime.models.network import Network, final_hidden, to_numpy
 from runtime.requests import EmbedRequest
-from runtime.serving.result_cache import Kept, once
-from runtime.serving.store import store
+from runtime.services import services
+from runtime.serving.result_cache import Kept
 
 
 @dataclass(frozen=True)
@@ -49,11 +48,11 @@ class _EmbedJob:
 
 
 def get_embeddings(embeddings_id: str) -> Embeddings:
-    return store().get(embeddings_id, Embeddings, "texts", "Run /embed again", "rerun")
+    return services.store.get(embeddings_id, Embeddings, "texts", "Run /embed again", "rerun")
 
 
 def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     ids = []
     for index, text in enumerate(request.texts):
         if not text.strip():
@@ -61,4 +60,4 @@ def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
         ids.append(model.vocabulary.encode(text, add_special_tokens=True))
         require_room(len(ids[-1]), 0, model.context)
     job = _EmbedJob(model.id, tuple(request.texts), tuple(ids), resolve(model, request).lora)
-    return (yield from once(job, Embeddings, gpu.run(job)))
+    return (yield from services.cache.once(job, Embeddings, gpu.run(job)))

@@ -6,13 +6,12 @@ from typing import Any
 
 import jinja2
 
-from runtime.base.config import limits
 from runtime.base.errors import Refusal, summary
 from runtime.generation.media import get_media
-from runtime.models.catalogue import catalogue
 from runtime.models.model import Model
 from runtime.models.vision import Picture, encode_with_images, image_token_id
 from runtime.requests import Message, Prompt
+from runtime.services import services
 from runtime.text.replies import Reader
 
 
@@ -55,7 +54,7 @@ def prepare(model: Model, prompt: Prompt) -> Prepared:
         text = messages[0].content + prompt.assistant_prefix
         return Prepared(text, Encoded(model.vocabulary.encode(text, add_special_tokens=True)), Reader(model.markers))
 
-    size, most = sum(len(message.content) for message in messages), limits().conversation_chars
+    size, most = sum(len(message.content) for message in messages), services.limits.conversation_chars
     if size > most:
         raise Refusal(f"messages: {size:,} characters in all; the limit is {most:,}.", "trim")
     frames = [[frame for name in message.media for frame in get_media(name).frames] for message in messages]
@@ -100,8 +99,8 @@ def _ends_in_reasoning(model: Model, head: str, assistant_prefix: str) -> bool:
 
 def _require_sight(model: Model, images: int) -> None:
     if model.processor is None:
-        seeing = [entry.spec.id for entry in catalogue().offered() if entry.model and entry.model.processor]
+        seeing = [entry.spec.id for entry in services.catalogue.offered() if entry.model and entry.model.processor]
         other = seeing[0] if seeing else "HuggingFaceTB/SmolVLM-256M-Instruct"
         raise Refusal(f"media: {model.id} cannot see images or video. {other} can.")
-    if images > limits().images:
-        raise Refusal(f"media: {images} images and video frames in all; the limit is {limits().images}.", "trim")
+    if images > services.limits.images:
+        raise Refusal(f"media: {images} images and video frames in all; the limit is {services.limits.images}.", "trim")

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from runtime.layers.record import Routing, Stats, Trace
-from runtime.models.network import Hooks, Network, hidden_of, to_numpy
+from runtime.models.hooks import Hooks, hidden_of
+from runtime.models.network import Network, to_numpy
 from runtime.text.tokens import Candidate, Token
 
 ROWS = 256  # of a large tensor at a time

@@ -13,18 +13,17 @@ from transformers.cache_utils import MtpCache
 from runtime import gpu
 from runtime.adapters.lookup import resolve
 from runtime.adapters.lora import Lora, applied
-from runtime.base.config import limits
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, sample
 from runtime.layers.probes import ROWS, Probes, stats_of, top_candidates
 from runtime.layers.record import Backward, Stats, Trace
-from runtime.models.catalogue import catalogue
-from runtime.models.network import Hooks, Network, final_hidden, hidden_of, to_numpy
+from runtime.models.hooks import Hooks, hidden_of
+from runtime.models.network import Network, final_hidden, to_numpy
 from runtime.requests import TraceRequest
-from runtime.serving.result_cache import Kept, once
-from runtime.serving.store import store
+from runtime.services import services
+from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Candidate
 
 
@@ -144,16 +143,18 @@ def _predict_further(network: Network, ids: Tensor, logits: Tensor, hidden: Tens
 
 
 def get_trace(trace_id: str) -> Trace:
-    return store().get(trace_id, Trace, "trace_id", "Run /trace again", "rerun")
+    return services.store.get(trace_id, Trace, "trace_id", "Run /trace again", "rerun")
 
 
 def trace(request: TraceRequest) -> Task[Kept[Trace]]:
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     encoded = prepare(model, request).encoded
     require_room(len(encoded), request.max_new_tokens, model.context)
     if request.backward:
         model.require_gradients()
-        if not 2 <= len(encoded) <= limits().backward_tokens:
-            raise Refusal(f"backward: it takes 2 to {limits().backward_tokens:,} tokens, and got {len(encoded):,}.")
+        if not 2 <= len(encoded) <= services.limits.backward_tokens:
+            raise Refusal(
+                f"backward: it takes 2 to {services.limits.backward_tokens:,} tokens, and got {len(encoded):,}."
+            )
     job = _TraceJob(model.id, encoded, resolve(model, request).lora, request.backward, request.max_new_tokens)
-    return (yield from once(job, Trace, gpu.run(job)))
+    return (yield from services.cache.once(job, Trace, gpu.run(job)))

@@ -14,9 +14,6 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from runtime.models.cpu.kernels import attend_one_query
-
-_FUSED, _UNFUSED = "tokenglass", "tokenglass_unfused"
 _QUERY_BLOCK = 512
 
 
@@ -34,6 +31,8 @@ class Call:
 
 # Gets the call and its output [batch, queries, heads, size], and returns the output to go on with.
 Tap = Callable[[Call, Tensor], Tensor]
+# Attention for one new token, from its query, the keys, the values and the scale.
+OneQuery = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
 _taps: ContextVar[tuple[Tap, ...]] = ContextVar("taps", default=())
 
@@ -53,20 +52,31 @@ def is_tapped() -> bool:
     return bool(_taps.get())
 
 
-def install(module: Any) -> None:
+def install(module: Any, one_query: OneQuery | None = None) -> None:
     """A model that does not use transformers' attention interface keeps its own attention, and has no maps."""
-    module.set_attn_implementation(_FUSED if module._supports_sdpa else _UNFUSED)
+    fused = bool(module._supports_sdpa)
+    name = f"tokenglass_{'fused' if fused else 'unfused'}_{'tuned' if one_query else 'plain'}"
+    AttentionInterface.register(name, partial(_attend, fused, one_query))
+    AttentionMaskInterface.register(name, sdpa_mask)
+    module.set_attn_implementation(name)
 
 
 def _attend(
-    module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any, *, fused: bool, **options: Any
+    fused: bool,
+    one_query: OneQuery | None,
+    module: nn.Module,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any,
+    **options: Any,
 ) -> tuple[Tensor, None]:
     call = Call(module, query, key, value, attention_mask, options)
     # SDPA refuses a soft cap, and silently ignores sinks.
     if not fused or options.get("softcap") is not None or options.get("s_aux") is not None:
         output = _eager(call)
-    elif _is_half_step_on_cpu(call):
-        output = attend_one_query(query, key, value, options.get("scaling"))
+    elif one_query and _is_half_precision_step(call):
+        output = one_query(query, key, value, options.get("scaling"))
     else:
         output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     for tap in _taps.get():
@@ -74,9 +84,9 @@ def _attend(
     return output, None
 
 
-def _is_half_step_on_cpu(call: Call) -> bool:
+def _is_half_precision_step(call: Call) -> bool:
     query, is_plain = call.query, call.mask is None and call.options.get("position_bias") is None
-    return is_plain and query.dtype != torch.float32 and query.shape[2] == 1 and query.device.type == "cpu"
+    return is_plain and query.dtype != torch.float32 and query.shape[2] == 1
 
 
 def _eager(call: Call) -> Tensor:
@@ -94,8 +104,3 @@ def _eager(call: Call) -> Tensor:
             bias = call.query.new_zeros(bias.shape).masked_fill(~bias, torch.finfo(call.query.dtype).min)
         outputs.append(attend(call.module, call.query[:, :, rows], call.key, call.value, bias, **call.options)[0])
     return torch.cat(outputs, dim=1)
-
-
-for _name in (_FUSED, _UNFUSED):
-    AttentionInterface.register(_name, partial(_attend, fused=_name == _FUSED))
-    AttentionMaskInterface.register(_name, sdpa_mask)

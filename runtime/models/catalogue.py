@@ -8,22 +8,24 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 import psutil
 import torch
 
-from runtime.base.config import SMALL_MODEL, ModelSpec, hardware, limits, on_space, settings
+from runtime.base.config import SMALL_MODEL, ModelSpec, hardware, on_space
 from runtime.base.errors import Refusal, explain, summary
 from runtime.base.limits import GIGABYTE
 from runtime.base.tasks import Progress, Task, finish
 from runtime.models import hub
+from runtime.models.loading import load
 from runtime.models.model import Model, describe
-from runtime.models.network import Network, load
+from runtime.models.network import Network
+from runtime.services import services
 from runtime.serving.heap import return_freed_pages
-from runtime.serving.job_queue import in_background, in_lane, wait_for
+from runtime.serving.job_queue import in_background, wait_for
 
 State = Literal["idle", "loading", "ready", "unavailable"]
 
@@ -75,7 +77,7 @@ class Catalogue:
         small = (entry for entry in free if SMALL_MODEL in (entry.spec.id, entry.spec.source))
         return next(small, free[0] if free else None)
 
-    def start(self) -> None:
+    def prepare(self) -> None:
         """Find a default that works. ZeroGPU takes weights only now, from the main thread, before the app launches."""
         for entry in self.offered():
             try:
@@ -93,9 +95,9 @@ class Catalogue:
             return self.default()
         if known := self._entries.get(name):
             return known
-        if not (settings().open_models and hub.is_hub_id(name)):
+        if not (services.config.open_models and hub.is_hub_id(name)):
             names = ", ".join(self.offered_ids())
-            others = ", or give a Hub id such as owner/name" if settings().open_models else ""
+            others = ", or give a Hub id such as owner/name" if services.config.open_models else ""
             raise Refusal(f"model: that model is not offered here. Choose one of {names}{others}.")
         return Entry(ModelSpec(id=name, device="cuda" if hardware() == "cuda" else "cpu"), offered=False)
 
@@ -115,7 +117,7 @@ class Catalogue:
         try:
             if entry.network is None:
                 yield from in_background(self._download(entry, model), f"Downloading {model.id}")
-                yield from in_lane(self._ensure(model.id))
+                yield from services.queue.run(self._ensure(model.id))
         except Refusal:
             if name is None and entry.reason and not self.default().reason:
                 return (yield from self.open(None))
@@ -123,7 +125,7 @@ class Catalogue:
         return model
 
     def resident(self, name: str) -> Task[Network]:
-        """The weights, loaded again if they were unloaded meanwhile. Only for a job in the queue, or a ZeroGPU worker."""
+        """The weights, loaded again if they were unloaded meanwhile. Only for a queued job or a ZeroGPU worker."""
         entry, model = self._described(name)
         entry.used = time.monotonic()
         if entry.network is not None:
@@ -147,7 +149,7 @@ class Catalogue:
             yield Progress(f"Unloading {entry.spec.id}")
             _free(entry)
 
-        yield from in_lane(release())
+        yield from services.queue.run(release())
 
     def _ensure(self, name: str) -> Task[None]:
         yield from self.resident(name)
@@ -195,7 +197,7 @@ class Catalogue:
                 if entry.offered:
                     entry.model = describe(spec, hub.locate(spec.source or spec.id, spec.revision))
                 else:
-                    entry.model = describe(spec, hub.from_hub(spec.id, limit_mb=limits().open_model_gb * 1000))
+                    entry.model = describe(spec, hub.from_hub(spec.id, limit_mb=services.limits.open_model_gb * 1000))
             return entry.model
 
     def _download(self, entry: Entry, model: Model) -> Task[None]:
@@ -237,7 +239,7 @@ def _attempt(entry: Entry) -> Iterator[None]:
 
 
 def _budget(model: Model) -> float:
-    if gigabytes := settings().memory_gb:
+    if gigabytes := services.config.memory_gb:
         return gigabytes * GIGABYTE
     if not model.on_cpu:
         devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
@@ -253,8 +255,3 @@ def _free(entry: Entry) -> None:
     if hardware() == "cuda":
         torch.cuda.empty_cache()
     return_freed_pages()
-
-
-@cache
-def catalogue() -> Catalogue:
-    return Catalogue(settings().models)

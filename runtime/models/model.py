@@ -8,10 +8,11 @@ from typing import Any
 import torch
 import transformers
 
-from runtime.base.config import ModelSpec, hardware, limits
+from runtime.base.config import ModelSpec, hardware
 from runtime.base.errors import Refusal
 from runtime.models.anatomy import Anatomy, read_anatomy, setting
 from runtime.models.hub import Checkpoint
+from runtime.services import services
 from runtime.text.replies import Markers, find_markers
 from runtime.text.tokens import Vocabulary
 
@@ -56,11 +57,11 @@ class Model:
     @property
     def context(self) -> int:
         """The most tokens to inspect or train on."""
-        return self._capped(limits().context_cpu if self.on_cpu else limits().context_gpu)
+        return self._capped(services.limits.context_cpu if self.on_cpu else services.limits.context_gpu)
 
     @property
     def chat_context(self) -> int:
-        return self._capped(limits().chat_context_cpu if self.on_cpu else limits().chat_context_gpu)
+        return self._capped(services.limits.chat_context_cpu if self.on_cpu else services.limits.chat_context_gpu)
 
     @property
     def dtype(self) -> torch.dtype:

@@ -1,6 +1,6 @@
 """Runs tasks off the caller's thread, so that closing one returns at once.
 
-Work on this process's models goes through one lane, a job at a time. That keeps one visitor's hooks from another's
+Work on this process's models goes through one queue, a job at a time. That keeps one visitor's hooks from another's
 request, keeps a model from being unloaded under a job, and is faster than letting torch jobs share the cores.
 """
 
@@ -15,8 +15,8 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from runtime.base.config import limits
 from runtime.base.errors import Refusal, explain
+from runtime.base.limits import Limits
 from runtime.base.tasks import Cancelled, Done, Progress, Task, cancellation, visitor
 from runtime.serving.heap import return_freed_pages
 
@@ -76,8 +76,9 @@ class _Ticket(Generic[T]):
             self.cancelled.set()
 
 
-class _Lane:
-    def __init__(self) -> None:
+class JobQueue:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
         self._lock = threading.Lock()
         self._waiting: list[_Ticket[Any]] = []
@@ -87,7 +88,7 @@ class _Lane:
         with self._lock:
             self._admit(ticket)
         self._thread.submit(self._serve_next)
-        return (yield from ticket.follow(lambda: self._place(ticket), limits().job_seconds))
+        return (yield from ticket.follow(lambda: self._place(ticket), self._limits.job_seconds))
 
     def others_wait(self) -> bool:
         """For a job that can go on later, and so make way."""
@@ -99,12 +100,12 @@ class _Lane:
         return self._waiting
 
     def _admit(self, ticket: _Ticket[Any]) -> None:
-        line, most = self._line(), limits().waiting_jobs
+        line, most = self._line(), self._limits.waiting_jobs
         neighbours = [other.owner for other in line if other.owner.address == ticket.owner.address]
         if len(line) >= most:
             raise Refusal(f"The queue is full ({most} jobs). Try again in a moment.")
-        if sum(other.id == ticket.owner.id for other in neighbours) >= limits().jobs_per_visitor:
-            raise Refusal(f"You already have {limits().jobs_per_visitor} jobs waiting, which is the limit.")
+        if sum(other.id == ticket.owner.id for other in neighbours) >= self._limits.jobs_per_visitor:
+            raise Refusal(f"You already have {self._limits.jobs_per_visitor} jobs waiting, which is the limit.")
         if len(neighbours) >= most / 2:
             raise Refusal(
                 f"Your network has {len(neighbours)} jobs waiting, which is the limit. Try again in a moment."
@@ -127,10 +128,6 @@ class _Lane:
             if ticket not in self._line():
                 return Progress("Working")
             return Progress(f"Waiting for the model: you are number {self._waiting.index(ticket) + 1} in line")
-
-
-_lane = _Lane()
-in_lane, others_wait = _lane.run, _lane.others_wait
 
 
 def in_background(task: Task[T], message: str) -> Task[T]:

@@ -13,16 +13,12 @@ from cachetools import LRUCache
 
 from runtime.base.limits import MEGABYTE
 from runtime.base.tasks import Progress, Task
+from runtime.services import services
 from runtime.serving.job_queue import HEARTBEAT_SECONDS
-from runtime.serving.store import size_of, store
+from runtime.serving.store import Store, size_of
 
 T = TypeVar("T")
 P = ParamSpec("P")
-
-_lock = threading.Lock()
-_finished: LRUCache[bytes, str] = LRUCache(4096)
-_running: dict[bytes, threading.Event] = {}
-_derived: LRUCache[tuple[Any, ...], Any] = LRUCache(128 * MEGABYTE, getsizeof=size_of)
 
 
 @dataclass(frozen=True)
@@ -40,43 +36,58 @@ def _fingerprint(job: object) -> bytes:
     return hashlib.sha256(buffer.getbuffer()).digest()
 
 
-def remember(job: object, record_id: str) -> None:
-    """Note that `job` would give the stored record."""
-    key = _fingerprint(job)
-    with _lock:
-        _finished[key] = record_id
+class ResultCache:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._lock = threading.Lock()
+        self._finished: LRUCache[bytes, str] = LRUCache(4096)
+        self._running: dict[bytes, threading.Event] = {}
+        self._derived: LRUCache[tuple[Any, ...], Any] = LRUCache(128 * MEGABYTE, getsizeof=size_of)
 
+    def remember(self, job: object, record_id: str) -> None:
+        """Note that `job` would give the stored record."""
+        key = _fingerprint(job)
+        with self._lock:
+            self._finished[key] = record_id
 
-def forget_jobs() -> None:
-    with _lock:
-        _finished.clear()
+    def forget_jobs(self) -> None:
+        with self._lock:
+            self._finished.clear()
 
+    def once(self, job: object, kind: type[T], task: Task[T]) -> Task[Kept[T]]:
+        """The stored result of `job`. `task` computes it, unless it is there or another request is computing it."""
+        key = _fingerprint(job)
+        while True:
+            with self._lock:
+                record_id = self._finished.get(key, "")
+                record = self._store.find(record_id, kind)
+                if record is not None:
+                    return Kept(record_id, record, cached=True)
+                running = self._running.get(key)
+                if running is None:
+                    self._running[key] = threading.Event()
+                    break
+            # If that request fails or is stopped, this one takes over.
+            while not running.wait(HEARTBEAT_SECONDS):
+                yield Progress("Computing")
+        try:
+            record = yield from task
+            record_id = self._store.put(record)
+            with self._lock:
+                self._finished[key] = record_id
+            return Kept(record_id, record)
+        finally:
+            with self._lock:
+                self._running.pop(key).set()
 
-def once(job: object, kind: type[T], task: Task[T]) -> Task[Kept[T]]:
-    """The stored result of `job`. `task` computes it, unless it is there or another request is computing it."""
-    key = _fingerprint(job)
-    while True:
-        with _lock:
-            record_id = _finished.get(key, "")
-            record = store().find(record_id, kind)
-            if record is not None:
-                return Kept(record_id, record, cached=True)
-            running = _running.get(key)
-            if running is None:
-                _running[key] = threading.Event()
-                break
-        # If that request fails or is stopped, this one takes over.
-        while not running.wait(HEARTBEAT_SECONDS):
-            yield Progress("Computing")
-    try:
-        record = yield from task
-        record_id = store().put(record)
-        with _lock:
-            _finished[key] = record_id
-        return Kept(record_id, record)
-    finally:
-        with _lock:
-            _running.pop(key).set()
+    def derive(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
+        with self._lock:
+            if key in self._derived:
+                return self._derived[key]
+        value = compute()
+        with self._lock:
+            self._derived[key] = value
+        return value
 
 
 class _Keyed(Protocol):
@@ -93,12 +104,6 @@ def derived(function: Callable[Concatenate[K, P], T]) -> Callable[Concatenate[K,
     @wraps(function)
     def cached(record: K, /, *args: P.args, **kwargs: P.kwargs) -> T:
         key = (function, record.key, args, tuple(kwargs.items()))
-        with _lock:
-            if key in _derived:
-                return _derived[key]
-        value = function(record, *args, **kwargs)
-        with _lock:
-            _derived[key] = value
-        return value
+        return services.cache.derive(key, lambda: function(record, *args, **kwargs))
 
     return cached

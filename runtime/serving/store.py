@@ -7,13 +7,11 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from cachetools import TTLCache
 
-from runtime.base.config import limits
 from runtime.base.errors import Refusal, Remedy
 from runtime.base.files import check_size
 from runtime.base.limits import MEGABYTE
@@ -135,8 +133,3 @@ class Store:
         if record is None:
             raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", remedy, key)
         return record
-
-
-@cache
-def store() -> Store:
-    return Store(limits().store_mb, limits().store_seconds)

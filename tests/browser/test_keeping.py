@@ -10,7 +10,8 @@ import safetensors.torch
 
 from runtime.base.errors import Refusal
 from runtime.models import hub
-from runtime.serving.store import Store, store
+from runtime.services import services
+from runtime.serving.store import Store
 from tests.helpers import Page, over_the_wire, uploaded
 from tests.runtime.test_adapters import pair
 from tests.runtime.test_fairness import keep, kept
@@ -68,7 +69,7 @@ def with_adapter(tab, **state):
 )
 def test_one_button_goes_on_without_an_expired_adapter(tab, state, action, args):
     page = with_adapter(tab, **state).do("run")
-    store()._entries.clear()
+    services.store._entries.clear()
     assert "has expired" in page.act(action, **args).notice
     assert page.press("Go on without it").notice == '""'
     assert (page.state["bar"]["adapters"], "expired" in page.text()) == ([], False)
@@ -79,7 +80,7 @@ def test_an_expired_picture_is_dropped_or_replaced(mending):
     picture = partial(uploaded, "a.png", encoded(shape()))
     page = Page("chat", bar={"model": "gemma3"}, draft="Look", form={"max_new_tokens": 2})
     page.do("attach", files=[picture()]).do("run")
-    store()._entries.clear()
+    services.store._entries.clear()
     assert "A picture that this needs has expired" in page.assign({"draft": "More"}).act("run").notice
     if mending == "drop":
         page.press("Go on without it")

@@ -6,9 +6,9 @@ With PASS_SECONDS, each pass takes at least that long, so that a tiny model's jo
 import os
 import time
 
+from runtime import startup
 from runtime.base.tasks import visitor
 from runtime.models.network import Network
-from runtime.serving import result_cache
 from ui.command import main
 
 
@@ -18,11 +18,17 @@ class OnlyForOpening(dict):
         return default if asker.may_spend and asker.id != "local" else super().get(key, default)
 
 
+class ForgetfulCache(startup.ResultCache):
+    def __init__(self, store):
+        super().__init__(store)
+        self._finished = OnlyForOpening()
+
+
 def slowly(*args, forward=Network.forward, **options):
     time.sleep(float(os.getenv("PASS_SECONDS", "0")))
     return forward(*args, **options)
 
 
 if __name__ == "__main__":
-    result_cache._finished, Network.forward = OnlyForOpening(), slowly
+    startup.ResultCache, Network.forward = ForgetfulCache, slowly
     main()

@@ -19,7 +19,7 @@ from rl.rewards.rules import reward
 from rl.training import learner as learning
 from runtime.adapters.lookup import stored_adapter
 from runtime.base import config
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, close, flat, hook_count, ids_of, refused
 from ui.api import ENDPOINTS
@@ -79,7 +79,7 @@ def test_gradient_measured_change_and_download_agree_with_peft(family, folders, 
     monkeypatch.setattr(scoring, "_TOKENS_PER_PASS", 20)
     second = get_group(call("rollouts", model=family, adapter=result["adapter"], temperature=0.7, **GROUP)["group_id"])
     settings = GrpoSettings(rewards=REWARDS, beta=0.3)
-    ours = learning.Learner(catalogue().network(family), second.policy, 0.0)
+    ours = learning.Learner(services.catalogue.network(family), second.policy, 0.0)
     ours.backward([rollout.ids for rollout in second.rollouts], batch_of(second, settings)[0], settings)
     rewards = torch.tensor(REWARDS)
     for rollout, advantage in zip(second.rollouts, (rewards - rewards.mean()) / (rewards.std() + 1e-4), strict=True):
@@ -156,7 +156,9 @@ def test_monte_carlo_values_are_mean_rewards_of_kept_forks(limit):
     record = get_group(group["group_id"])
     for prefix, replies in record.forks.replies.items():
         start = (
-            catalogue().model("llama").vocabulary.tokenizer.decode(prefix, skip_special_tokens=True).rstrip("\ufffd")
+            services.catalogue.model("llama")
+            .vocabulary.tokenizer.decode(prefix, skip_special_tokens=True)
+            .rstrip("\ufffd")
         )
         assert len(replies) == 8
         assert all(reply.startswith(start) for reply in replies)
@@ -186,7 +188,7 @@ def test_a_pretrained_critic_with_another_tokenizer(kind, tmp_path, monkeypatch)
     ).eval()
     critic.save_pretrained(tmp_path)
     words.save_pretrained(tmp_path)
-    monkeypatch.setattr(config.settings(), "critic", config.CriticSpec(model=str(tmp_path)))
+    monkeypatch.setattr(services.config, "critic", config.CriticSpec(model=str(tmp_path)))
     group = call("import_group", mode="raw", prefix="The cat", rollouts=[{"text": " sat on the mat"}, {"text": " is"}])
     result = call("ppo_preview", group_id=group["group_id"])
     assert [token["text"] for token in group["rollouts"][0]["tokens"]] == [" s", "at", " on", " the", " mat"]
@@ -203,7 +205,7 @@ def test_a_pretrained_critic_with_another_tokenizer(kind, tmp_path, monkeypatch)
 
 
 def test_an_unusable_critic_costs_only_its_own_values(folders, monkeypatch):
-    monkeypatch.setattr(config.settings(), "critic", config.CriticSpec(model=folders["llama"]))
+    monkeypatch.setattr(services.config, "critic", config.CriticSpec(model=folders["llama"]))
     result = call("ppo_preview", group_id=call("rollouts", **GROUP)["group_id"])
     assert result["critic_kind"] == "baseline"
     assert "with one output" in result["notes"][-1]

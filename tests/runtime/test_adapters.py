@@ -16,8 +16,7 @@ import transformers
 from runtime.adapters import lora
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
-from runtime.models.catalogue import catalogue
-from runtime.serving import result_cache
+from runtime.services import services
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, hook_count, ids_of, refused, uploaded
 
@@ -143,7 +142,7 @@ def test_a_zip_that_unpacks_to_too_much_is_refused(limit):
 
 
 def test_hooks_go_in_whole_or_not_at_all_and_always_come_out():
-    network, before, hooks = catalogue().network("llama"), base_logits("llama"), hook_count("llama")
+    network, before, hooks = services.catalogue.network("llama"), base_logits("llama"), hook_count("llama")
     good = stored_adapter(call("upload_adapter", files=files(pair()))["adapter"]).lora
     with pytest.raises(Refusal, match="nowhere"), lora.applied(network, good | {"nowhere": next(iter(good.values()))}):
         pass
@@ -164,7 +163,7 @@ def test_two_visitors_at_once_each_get_what_they_would_alone(folders, tmp_path):
     ]
     alone = [ids_of(call("chat", **request)) for request in requests]
     assert alone[0] != alone[1]
-    result_cache.forget_jobs()
+    services.cache.forget_jobs()
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(lambda request: ids_of(call("chat", **request)), requests)) == alone
 

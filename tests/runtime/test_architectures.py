@@ -10,8 +10,7 @@ import transformers as tf
 
 from runtime.attention import capture, maps
 from runtime.attention.analysis import get_run
-from runtime.models.catalogue import catalogue
-from runtime.serving import result_cache
+from runtime.services import services
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, refused
 from ui.framework.portable import objects
@@ -89,7 +88,7 @@ def test_trace_matches_autograd(family, folders):
         assert layer["mean"] == pytest.approx(output.mean().item(), abs=1e-4)
         assert layer["grad_rms"] == pytest.approx(gradient.square().mean().sqrt().item(), rel=1e-3)
     close(trace["saliency"], (at_input * embedded[0]).sum(-1)[0].detach(), 1e-4)
-    assert all(weight.grad is None for weight in catalogue().network(family).module.parameters())
+    assert all(weight.grad is None for weight in services.catalogue.network(family).module.parameters())
     assert hook_count(family) == hooks
 
 
@@ -259,7 +258,7 @@ def test_a_model_outside_the_interface_says_why_it_has_no_map(tmp_path, offer):
 
 
 def test_a_map_or_lens_that_does_not_rebuild_the_model_is_withheld(folders, offer, monkeypatch):
-    network = catalogue().network(offer("odd", folders["llama"]))
+    network = services.catalogue.network(offer("odd", folders["llama"]))
     network.module.lm_head.register_forward_hook(lambda _, __, logits: logits * 2)
     monkeypatch.setattr(
         "runtime.models.attention_function.sdpa_attention_forward",
@@ -313,7 +312,7 @@ def test_the_card_reads_the_config():
 @pytest.mark.parametrize("size", [1e-7, 1, 1e4])
 def test_float16_gradients_neither_vanish_nor_overflow(size, folders, offer):
     def gradient(name):
-        network, start = catalogue().network(name), []
+        network, start = services.catalogue.network(name), []
 
         def watch(_, __, embedded):
             start.append(embedded.requires_grad_())
@@ -336,7 +335,7 @@ def test_views_stay_exact_while_a_half_precision_model_is_being_built(family):
         page.state["form"] |= {"prefix": "Hi", "max_new_tokens": 4} if is_rl else {"text": "The kettle, the kettle"}
         page.do("run").state |= {"rewards": {"0": 1}} if is_rl else {}
     expected = [page.text() for page in pages]
-    result_cache._derived.clear()
+    services.cache._derived.clear()
     torch.set_default_dtype(torch.bfloat16)
     try:
         assert [page.text() for page in pages] == expected

@@ -18,7 +18,8 @@ from huggingface_hub import errors
 from runtime.base import config
 from runtime.base.errors import Refusal
 from runtime.base.tasks import finish
-from runtime.models.catalogue import Catalogue, catalogue
+from runtime.models.catalogue import Catalogue
+from runtime.services import services
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
 from tests.runtime.test_adapters import trained
@@ -33,7 +34,7 @@ def settings_from(monkeypatch, tmp_path):
         monkeypatch.setattr(config, "hardware", lambda: hardware)
         for name, value in ({"TOKENGLASS_CONFIG": str(tmp_path / "own.toml")} | variables).items():
             monkeypatch.setenv(name, value)
-        return config.settings.__wrapped__()
+        return config.load_config()
 
     return read
 
@@ -123,7 +124,7 @@ def test_a_broken_model_is_unavailable_and_the_next_is_the_default(damage, reaso
             for name, source in (("bad", copy), ("good", folders["llama"]))
         ]
     )
-    models.start()
+    models.prepare()
     assert finish(models.open(None)).id == models.default().spec.id == "good"
     assert models.entry("bad").state == "unavailable"
     assert reason in models.entry("bad").reason
@@ -153,8 +154,8 @@ def fake_hub(monkeypatch, copy):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
-    monkeypatch.setattr(config.settings(), "open_models", True)
-    monkeypatch.setattr(catalogue(), "_entries", dict(catalogue()._entries))
+    monkeypatch.setattr(services.config, "open_models", True)
+    monkeypatch.setattr(services.catalogue, "_entries", dict(services.catalogue._entries))
     return hub
 
 
@@ -168,7 +169,7 @@ def test_a_visitor_names_a_hub_model(fake_hub, copy):
     fake_hub.size, fake_hub.weights_failure = 1000, ConnectionError("reset by peer")
     assert "download failed: reset by peer" in refused("load", model="some/model")
     fake_hub.weights_failure = None
-    stages = [progress.message for progress in catalogue().open("some/model")]
+    stages = [progress.message for progress in services.catalogue.open("some/model")]
     assert "Downloading some/model: shard 1 of 1" in stages
     assert "Loading the weights of some/model" in stages
     assert Page("bar", typed_model="some/model").do("open_model").state["bar"]["model"] == "some/model"
@@ -181,9 +182,9 @@ def test_visitors_cannot_fill_the_memory_with_tokenizers(fake_hub):
     call("load", model="some/loaded")
     for number in range(12):
         call("prepare", model=f"some/model{number}", **RAW)
-    named_models = [name for name in catalogue()._entries if name.startswith("some/")]
+    named_models = [name for name in services.catalogue._entries if name.startswith("some/")]
     assert named_models == ["some/loaded", *(f"some/model{number}" for number in range(4, 12))]
-    assert finish(catalogue().resident("some/model0")).model.id == "some/model0"
+    assert finish(services.catalogue.resident("some/model0")).model.id == "some/model0"
 
 
 def test_a_visitor_names_a_hub_adapter(fake_hub, copy):
@@ -203,7 +204,7 @@ def test_a_closed_app_loads_only_what_it_offers():
 def test_unloading_frees_the_weights_and_waits_for_a_running_job(copy, offer, gate):
     name = offer("own", copy)
     run = call("analyze", model=name, **RAW)
-    network, entered = catalogue().network(name), []
+    network, entered = services.catalogue.network(name), []
     weight = weakref.ref(network.module.lm_head.weight)
     network.layers[0].register_forward_pre_hook(lambda *_: entered.append(1) or (gate.wait() and None))
     del network
@@ -211,24 +212,24 @@ def test_unloading_frees_the_weights_and_waits_for_a_running_job(copy, offer, ga
         reply = pool.submit(call, "chat", model=name, text="Hi", max_new_tokens=4, temperature=0)
         wait_until(lambda: entered)
         unloading = pool.submit(call, "unload", model=name)
-        assert catalogue().entry(name).state == "ready"
+        assert services.catalogue.entry(name).state == "ready"
         gate.set()
         assert len(reply.result()["tokens"]) == 4
         unloading.result()
     gc.collect()
-    assert (weight(), catalogue().entry(name).state) == (None, "idle")
+    assert (weight(), services.catalogue.entry(name).state) == (None, "idle")
     assert call("inspect", run_id=run["run_id"], layer=0)["lens"]
 
 
 def test_the_least_recently_used_model_makes_room(folders, monkeypatch):
     models = Catalogue([config.ModelSpec(id=name, source=folders["llama"], device="cpu") for name in "abc"])
     size = models.model("a").weight_bytes
-    monkeypatch.setattr(config.settings(), "memory_gb", 2.5 * size / 1e9)
+    monkeypatch.setattr(services.config, "memory_gb", 2.5 * size / 1e9)
     for name in "aba":
         finish(models.resident(name))
     finish(models.open("c"))
     assert [entry.state for entry in models.offered()] == ["ready", "idle", "ready"]
-    monkeypatch.setattr(config.settings(), "memory_gb", size / 2e9)
+    monkeypatch.setattr(services.config, "memory_gb", size / 2e9)
     with pytest.raises(Refusal, match="too large"):
         finish(models.open("b"))
 
@@ -242,7 +243,7 @@ def test_a_quantised_model_chats_and_says_that_it_has_no_gradients(quantization,
     assert rounded[next(iter(exact))] == pytest.approx(next(iter(exact.values())), abs=tolerance)
     assert call("inspect", run_id=call("analyze", model=name, **RAW)["run_id"], layer=1)["lens"]
     assert call("chat", model=name, text="Hi", max_new_tokens=3)["tokens"]
-    assert catalogue().network(name).memory_bytes < catalogue().network("llama").memory_bytes
+    assert services.catalogue.network(name).memory_bytes < services.catalogue.network("llama").memory_bytes
     assert "cannot give gradients" in refused("trace", model=name, backward=True, **RAW)
     assert "cannot give gradients" in refused("train", model=name, prefix="Hi", answer="a")
 
@@ -259,4 +260,4 @@ def test_a_gpu_that_is_not_there_is_named(copy, offer):
 
 def test_a_bad_request_loads_no_weights(copy, offer):
     assert "does not fit" in refused("analyze", model=offer("own", copy), mode="raw", text="x" * 600)
-    assert catalogue().entry("own").state == "idle"
+    assert services.catalogue.entry("own").state == "idle"

@@ -9,9 +9,8 @@ import torch
 
 from runtime.generation import sampling
 from runtime.generation.prompts import Encoded
-from runtime.models.catalogue import catalogue
 from runtime.requests import Sampling
-from runtime.serving import result_cache
+from runtime.services import services
 from tests import tiny
 from tests.helpers import Page, call, close, ids_of, refused, snapshots
 
@@ -90,7 +89,7 @@ def test_alternatives_are_the_models_own_under_top_k_1(llama):
 
 def test_a_seed_reproduces_whatever_others_do():
     alone = [ids_of(call("chat", **ASK, seed=seed)) for seed in range(4)]
-    result_cache.forget_jobs()
+    services.cache.forget_jobs()
     torch.manual_seed(1)
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(lambda seed: ids_of(call("chat", **ASK, seed=seed)), range(4))) == alone
@@ -119,7 +118,7 @@ def test_every_end_token_ends_and_counts(folders, tmp_path, offer):
 
 
 def test_a_group_has_one_prefill_and_forks_share_their_trunk():
-    network, shapes = catalogue().network("llama"), []
+    network, shapes = services.catalogue.network("llama"), []
     with network.module.get_input_embeddings().register_forward_hook(
         lambda _, inputs, __: shapes.append(tuple(inputs[0].shape))
     ):

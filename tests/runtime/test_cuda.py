@@ -5,10 +5,9 @@ import pytest
 import torch
 from transformers.integrations import moe
 
-from runtime.base import config
 from runtime.models import catalogue as catalogue_module
 from runtime.models import model as model_module
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from runtime.serving import job_queue
 from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
@@ -32,7 +31,7 @@ def _some_gpu(monkeypatch):
             plainly(ticket)
 
     monkeypatch.setattr(job_queue._Ticket, "drive", drive)
-    monkeypatch.setattr(config.settings(), "memory_gb", 40)
+    monkeypatch.setattr(services.config, "memory_gb", 40)
     # What transformers chooses on a GPU for a few tokens, after asking the driver.
     monkeypatch.setattr(moe, "get_best_experts_implementation", lambda *_: "batched_mm")
     for module in (model_module, catalogue_module):
@@ -83,7 +82,7 @@ def everything(model):
 )
 def test_float32_on_the_gpu_equals_the_cpu(family, placement, folders, offer):
     there, here = everything(offer("gpu", folders[family], **placement)), everything(family)
-    assert catalogue().network("gpu").device.type == "cuda"
+    assert services.catalogue.network("gpu").device.type == "cuda"
     for name, expected in here.items():
         close(there[name], expected, 5e-3)
 
@@ -95,7 +94,7 @@ def test_half_precision_keeps_every_action(family, dtype, folders, offer):
 
 
 def test_no_kernel_is_fetched_from_the_hub(folders, offer):
-    assert not catalogue().network(offer("gpu", folders["qwen3_5"], device="cuda")).module.use_kernels
+    assert not services.catalogue.network(offer("gpu", folders["qwen3_5"], device="cuda")).module.use_kernels
 
 
 @pytest.mark.parametrize("family", ["qwen3_5", "gemma3", "gemma4"])
@@ -108,6 +107,6 @@ def test_images(family, folders, offer):
 @needs_a_gpu
 def test_unloading_returns_the_memory(folders, offer):
     call("load", model=offer("gpu", folders["llama"], device="cuda"))
-    loaded, size = torch.cuda.memory_allocated(), catalogue().network("gpu").memory_bytes
+    loaded, size = torch.cuda.memory_allocated(), services.catalogue.network("gpu").memory_bytes
     call("unload", model="gpu")
     assert loaded - torch.cuda.memory_allocated() >= size

@@ -1,4 +1,4 @@
-"""The store and the lane: nobody takes them from everybody else."""
+"""The store and the queue: nobody takes them from everybody else."""
 
 import base64
 import io
@@ -15,11 +15,9 @@ from hypothesis import strategies as st
 from safetensors.numpy import load
 
 from runtime.adapters.peft_files import WEIGHTS
-from runtime.attention import analysis
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Visitor, finish, visitor
-from runtime.models.catalogue import catalogue
-from runtime.serving import job_queue
+from runtime.services import services
 from runtime.serving.store import Store
 from tests.harness.http_visitor import HttpVisitor
 from tests.harness.server import Server, wait_until
@@ -67,11 +65,11 @@ def test_waiting_visitors_see_their_place_and_take_turns(gate, limit):
 
     tasks, places = [], []
     for name in ("a1", "a2", "a3", "b1"):
-        tasks.append(job_queue.in_lane(job(name)))
+        tasks.append(services.queue.run(job(name)))
         places.append(acting_as(name[0], lambda: next(tasks[-1])).message)
     assert places == ["started", *(f"Waiting for the model: you are number {place} in line" for place in (1, 2, 3))]
     with pytest.raises(Refusal, match="2 jobs waiting"):
-        acting_as("a", lambda: next(job_queue.in_lane(job("a4"))))
+        acting_as("a", lambda: next(services.queue.run(job("a4"))))
     gate.set()
     for task in tasks:
         finish(task)
@@ -86,7 +84,7 @@ def test_nobody_holds_the_model_for_ever(limit):
 
     limit(job_seconds=0.05)
     with pytest.raises(Refusal, match=r"limit of 0\.05 seconds"):
-        finish(job_queue.in_lane(endless()))
+        finish(services.queue.run(endless()))
     limit(job_seconds=600)
     assert call("chat", text="Hi", max_new_tokens=2)["tokens"]
 
@@ -151,12 +149,12 @@ def test_a_growing_result_replaces_itself_and_nothing_else():
 
 def test_a_run_too_large_to_keep_is_refused_before_it_is_computed(monkeypatch):
     request, passes = {"mode": "raw", "text": "The kettle is on. " * 20}, []
-    size = analysis.store()._entries[call("analyze", **request)["run_id"]].size
-    with catalogue().network("llama").layers[0].register_forward_hook(lambda *_: passes.append(1)):
-        monkeypatch.setattr(analysis, "store", partial(Store, size / 3e6, 100))
+    size = services.store._entries[call("analyze", **request)["run_id"]].size
+    with services.catalogue.network("llama").layers[0].register_forward_hook(lambda *_: passes.append(1)):
+        monkeypatch.setattr(services, "store", Store(size / 3e6, 100))
         assert "result to keep" in refused("analyze", thinking=True, **request | {"text": request["text"] + "!"})
         assert not passes
-        monkeypatch.setattr(analysis, "store", partial(Store, size / 1e6, 100))
+        monkeypatch.setattr(services, "store", Store(size / 1e6, 100))
         assert call("analyze", **request)["tokens"]
 
 
@@ -170,7 +168,7 @@ def test_one_address_gets_half_the_queue_and_every_other_turn(gate, limit):
         order.append(name)
 
     def join(name):
-        tasks.append(job_queue.in_lane(job(name)))
+        tasks.append(services.queue.run(job(name)))
         return acting_as(name, partial(next, tasks[-1]), name[0]).message
 
     for name in ("a1", "a2", "a3", "a4"):
@@ -203,13 +201,16 @@ def test_training_makes_way_between_steps_and_ends_as_it_would_alone(algorithm, 
 
     def keep_asking():
         while not over.is_set():
-            finish(job_queue.in_lane(other()))
+            finish(services.queue.run(other()))
 
     def wait_for_company(*_):
-        wait_until(job_queue.others_wait)
+        wait_until(services.queue.others_wait)
         events.append("training")
 
-    with catalogue().network("llama").layers[0].register_forward_hook(wait_for_company), ThreadPoolExecutor(1) as pool:
+    with (
+        services.catalogue.network("llama").layers[0].register_forward_hook(wait_for_company),
+        ThreadPoolExecutor(1) as pool,
+    ):
         pool.submit(keep_asking)
         try:
             shared = finish(ENDPOINTS["train"].call(request))

@@ -6,15 +6,14 @@ import pytest
 import torch
 
 from runtime.base.errors import Refusal
-from runtime.models.catalogue import catalogue
-from runtime.serving.store import store
+from runtime.services import services
 from tests.harness.server import wait_until
 from tests.helpers import Page, base_logits, call, hook_count, refused
 from ui.api import ENDPOINTS
 
 
 def test_stop_ends_a_prefill_at_the_next_layer(gate):
-    network, reached = catalogue().network("llama"), []
+    network, reached = services.catalogue.network("llama"), []
     with (
         network.layers[0].register_forward_hook(lambda *_: reached.append(0) or (gate.wait() and None)),
         network.layers[1].register_forward_hook(lambda *_: reached.append(1)),
@@ -31,8 +30,7 @@ def test_stop_ends_a_prefill_at_the_next_layer(gate):
 def test_identical_requests_that_arrive_together_run_once(gate):
     passes = []
     with (
-        catalogue()
-        .network("llama")
+        services.catalogue.network("llama")
         .layers[0]
         .register_forward_hook(lambda *_: passes.append(1) or (gate.wait() and None))
     ):
@@ -75,7 +73,10 @@ def test_a_fault_is_a_message_and_leaves_nothing_behind(endpoint, asked, hook, m
     group = call("rollouts", prefix="Earlier", group_size=2, max_new_tokens=2)["group_id"]
     adapter = call("update", group_id=group, rewards=[0, 1])["adapter"]
     before, hooks = base_logits("llama"), hook_count("llama")
-    with catalogue().network("llama").layers[2].register_forward_hook(hook), pytest.raises(Refusal, match=message):
+    with (
+        services.catalogue.network("llama").layers[2].register_forward_hook(hook),
+        pytest.raises(Refusal, match=message),
+    ):
         call(endpoint, adapter=adapter, **asked)
     assert hook_count("llama") == hooks
     assert torch.equal(base_logits("llama"), before)
@@ -86,7 +87,7 @@ def test_a_fault_is_a_message_and_leaves_nothing_behind(endpoint, asked, hook, m
 def test_a_fault_keeps_the_pages_input_and_its_earlier_result():
     page = Page("attention", form={"mode": "raw", "text": "The kettle"}).do("run")
     page.state["form"]["text"], earlier = "The cat", page.state["run_id"]
-    with catalogue().network("llama").layers[0].register_forward_hook(raising(MemoryError())):
+    with services.catalogue.network("llama").layers[0].register_forward_hook(raising(MemoryError())):
         assert "Out of memory" in page.act("run").notice
     assert (page.state["form"]["text"], page.state["run_id"]) == ("The cat", earlier)
     assert page.do("run").state["run_id"] != earlier
@@ -99,7 +100,7 @@ def test_an_expired_result_can_be_run_again(tab):
         {"prefix": "Hi", "max_new_tokens": 4} if tab.endswith("po") else {"text": "The kettle", "max_new_tokens": 2}
     )
     before = page.do("run").text()
-    store()._entries.clear()
+    services.store._entries.clear()
     assert "Run it again" in page.text()
     labels = [drawn.partition('"labels"')[2].partition("]")[0] for drawn in (before, page.do("restore").text())]
     assert labels[0] == labels[1] != ""

@@ -9,9 +9,9 @@ import transformers as tf
 
 from runtime.adapters import lora
 from runtime.models import attention_function
-from runtime.models.catalogue import catalogue
 from runtime.models.cpu import kernels
-from runtime.models.network import Hooks
+from runtime.models.hooks import Hooks
+from runtime.services import services
 from tests import tiny
 
 PROMPT_TOKENS = 9
@@ -44,15 +44,30 @@ def error(network, plain, ids):
 @pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2", "gemma3"])
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 0.01), ("bfloat16", 0.08)])
 def test_decoding_steps_equal_one_plain_pass(family, dtype, tolerance, folders, offer):
-    network, plain = catalogue().network(offer("own", folders[family], dtype=dtype)), tiny.reference(folders[family])
+    network, plain = (
+        services.catalogue.network(offer("own", folders[family], dtype=dtype)),
+        tiny.reference(folders[family]),
+    )
     for rows in (1, 5):
         assert error(network, plain, random_ids(rows)) < tolerance
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_one_switch_leaves_nothing_of_the_tuned_path(dtype, folders, offer):
+    network = services.catalogue.network(offer("plain", folders["llama"], dtype=dtype, tuned_cpu=False))
+    plain, ids = tf.AutoModelForCausalLM.from_pretrained(folders["llama"], dtype=getattr(torch, dtype)), random_ids(5)
+    with torch.no_grad():
+        cache = plain(ids[:, :PROMPT_TOKENS]).past_key_values
+        expected = [plain(step, cache=cache).logits for step in ids[:, PROMPT_TOKENS:].split(1, dim=1)]
+    assert torch.equal(stepped(network, ids), torch.cat(expected, dim=1))
+    assert network.quick_step is None
+    assert network.readout.multiply is torch.nn.functional.linear
 
 
 @pytest.mark.parametrize("settings", LLAMAS.values(), ids=LLAMAS)
 def test_the_quick_step_follows_a_llamas_settings(settings, tmp_path, offer):
     folder = tiny.save(tf.LlamaConfig(**tiny.TEXT | settings), tiny.tokenizer(), tmp_path)
-    network = catalogue().network(offer("own", folder))
+    network = services.catalogue.network(offer("own", folder))
     network.quick_step = Mock(wraps=network.quick_step)
     for rows in (1, 3):
         assert error(network, tiny.reference(folder), random_ids(rows)) < 1e-5
@@ -60,7 +75,7 @@ def test_the_quick_step_follows_a_llamas_settings(settings, tmp_path, offer):
 
 
 def test_int8_steps_equal_a_plain_model_with_the_rounded_weights(folders, offer):
-    network = catalogue().network(offer("own", folders["llama"], quantization="int8"))
+    network = services.catalogue.network(offer("own", folders["llama"], quantization="int8"))
     plain = tiny.reference(folders["llama"])
     for path, weight in plain.named_parameters():
         weight.data = network.part(path.removesuffix(".weight")).weight
@@ -70,7 +85,7 @@ def test_int8_steps_equal_a_plain_model_with_the_rounded_weights(folders, offer)
 
 def test_the_quick_step_applies_an_adapter_as_peft_does(folders, monkeypatch):
     torch.manual_seed(0)
-    network = catalogue().network("llama")
+    network = services.catalogue.network("llama")
     monkeypatch.setattr(network, "quick_step", Mock(wraps=network.quick_step))
     paths = {*network.model.anatomy.linears, "lm_head"}
     config = peft.LoraConfig(r=2, lora_alpha=2, target_modules=sorted(paths), init_lora_weights=False)
@@ -87,7 +102,7 @@ def test_the_quick_step_applies_an_adapter_as_peft_does(folders, monkeypatch):
 
 @pytest.mark.parametrize("path", ["model", "model.layers.1", "model.layers.2.mlp.act_fn", "model.norm"])
 def test_a_hook_on_any_module_sees_every_step(path):
-    network, hook = catalogue().network("llama"), Mock(return_value=None)
+    network, hook = services.catalogue.network("llama"), Mock(return_value=None)
     with Hooks() as hooks:
         hooks.after(network.part(path), hook)
         stepped(network, random_ids(1))
@@ -95,7 +110,7 @@ def test_a_hook_on_any_module_sees_every_step(path):
 
 
 def test_a_tap_on_attention_sees_every_step():
-    network, tap = catalogue().network("llama"), Mock(side_effect=lambda _, output: output)
+    network, tap = services.catalogue.network("llama"), Mock(side_effect=lambda _, output: output)
     with attention_function.tapped(tap):
         stepped(network, random_ids(1))
     assert tap.call_count == (1 + 4) * len(network.layers)

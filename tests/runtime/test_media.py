@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 
 from runtime.attention.analysis import get_run
 from runtime.generation.media import get_media
-from runtime.models.catalogue import catalogue
-from runtime.models.network import Hooks
+from runtime.models.hooks import Hooks
+from runtime.services import services
 from tests import tiny
 from tests.harness.server import VLM
 from tests.helpers import Page, call, close, ids_of, refused, uploaded
@@ -141,7 +141,7 @@ def test_images_over_turns_equal_plain_transformers(family, folders):
 @pytest.mark.parametrize("family", ["qwen3_5", "gemma3", "gemma4"])
 def test_each_token_lies_over_its_own_patch_of_a_wide_image(family):
     def image_states(image):
-        network, seen = catalogue().network(family), []
+        network, seen = services.catalogue.network(family), []
         with Hooks() as hooks:
             hooks.before(network.layers[0], lambda inputs: seen.append(inputs[0]))
             for layer in network.vision_layers:  # skipped, since they spread each patch over all the others

@@ -16,7 +16,7 @@ from rl import requests as rl_requests
 from runtime.base.config import read_config
 from runtime.base.errors import Refusal
 from runtime.requests import Decoding
-from runtime.serving.store import store
+from runtime.services import services
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.runtime.test_adapters import pair
 from tests.runtime.test_media import encoded, shape, video
@@ -268,10 +268,10 @@ def test_a_damaged_link_still_opens_a_page(query, data):
     ],
 )
 def test_a_refusal_names_the_field_the_limit_and_the_size(name, asked, words):
-    before = store().bytes_used
+    before = services.store.bytes_used
     message = refused(name, **asked)
     assert all(word in message for word in words), message
-    assert store().bytes_used <= before
+    assert services.store.bytes_used <= before
 
 
 @pytest.mark.parametrize(

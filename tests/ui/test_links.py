@@ -10,7 +10,7 @@ import pytest
 
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.config import read_config
-from runtime.serving.store import store
+from runtime.services import services
 from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
 from tests.runtime.test_media import encoded, shape
 from ui import opening
@@ -119,7 +119,7 @@ def test_what_a_link_cannot_carry_is_said_and_a_file_carries_it():
     assert "8,000 characters" in link_of(page)[1][-1]
 
     file = uploaded("view.json", saved_views.write("chat", page.parsed()))
-    store()._entries.clear()
+    services.store._entries.clear()
     _, state, problems = saved_views.read(Upload(**file).file())
     again = Page("chat", **state.model_dump())
     assert (problems, again.state["draft"]) == ([], page.state["draft"])
@@ -132,7 +132,7 @@ def test_a_link_holds_the_sampled_tokens_themselves():
     page.state["form"] |= {"prefix": "Hi", "max_new_tokens": 5}
     page.do("run").state |= {"rewards": {"1": 2.5}, "values": {"0:1": -1}}
     before = page.parsed().preview()
-    store()._entries.clear()
+    services.store._entries.clear()
     again = opened(link_of(page)[0]).do("open")
     assert without_results(again.state | {}) == without_results(page.parsed().model_dump())
     after = again.do("restore").parsed().preview()

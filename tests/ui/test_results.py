@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from runtime.attention import maps
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.tasks import visitor
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from tests.helpers import Page, call, close, in_page_words, uploaded
 from tests.ui.test_links import link_of, opened
 from ui.framework.portable import objects
@@ -151,15 +150,15 @@ def test_inspect_opens_where_the_least_expected_token_was_chosen():
 @pytest.fixture
 def spent(monkeypatch):
     """gpt2 stands for a model on ZeroGPU whose quota is used up at some point."""
-    quota, plainly = {"is_spent": False}, catalogue().open
+    quota, plainly = {"is_spent": False}, services.catalogue.open
 
     def open_unless_spent(name):
         if name == "gpt2" and quota["is_spent"] and visitor.get().id != "local":
             raise Refusal("Your quota is spent.", "cpu")
         return plainly(name)
 
-    monkeypatch.setattr(catalogue(), "open", open_unless_spent)
-    monkeypatch.setattr(catalogue(), "quota_free", lambda: catalogue().entry("llama"))
+    monkeypatch.setattr(services.catalogue, "open", open_unless_spent)
+    monkeypatch.setattr(services.catalogue, "quota_free", lambda: services.catalogue.entry("llama"))
     return quota
 
 
@@ -214,6 +213,6 @@ def test_a_reward_out_of_range_keeps_its_box_and_a_button_clears_it():
 def test_a_controls_range_is_the_one_that_the_server_takes(limit):
     page = Page("grpo", open={"sampling": True})
     size = next(control for control in blocks_of(page, "control") if control["field"] == "form.group_size")
-    assert (size["label"], size["min"], size["max"]) == ("Group size", 2, limits().group_size)
+    assert (size["label"], size["min"], size["max"]) == ("Group size", 2, services.limits.group_size)
     limit(group_size=6)
     assert '"max": 6' in page.text()

@@ -7,16 +7,15 @@ from pydantic import Field
 
 from runtime.adapters import peft_files
 from runtime.adapters.lookup import Adapter, keep_adapter, stored_adapter
-from runtime.base.config import hardware, limits, settings
+from runtime.base.config import hardware
 from runtime.base.schema import Json, Schema
 from runtime.base.tasks import Task, with_partials
 from runtime.generation import chat as chatting
 from runtime.generation import media, prompts
 from runtime.generation.embeddings import embed as embedding
 from runtime.models.card import architecture_card
-from runtime.models.catalogue import catalogue
 from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
-from runtime.serving.store import store
+from runtime.services import services
 from ui.api.endpoint import Endpoint
 from ui.server.uploads import OneUpload, Uploads
 
@@ -36,12 +35,12 @@ class _AdapterRequest(Schema):
 def status(_: Schema) -> Json:
     """The models on offer, the device and the limits."""
     return {
-        "default_model": catalogue().default().spec.id,
+        "default_model": services.catalogue.default().spec.id,
         "device": hardware(),
-        "limits": limits().model_dump(),
-        "open_models": settings().open_models,
-        "stored_bytes": store().bytes_used,
-        "hooks": sum(network.hooks for entry in catalogue().offered() if (network := entry.network)),
+        "limits": services.limits.model_dump(),
+        "open_models": services.config.open_models,
+        "stored_bytes": services.store.bytes_used,
+        "hooks": sum(network.hooks for entry in services.catalogue.offered() if (network := entry.network)),
         "models": [
             {
                 "id": entry.spec.id,
@@ -50,26 +49,26 @@ def status(_: Schema) -> Json:
                 "device": entry.spec.device or "device_map",
                 "adapters": list(entry.spec.adapters),
             }
-            for entry in catalogue().offered()
+            for entry in services.catalogue.offered()
         ],
     }
 
 
 def load(request: ModelRequest) -> Task[Json]:
     """Load a model, and describe its architecture."""
-    model = yield from catalogue().open(request.model)
+    model = yield from services.catalogue.open(request.model)
     return {"model": model.id, "card": architecture_card(model)}
 
 
 def unload(request: ModelRequest) -> Task[Json]:
     """Free a model's memory, once the jobs ahead of this one are done. Not on a Space."""
-    yield from catalogue().unload(request.model)
+    yield from services.catalogue.unload(request.model)
     return status(request)
 
 
 def prepare(request: PrepareRequest) -> Json:
     """The exact text and tokens of a prompt, and whether it fits."""
-    model = catalogue().model(request.model)
+    model = services.catalogue.model(request.model)
     prepared = prompts.prepare(model, request)
     count = len(prepared.encoded)
     return {
@@ -83,7 +82,7 @@ def prepare(request: PrepareRequest) -> Json:
 
 def _reply(replies: chatting.Replies, cached: bool = False) -> Json:
     reply = replies.each[0]
-    vocabulary = catalogue().model(reply.model).vocabulary
+    vocabulary = services.catalogue.model(reply.model).vocabulary
     tokens = [
         token.as_json()
         | {
@@ -134,12 +133,12 @@ def upload_image(request: OneUpload) -> Json:
 
 def upload_video(request: _VideoRequest) -> Json:
     """An id for a message's `media`, standing for frames sampled from the video."""
-    return _media(media.read_video(request.file.file(), request.frames or limits().video_frames))
+    return _media(media.read_video(request.file.file(), request.frames or services.limits.video_frames))
 
 
 def upload_adapter(request: _AdapterFiles) -> Json:
     """An id for `adapter`, from a LoRA's safetensors file and its config or alpha."""
-    model = catalogue().model(request.model)
+    model = services.catalogue.model(request.model)
     lora = peft_files.read_files(request.paths(), model, request.alpha)
     return {"adapter": keep_adapter(Adapter(model.id, lora)), "modules": len(lora)}
 
@@ -147,7 +146,9 @@ def upload_adapter(request: _AdapterFiles) -> Json:
 def export_adapter(request: _AdapterRequest) -> Json:
     """A zip of a standard PEFT adapter, in base64."""
     adapter = stored_adapter(request.adapter)
-    return {"zip_base64": base64.b64encode(peft_files.write(adapter.lora, catalogue().model(adapter.model))).decode()}
+    return {
+        "zip_base64": base64.b64encode(peft_files.write(adapter.lora, services.catalogue.model(adapter.model))).decode()
+    }
 
 
 ENDPOINTS = [

@@ -6,13 +6,12 @@ from runtime import requests
 from runtime.attention import analysis, lens, maps
 from runtime.attention.head_scores import survey
 from runtime.attention.record import Run, Unavailable
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.base.tasks import Task
 from runtime.layers import tracing
 from runtime.layers.record import Stats
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from runtime.serving.result_cache import Kept
 from ui.api.endpoint import Endpoint
 
@@ -63,7 +62,7 @@ def attention(request: requests.AttentionRequest) -> Json:
     start, stop = run.position(request.start, "start"), count if request.stop is None else request.stop
     if not start < stop <= count:
         raise Refusal(f"stop: {stop} must be above start, {start}, and at most the run's {count:,} tokens.")
-    cells, most = (stop - start) * count, limits().attention_cells
+    cells, most = (stop - start) * count, services.limits.attention_cells
     if cells > most:
         raise Refusal(f"start, stop: that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.")
     return {"rows": maps.rows(run.layer(request.layer), request.head, np.arange(start, stop)).tolist()}
@@ -115,7 +114,7 @@ def trace(request: requests.TraceRequest) -> Task[Json]:
     layers = [
         {"index": facts.index, "kind": facts.kind, **_stats(stats), "token_rms": stats.by_token.tolist()}
         | {"grad_rms": found.backward.gradients[facts.index].rms if found.backward else None}
-        for facts, stats in zip(catalogue().model(found.model).anatomy.layers, found.layers, strict=True)
+        for facts, stats in zip(services.catalogue.model(found.model).anatomy.layers, found.layers, strict=True)
     ]
     routing = [
         {"layer": index, "output": _stats(routing.output)}

@@ -5,12 +5,11 @@ from functools import partial
 
 from runtime.adapters import peft_files
 from runtime.adapters.lookup import Adapter, get_adapter, keep_adapter, resolve
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
-from runtime.models.catalogue import catalogue
 from runtime.requests import ModelRequest, Name, PolicyRequest
+from runtime.services import services
 from runtime.serving.job_queue import wait_for
 from ui.bar.state import BarState
 from ui.framework import blocks
@@ -29,7 +28,7 @@ class _Place(Schema):
 
 
 def run(state: BarState) -> Task[None]:
-    yield from catalogue().open(state.bar.model)
+    yield from services.catalogue.open(state.bar.model)
 
 
 def _typed_name(text: str, field: str) -> str:
@@ -39,23 +38,25 @@ def _typed_name(text: str, field: str) -> str:
 
 
 def open_model(state: BarState) -> Task[None]:
-    model = yield from catalogue().open(_typed_name(state.typed_model, "typed_model"))
+    model = yield from services.catalogue.open(_typed_name(state.typed_model, "typed_model"))
     state.bar, state.typed_model = Bar(model=model.id), ""
 
 
 def unload(state: BarState) -> Task[None]:
-    yield from catalogue().unload(state.bar.model)
+    yield from services.catalogue.unload(state.bar.model)
 
 
 def _add(state: BarState, adapter_id: str, model: str, label: str, detail: str) -> None:
     """With a full stack, it only goes on the shelf."""
     choice = state.shelve(adapter_id, model, label, detail)
-    if len(state.bar.adapters) < limits().adapters and all(choice.id != adapter_id for choice in state.bar.adapters):
+    if len(state.bar.adapters) < services.limits.adapters and all(
+        choice.id != adapter_id for choice in state.bar.adapters
+    ):
         state.bar.adapters.append(choice)
 
 
 def upload_adapter(state: BarState, args: Uploads) -> None:
-    model, paths = catalogue().model(state.bar.model), args.paths()
+    model, paths = services.catalogue.model(state.bar.model), args.paths()
     adapter_id = keep_adapter(Adapter(model.id, peft_files.read_files(paths, model, state.alpha)))
     name = next((path.stem for path in paths if path.suffix.lower() != ".json"), "adapter")
     _add(state, adapter_id, model.id, name, "uploaded")
@@ -63,7 +64,7 @@ def upload_adapter(state: BarState, args: Uploads) -> None:
 
 def add_adapter(state: BarState, args: _Named) -> Task[None]:
     name = args.adapter or _typed_name(state.typed_adapter, "typed_adapter")
-    model = yield from catalogue().choose(state.bar.model)
+    model = yield from services.catalogue.choose(state.bar.model)
     yield from wait_for(partial(get_adapter, model, name), f"Fetching {name}")
     _add(state, name, model.id, blocks.short_name(name), "published")
     if args.adapter is None:
@@ -82,7 +83,7 @@ def download(state: BarState, args: _Place) -> Download:
     name, policy = "adapter", state.bar.policy()
     if entry := state.shelf.get(args.key or ""):
         name, policy = re.sub(r"\W+", "-", entry.label).strip("-") or name, {"model": entry.model, "adapter": entry.id}
-    model = catalogue().model(policy["model"])
+    model = services.catalogue.model(policy["model"])
     lora = resolve(model, parse(PolicyRequest, policy)).lora
     if not lora:
         raise Refusal("There is no adapter to download, or its strength is 0.")

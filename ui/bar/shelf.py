@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from runtime.base.config import limits, settings
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.bar.state import BarState
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
@@ -43,7 +42,7 @@ def draw(state: BarState) -> Iterator[Child]:
     model = known_model(state.bar)
     offered = model.spec.adapters if model else ()
     yield blocks.row(
-        Upload("Upload a LoRA", "upload_adapter", ADAPTER_FILES, limits().adapter_mb),
+        Upload("Upload a LoRA", "upload_adapter", ADAPTER_FILES, services.limits.adapter_mb),
         controls.number(state, "alpha"),
         *(Button(name, "add_adapter", {"adapter": name}, style="chip") for name in offered),
         Button("Download as PEFT", "download", hint="Those in use as one adapter, strengths included")
@@ -51,17 +50,17 @@ def draw(state: BarState) -> Iterator[Child]:
         else None,
     )
     yield caption("Choose the safetensors file together with its adapter_config.json, or type its alpha first.")
-    if settings().open_models:
+    if services.config.open_models:
         yield hub_name(state, "typed_adapter", "Add", "add_adapter")
 
 
 def _entry(state: BarState, key: str, entry: Shelved) -> Block:
-    in_use = state.bar.adapters if entry.model == (state.bar.model or catalogue().default().spec.id) else []
+    in_use = state.bar.adapters if entry.model == (state.bar.model or services.catalogue.default().spec.id) else []
     place = next((at for at, choice in enumerate(in_use) if choice.id == entry.id), None)
     others = [choice.model_dump() for choice in in_use if choice.id != entry.id]
     choice = {"id": entry.id, "scale": 1, "label": state.adapter_name(entry.id)}
     is_there = adapter_is_there(entry.id)
-    can_stack = is_there and place is None and 0 < len(others) < limits().adapters
+    can_stack = is_there and place is None and 0 < len(others) < services.limits.adapters
     alone = {"bar": {"model": entry.model, "adapters": [choice]}}
     without = {} if place is None else {"bar.adapters": others}
     facts = [

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 
-from runtime.base.config import limits, on_space, settings
-from runtime.models.catalogue import Entry, catalogue
+from runtime.base.config import on_space
+from runtime.models.catalogue import Entry
+from runtime.services import services
 from ui.bar import shelf
 from ui.bar.state import BarState
 from ui.framework import blocks, controls
@@ -14,7 +15,9 @@ from ui.tabs.results import guarded
 
 
 def _describe(entry: Entry) -> str:
-    free = "no quota" if not entry.on_zerogpu and any(other.on_zerogpu for other in catalogue().offered()) else ""
+    free = (
+        "no quota" if not entry.on_zerogpu and any(other.on_zerogpu for other in services.catalogue.offered()) else ""
+    )
     remark = "unavailable" if entry.state == "unavailable" else free
     return blocks.short_name(entry.spec.id) + (f" ({remark})" if remark else "")
 
@@ -26,10 +29,10 @@ def _toggle(state: BarState, label: str, name: str, other: str) -> Button:
 
 def draw(state: BarState) -> Iterator[Child]:
     bar, space = state.bar, os.getenv("SPACE_ID")
-    models = {entry.spec.id: _describe(entry) for entry in catalogue().offered()}
+    models = {entry.spec.id: _describe(entry) for entry in services.catalogue.offered()}
     if bar.model:
         models.setdefault(bar.model, bar.model)
-    default = catalogue().default().spec.id
+    default = services.catalogue.default().spec.id
     yield blocks.box(
         "bar",
         Text("Tokenglass", "brand"),
@@ -67,12 +70,12 @@ def _in_use(state: BarState) -> Iterator[Block]:
 
 
 def _models(state: BarState) -> Iterator[Child]:
-    rows = [(entry.spec.id, entry.state, entry.reason or "") for entry in catalogue().offered()]
+    rows = [(entry.spec.id, entry.state, entry.reason or "") for entry in services.catalogue.offered()]
     yield blocks.table("Models", ["Model", "State", ""], rows)
-    if settings().open_models:
+    if services.config.open_models:
         yield shelf.hub_name(state, "typed_model", "Load", "open_model")
-    is_loaded = catalogue().entry(state.bar.model).network is not None
+    is_loaded = services.catalogue.entry(state.bar.model).network is not None
     yield blocks.row(
-        Upload("Open a saved view", "open_view", ".json", limits().view_file_mb),
+        Upload("Open a saved view", "open_view", ".json", services.limits.view_file_mb),
         None if on_space() else Button("Unload this model", "unload", disabled=not is_loaded),
     )

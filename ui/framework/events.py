@@ -13,8 +13,8 @@ from pydantic import Field
 from runtime.base.errors import Refusal, explain
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Pace, Task, finish
-from runtime.models.catalogue import catalogue
 from runtime.requests import Name
+from runtime.services import services
 from ui.framework import messages
 from ui.framework.block_types import Block, Mend
 from ui.framework.blocks import present
@@ -121,7 +121,7 @@ class _Attempt:
             drop_expired(self.state, from_results=action.on_result)
             if action.on_result and action.is_job and event.action != "restore":
                 yield from self.tab.actions["restore"].run(self.state, {})
-        if event.mend == "quota_free" and (free := catalogue().quota_free()):
+        if event.mend == "quota_free" and (free := services.catalogue.quota_free()):
             self.state.bar = Bar(model=free.spec.id)
             if action.on_result and self.tab.carry_over:
                 return (yield from self.tab.carry_over(self.state, event.action, event.args))

@@ -5,12 +5,10 @@ from typing import Literal
 
 from runtime.adapters import peft_files
 from runtime.adapters.lookup import Adapter, keep_adapter
-from runtime.base.config import limits
 from runtime.base.schema import Json
 from runtime.generation import media
-from runtime.models.catalogue import catalogue
 from runtime.requests import Name
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework import portable
 from ui.framework.block_types import Upload
 from ui.framework.salvage import salvage
@@ -31,19 +29,21 @@ class _Replacement(Uploads):
 
 def keep_attachment(path: Path) -> str:
     is_video = path.suffix.lower() in _VIDEO_SUFFIXES
-    return media.keep_media(media.read_video(path, limits().video_frames) if is_video else media.read_image(path))
+    return media.keep_media(
+        media.read_video(path, services.limits.video_frames) if is_video else media.read_image(path)
+    )
 
 
 def adapter_is_there(name: str) -> bool:
     """Asking also renews its time in the store. One on the Hub or in the config can always be fetched again."""
-    return "/" in name or bool(portable.configured_adapter(name)) or store().find(name, Adapter) is not None
+    return "/" in name or bool(portable.configured_adapter(name)) or services.store.find(name, Adapter) is not None
 
 
 def drop_expired(state: State, *, from_results: bool = False) -> None:
     """A result that is still shown keeps naming what made it, unless it is about to be computed again."""
     data = state.model_dump()
     part: Json = data if from_results else {name: data[name] for name in ("bar", "media", "turns") if name in data}
-    portable.rename(part, "media", lambda name: name if store().find(name, media.Media) else None)
+    portable.rename(part, "media", lambda name: name if services.store.find(name, media.Media) else None)
     portable.rename(part, "adapters", lambda name: name if adapter_is_there(name) else None)
     _take(state, data | part)
 
@@ -54,7 +54,7 @@ def replace_expired(state: State, args: _Replacement) -> None:
         new = keep_attachment(paths[0])
     else:
         old = state.shelved(args.id)
-        model = catalogue().model(old.model if old else state.bar.model)
+        model = services.catalogue.model(old.model if old else state.bar.model)
         new = keep_adapter(Adapter(model.id, peft_files.read_files(paths, model)))
         state.shelve(new, model.id, paths[0].stem, "uploaded")
         if old:
@@ -70,9 +70,9 @@ def _take(state: State, data: Json) -> None:
 
 def replace_button(kind: Kind, missing_id: str) -> Upload:
     if kind == "media":
-        accept, limit = MEDIA_FILES, max(limits().image_mb, limits().video_mb)
+        accept, limit = MEDIA_FILES, max(services.limits.image_mb, services.limits.video_mb)
     else:
-        accept, limit = ADAPTER_FILES, limits().adapter_mb
+        accept, limit = ADAPTER_FILES, services.limits.adapter_mb
     return Upload("Upload it again", "replace_expired", accept, limit, {"kind": kind, "id": missing_id})
 
 

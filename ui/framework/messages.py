@@ -7,7 +7,7 @@ from typing import Any
 
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.expiry import replace_button
@@ -101,7 +101,7 @@ def _about_expiry(refusal: Refusal, action: str, args: Json) -> Notice:
 def _remedies(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> Iterator[Block]:
     if refusal.remedy == "spend":
         yield Button("Compute it", action, args, style="primary")
-    if refusal.remedy in ("cpu", "spend") and (free := catalogue().quota_free()):
+    if refusal.remedy in ("cpu", "spend") and (free := services.catalogue.quota_free()):
         label = f"Go on with {blocks.short_name(free.spec.id)}, which costs no quota"
         yield Button(label, action, args, mend="quota_free")
     if refusal.remedy == "trim" and "trim" in tab.actions:

@@ -5,7 +5,7 @@ from typing import Any
 
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 
 # These name results in this server's memory. What they show is computed again from the rest of the state.
 _RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id")
@@ -58,13 +58,13 @@ def rename(data: Json, kind: str, new_name: Callable[[str], str | None]) -> int:
 
 
 def configured_adapter(name: str) -> str | None:
-    return name if any(name in entry.spec.adapters for entry in catalogue().offered()) else None
+    return name if any(name in entry.spec.adapters for entry in services.catalogue.offered()) else None
 
 
 def drop_foreign_models(data: Json) -> list[str]:
     """A stranger's state may name only the models that are offered here. Returns a sentence for each other one."""
     problems = []
-    offered = catalogue().offered_ids()
+    offered = services.catalogue.offered_ids()
     for holder in list(objects(data)):
         holder.pop("adapter", None)  # the page only ever writes `adapters`
         if holder.get("model") not in (None, *offered):

@@ -5,8 +5,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runtime.base.config import limits
 from runtime.base.limits import MEGABYTE
+from runtime.services import services
 
 
 class BodyLimit:
@@ -16,7 +16,7 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"].endswith("/upload"):
             return await self._app(scope, receive, send)
-        most, received = limits().request_mb * MEGABYTE, 0
+        most, received = services.limits.request_mb * MEGABYTE, 0
         declared = int(Headers(scope=scope).get("content-length", 0))
         if declared > most:
             return await JSONResponse({"detail": _message(declared)}, 413)(scope, receive, send)
@@ -33,4 +33,4 @@ class BodyLimit:
 
 
 def _message(size: int) -> str:
-    return f"The request is {size / MEGABYTE:,.1f} MB; the limit is {limits().request_mb:g} MB."
+    return f"The request is {size / MEGABYTE:,.1f} MB; the limit is {services.limits.request_mb:g} MB."

@@ -3,7 +3,7 @@
 from typing import Any
 
 from runtime.base.schema import Json
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.framework import portable
 from ui.framework.messages import sentence_for
 from ui.framework.salvage import salvage
@@ -24,5 +24,5 @@ def adopt(tab: Tab[Any], data: Json) -> tuple[State, list[str]]:
             sentences.append(f"Left out: {sentence_for(tab.state, problem)}")
     for choice in state.bar.adapters:
         if portable.configured_adapter(choice.id):
-            state.shelve(choice.id, state.bar.model or catalogue().default().spec.id, choice.label)
+            state.shelve(choice.id, state.bar.model or services.catalogue.default().spec.id, choice.label)
     return state, list(dict.fromkeys(sentences))[:_MOST_SENTENCES]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runtime.base.schema import Json, Schema, parse
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.events import file_reply
@@ -30,7 +30,7 @@ class _Sharing(Schema):
 def share(payload: Any) -> Json:
     request = parse(_Sharing, payload)
     state = request.valid_state()
-    state.bar.model = state.bar.model or catalogue().default().spec.id
+    state.bar.model = state.bar.model or services.catalogue.default().spec.id
     query, missing = links.write(request.tab, state)
     url = f"{request.address}?{query}"
     snippet = (

@@ -10,11 +10,10 @@ from urllib.parse import parse_qsl, urlencode
 
 import pydantic_core
 
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
-from runtime.models.catalogue import catalogue
 from runtime.requests import Mode, Name, Seed, characters
+from runtime.services import services
 from ui.framework import portable
 from ui.framework.state import Index, State, labelled_dump
 from ui.sharing.adoption import adopt
@@ -58,8 +57,8 @@ def write(tab: str, state: State) -> tuple[str, list[str]]:
         data["note_basis"] = ""
     packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 9)
     query = urlencode({"tab": tab, "s": f"{VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"})
-    if len(query) > limits().link_chars:
-        missing.append(f"more than {limits().link_chars:,} characters (this view takes {len(query):,})")
+    if len(query) > services.limits.link_chars:
+        missing.append(f"more than {services.limits.link_chars:,} characters (this view takes {len(query):,})")
         return urlencode({"tab": tab}), missing
     return query, missing
 
@@ -76,7 +75,7 @@ def read(query: str) -> Link:
         "tab", "attention" if link.parameters.keys() & {"layer", "head", "query"} else "chat"
     )
     model = link.parameters.get("model")
-    if model and model not in catalogue().offered_ids():
+    if model and model not in services.catalogue.offered_ids():
         link.problems.append(f"This app does not offer the model {link.parameters.pop('model')[:80]}.")
     if "s" in given:
         try:
@@ -92,8 +91,8 @@ def read(query: str) -> Link:
 
 
 def _unpack(packed: str, problems: list[str]) -> Json:
-    if len(packed) > limits().link_chars:
-        raise Refusal(f"It is oversized: {len(packed):,} characters; the limit is {limits().link_chars:,}.")
+    if len(packed) > services.limits.link_chars:
+        raise Refusal(f"It is oversized: {len(packed):,} characters; the limit is {services.limits.link_chars:,}.")
     match = re.match(r"(\d{1,6})\.([\w-]*)", packed, re.ASCII)
     if match is None:
         raise Refusal("The link is damaged.")

@@ -10,12 +10,11 @@ from pydantic import Base64Bytes, Field
 
 from runtime.adapters import peft_files
 from runtime.adapters.lookup import Adapter, get_adapter, keep_adapter, stored_adapter
-from runtime.base.config import limits
 from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import Json, Schema, parse
 from runtime.generation.media import Media, decode_image, get_media, keep_media
-from runtime.models.catalogue import catalogue
 from runtime.requests import Name, at_most
+from runtime.services import services
 from ui.framework import portable
 from ui.framework.blocks import data_url
 from ui.framework.state import State, labelled_dump
@@ -54,8 +53,10 @@ def write(tab: str, state: State) -> bytes:
 
     def pack_adapter(name: str) -> str | None:
         if name not in adapters and not portable.configured_adapter(name):
-            adapter = get_adapter(catalogue().model(state.bar.model), name) if "/" in name else stored_adapter(name)
-            archive = peft_files.write(adapter.lora, catalogue().model(adapter.model))
+            adapter = (
+                get_adapter(services.catalogue.model(state.bar.model), name) if "/" in name else stored_adapter(name)
+            )
+            archive = peft_files.write(adapter.lora, services.catalogue.model(adapter.model))
             packed = base64.b64encode(archive).decode()
             adapters[name] = {"model": adapter.model, "zip": packed, "label": state.adapter_name(name)}
         return name
@@ -71,23 +72,25 @@ def write(tab: str, state: State) -> bytes:
         "adapters": adapters,
     }
     content = json.dumps(view).encode()
-    check_size(len(content), limits().view_file_mb, "saved view")
+    check_size(len(content), services.limits.view_file_mb, "saved view")
     return content
 
 
 def read(path: Path) -> tuple[str, State, list[str]]:
     """The tab, its state, and what had to be left out."""
-    data = parse_json(decode_text(read_bytes(path, limits().view_file_mb, "saved view")), "The saved view")
+    data = parse_json(decode_text(read_bytes(path, services.limits.view_file_mb, "saved view")), "The saved view")
     view = parse(_SavedView, check_version(data, VERSION, "The view"), strict=False)
     # The page sends its state back with every request.
     check_size(len(json.dumps(view.state, ensure_ascii=False).encode(errors="replace")), most_state_mb(), "view's text")
-    offered = catalogue().offered_ids()
+    offered = services.catalogue.offered_ids()
     media = {
         name: keep_media(Media(tuple(decode_image(frame) for frame in frames))) for name, frames in view.media.items()
     }
     adapters = {
         name: keep_adapter(
-            Adapter(saved.model, peft_files.read_named([("adapter.zip", saved.zip)], catalogue().model(saved.model)))
+            Adapter(
+                saved.model, peft_files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
+            )
         )
         for name, saved in view.adapters.items()
         if saved.model in offered
@@ -107,4 +110,4 @@ def read(path: Path) -> tuple[str, State, list[str]]:
 
 def most_state_mb() -> float:
     """What fits a request, with room to work on."""
-    return 0.9 * limits().request_mb
+    return 0.9 * services.limits.request_mb

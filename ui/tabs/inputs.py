@@ -9,9 +9,9 @@ from runtime.base.errors import Refusal
 from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
 from runtime.generation.prompts import prepare
-from runtime.models.catalogue import catalogue
 from runtime.models.model import Model
 from runtime.requests import InspectTokens, Mode, PrepareRequest, Prompt
+from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child
@@ -47,7 +47,7 @@ class ExampleChoice(Schema):
 def known_model(bar: Bar) -> Model | None:
     """The selected model, if its tokenizer is already here. Drawing never waits for a download."""
     try:
-        return catalogue().entry(bar.model).model
+        return services.catalogue.entry(bar.model).model
     except Refusal:  # the bar shows why
         return None
 
@@ -59,7 +59,7 @@ def mode_for(model: Model, mode: Mode) -> Mode:
 
 def on_its_model(request: P) -> Task[P]:
     """The request with its model named, in a mode that this model has."""
-    model = yield from catalogue().choose(request.model)
+    model = yield from services.catalogue.choose(request.model)
     mode = request.mode if request.messages else mode_for(model, request.mode)
     return request.model_copy(update={"model": model.id, "mode": mode})
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
-from runtime.models.catalogue import catalogue
 from runtime.requests import AdapterUse, PolicyRequest
+from runtime.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child
@@ -44,7 +44,7 @@ def changed_fields(state: State, name: str, then: Schema, ignored: Collection[st
 
 
 def changed_policy(now: Bar, then: Bar, model_used: str | None) -> list[str]:
-    default = catalogue().default().spec.id
+    default = services.catalogue.default().spec.id
     if (now.model or default) not in (then.model or default, model_used):
         return ["Model"]
     return [] if _uses(now.adapters) == _uses(then.adapters) else ["Adapters"]

@@ -1,1 +1,21 @@
-"""The tuned path for a CPU."""
+"""The tuned path for a CPU. A model's `tuned_cpu` setting decides whether `tune` is called, and nothing else does."""
+
+from dataclasses import replace
+
+import transformers
+
+from runtime.models import attention_function
+from runtime.models.cpu import kernels
+from runtime.models.cpu.llama_step import LlamaStep
+from runtime.models.network import Network
+
+
+def tune(network: Network, *, is_spread: bool) -> None:
+    """`is_spread` says that accelerate has placed the layers, whose hooks a quick step would skip."""
+    network.readout = replace(network.readout, multiply=kernels.split_matmul)
+    if not network.model.on_cpu:
+        return
+    kernels.speed_up(network.module)
+    attention_function.install(network.module, one_query=kernels.attend_one_query)
+    if type(network.module) is transformers.LlamaForCausalLM and not is_spread:
+        network.quick_step = LlamaStep(network.module)

@@ -7,12 +7,11 @@ import numpy as np
 
 from runtime.attention import analysis, head_scores, lens, maps
 from runtime.attention.record import Run
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
-from runtime.models.catalogue import catalogue
 from runtime.requests import AnalyzeRequest, ContinueRequest
+from runtime.services import services
 from runtime.serving.result_cache import Kept
 from ui.framework.state import Index
 from ui.server.assets import examples
@@ -102,8 +101,8 @@ def append(state: AttentionState, args: _Addition) -> Task[None]:
 def append_typed(state: AttentionState) -> Task[None]:
     if not state.typed:
         raise Refusal("typed: it is empty. Type some text, or append the prediction.")
-    if len(state.typed) > limits().append_chars:
-        raise Refusal(f"typed: {len(state.typed):,} characters; the limit is {limits().append_chars:,}.")
+    if len(state.typed) > services.limits.append_chars:
+        raise Refusal(f"typed: {len(state.typed):,} characters; the limit is {services.limits.append_chars:,}.")
     yield from append(state, _Addition(text=state.typed))
     state.typed = ""
 
@@ -151,7 +150,7 @@ def carry_over(state: AttentionState, action: str, args: Json) -> Task[Json]:
         return args
     recipe, ids = state.shown.model_copy(update={"model": state.bar.model, "adapters": []}), state.shown.token_ids
     if ids:
-        vocabulary = (yield from catalogue().choose(state.shown.model)).vocabulary
+        vocabulary = (yield from services.catalogue.choose(state.shown.model)).vocabulary
         vocabulary.check(ids, "token_ids")
         kept = ids[: within(state.query, len(ids)) + 1] if action.startswith("append") else ids
         text = "".join(token.text for token in vocabulary.spell(kept) if not token.special)

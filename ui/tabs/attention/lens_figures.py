@@ -4,7 +4,7 @@ import numpy as np
 
 from runtime.attention import lens
 from runtime.attention.record import Run
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Button, Pick
 from ui.framework.blocks import Cell, caption, chip, percent, quoted
@@ -21,7 +21,7 @@ def next_tokens(focus: Focus) -> list[Block]:
     if run.baseline:  # what the baseline wanted most stays in view, however far it has fallen
         now, listed = lens.distribution(run, query), {candidate.token.id for candidate in candidates[:6]}
         fallen = [old.token for old in lens.candidates(run.baseline, query, count=2) if old.token.id not in listed]
-        vocabulary = catalogue().model(run.model).vocabulary
+        vocabulary = services.catalogue.model(run.model).vocabulary
         candidates = candidates[:6] + [vocabulary.candidate(token.id, float(now[token.id])) for token in fallen]
     rows = []
     for candidate in candidates:
@@ -43,7 +43,7 @@ def next_tokens(focus: Focus) -> list[Block]:
 
 def lens_table(focus: Focus, followed: int | None) -> list[Block]:
     run = focus.run
-    vocabulary = catalogue().model(run.model).vocabulary
+    vocabulary = services.catalogue.model(run.model).vocabulary
     column = lens.column(run, focus.query, followed if followed is not None and followed < vocabulary.size else None)
     base = lens.column(run.baseline, focus.query, column.followed) if run.baseline else None
     token = vocabulary.candidate(column.followed, 0).token
@@ -102,7 +102,7 @@ def lens_grid(focus: Focus, visible: range) -> list[Block]:
 
 
 def _grid_column(run: Run, position: int) -> list[Block]:
-    column, vocabulary = lens.column(run, position, None), catalogue().model(run.model).vocabulary
+    column, vocabulary = lens.column(run, position, None), services.catalogue.model(run.model).vocabulary
     tops = map(vocabulary.candidate, column.top_ids[:, 0].tolist(), column.top_probs[:, 0].tolist())
     return [
         chip(

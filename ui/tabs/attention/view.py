@@ -6,10 +6,9 @@ from typing import Any
 from runtime.attention import analysis, lens
 from runtime.attention.record import Run
 from runtime.base.schema import parse
-from runtime.models.catalogue import catalogue
 from runtime.models.vision import image_token_id
 from runtime.requests import AppendRequest
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot
 from ui.framework.blocks import Child, caption, card, fold, quoted
@@ -43,7 +42,7 @@ def draw(state: AttentionState) -> Iterator[Child]:
 
 
 def hints(state: AttentionState) -> Hints:
-    has_run = store().find(state.run_id or "", Run)
+    has_run = services.store.find(state.run_id or "", Run)
     return {
         "size": [inputs.token_count(state.bar, state.form)],
         "outdated": results.outdated(results.changed_since(state, state.origin, state.shown), "Analyze"),
@@ -58,7 +57,7 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield results.provenance(maker, state.current_note(), _HALVED if run.halved else "")
     yield map_figures.text_strip(focus, shaded=state.colour == "attention")
     if run.encoded.pictures:
-        image_token = image_token_id(catalogue().model(run.model))
+        image_token = image_token_id(services.catalogue.model(run.model))
         yield card("Attention over the image", *guarded(lambda: map_figures.picture_overlays(focus, image_token)))
     yield blocks.box(
         "columns wide-left",
@@ -87,7 +86,7 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
 
 def _spellings(focus: Focus, word: str) -> list[tuple[int, ...]]:
     """A word's ids with and without a space before it, the likelier first."""
-    vocabulary = catalogue().model(focus.run.model).vocabulary
+    vocabulary = services.catalogue.model(focus.run.model).vocabulary
     texts = [word.lstrip(" "), " " + word.lstrip(" ")] if word.strip() else [word]
     spelled = dict.fromkeys(ids for text in texts if (ids := vocabulary.encode_continuation(text)))
     probabilities = lens.distribution(focus.run, focus.query)
@@ -98,7 +97,7 @@ def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
     spellings = _spellings(focus, state.sought)
     followed = spellings[0][0] if spellings and state.followed is None else state.followed
     yield from lens_figures.lens_table(focus, followed)
-    vocabulary = catalogue().model(focus.run.model).vocabulary
+    vocabulary = services.catalogue.model(focus.run.model).vocabulary
     offers: list[Child] = []
     for ids in spellings:
         tokens = [vocabulary.candidate(token_id, 0).token for token_id in ids]

@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
 from runtime.generation.chat import chat
 from runtime.generation.prompts import prepare
-from runtime.models.catalogue import catalogue
 from runtime.requests import ChatRequest, Prompt
+from runtime.services import services
 from ui.framework.blocks import short_name
 from ui.framework.expiry import keep_attachment
 from ui.framework.state import Index
@@ -80,7 +79,7 @@ def branch(state: ChatState, args: _Branch) -> Task[None]:
     old = args.of(state)
     asked, start = old.asked, args.start(state)
     if args.text is not None:
-        model = yield from catalogue().choose(state.bar.model)
+        model = yield from services.catalogue.choose(state.bar.model)
         asked, start = state.asking(), list(model.vocabulary.encode_continuation(args.text))
     yield from _ask_again(state, args.turn, old.message, asked, start)
 
@@ -110,13 +109,13 @@ def take_back(state: ChatState) -> None:
     if state.turns:
         last = state.turns.pop()
         state.draft = "\n".join(filter(None, [last.message, state.draft]))
-        state.media = [*last.media, *state.media][: limits().images]
+        state.media = [*last.media, *state.media][: services.limits.images]
         _leave_the_example(state)
 
 
 def trim(state: ChatState) -> Task[None]:
     """Drop the oldest turns until the next message fits, and send it. With none waiting, ask the last one again."""
-    model = yield from catalogue().choose(state.bar.model)
+    model = yield from services.catalogue.choose(state.bar.model)
     room = model.chat_context - (state.form.max_new_tokens or 1)
     is_waiting = bool(state.draft.strip() or state.media) or not state.turns
     earlier = state.turns if is_waiting else state.turns[:-1]
@@ -157,16 +156,16 @@ def restore(state: ChatState) -> Task[None]:
 
 def attach(state: ChatState, args: Uploads) -> None:
     count = len(state.media) + len(args.files)
-    if count > limits().images:
-        raise Refusal(f"That makes {count} attachments; the limit is {limits().images}.")
+    if count > services.limits.images:
+        raise Refusal(f"That makes {count} attachments; the limit is {services.limits.images}.")
     state.media = [*state.media, *map(keep_attachment, args.paths())]
 
 
 def carry_over(state: ChatState, action: str, args: Json) -> Task[Json]:
-    model = yield from catalogue().choose(state.bar.model)
+    model = yield from services.catalogue.choose(state.bar.model)
     if action == "branch":
         fork = parse(_Branch, args)
-        writer = yield from catalogue().choose(fork.of(state).asked.model)
+        writer = yield from services.catalogue.choose(fork.of(state).asked.model)
         writer.vocabulary.check(fork.start(state), "token_id")
         tokens = writer.vocabulary.spell(fork.start(state))
         return args | {"text": "".join(token.text for token in tokens if not token.special)}

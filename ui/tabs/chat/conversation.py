@@ -4,9 +4,8 @@ from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
 from runtime.generation.chat import Replies, chat
-from runtime.models.catalogue import catalogue
 from runtime.requests import ChatRequest
-from runtime.serving.store import store
+from runtime.services import services
 from ui.tabs.chat.reply_figures import usage
 from ui.tabs.chat.state import ChatState, Turn
 from ui.tabs.inputs import mode_for
@@ -45,11 +44,11 @@ def answer(state: ChatState, turns: list[Turn], settings: Json) -> Task[None]:
         state.editing = None
 
     def show_so_far(replies: Replies) -> bool:
-        _fill(turn, replies, store().put(replies, turn.reply_id))
+        _fill(turn, replies, services.store.put(replies, turn.reply_id))
         return True
 
     try:
-        model = yield from catalogue().choose(turn.asked.model)
+        model = yield from services.catalogue.choose(turn.asked.model)
         turn.asked = turn.asked.model_copy(update={"model": model.id, "mode": mode_for(model, turn.asked.mode)})
         turn.adapter_names = state.adapter_names(turn.asked.adapters)
         request = parse(ChatRequest, prompt_of(turns) | settings)

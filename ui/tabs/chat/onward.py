@@ -3,8 +3,8 @@
 from runtime.base.schema import Json, parse
 from runtime.generation.chat import Reply
 from runtime.generation.prompts import prepare
-from runtime.models.catalogue import catalogue
 from runtime.requests import Prompt
+from runtime.services import services
 from ui.framework.blocks import percent, quoted
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
@@ -29,7 +29,11 @@ def inspect(state: ChatState, args: TurnChoice) -> Goto:
     """Opens a reply in Attention with its exact ids: on the selected token, or else where the model was least sure."""
     turn, note = args.of(state), "From the chat."
     prompt, reply = prompt_of(state.turns[: args.turn + 1]), stored_reply(turn)
-    ids = reply.prompt.ids if reply else prepare(catalogue().model(turn.asked.model), parse(Prompt, prompt)).encoded.ids
+    ids = (
+        reply.prompt.ids
+        if reply
+        else prepare(services.catalogue.model(turn.asked.model), parse(Prompt, prompt)).encoded.ids
+    )
     query = len(ids) - 1  # a position predicts the token after it
     if state.examined == args.turn and state.position is not None:
         query = len(ids) + state.position

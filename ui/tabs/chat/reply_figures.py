@@ -3,7 +3,7 @@
 import numpy as np
 
 from runtime.generation.chat import Reply
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import caption, chip, percent, quoted
@@ -38,7 +38,7 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
     strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position)
     if position is None or position >= len(tokens):
         return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
-    vocabulary, chosen = catalogue().model(reply.model).vocabulary, odds[position]
+    vocabulary, chosen = services.catalogue.model(reply.model).vocabulary, odds[position]
     place = {"turn": turn, "position": position}
     rows: blocks.Rows = [
         [
@@ -52,7 +52,7 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
         strip,
         blocks.table("Alternatives", ["Token", "Probability", ""], rows),
         caption(
-            f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, at an entropy of {chosen.entropy:.2f} nats, "
-            "before any temperature or filter."
+            f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, at an entropy of "
+            f"{chosen.entropy:.2f} nats, before any temperature or filter."
         ),
     ]

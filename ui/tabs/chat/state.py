@@ -7,7 +7,7 @@ from pydantic import Field, NonNegativeInt
 from runtime.base.schema import Json, Schema
 from runtime.generation.chat import DEFAULT_NEW_TOKENS, Replies, Reply
 from runtime.requests import AdapterUse, Decoding, Mode, Name, TokenIds, at_most
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework.state import Index, Owners, State
 from ui.framework.tab import typed_lines
 
@@ -87,5 +87,5 @@ class ChatState(State):
 
 
 def stored_reply(turn: Turn) -> Reply | None:
-    replies = store().find(turn.reply_id or "", Replies)
+    replies = services.store.find(turn.reply_id or "", Replies)
     return replies.each[0] if replies else None

@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from runtime.base.config import limits
 from runtime.generation.media import Media
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
 from ui.framework.blocks import Child, caption, fold
@@ -23,7 +22,7 @@ def draw(state: ChatState) -> Iterator[Child]:
     yield Box(
         "conversation", blocks.present([caption(state.note) if state.note else None, *(turns or [empty])]), follow=True
     )
-    attach = Upload("Attach", "attach", MEDIA_FILES, max(limits().image_mb, limits().video_mb))
+    attach = Upload("Attach", "attach", MEDIA_FILES, max(services.limits.image_mb, services.limits.video_mb))
     remove = Button("Remove", assign={"media": []}, style="quiet")
     yield blocks.box(
         "inputs",
@@ -41,7 +40,7 @@ def draw(state: ChatState) -> Iterator[Child]:
 
 def _pictures(media_ids: list[str]) -> Iterator[Block]:
     for media_id in media_ids:
-        found = store().find(media_id, Media)
+        found = services.store.find(media_id, Media)
         if found is None:
             drop = Button("Drop it", "drop_expired")
             yield blocks.box("notice", Text("This picture has expired."), drop, replace_button("media", media_id))

@@ -11,9 +11,8 @@ from runtime.base.tasks import Task, with_partials
 from runtime.generation import embeddings
 from runtime.layers import tracing
 from runtime.layers.record import Trace
-from runtime.models.catalogue import catalogue
 from runtime.requests import EmbedRequest, TraceRequest
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework.state import Origin
 from ui.server.assets import examples
 from ui.tabs import inputs
@@ -28,7 +27,7 @@ def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm])
     def show_so_far(trace: Trace) -> bool:
         """If it is stopped here, the recipe gives just this much again."""
         nonlocal live
-        live = state.trace_id = store().put(trace, live)
+        live = state.trace_id = services.store.put(trace, live)
         generated = sum(token.source == "predicted" for token in trace.tokens)
         state.shown = recipe.model_copy(update={"max_new_tokens": generated, "backward": trace.backward is not None})
         state.origin = origin
@@ -79,7 +78,7 @@ def pick_token(state: LayersState, args: inputs.Point) -> None:
 
 
 def carry_over(state: LayersState, _: str, args: Json) -> Task[Json]:
-    policy = {"model": (yield from catalogue().choose(state.bar.model)).id, "adapters": []}
+    policy = {"model": (yield from services.catalogue.choose(state.bar.model)).id, "adapters": []}
     if state.shown:
         state.shown, state.trace_id = state.shown.model_copy(update=policy), None
     if state.embedded:
@@ -88,7 +87,9 @@ def carry_over(state: LayersState, _: str, args: Json) -> Task[Json]:
 
 
 def first_view(model: str) -> LayersState:
-    form = LayersForm(text=examples("layers")[0]["text"], backward=not catalogue().entry(model).spec.quantization)
+    form = LayersForm(
+        text=examples("layers")[0]["text"], backward=not services.catalogue.entry(model).spec.quantization
+    )
     state = LayersState(form=form, note="Example.")
     state.shown, state.origin = _prompt(state, {"model": model}), state.inputs()
     return state

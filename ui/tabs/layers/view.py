@@ -6,7 +6,7 @@ from runtime.generation import embeddings
 from runtime.layers import tracing
 from runtime.layers.record import Trace
 from runtime.models.card import architecture_card
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.blocks import Child, card, fold
@@ -84,7 +84,7 @@ def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
         )
     if trace.mtp:
         yield card("Multi-token prediction", *trace_figures.further_tokens(trace))
-    facts = catalogue().model(trace.model).anatomy.layers
+    facts = services.catalogue.model(trace.model).anatomy.layers
     yield fold("table", "Every layer's numbers", state.open, lambda: [trace_figures.layer_table(trace, facts, layer)])
 
 

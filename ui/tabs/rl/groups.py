@@ -8,11 +8,10 @@ from rl.export import groups
 from rl.group import Group
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
 from rl.rewards.rules import reward
-from runtime.base.config import limits
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
-from runtime.models.catalogue import catalogue
+from runtime.services import services
 from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Vocabulary
 from ui.framework.state import Origin
@@ -37,7 +36,7 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
 
     is_numbers = isinstance(recipe, ImportRequest) and any(row.logp for row in recipe.rollouts)
     if not is_numbers:
-        model = yield from catalogue().choose(recipe.model)
+        model = yield from services.catalogue.choose(recipe.model)
         recipe = recipe.model_copy(update={"model": model.id, "mode": inputs.mode_for(model, recipe.mode)})
     task = groups.import_group(recipe) if isinstance(recipe, ImportRequest) else rollouts.rollouts(recipe)
     try:
@@ -81,8 +80,8 @@ def run(state: Experiment) -> Task[None]:
 def _scoring(fields: Json, rows: list[Row]) -> Task[ImportRequest]:
     """Texts to score. The Length setting bounds the critic's continuations, but a longer text is not cut."""
     request = parse(ImportRequest, _setup_of(fields) | {"rollouts": rows})
-    model = yield from catalogue().choose(request.model)
-    most = limits().rollout_new_tokens
+    model = yield from services.catalogue.choose(request.model)
+    most = services.limits.rollout_new_tokens
     lengths = (len(rollouts.completion_ids(model, row, f"rollouts[{at}]", most)) for at, row in enumerate(rows))
     request.max_new_tokens = max(fields["max_new_tokens"], *lengths)
     return request
@@ -151,7 +150,7 @@ def upload(state: Experiment, args: Uploads) -> Task[None]:
     if is_texts:
         fields = trial.sampling() | request.model_dump(exclude_unset=True, exclude_none=True)
         request = yield from _scoring(fields, request.rollouts)
-    elif request.model not in catalogue().offered_ids():
+    elif request.model not in services.catalogue.offered_ids():
         request.model = None
     yield from _replace_group(trial, request)
     trial.rewards = edits
@@ -173,7 +172,7 @@ def carry_over(state: Experiment, _: str, args: Json) -> Task[Json]:
         return args
     policy: Json = {"model": state.bar.model, "adapters": []}
     if isinstance(recipe, ImportRequest):
-        writer = yield from catalogue().choose(recipe.model)
+        writer = yield from services.catalogue.choose(recipe.model)
         rows = [_as_text(row, writer.vocabulary) for row in recipe.rollouts]
         length = {"max_new_tokens": recipe.max_new_tokens or state.form.max_new_tokens}
         recipe = yield from _scoring(recipe.model_dump(exclude_unset=True) | policy | length, rows)
@@ -209,7 +208,7 @@ def example(state: Experiment, args: inputs.ExampleChoice) -> Task[None]:
     """Guided examples run on the model that costs no quota, which is the one that they were tried on."""
     chosen, trial = args.of(state.algorithm), state.model_copy()
     _take_example(trial, chosen)
-    fields = _example_fields(trial, (catalogue().quota_free() or catalogue().default()).spec.id)
+    fields = _example_fields(trial, (services.catalogue.quota_free() or services.catalogue.default()).spec.id)
     if "completions" in chosen:
         yield from _replace_group(trial, (yield from _scoring(fields, _typed_rows(trial.completions))))
     else:

@@ -8,8 +8,7 @@ from rl.training import update as updating
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
-from runtime.models.catalogue import catalogue
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
 from ui.tabs.inputs import mode_for
@@ -26,7 +25,7 @@ def apply(state: Experiment) -> Task[None]:
         raise Refusal("These numbers came without a model that is offered here. Score their texts first.")
     fields = state.optimiser.model_dump(exclude={"steps"}) | {"group_id": state.group_id, "algorithm": state.algorithm}
     adapter_id, result = yield from updating.update(parse(UpdateRequest, fields), state.settings_for(group))
-    state.update_id = store().put(result)
+    state.update_id = services.store.put(result)
     if result.stepped:
         model, label = group.policy.adapter.model, f"{state.algorithm.upper()} update"
         choice = state.shelve(adapter_id, model, label, _about(group.question["prefix"]))
@@ -34,7 +33,7 @@ def apply(state: Experiment) -> Task[None]:
 
 
 def train(state: Experiment) -> Task[None]:
-    model = yield from catalogue().choose(state.bar.model)
+    model = yield from services.catalogue.choose(state.bar.model)
     request = state.train_request().model_copy(update={"mode": mode_for(model, state.form.mode)})
     origin = TrainedFrom(form=state.form, settings=state.settings, optimiser=state.optimiser)
 

@@ -7,7 +7,7 @@ from rl.training.runs import time_budget
 from rl.training.update import Update
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
-from runtime.serving.store import store
+from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button
 from ui.framework.blocks import Child, caption
@@ -39,7 +39,7 @@ def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Ch
         "All of the above is idealised: it moves each token alone, and may pretend drift. This takes real optimiser "
         f"steps on a LoRA of your own, starting from {start}, and measures what happened."
     )
-    applied = store().find(state.update_id or "", Update)
+    applied = services.store.find(state.update_id or "", Update)
     if applied and applied.completions == tuple(rollout.ids for rollout in group.rollouts):
         yield from results.outdated(_changed_since_update(state, group, applied), "Apply")
         yield from learning_figures.measured_update(group, applied, selection)

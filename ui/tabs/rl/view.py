@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rl.group import Group
-from runtime.base.config import limits
+from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button, Slot, Text, Upload
 from ui.framework.blocks import Child, card, fold
@@ -87,7 +87,7 @@ def _own_rollouts(state: Experiment) -> Iterator[Child]:
     yield blocks.row(
         Button("Score them", "score"),
         Button("Start from the current ones", "copy_texts", style="quiet", disabled=not state.group_id),
-        Upload("Import JSON or JSON Lines", "upload", ".json,.jsonl,.txt", limits().rollout_file_mb),
+        Upload("Import JSON or JSON Lines", "upload", ".json,.jsonl,.txt", services.limits.rollout_file_mb),
     )
 
 

@@ -1,0 +1,98 @@
+"""Reads a model's weights and puts them on its device."""
+
+from typing import Any
+
+import torch
+import transformers
+from transformers.modeling_layers import MtpModel
+
+from runtime.base.errors import Refusal, summary
+from runtime.base.tasks import raise_if_cancelled
+from runtime.models import attention_function, cpu
+from runtime.models.anatomy import setting
+from runtime.models.cpu.int8 import quantize_int8
+from runtime.models.model import Model, building
+from runtime.models.network import Network, Readout
+
+
+def load(model: Model) -> Network:
+    spec = model.spec
+    names = model.checkpoint.tensor_names()
+    placement = _placement(model)
+    with building:
+        module, report = model.auto_class.from_pretrained(
+            model.checkpoint.folder,
+            dtype=model.dtype,
+            use_safetensors=True,
+            trust_remote_code=False,
+            use_kernels=False,  # on a GPU the default fetches and runs code from the Hub, some of it without gradients
+            output_loading_info=True,
+            **placement,
+        )
+        if report["missing_keys"]:
+            # transformers would fill them with random numbers.
+            raise Refusal(f"The checkpoint lacks weights, such as {min(report['missing_keys'])}.")
+        module.eval().requires_grad_(False)
+        attention_function.install(module)
+        mtp, mtp_note = _load_mtp(module, names)
+    if spec.quantization == "int8":
+        quantize_int8(module)
+    network = Network(model, module, _readout(model, module), module.get_memory_footprint(), mtp=mtp, mtp_note=mtp_note)
+    if model.on_cpu:
+        _keep_odd_shapes_unpacked(module)
+    elif not placement:
+        module.to(spec.device)
+    if mtp is not None:
+        mtp.to(next(network.layers[-1].parameters()).device)
+    for layer in network.layers + network.vision_layers:
+        layer.register_forward_pre_hook(lambda *_: raise_if_cancelled())  # Stop works inside a long prefill
+    if spec.tuned_cpu:
+        cpu.tune(network, is_spread=bool(placement))
+    return network
+
+
+def _placement(model: Model) -> dict[str, Any]:
+    spec = model.spec
+    if spec.device_map and model.on_zerogpu:
+        raise Refusal("device_map does not work on ZeroGPU; leave it out.")
+    if spec.device != "cpu" and spec.device_map is None and model.on_cpu:
+        raise Refusal(f"Its device is {spec.device}, but this machine has no GPU.")
+    if spec.quantization not in ("4bit", "8bit"):
+        return {"device_map": spec.device_map} if spec.device_map else {}
+    if not transformers.utils.is_bitsandbytes_available():
+        raise Refusal(f"{spec.quantization} needs the bitsandbytes package, which is not installed.")
+    bits = transformers.BitsAndBytesConfig(
+        load_in_4bit=spec.quantization == "4bit",
+        load_in_8bit=spec.quantization == "8bit",
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_compute_dtype=model.dtype,
+    )
+    return {"quantization_config": bits, "device_map": spec.device_map or spec.device}
+
+
+def _keep_odd_shapes_unpacked(module: Any) -> None:
+    """On some processors bitsandbytes repacks 4-bit weights in blocks of 32 by 64, and fails on other shapes."""
+    for part in module.modules():
+        if hasattr(part, "support_avx512bf16_for_cpu") and (part.out_features % 32 or part.in_features % 64):
+            part.support_avx512bf16_for_cpu = False
+
+
+def _readout(model: Model, module: Any) -> Readout:
+    head = module.get_output_embeddings()
+    weight = head.weight.detach().to("cpu", torch.float32, copy=not model.on_cpu).contiguous()
+    bias = None if head.bias is None else head.bias.detach().to("cpu", torch.float32, copy=True)
+    return Readout(weight, bias, model.anatomy.logit_scale, model.anatomy.logit_cap)
+
+
+def _load_mtp(module: Any, tensor_names: list[str]) -> tuple[Any, str | None]:
+    config = module.config.get_text_config()
+    not_loaded = "The checkpoint's multi-token-prediction head is not loaded"
+    if not setting(config, "num_mtp_layers"):
+        has_head = setting(config, "mtp_num_hidden_layers") or any(name.startswith("mtp.") for name in tensor_names)
+        return None, f"{not_loaded}: transformers has no class for it." if has_head else None
+    try:
+        if not any(map(MtpModel.get_mtp_weights_regex(module).search, tensor_names)):
+            return None, f"{not_loaded}: transformers finds no weights for it."
+        return MtpModel.from_pretrained(module).eval().requires_grad_(False), None
+    except (ValueError, RuntimeError, TypeError) as error:
+        return None, f"{not_loaded}: {summary(error)}"

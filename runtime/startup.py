@@ -1,0 +1,17 @@
+"""Builds the shared services from the owner's config. No model is read or loaded yet."""
+
+from runtime.base.config import Config
+from runtime.models.catalogue import Catalogue
+from runtime.services import services
+from runtime.serving.job_queue import JobQueue
+from runtime.serving.result_cache import ResultCache
+from runtime.serving.store import Store
+
+
+def start(config: Config) -> None:
+    services.config = config
+    services.limits = config.limits
+    services.store = Store(config.limits.store_mb, config.limits.store_seconds)
+    services.cache = ResultCache(services.store)
+    services.queue = JobQueue(config.limits)
+    services.catalogue = Catalogue(config.models)
