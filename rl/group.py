@@ -9,24 +9,38 @@ import torch
 from torch import Tensor
 
 from rl.requests import Settings
-from rl.rewards.rules import expected_answer, reward
+from rl.rewards.rules import check_answer, reward
 from runtime.adapters.lookup import Adapter
 from runtime.base.errors import Refusal
-from runtime.generation.prompts import Encoded
+from runtime.generation.prompts import Prepared
 from runtime.services import services
-from runtime.text.replies import Reader
 from runtime.text.tokens import Token
 
 
 @dataclass(frozen=True)
-class Policy:
-    """What a group was drawn from: all that a real update needs."""
+class Problem:
+    prompt: Prepared
+    answer: str = ""
 
-    prompt: Encoded
-    prompt_text: str
-    reader: Reader
+
+@dataclass(frozen=True)
+class Policy:
+    """A model with its adapter, at the temperature at which it is sampled and scored."""
+
     adapter: Adapter
     temperature: float
+
+    @property
+    def model(self) -> str:
+        return self.adapter.model
+
+
+@dataclass(frozen=True)
+class Source:
+    """What a group was drawn from: all that a real update needs."""
+
+    problem: Problem
+    policy: Policy
     seed: int
 
 
@@ -60,7 +74,7 @@ class Group:
     rollouts: tuple[Rollout, ...]
     max_new_tokens: int
     answer: str = ""
-    policy: Policy | None = None  # None for imported numbers
+    source: Source | None = None  # None for imported numbers
     forks: Forks | None = None
     critic_note: str = ""  # why the owner's pretrained critic gave no values
     question: dict[str, Any] = field(default_factory=dict)  # the fields of its request, for an export
@@ -70,7 +84,9 @@ class Group:
         return padded(np.ones(len(rollout.tokens)) for rollout in self.rollouts).bool()
 
     def expected(self, settings: Settings) -> str:
-        return expected_answer(settings, self.answer)
+        answer = self.answer if settings.answer is None else settings.answer
+        check_answer(answer, settings.reward_rule)
+        return answer
 
     def rewards(self, settings: Settings) -> list[float]:
         """For each rollout: the edited reward, else the imported one, else the rule's."""

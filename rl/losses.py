@@ -1,11 +1,12 @@
 """The losses. The preview differentiates them by log-probability, and the real update by weight."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from rl.advantages import Gae, gae, group_advantages
+from rl.objectives import token_ratio
 from rl.requests import GrpoSettings, PpoSettings, Settings
 
 
@@ -33,13 +34,10 @@ class Terms:
     gae: Gae | None = None
 
 
-def clipped_term(ratio: Tensor, advantage: Tensor, settings: Settings) -> tuple[Tensor, Tensor]:
-    """-min(ratio A, clip(ratio) A), and where the clip takes its gradient away."""
-    if not settings.clipping:
-        return -ratio * advantage, torch.zeros_like(ratio, dtype=torch.bool)
-    low, high = settings.clip_range
-    clipped = ((advantage > 0) & (ratio > high)) | ((advantage < 0) & (ratio < low))
-    return -torch.where(clipped, ratio.clamp(low, high), ratio) * advantage, clipped
+def k3(logp: Tensor, ref_logp: Tensor) -> Tensor:
+    """Schulman's estimate of the KL from the reference, which is never negative."""
+    gap = logp - ref_logp
+    return torch.expm1(-gap) + gap
 
 
 def terms(logp: Tensor, batch: Batch, settings: GrpoSettings | PpoSettings) -> Terms:
@@ -56,41 +54,27 @@ def pushes(logp: Tensor, batch: Batch, settings: GrpoSettings | PpoSettings) -> 
 
 
 def _grpo(logp: Tensor, batch: Batch, settings: GrpoSettings) -> Terms:
-    mask = batch.mask
-    rollouts, lengths = len(mask), mask.sum(dim=1, keepdim=True)
-    advantage = group_advantages(batch.rewards, settings.normalize)[:, None] * mask
-    log_ratio = logp - batch.old_logp
-    ratio = token_ratio = log_ratio.exp()
-    if settings.objective == "gspo":
-        ratio = (log_ratio.sum(dim=1, keepdim=True) / lengths).exp().expand_as(logp)
-
-    if settings.objective == "cispo":
-        capped = ratio.clamp(max=settings.cispo_cap) if settings.clipping else ratio
-        policy, clipped = -capped.detach() * advantage * logp, torch.zeros_like(mask)
-    else:
-        policy, clipped = clipped_term(ratio, advantage, settings)
-
-    x = logp - batch.ref_logp
-    kl = torch.expm1(-x) + x
+    advantage = group_advantages(batch.rewards, settings.normalize)[:, None] * batch.mask
+    kl = k3(logp, batch.ref_logp)
     if settings.kl_estimator == "k3_weighted":
-        kl = kl * token_ratio
-
-    divisors: dict[str, Tensor | int] = {
-        "grpo": rollouts * lengths,
-        "gspo": rollouts * lengths,
-        "dapo": lengths.sum(),
-        "cispo": lengths.sum(),
-        "dr_grpo": rollouts * batch.max_new_tokens,
-    }
-    weight = mask.double() / divisors[settings.objective]
-    penalty = settings.kl_weight * kl if settings.kl_weight else 0
-    return Terms((weight * (policy + penalty)).sum(), advantage, ratio, clipped, kl, policy, weight)
+        kl = kl * token_ratio(logp - batch.old_logp, batch.mask)
+    result = _policy_terms(logp, batch, settings, advantage, kl)
+    if not settings.kl_weight:
+        return result
+    return replace(result, loss=(result.weight * (result.policy + settings.kl_weight * kl)).sum())
 
 
 def _ppo(logp: Tensor, batch: Batch, settings: PpoSettings) -> Terms:
+    """The KL enters through the rewards, and so through the advantages."""
     kl = batch.old_logp - batch.ref_logp
     estimate = gae(batch.rewards, batch.values, kl, batch.mask, settings)
-    ratio = (logp - batch.old_logp).exp()
-    policy, clipped = clipped_term(ratio, estimate.advantage, settings)
-    weight = batch.mask.double() / batch.mask.sum()
-    return Terms((weight * policy).sum(), estimate.advantage, ratio, clipped, kl, policy, weight, estimate)
+    return replace(_policy_terms(logp, batch, settings, estimate.advantage, kl), gae=estimate)
+
+
+def _policy_terms(logp: Tensor, batch: Batch, settings: Settings, advantage: Tensor, kl: Tensor) -> Terms:
+    objective = settings.formula
+    ratio = objective.ratio(logp - batch.old_logp, batch.mask)
+    policy, clipped = objective.term(ratio, advantage, logp, settings.bounds)
+    weight = objective.weight(batch.mask, batch.max_new_tokens)
+    loss = (weight * policy).sum()
+    return Terms(loss, advantage=advantage, ratio=ratio, clipped=clipped, kl=kl, policy=policy, weight=weight)

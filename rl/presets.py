@@ -2,17 +2,14 @@
 
 from typing import Any
 
+from rl.objectives import OBJECTIVES
 from rl.requests import Algorithm
 
-_GRPO = {"objective": "grpo", "normalize": True, "clipping": True, "epsilon": 0.2, "epsilon_high": None, "kl": True}
+_GRPO = {"normalize": True, "clipping": True, "epsilon": 0.2, "epsilon_high": None, "kl": True}
 
 PRESETS: dict[Algorithm, dict[str, dict[str, Any]]] = {
     "grpo": {
-        "GRPO": _GRPO,
-        "DAPO": _GRPO | {"objective": "dapo", "epsilon_high": 0.28, "kl": False},
-        "Dr. GRPO": _GRPO | {"objective": "dr_grpo", "normalize": False, "kl": False},
-        "GSPO": _GRPO | {"objective": "gspo", "kl": False},
-        "CISPO": _GRPO | {"objective": "cispo", "kl": False},
+        objective.title: {"objective": name, **_GRPO, **objective.preset} for name, objective in OBJECTIVES.items()
     },
     "ppo": {
         "λ = 0": {"gae_lambda": 0},

@@ -4,12 +4,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from runtime.base.schema import S, Schema, parse
+from rl.objectives import OBJECTIVES, PPO, Bounds, Objective
+from rl.rewards.rules import RULES
+from runtime.base.schema import OneOf, S, Schema, parse
 from runtime.requests import Message, Name, PolicyRequest, Prompt, Seed, Template, TokenIds, at_most, characters
 
 Algorithm = Literal["grpo", "ppo"]
-Objective = Literal["grpo", "dapo", "dr_grpo", "gspo", "cispo"]
-RewardRule = Literal["exact", "contains", "number"]
+ObjectiveName = Annotated[str, OneOf(OBJECTIVES)]
+RuleName = Annotated[str, OneOf(RULES)]
 CriticKind = Literal["auto", "monte_carlo", "baseline", "value_head", "pretrained", "imported"]
 
 Answer = Annotated[str, characters("answer_chars")]
@@ -32,7 +34,7 @@ class Settings(Schema):
     """What GRPO and PPO share."""
 
     answer: Answer | None = None
-    reward_rule: RewardRule = Field("exact", title="Reward rule")
+    reward_rule: RuleName = Field("exact", title="Reward rule")
     rewards: Annotated[list[Bounded | None], at_most("group_size")] | None = None
     normalize: bool = Field(True, title="Divide by the group's standard deviation")
     clipping: bool = Field(True, title="Clipping")
@@ -52,11 +54,27 @@ class Settings(Schema):
     def clip_range(self) -> tuple[float, float]:
         return 1 - self.epsilon, 1 + (self.epsilon_high or self.epsilon)
 
+    @property
+    def bounds(self) -> Bounds | None:
+        return Bounds(*self.clip_range) if self.clipping else None
+
+    @property
+    def formula(self) -> Objective:
+        return PPO
+
 
 class GrpoSettings(Settings):
-    objective: Objective = Field("grpo", title="Objective")
+    objective: ObjectiveName = Field("grpo", title="Objective")
     kl_estimator: Literal["k3", "k3_weighted"] = Field("k3", title="KL estimator")
     cispo_cap: float = Field(5, gt=0, le=100, title="CISPO cap")
+
+    @property
+    def bounds(self) -> Bounds | None:
+        return Bounds(*self.clip_range, cap=self.cispo_cap) if self.clipping else None
+
+    @property
+    def formula(self) -> Objective:
+        return OBJECTIVES[self.objective]
 
 
 class PpoSettings(Settings):

@@ -1,12 +1,13 @@
 """Makes groups on a model: by sampling, or by scoring completions that a visitor brings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from rl.critics import monte_carlo, pretrained, value_head
-from rl.group import Group, Policy, Rollout
+from rl.group import Group, Policy, Problem, Rollout, Source
 from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
 from rl.scoring import score
 from runtime import gpu
@@ -14,7 +15,7 @@ from runtime.adapters.lookup import resolve
 from runtime.adapters.lora import applied
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Pace, Progress, Task
-from runtime.generation.prompts import prepare, require_room
+from runtime.generation.prompts import Prepared, prepare, require_room
 from runtime.generation.sampling import sample
 from runtime.models.model import Model
 from runtime.models.network import Network
@@ -24,90 +25,102 @@ from runtime.serving.result_cache import Kept
 
 
 def make_rollout(
-    model: Model, policy: Policy, ids: list[int] | tuple[int, ...], logp: np.ndarray, *, final: bool = True
+    model: Model, prompt: Prepared, ids: Sequence[int], logp: np.ndarray, *, final: bool = True
 ) -> Rollout:
-    tokens = model.vocabulary.spell(ids, "predicted", after=policy.prompt.ids, final=final)
-    reading = policy.reader.read(tokens, final=final)
-    return Rollout(tuple(tokens), reading.text, logp, logp, logp, ids[-1] in model.end_ids, reading.reasoning)
+    tokens = model.vocabulary.spell(ids, "predicted", after=prompt.encoded.ids, final=final)
+    reading = prompt.reader.read(tokens, final=final)
+    return Rollout(
+        tokens=tuple(tokens),
+        text=reading.text,
+        logp=logp,
+        old_logp=logp,
+        ref_logp=logp,
+        ended=ids[-1] in model.end_ids,
+        reasoning=reading.reasoning,
+    )
 
 
-def draw_group(network: Network, policy: Policy, size: int, max_new_tokens: int, *, live: bool = True) -> Task[Group]:
+def draw_group(network: Network, source: Source, size: int, max_new_tokens: int, *, live: bool = True) -> Task[Group]:
     """Sample at the policy's temperature and with no filter, whatever the model's generation config says."""
+    prompt, temperature = source.problem.prompt, source.policy.temperature
     ids: list[list[int]] = [[] for _ in range(size)]
     logp: list[list[float]] = [[] for _ in range(size)]
-    sampling, pace = Sampling(temperature=policy.temperature, seed=policy.seed), Pace(0.15)
+    sampling, pace = Sampling(temperature=temperature, seed=source.seed), Pace(0.15)
 
     def so_far(final: bool) -> Group:
         rows = zip(ids, map(np.array, logp), strict=True)
-        return Group(tuple(make_rollout(network.model, policy, *row, final=final) for row in rows), max_new_tokens)
+        rollouts = tuple(make_rollout(network.model, prompt, *row, final=final) for row in rows)
+        return Group(rollouts, max_new_tokens, source.problem.answer)
 
-    for count, step in enumerate(sample(network, policy.prompt, sampling, max_new_tokens, [()] * size), 1):
-        chosen = (step.logits / policy.temperature).log_softmax(dim=-1)[step.states, step.tokens].tolist()
+    for count, step in enumerate(sample(network, prompt.encoded, sampling, max_new_tokens, [()] * size), 1):
+        chosen = (step.logits / temperature).log_softmax(dim=-1)[step.states, step.tokens].tolist()
         for row, token, value in zip(step.rows, step.tokens, chosen, strict=True):
             ids[row].append(token)
             logp[row].append(value)
         if pace.due():
             yield Progress("Sampling rollouts", count / max_new_tokens, so_far(final=False) if live else None)
-    return replace(so_far(final=True), policy=policy)
+    return replace(so_far(final=True), source=source)
 
 
 @dataclass(frozen=True)
 class _GroupJob:
     model: str
-    policy: Policy
+    source: Source
     size: int
     max_new_tokens: int
-    answer: str
     critic_samples: int
     question: dict[str, Any]
     completions: tuple[tuple[int, ...], ...] = ()  # to score, in place of sampling
     rewards: tuple[float | None, ...] = ()
 
     def workload(self) -> gpu.Workload:
-        steps = self.max_new_tokens * ((not self.completions) + 2 * bool(self.critic_samples))
-        tokens = 3 * self.size * (len(self.policy.prompt) + self.max_new_tokens)
-        return gpu.Workload(
-            steps + 2 * self.size, tokens + bool(self.critic_samples) * services.limits.critic_tokens_gpu
-        )
+        passes = 2 * self.size
+        tokens = 3 * self.size * (len(self.source.problem.prompt) + self.max_new_tokens)
+        if not self.completions:
+            passes += self.max_new_tokens
+        if self.critic_samples:
+            passes += 2 * self.max_new_tokens
+            tokens += services.limits.critic_tokens_gpu
+        return gpu.Workload(passes, tokens)
 
     def run(self, network: Network) -> Task[Group]:
-        policy, adapter = self.policy, self.policy.adapter
+        source, adapter = self.source, self.source.policy.adapter
         head = adapter.training.value_head if adapter.training else None
         with applied(network, adapter.lora):
             if self.completions:
                 yield Progress("Scoring the completions")
                 rollouts = self._scored(network)
             else:
-                rollouts = (yield from draw_group(network, policy, self.size, self.max_new_tokens)).rollouts
+                rollouts = (yield from draw_group(network, source, self.size, self.max_new_tokens)).rollouts
             ids, forks = [rollout.ids for rollout in rollouts], None
             if head is not None:
-                rollouts = value_head.annotate(rollouts, head, score(network, policy, ids).features)
+                rollouts = value_head.annotate(rollouts, head, score(network, source, ids).features)
             if self.critic_samples:
                 yield Progress("Estimating values", 0, Group(rollouts, self.max_new_tokens))
-                forks = yield from monte_carlo.fork(network, policy, ids, self.critic_samples, self.max_new_tokens)
+                forks = yield from monte_carlo.fork(network, source, ids, self.critic_samples, self.max_new_tokens)
         if adapter.lora:
             yield Progress("Scoring under the base model")
             rollouts = tuple(
                 replace(rollout, ref_logp=row[: len(rollout.tokens)])
-                for rollout, row in zip(rollouts, score(network, policy, ids).logp.numpy(), strict=True)
+                for rollout, row in zip(rollouts, score(network, source, ids).logp.numpy(), strict=True)
             )
-        return Group(rollouts, self.max_new_tokens, self.answer, policy, forks, question=self.question)
+        return Group(rollouts, self.max_new_tokens, source.problem.answer, source, forks, question=self.question)
 
     def _scored(self, network: Network) -> tuple[Rollout, ...]:
-        logp = score(network, self.policy, self.completions).logp.numpy()
+        prompt, logp = self.source.problem.prompt, score(network, self.source, self.completions).logp.numpy()
         return tuple(
-            replace(make_rollout(network.model, self.policy, ids, row[: len(ids)]), reward=reward)
+            replace(make_rollout(network.model, prompt, ids, row[: len(ids)]), reward=reward)
             for ids, row, reward in zip(self.completions, logp, self.rewards, strict=True)
         )
 
 
-def policy_of(model: Model, setup: Setup, max_new_tokens: int) -> Policy:
+def source_of(model: Model, setup: Setup, max_new_tokens: int) -> Source:
     if not setup.prefix.strip():
         raise Refusal("prefix: the prompt is empty. Type some text.")
-    prepared = prepare(model, setup.prompt())
-    require_room(len(prepared.encoded), max_new_tokens, model.context)
-    adapter = resolve(model, setup)
-    return Policy(prepared.encoded, prepared.text, prepared.reader, adapter, float(setup.temperature), setup.seed)
+    prompt = prepare(model, setup.prompt())
+    require_room(len(prompt), max_new_tokens, model.context)
+    policy = Policy(resolve(model, setup), float(setup.temperature))
+    return Source(Problem(prompt, setup.answer or ""), policy, setup.seed)
 
 
 def question_of(setup: Setup) -> dict[str, Any]:
@@ -117,10 +130,9 @@ def question_of(setup: Setup) -> dict[str, Any]:
 def _job(model: Model, setup: Setup, size: int, max_new_tokens: int) -> _GroupJob:
     return _GroupJob(
         model=model.id,
-        policy=policy_of(model, setup, max_new_tokens),
+        source=source_of(model, setup, max_new_tokens),
         size=size,
         max_new_tokens=max_new_tokens,
-        answer=setup.answer or "",
         critic_samples=setup.critic_samples,
         question=question_of(setup),
     )
@@ -152,7 +164,7 @@ def _make(job: _GroupJob) -> Task[Group]:
     if critic := services.config.critic:
         return (
             yield from services.queue.run(
-                pretrained.with_values(group, job.policy.prompt_text, critic.model, critic.revision)
+                pretrained.with_values(group, job.source.problem.prompt.text, critic.model, critic.revision)
             )
         )
     return group

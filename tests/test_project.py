@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import os
 import re
 import shutil
 import site
@@ -35,10 +36,27 @@ REQUIREMENTS = {
 SOURCES = [path for folder in ("runtime", "rl", "ui") for path in (ROOT / folder).rglob("*.py")]
 
 
+ORDER = {
+    "runtime": "services base text requests serving models gpu interventions adapters generation attention layers "
+    "startup",
+    "rl": "objectives rewards requests presets advantages losses group scoring critics preview rollouts "
+    "training export",
+    "ui": "server framework tabs sharing bar api opening page command",
+}
+ORDER = {package: names.split() for package, names in ORDER.items()}
+
+
+def modules(path):
+    """Each imported name with its whole path."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
 def imports(path):
-    nodes = list(ast.walk(ast.parse(path.read_text())))
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return {name.split(".")[0] for name in names + [node.module for node in nodes if isinstance(node, ast.ImportFrom)]}
+    return {module.split(".")[0] for module in modules(path)}
 
 
 def blocks(name, language):
@@ -51,6 +69,35 @@ def test_imports_run_one_way():
         assert not imports(path) & (forbidden[path.relative_to(ROOT).parts[0]] | {"app", "tests", "bench"}), path
     assert [path.relative_to(ROOT) for path in SOURCES if "spaces" in imports(path)] == [Path("runtime/gpu.py")]
     assert sum(path.read_text().count("@spaces.GPU") for path in SOURCES) == 1
+
+
+@pytest.mark.parametrize("package", ORDER)
+def test_folders_import_only_those_before_them(package):
+    order = ORDER[package]
+    for path in (ROOT / package).rglob("*.py"):
+        name = path.relative_to(ROOT / package).parts[0].removesuffix(".py")
+        if name not in ("__init__", "services"):
+            used = {module.split(".")[1] for module in modules(path) if module.startswith(f"{package}.")}
+            assert used <= set(order[: order.index(name) + 1]), path
+
+
+def test_importing_builds_nothing():
+    code = (
+        "import ui.page; from runtime.services import services; from transformers import AttentionInterface;"
+        "print(vars(services), [name for name in AttentionInterface() if 'tokenglass' in name])"
+    )
+    environment = os.environ | {"TOKENGLASS_CONFIG": "missing.toml"}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment, text=True)
+    assert printed == "{} []\n"
+
+
+def test_the_map_has_every_folder_and_names_only_files_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text()
+    folders = {f"{path.parent.relative_to(ROOT)}/" for path in SOURCES if path.parts[-3] != "tabs"}
+    assert [folder for folder in folders if f"| `{folder}` |" not in text] == []
+    assert [
+        name for name in re.findall(r"`([\w/]+\.(?:py|js))`", text) if "/" in name and not (ROOT / name).exists()
+    ] == []
 
 
 def test_all_that_is_imported_is_required():

@@ -154,7 +154,9 @@ export class TabState {
   finish(attempt) {
     this.#attempts.delete(attempt);
     const unused = Object.keys(attempt.taken).filter((field) => read(attempt.state, field).length);
-    this.#write(Object.fromEntries(unused.map((field) => [field, joined(read(attempt.state, field), this.value(field))])));
+    this.#write(
+      Object.fromEntries(unused.map((field) => [field, joined(read(attempt.state, field), this.value(field))])),
+    );
     for (const field of this.rules.passing) if (attempt.written.has(field)) this.#write({ [field]: [] });
   }
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from rl.group import Forks, Policy
+from rl.group import Forks, Source
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
 from runtime.generation.sampling import sample
@@ -30,23 +30,23 @@ def plan(
 
 
 def fork(
-    network: Network, policy: Policy, completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int
+    network: Network, source: Source, completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int
 ) -> Task[Forks]:
-    model = network.model
+    model, prompt = network.model, source.problem.prompt
     stride, prefixes = plan(completions, samples, max_new_tokens, budget(model))
     scripts = [prefix for prefix in prefixes for _ in range(samples)]
     cached = _CACHED_TOKENS_CPU if model.on_cpu else _CACHED_TOKENS_GPU
-    size = max(1, cached // (len(policy.prompt) + max_new_tokens))
+    size = max(1, cached // (len(prompt) + max_new_tokens))
     drawn: list[list[int]] = [[] for _ in scripts]
     for start in range(0, len(scripts), size):
         # Another stream of numbers than the rollouts had, or the first forks would repeat them.
-        settings = Sampling(temperature=policy.temperature, seed=(policy.seed + 2**31 + start) & MAX_SEED)
+        settings = Sampling(temperature=source.policy.temperature, seed=(source.seed + 2**31 + start) & MAX_SEED)
         batch = scripts[start : start + size]
-        for position, step in enumerate(sample(network, policy.prompt, settings, max_new_tokens, batch)):
+        for position, step in enumerate(sample(network, prompt.encoded, settings, max_new_tokens, batch)):
             for row, token in zip(step.rows, step.tokens, strict=True):
                 drawn[start + row].append(token)
             yield Progress("Estimating values", (start + len(batch) * position / max_new_tokens) / len(scripts))
-    texts = [policy.reader.read(model.vocabulary.spell(ids, after=policy.prompt.ids)).text for ids in drawn]
+    texts = [prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text for ids in drawn]
     return Forks(
         stride, {prefix: tuple(texts[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)}
     )

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rl.group import Group, Policy, Rollout, ragged
+from rl.group import Group, Rollout, Source, ragged
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
-from rl.rollouts import policy_of, question_of, score_completions
+from rl.rollouts import question_of, score_completions, source_of
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
@@ -31,12 +31,12 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
     rollouts = tuple(_given(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
     longest = max(len(rollout.tokens) for rollout in rollouts)
     length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
-    policy = yield from _usable_source(request, rollouts, length)
-    group = Group(rollouts, length, request.answer or "", policy, question=question)
+    source = yield from _usable_source(request, rollouts, length)
+    group = Group(rollouts, length, request.answer or "", source, question=question)
     return Kept(services.store.put(group), group)
 
 
-def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Policy | None]:
+def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Source | None]:
     """Numbers can be trained on where they come with a prompt, an offered model, and that model's own tokens."""
     if not request.prefix.strip() or request.model not in services.catalogue.offered_ids():
         return None
@@ -44,14 +44,14 @@ def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length
     if not all(0 <= token.id < model.vocabulary.size for rollout in rollouts for token in rollout.tokens):
         return None
     try:
-        policy = policy_of(model, request, length)
+        source = source_of(model, request, length)
     except Refusal:  # the numbers need no model, so they still open; the page offers to score their texts
         return None
     for rollout in rollouts:
-        spelled = model.vocabulary.spell(rollout.ids, after=policy.prompt.ids)
+        spelled = model.vocabulary.spell(rollout.ids, after=source.problem.prompt.encoded.ids)
         if [token.text for token in spelled] != [token.text for token in rollout.tokens]:
             return None
-    return policy
+    return source
 
 
 def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
@@ -71,7 +71,17 @@ def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
     ref_logp = np.array(row.ref_logp or old_logp, dtype=float)
     text = row.text if row.text is not None else "".join(token.text for token in tokens if not token.special)
     values = {"imported": np.array(row.values, dtype=float)} if row.values else {}
-    return Rollout(tuple(tokens), text, logp, old_logp, ref_logp, bool(row.ended), row.reasoning, row.reward, values)
+    return Rollout(
+        tokens=tuple(tokens),
+        text=text,
+        logp=logp,
+        old_logp=old_logp,
+        ref_logp=ref_logp,
+        ended=bool(row.ended),
+        reasoning=row.reasoning,
+        reward=row.reward,
+        values=values,
+    )
 
 
 def read_group_file(path: Path) -> ImportRequest:
@@ -117,7 +127,7 @@ def export_group(result: Preview) -> dict[str, Any]:
     ]
     return {
         **_FORMAT,
-        **({"model": group.policy.adapter.model} if group.policy else {}),
+        **({"model": group.source.policy.model} if group.source else {}),
         **group.question,
         "answer": group.expected(result.settings),
         "max_new_tokens": group.max_new_tokens,

@@ -41,11 +41,11 @@ def _trl(request: TrainRequest, settings: GrpoSettings) -> TrainerConfig:
     low, high = _epsilons(settings)
     options = {
         "output_dir": "grpo",
-        "loss_type": "grpo" if settings.objective == "gspo" else settings.objective,
-        "importance_sampling_level": "sequence" if settings.objective == "gspo" else "token",
+        "loss_type": settings.formula.trl_loss_type,
+        "importance_sampling_level": "sequence" if settings.formula.has_rollout_ratio else "token",
         "scale_rewards": "group" if settings.normalize else "none",
         "epsilon": low,
-        "epsilon_high": settings.cispo_cap if settings.objective == "cispo" and settings.clipping else high,
+        "epsilon_high": settings.cispo_cap if settings.formula.is_capped and settings.clipping else high,
         "beta": settings.kl_weight,
         "use_bias_correction_kl": settings.kl_estimator == "k3_weighted",
         "num_generations": request.group_size,

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from rl.critics import value_head
-from rl.group import Policy
+from rl.group import Source
 from rl.losses import Batch, Terms, terms
 from rl.requests import GrpoSettings, PpoSettings
 from rl.scoring import Completions, passes
@@ -60,15 +60,15 @@ def fresh_lora(model: Model, seed: int) -> Lora:
 
 
 class Learner:
-    def __init__(self, network: Network, policy: Policy, learning_rate: float) -> None:
-        start = policy.adapter
+    def __init__(self, network: Network, source: Source, learning_rate: float) -> None:
+        start = source.policy.adapter
         state: TrainingState = start.training or TrainingState({}, None, ())
         self.value_head = state.value_head
         self.history = state.history
         self.has_stepped = False
-        self.factors = to_device(network, fresh_lora(network.model, policy.seed) | start.lora)
+        self.factors = to_device(network, fresh_lora(network.model, source.seed) | start.lora)
         self._network = network
-        self._policy = policy
+        self._source = source
         self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
         self._optimiser = torch.optim.Adam(self._weights, lr=learning_rate, foreach=True)
         moments = {at: {name: torch.tensor(x) for name, x in moment.items()} for at, moment in state.moments.items()}
@@ -84,7 +84,7 @@ class Learner:
         self._optimiser.zero_grad()
         current = batch.old_logp.clone()
         with self.active(), torch.enable_grad():
-            for rows, scores in passes(self._network, self._policy, completions):
+            for rows, scores in passes(self._network, self._source, completions):
                 # Every loss is a sum over rollouts, so the gradients of a few at a time add up to the whole.
                 logp = current.clone()
                 logp[rows] = scores.logp

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rl.group import Group, Policy, get_group
+from rl.group import Group, Source, get_group
 from rl.losses import pushes, terms
 from rl.preview import batch_of
 from rl.requests import GrpoSettings, PpoSettings, UpdateRequest
@@ -47,25 +47,25 @@ class Update:
 class _UpdateJob:
     model: str
     group: Group
-    policy: Policy
+    source: Source
     settings: GrpoSettings | PpoSettings
     request: UpdateRequest
 
     def workload(self) -> gpu.Workload:
         size = len(self.group.rollouts)
-        tokens = size * (len(self.policy.prompt) + self.group.max_new_tokens)
+        tokens = size * (len(self.source.problem.prompt) + self.group.max_new_tokens)
         return gpu.Workload(
             (2 + 8 * self.request.epochs) * (1 + tokens // 1024), (2 + 4 * self.request.epochs) * tokens
         )
 
     def run(self, network: Network) -> Task[tuple[Adapter, Update]]:
-        learner = Learner(network, self.policy, self.request.learning_rate)
+        learner = Learner(network, self.source, self.request.learning_rate)
         completions = [rollout.ids for rollout in self.group.rollouts]
         yield Progress("Measuring the policy before the update")
         with learner.active():
-            before = score(network, self.policy, completions)
+            before = score(network, self.source, completions)
         # The same pass gives old_logp and logp, so the first ratio is 1 even in half precision.
-        reference = score(network, self.policy, completions) if self.policy.adapter.lora else before
+        reference = score(network, self.source, completions) if self.source.policy.adapter.lora else before
         batch = replace(batch_of(self.group, self.settings)[0], old_logp=before.logp, ref_logp=reference.logp)
         first, push = pushes(before.logp, batch, self.settings)
 
@@ -75,7 +75,7 @@ class _UpdateJob:
             states.append(learner.step(completions, batch, self.settings))
         learner.fit_value_head(before.features, first, batch.mask)
         with learner.active():
-            after = score(network, self.policy, completions).logp
+            after = score(network, self.source, completions).logp
         epochs = tuple(
             Epoch(
                 state.loss.item(),
@@ -101,13 +101,13 @@ class _UpdateJob:
 def update(request: UpdateRequest, settings: GrpoSettings | PpoSettings) -> Task[tuple[str, Update]]:
     """The new adapter's id, and what it did. Drift and step size belong to the preview and play no part."""
     group = get_group(request.group_id)
-    if group.policy is None:
+    if group.source is None:
         raise Refusal(
             "group_id: this group was imported as numbers, with no model. Import its texts to have it scored."
         )
-    model = services.catalogue.model(group.policy.adapter.model)
+    model = services.catalogue.model(group.source.policy.model)
     model.require_gradients()
     batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
-    job = _UpdateJob(model.id, group, group.policy, settings, request)
+    job = _UpdateJob(model.id, group, group.source, settings, request)
     adapter, result = yield from gpu.run(job)
     return keep_adapter(adapter), result

@@ -6,12 +6,14 @@ from runtime import gpu
 from runtime.adapters.lookup import resolve
 from runtime.adapters.lora import Lora, applied
 from runtime.attention import lens
-from runtime.attention.capture import ablating, capture, least_bytes
+from runtime.attention.capture import capture, least_bytes
 from runtime.attention.record import Run
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, sample
+from runtime.interventions.applying import intervening
+from runtime.interventions.kinds import Intervention, ZeroHead
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest
@@ -26,13 +28,13 @@ class _AnalyzeJob:
     encoded: Encoded
     sources: tuple[Source, ...]
     lora: Lora
-    ablated: tuple[tuple[int, int], ...]
+    interventions: tuple[Intervention, ...]
     compare: bool
     max_new_tokens: int
 
     @property
     def passes(self) -> int:
-        return 2 if self.ablated or self.compare else 1
+        return 2 if self.interventions or self.compare else 1
 
     def workload(self) -> gpu.Workload:
         # Recording copies each layer to the CPU, which takes several times as long as the pass.
@@ -42,16 +44,16 @@ class _AnalyzeJob:
     def run(self, network: Network) -> Task[Run]:
         encoded, sources = self.encoded, self.sources
         if self.max_new_tokens:
-            with applied(network, self.lora), ablating(network, self.ablated):
+            with applied(network, self.lora), intervening(network, self.interventions):
                 for count, step in enumerate(sample(network, self.encoded, GREEDY, self.max_new_tokens), 1):
                     encoded, sources = encoded.extended(step.tokens), (*sources, "predicted")
                     yield Progress("Continuing the text", count / self.max_new_tokens)
         yield Progress(f"Recording {len(encoded):,} tokens")
-        run = capture(network, encoded, sources, self.lora, self.ablated)
+        run = capture(network, encoded, sources, self.lora, self.interventions)
         if self.passes == 1:
             return run
         yield Progress("Recording the same tokens for comparison")
-        return replace(run, baseline=capture(network, encoded, sources, self.lora if self.ablated else {}, ()))
+        return replace(run, baseline=capture(network, encoded, sources, self.lora if self.interventions else {}, ()))
 
 
 def get_run(run_id: str) -> Run:
@@ -63,9 +65,16 @@ def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
     encoded = _encode(model, request)
     sources: list[Source] = request.sources or ["input"] * len(encoded)
     lora = resolve(model, request).lora
-    ablated = _ablated(model, request.ablate)
-    compare = request.compare and bool(lora) and not ablated
-    job = _AnalyzeJob(model.id, encoded, tuple(sources), lora, ablated, compare, request.max_new_tokens)
+    interventions = _ablations(model, request.ablate)
+    job = _AnalyzeJob(
+        model=model.id,
+        encoded=encoded,
+        sources=tuple(sources),
+        lora=lora,
+        interventions=interventions,
+        compare=request.compare and bool(lora) and not interventions,
+        max_new_tokens=request.max_new_tokens,
+    )
     return (yield from _record(model, job))
 
 
@@ -93,8 +102,15 @@ def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
         added, source = (int(lens.distribution(run, at - 1).argmax()),), "predicted"
     encoded = run.encoded.with_ids(model, run.encoded.ids[:at] + added)
     sources = tuple([token.source for token in run.tokens[:at]] + [source] * len(added))
-    compare = run.baseline is not None and not run.ablated
-    job = _AnalyzeJob(model.id, encoded, sources, run.lora, run.ablated, compare, request.max_new_tokens)
+    job = _AnalyzeJob(
+        model=model.id,
+        encoded=encoded,
+        sources=sources,
+        lora=run.lora,
+        interventions=run.interventions,
+        compare=run.baseline is not None and not run.interventions,
+        max_new_tokens=request.max_new_tokens,
+    )
     return (yield from _record(model, job))
 
 
@@ -128,11 +144,11 @@ def _cut(run: Run, at: int | None) -> int:
     return at or len(run.tokens)
 
 
-def _ablated(model: Model, pairs: list[list[int]]) -> tuple[tuple[int, int], ...]:
+def _ablations(model: Model, pairs: list[list[int]]) -> tuple[ZeroHead, ...]:
     layers = model.anatomy.layers
     for layer, head in pairs:
         if layer >= len(layers) or head >= layers[layer].heads:
             raise Refusal(f"ablate: {model.id} has no head {head} in layer {layer}; both count from 0.")
         if layers[layer].kind == "linear" and not layers[layer].delta_net:
             raise Refusal(f"ablate: Tokenglass cannot reach the heads of layer {layer}.")
-    return tuple(sorted({(layer, head) for layer, head in pairs}))
+    return tuple(ZeroHead(layer, head) for layer, head in sorted({(layer, head) for layer, head in pairs}))

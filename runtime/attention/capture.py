@@ -21,6 +21,8 @@ from runtime.attention.lens import readout_for
 from runtime.attention.record import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors, Unavailable
 from runtime.base.errors import require_finite
 from runtime.generation.prompts import Encoded
+from runtime.interventions.applying import intervening
+from runtime.interventions.kinds import Intervention
 from runtime.models.anatomy import LayerFacts, setting
 from runtime.models.attention_function import Call, tapped
 from runtime.models.hooks import Hooks, hidden_of
@@ -37,13 +39,13 @@ _NOT_REBUILT = Unavailable(
 )
 _NO_LENS = Unavailable("This model's way from its last layer to its logits is not one that Tokenglass can repeat.")
 
-Heads = Sequence[tuple[int, int]]
 
-
-def capture(network: Network, encoded: Encoded, sources: Sequence[Source], lora: Lora, ablated: Heads) -> Run:
+def capture(
+    network: Network, encoded: Encoded, sources: Sequence[Source], lora: Lora, interventions: Sequence[Intervention]
+) -> Run:
     model = network.model
     recorder = _Recorder(network, halve=len(encoded) > FULL_PRECISION_TOKENS)
-    with applied(network, lora), ablating(network, ablated), recorder.listening():
+    with applied(network, lora), intervening(network, interventions), recorder.listening():
         logits, _ = network.forward(torch.tensor([encoded.ids]), encoded.pictures)
     require_finite(logits)
     last_logits = to_numpy(logits[0, -1])
@@ -57,38 +59,23 @@ def capture(network: Network, encoded: Encoded, sources: Sequence[Source], lora:
         Layer(facts.index, facts.kind, facts.heads, recorder.factors.get(facts.index, _NOT_CALLED))
         for facts in model.anatomy.layers
     )
-    tokens = tuple(model.vocabulary.spell(encoded.ids, sources))
-    return Run(model.id, encoded, tokens, layers, normed, last_logits, lora, tuple(ablated), recorder.halve)
+    return Run(
+        model=model.id,
+        encoded=encoded,
+        tokens=tuple(model.vocabulary.spell(encoded.ids, sources)),
+        layers=layers,
+        normed=normed,
+        last_logits=last_logits,
+        lora=lora,
+        interventions=tuple(interventions),
+        halved=recorder.halve,
+    )
 
 
 def least_bytes(model: Model, tokens: int) -> int:
     """A low estimate of a run's size: each layer's output, and as much again for its queries and keys."""
     hidden = setting(model.config.get_text_config(), "hidden_size")
     return 2 * hidden * len(model.anatomy.layers) * tokens * (2 if tokens > FULL_PRECISION_TOKENS else 4)
-
-
-@contextmanager
-def ablating(network: Network, ablated: Heads) -> Iterator[None]:
-    """Zero these heads' outputs, before the projection that mixes the heads."""
-    by_layer: dict[int, list[int]] = {}
-    for layer, head in ablated:
-        by_layer.setdefault(layer, []).append(head)
-
-    def silence(output: Tensor, layer: int) -> Tensor:  # [batch, tokens, heads, size]
-        return output.index_fill(2, torch.tensor(by_layer[layer], device=output.device), 0)
-
-    def softmax_tap(call: Call, output: Tensor) -> Tensor:
-        layer = network.layer_of.get(call.module, -1)
-        return silence(output, layer) if layer in by_layer else output
-
-    def delta_hook(facts: LayerFacts, inputs: tuple[Any, ...]) -> Tensor:
-        return silence(inputs[0].unflatten(2, (facts.heads, -1)), facts.index).flatten(2)
-
-    with Hooks() as hooks, tapped(softmax_tap):
-        for facts in network.model.anatomy.layers:
-            if facts.delta_net and facts.index in by_layer:
-                hooks.before(network.part(facts.delta_net).out_proj, partial(delta_hook, facts))
-        yield
 
 
 class _Recorder:

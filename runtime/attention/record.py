@@ -8,6 +8,7 @@ import numpy as np
 from runtime.adapters.lora import Lora
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Encoded
+from runtime.interventions.kinds import Intervention, ZeroHead
 from runtime.models.anatomy import Kind
 from runtime.text.tokens import Token
 
@@ -63,9 +64,9 @@ class Run:
     normed: tuple[np.ndarray, ...] | Unavailable  # each layer's output after the final norm: [tokens, hidden]
     last_logits: np.ndarray
     lora: Lora
-    ablated: tuple[tuple[int, int], ...]
+    interventions: tuple[Intervention, ...]
     halved: bool  # kept in float16
-    baseline: "Run | None" = None  # the same tokens with no head ablated, or else with no adapter
+    baseline: "Run | None" = None  # the same tokens with no intervention, or else with no adapter
     key: str = field(default_factory=lambda: secrets.token_hex(8))
 
     def layer(self, index: int | None) -> Layer:
@@ -73,6 +74,11 @@ class Run:
 
     def position(self, index: int | None, name: str = "query") -> int:
         return _within(index, len(self.tokens), name, "tokens")
+
+    @property
+    def ablated(self) -> list[tuple[int, int]]:
+        """The layer and head of each head that is zeroed."""
+        return [(change.layer, change.head) for change in self.interventions if isinstance(change, ZeroHead)]
 
     @property
     def mapped_layers(self) -> list[Layer]:

@@ -1,10 +1,11 @@
 """Strict parsing of outside data, with messages that name the field."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import core_schema
 
 from runtime.base.errors import Refusal
 
@@ -16,6 +17,16 @@ S = TypeVar("S", bound=BaseModel)
 
 class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class OneOf:
+    """Annotates a text that must be a key of a table, so that the table is the only list of them."""
+
+    def __init__(self, table: Iterable[str]) -> None:
+        self._names = list(table)
+
+    def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
+        return core_schema.literal_schema(self._names)
 
 
 def parse(schema: type[S], data: object, *, strict: bool = True) -> S:

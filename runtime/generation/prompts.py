@@ -45,6 +45,9 @@ class Prepared:
     encoded: Encoded
     reader: Reader
 
+    def __len__(self) -> int:
+        return len(self.encoded)
+
 
 def prepare(model: Model, prompt: Prompt) -> Prepared:
     messages = prompt.messages or [Message.model_construct(role="user", content=prompt.text or "", media=[])]

@@ -20,10 +20,14 @@ async (name) => {
     } else if (element.matches("input, select, textarea")) facts.push(element.value, element.checked);
     const isServerNews = element.matches(".tg-table[aria-label=Models]"); // it changes as others load models
     const children = isLeaf || isServerNews ? [] : [...element.children];
-    return [`${depth} ${element.tagName} ${facts.join("|")}`, ...children.flatMap((child) => describe(child, depth + 1))];
+    return [
+      `${depth} ${element.tagName} ${facts.join("|")}`,
+      ...children.flatMap((child) => describe(child, depth + 1)),
+    ];
   }
 
-  const figuresIn = (blocks) => blocks.flatMap((block) => (block.type === "figure" ? block : figuresIn(block.children ?? [])));
+  const figuresIn = (blocks) =>
+    blocks.flatMap((block) => (block.type === "figure" ? block : figuresIn(block.children ?? [])));
   const points = (traces) => JSON.stringify(traces.map(({ x, y, z }) => [x, y, z?.bdata]));
 
   for (const panel of [page.panels[name], page.panels.bar]) {

@@ -79,7 +79,7 @@ def test_gradient_measured_change_and_download_agree_with_peft(family, folders, 
     monkeypatch.setattr(scoring, "_TOKENS_PER_PASS", 20)
     second = get_group(call("rollouts", model=family, adapter=result["adapter"], temperature=0.7, **GROUP)["group_id"])
     settings = GrpoSettings(rewards=REWARDS, beta=0.3)
-    ours = learning.Learner(services.catalogue.network(family), second.policy, 0.0)
+    ours = learning.Learner(services.catalogue.network(family), second.source, 0.0)
     ours.backward([rollout.ids for rollout in second.rollouts], batch_of(second, settings)[0], settings)
     rewards = torch.tensor(REWARDS)
     for rollout, advantage in zip(second.rollouts, (rewards - rewards.mean()) / (rewards.std() + 1e-4), strict=True):

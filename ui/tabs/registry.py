@@ -1,10 +1,11 @@
 """The tabs, in order."""
 
-from typing import Any, Literal
+from typing import Annotated, Any
 
+from runtime.base.schema import OneOf
 from ui.framework.tab import Tab
 from ui.tabs import attention, chat, layers, rl
 
 TABS: dict[str, Tab[Any]] = {tab.name: tab for tab in (chat.TAB, attention.TAB, layers.TAB, rl.GRPO_TAB, rl.PPO_TAB)}
 
-TabName = Literal["chat", "attention", "layers", "grpo", "ppo"]
+TabName = Annotated[str, OneOf(TABS)]

@@ -21,13 +21,13 @@ def _about(prompt: str) -> str:
 
 def apply(state: Experiment) -> Task[None]:
     group = state.group()
-    if group.policy is None:
+    if group.source is None:
         raise Refusal("These numbers came without a model that is offered here. Score their texts first.")
     fields = state.optimiser.model_dump(exclude={"steps"}) | {"group_id": state.group_id, "algorithm": state.algorithm}
     adapter_id, result = yield from updating.update(parse(UpdateRequest, fields), state.settings_for(group))
     state.update_id = services.store.put(result)
     if result.stepped:
-        model, label = group.policy.adapter.model, f"{state.algorithm.upper()} update"
+        model, label = group.source.policy.model, f"{state.algorithm.upper()} update"
         choice = state.shelve(adapter_id, model, label, _about(group.question["prefix"]))
         state.bar = Bar(model=model, adapters=[choice])
 

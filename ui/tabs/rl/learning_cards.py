@@ -23,18 +23,18 @@ _EDITS = {"answer", "rewards", "values"}
 
 def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
     yield blocks.row(
-        Button("Apply this update", "apply", disabled=group.policy is None),
+        Button("Apply this update", "apply", disabled=group.source is None),
         controls.number(state, "optimiser.epochs"),
         controls.number(state, "optimiser.learning_rate"),
     )
-    if group.policy is None:
+    if group.source is None:
         has_texts = all(rollout.text for rollout in group.rollouts)
         yield blocks.row(
             caption("These numbers came without a prompt and a model that is offered here, so no weights can move."),
             Button("Score their texts with the chosen model", "score_texts") if has_texts else None,
         )
         return
-    start = results.made_by(state, group.policy.adapter.model, state.shown)
+    start = results.made_by(state, group.source.policy.model, state.shown)
     yield caption(
         "All of the above is idealised: it moves each token alone, and may pretend drift. This takes real optimiser "
         f"steps on a LoRA of your own, starting from {start}, and measures what happened."

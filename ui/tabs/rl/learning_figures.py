@@ -61,7 +61,7 @@ def _epochs(update: Update) -> list[Block]:
     if not settings.clipping:
         shapes, fractions = [], [0.0 for _ in numbers]
         sentence = "Clipping was off, so nothing held the ratios back."
-    elif isinstance(settings, GrpoSettings) and settings.objective == "cispo":
+    elif isinstance(settings, GrpoSettings) and settings.formula.is_capped:
         shapes = [figures.band(0, settings.cispo_cap, along="y")]
         fractions = [float((epoch_ratios > settings.cispo_cap).mean()) for epoch_ratios in ratios]
         sentence = (

@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 
-from rl.losses import clipped_term
 from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
 from ui.framework import blocks, figures
@@ -16,9 +15,8 @@ _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as
 
 def _height(ratio: np.ndarray, sign: np.ndarray | float, settings: GrpoSettings | PpoSettings) -> np.ndarray:
     """The objective for an advantage of +1 or -1. For CISPO: the weight that it puts on the log-probability."""
-    if isinstance(settings, GrpoSettings) and settings.objective == "cispo":
-        return sign * (np.minimum(ratio, settings.cispo_cap) if settings.clipping else ratio)
-    return -clipped_term(torch.tensor(ratio), torch.tensor(sign, dtype=torch.float64), settings)[0].numpy()
+    ratios, advantage = torch.tensor(ratio), torch.tensor(sign, dtype=torch.float64)
+    return -settings.formula.term(ratios, advantage, torch.ones_like(ratios), settings.bounds)[0].numpy()
 
 
 def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
@@ -27,7 +25,7 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
     ratios, signs = columns["ratio"][rollouts, positions], np.sign(columns["advantage"][rollouts, positions])
     low, high = settings.clip_range
     span = min(low - 0.15, ratios.min(initial=1) - 0.05), max(high + 0.15, ratios.max(initial=1) + 0.05)
-    is_cispo = isinstance(settings, GrpoSettings) and settings.objective == "cispo"
+    is_cispo = settings.formula.is_capped
     corners = [settings.cispo_cap] if isinstance(settings, GrpoSettings) and is_cispo else [low, high]
     curve = np.unique(np.clip([*span, *corners], *span))
 
@@ -95,12 +93,15 @@ def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
     numbers = {name: values[selection].item() for name, values in result.columns().items()}
     settings, terms = result.settings, result.terms
     ratio, advantage, (low, high) = numbers["ratio"], numbers["advantage"], settings.clip_range
-    objective = settings.objective if isinstance(settings, GrpoSettings) else "ppo"
     steps = _gae_steps(result, settings, selection) if isinstance(settings, PpoSettings) else []
     sampled = result.batch.old_logp[selection].exp().item()
-    how = "the rollout's geometric mean" if objective == "gspo" else f"{numbers['prob_before']:.4g} / {sampled:.4g}"
+    how = (
+        "the rollout's geometric mean"
+        if settings.formula.has_rollout_ratio
+        else f"{numbers['prob_before']:.4g} / {sampled:.4g}"
+    )
     steps.append(("ratio ρ", how, ratio))
-    if isinstance(settings, GrpoSettings) and objective == "cispo":
+    if isinstance(settings, GrpoSettings) and settings.formula.is_capped:
         weight = f"min({ratio:.4g}, {settings.cispo_cap:g})" if settings.clipping else f"{ratio:.4g}"
         how = f"−{weight} × {advantage:.4g} × log {numbers['prob_before']:.4g}"
     elif settings.clipping:
@@ -108,7 +109,7 @@ def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
     else:
         how = f"−{ratio:.4g} × {advantage:.4g}"
     steps.append(("policy term", how, terms.policy[selection].item()))
-    if objective != "ppo":
+    if isinstance(settings, GrpoSettings):
         steps.append(("KL term", f"{settings.kl_weight:g} × {numbers['kl']:.4g}", settings.kl_weight * numbers["kl"]))
     weight = f"1/{1 / terms.weight[selection].item():.0f}"
     steps.append(("push", f"−{weight} × the slope of that in log p", numbers["push"]))

@@ -7,6 +7,7 @@ from rl.group import Group
 from rl.presets import PRESETS, matching_preset
 from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
+from rl.rewards.rules import RULES
 from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
@@ -15,8 +16,6 @@ from ui.framework.messages import in_page_words
 from ui.tabs.rl import group_figures, objective_figures
 from ui.tabs.rl.group_figures import Selection
 from ui.tabs.rl.state import Experiment
-
-_RULES = {"exact": "Exact", "contains": "Contains", "number": "Last number"}
 
 
 def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
@@ -66,7 +65,7 @@ def _preset_in_use(state: Experiment) -> str | None:
 def _reward_controls(state: Experiment) -> Block:
     edited = any(value is not None for value in [*state.rewards.values(), *state.values.values()])
     return blocks.row(
-        controls.select(state, "settings.reward_rule", _RULES),
+        controls.select(state, "settings.reward_rule", {name: rule.title for name, rule in RULES.items()}),
         controls.select(state, "colour", {"advantage": "Advantage", "push": "Push"}),
         Button(f"Open in {'PPO' if state.algorithm == 'grpo' else 'GRPO'}", "hand_over", style="quiet"),
         Button("Clear my edits", assign={"rewards": {}, "values": {}}, style="quiet") if edited else None,
@@ -147,7 +146,7 @@ def _objective(result: Preview, selection: Selection) -> Iterator[Child]:
 
 def _objective_controls(state: Experiment) -> Block:
     settings = state.settings
-    if isinstance(settings, GrpoSettings) and settings.objective == "cispo":
+    if isinstance(settings, GrpoSettings) and settings.formula.is_capped:
         bounds = [controls.number(state, "settings.cispo_cap")]
     else:
         bounds = [

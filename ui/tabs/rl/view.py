@@ -73,10 +73,10 @@ def _sampling(state: Experiment) -> Block:
 def _result(state: Experiment, group: Group) -> Iterator[Child]:
     index = within(state.rollout, len(group.rollouts))
     selection = index, within(state.position, len(group.rollouts[index].tokens))
-    if group.policy is None or state.shows_imported_numbers:
+    if group.source is None or state.shows_imported_numbers:
         maker = "Imported numbers"
     else:
-        maker = results.made_by(state, group.policy.adapter.model, state.shown)
+        maker = results.made_by(state, group.source.policy.model, state.shown)
     yield results.provenance(maker, state.current_note())
     yield from preview_cards.draw(state, group, selection)
     yield card("5 Update", *learning_cards.update(state, group, selection), style="card more")
