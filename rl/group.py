@@ -88,13 +88,18 @@ class Group:
         check_answer(answer, settings.reward_rule)
         return answer
 
-    def rewards(self, settings: Settings) -> list[float]:
-        """For each rollout: the edited reward, else the imported one, else the rule's."""
+    def rewards(self, settings: Settings) -> list[float | None]:
+        """For each rollout: the edited reward, else the imported one, else the rule's.
+
+        Without an answer the rule has nothing to say, so beside rollouts that have a reward the others have none.
+        """
         edited = settings.rewards or [None] * len(self.rollouts)
         if len(edited) != len(self.rollouts):
             raise Refusal(f"rewards: got {len(edited)} for a group of {len(self.rollouts)} rollouts.")
         answer = self.expected(settings)
         given = [rollout.reward if edit is None else edit for rollout, edit in zip(self.rollouts, edited, strict=True)]
+        if not answer.strip() and any(known is not None for known in given):
+            return [None if known is None else float(known) for known in given]
         return [
             reward(rollout.text, answer, settings.reward_rule) if known is None else float(known)
             for rollout, known in zip(self.rollouts, given, strict=True)

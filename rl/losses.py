@@ -7,19 +7,28 @@ from torch import Tensor
 
 from rl.advantages import Gae, gae, group_advantages
 from rl.objectives import token_ratio
-from rl.requests import GrpoSettings, PpoSettings, Settings
+from rl.requests import AnySettings, GrpoSettings, PpoSettings, Settings
 
 
 @dataclass(frozen=True)
 class Batch:
-    """What stays fixed while the policy moves. Float64 [rollouts, tokens], but for `rewards`."""
+    """What stays fixed while the policy moves. Float64 [rollouts, tokens], but for the first two."""
 
-    rewards: Tensor
+    rewards: Tensor  # 0 where there is none
+    scored: Tensor  # whether a rollout has a reward
     old_logp: Tensor
     ref_logp: Tensor
     values: Tensor
     mask: Tensor
     max_new_tokens: int
+    groups: int = 1  # of equal size, one after another
+
+    @property
+    def scored_tokens(self) -> Tensor:
+        return self.mask & self.scored[:, None]
+
+    def listed_rewards(self) -> list[float | None]:
+        return [reward if known else None for reward, known in zip(self.rewards.tolist(), self.scored, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -40,12 +49,12 @@ def k3(logp: Tensor, ref_logp: Tensor) -> Tensor:
     return torch.expm1(-gap) + gap
 
 
-def terms(logp: Tensor, batch: Batch, settings: GrpoSettings | PpoSettings) -> Terms:
+def terms(logp: Tensor, batch: Batch, settings: AnySettings) -> Terms:
     logp = logp * batch.mask
     return _grpo(logp, batch, settings) if isinstance(settings, GrpoSettings) else _ppo(logp, batch, settings)
 
 
-def pushes(logp: Tensor, batch: Batch, settings: GrpoSettings | PpoSettings) -> tuple[Terms, Tensor]:
+def pushes(logp: Tensor, batch: Batch, settings: AnySettings) -> tuple[Terms, Tensor]:
     """The terms, and -dLoss/dlogp for each token."""
     with torch.enable_grad():
         logp = logp.detach().requires_grad_()
@@ -54,7 +63,8 @@ def pushes(logp: Tensor, batch: Batch, settings: GrpoSettings | PpoSettings) -> 
 
 
 def _grpo(logp: Tensor, batch: Batch, settings: GrpoSettings) -> Terms:
-    advantage = group_advantages(batch.rewards, settings.normalize)[:, None] * batch.mask
+    by_group = batch.rewards.view(batch.groups, -1), batch.scored.view(batch.groups, -1)
+    advantage = group_advantages(*by_group, settings.normalize).view(-1, 1) * batch.mask
     kl = k3(logp, batch.ref_logp)
     if settings.kl_estimator == "k3_weighted":
         kl = kl * token_ratio(logp - batch.old_logp, batch.mask)
@@ -67,7 +77,7 @@ def _grpo(logp: Tensor, batch: Batch, settings: GrpoSettings) -> Terms:
 def _ppo(logp: Tensor, batch: Batch, settings: PpoSettings) -> Terms:
     """The KL enters through the rewards, and so through the advantages."""
     kl = batch.old_logp - batch.ref_logp
-    estimate = gae(batch.rewards, batch.values, kl, batch.mask, settings)
+    estimate = gae(batch.rewards, batch.values, kl, batch.scored_tokens, settings)
     return replace(_policy_terms(logp, batch, settings, estimate.advantage, kl), gae=estimate)
 
 

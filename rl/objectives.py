@@ -74,7 +74,14 @@ OBJECTIVES = {
     "grpo": Objective("GRPO", "grpo", mean_of_rollouts),
     "dapo": Objective("DAPO", "dapo", mean_of_tokens, preset={"epsilon_high": 0.28, "kl": False}),
     "dr_grpo": Objective("Dr. GRPO", "dr_grpo", fixed_length, preset={"normalize": False, "kl": False}),
-    "gspo": Objective("GSPO", "grpo", mean_of_rollouts, ratio=rollout_ratio, preset={"kl": False}),
+    # A mean of ratios stays far closer to 1 than a single one, hence the narrow range.
+    "gspo": Objective(
+        "GSPO",
+        "grpo",
+        mean_of_rollouts,
+        ratio=rollout_ratio,
+        preset={"epsilon": 3e-4, "epsilon_high": 4e-4, "kl": False},
+    ),
     "cispo": Objective("CISPO", "cispo", mean_of_tokens, term=capped_term, preset={"kl": False}),
 }
 PPO = Objective("PPO", "", mean_of_tokens)

@@ -9,14 +9,14 @@ from torch.nn import functional
 from rl.critics.values import Values, values_for
 from rl.group import Group, padded
 from rl.losses import Batch, Terms, pushes
-from rl.requests import GrpoSettings, PpoSettings
+from rl.requests import AnySettings, PpoSettings
 from runtime.base.errors import Refusal
 
 
 @dataclass(frozen=True)
 class Preview:
     group: Group
-    settings: GrpoSettings | PpoSettings
+    settings: AnySettings
     batch: Batch
     critic: Values | None
     terms: Terms
@@ -37,11 +37,12 @@ class Preview:
         return {name: column.detach() for name, column in columns.items()}
 
     def no_signal(self) -> str | None:
-        rewards = self.batch.rewards
+        rewards = self.batch.rewards[self.batch.scored]
         if (rewards != rewards[0]).any():
             return None
+        which = "Every rollout" if self.batch.scored.all() else "Every rollout with a reward"
         return (
-            f"Every rollout has the same reward, {rewards[0]:g}, so comparing them gives no signal. Try a larger "
+            f"{which} has the same reward, {rewards[0]:g}, so comparing them gives no signal. Try a larger "
             "group, another temperature, answer or rule, or edit a reward."
         )
 
@@ -49,7 +50,10 @@ class Preview:
         """What a newcomer would otherwise take for a fault."""
         notes, mask = [], self.batch.mask
         if (self.terms.ratio[mask] == 1).all():
-            notes.append("The policy is still the sampler, so every ratio is 1 and nothing is clipped. Try some drift.")
+            notes.append(
+                "Before any update the policy is the sampler, so every ratio is 1 and nothing is clipped. "
+                "Try some drift."
+            )
             if abs(self.terms.loss) < 1e-9 and self.push.any():
                 notes.append("The loss is 0 because the advantages cancel. Its slope, the push, is not.")
         if isinstance(self.settings, PpoSettings) and self.settings.kl and not self.terms.kl.any():
@@ -68,17 +72,26 @@ def _shifted(logp: Tensor, amount: float) -> Tensor:
     return functional.logsigmoid(logit(logp) + amount) if amount else logp
 
 
-def batch_of(group: Group, settings: GrpoSettings | PpoSettings, drift: float = 0) -> tuple[Batch, Values | None]:
+def batch_of(group: Group, settings: AnySettings, drift: float = 0) -> tuple[Batch, Values | None]:
     """`drift` moves the reference away from the sampler."""
-    rewards = torch.tensor(group.rewards(settings), dtype=torch.float64)
-    critic = values_for(group, rewards, settings) if isinstance(settings, PpoSettings) else None
+    listed = group.rewards(settings)
+    rewards = torch.tensor([reward or 0 for reward in listed], dtype=torch.float64)
+    scored = torch.tensor([reward is not None for reward in listed])
+    critic = values_for(group, rewards, scored, settings) if isinstance(settings, PpoSettings) else None
     old_logp = padded(rollout.old_logp for rollout in group.rollouts)
-    ref_logp = _shifted(padded(rollout.ref_logp for rollout in group.rollouts), -drift)
-    values = critic.values if critic else torch.zeros_like(old_logp)
-    return Batch(rewards, old_logp, ref_logp, values, group.mask, group.max_new_tokens), critic
+    batch = Batch(
+        rewards=rewards,
+        scored=scored,
+        old_logp=old_logp,
+        ref_logp=_shifted(padded(rollout.ref_logp for rollout in group.rollouts), -drift),
+        values=critic.values if critic else torch.zeros_like(old_logp),
+        mask=group.mask,
+        max_new_tokens=group.max_new_tokens,
+    )
+    return batch, critic
 
 
-def preview(group: Group, settings: GrpoSettings | PpoSettings) -> Preview:
+def preview(group: Group, settings: AnySettings) -> Preview:
     batch, critic = batch_of(group, settings, settings.reference_drift)
     logp = _shifted(padded(rollout.logp for rollout in group.rollouts), settings.drift)
     terms, push = pushes(logp, batch, settings)
@@ -87,4 +100,4 @@ def preview(group: Group, settings: GrpoSettings | PpoSettings) -> Preview:
     before = logp.exp()
     step = settings.step_size * push * (1 - before)
     after = torch.where(step == 0, before, torch.sigmoid(logit(logp) + step))
-    return Preview(group, settings, batch, critic, terms, push, before, after)
+    return Preview(group, settings, batch, critic, terms=terms, push=push, prob_before=before, prob_after=after)

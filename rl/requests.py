@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from rl.objectives import OBJECTIVES, PPO, Bounds, Objective
 from rl.rewards.rules import RULES
@@ -14,9 +14,15 @@ ObjectiveName = Annotated[str, OneOf(OBJECTIVES)]
 RuleName = Annotated[str, OneOf(RULES)]
 CriticKind = Literal["auto", "monte_carlo", "baseline", "value_head", "pretrained", "imported"]
 
-Answer = Annotated[str, characters("answer_chars")]
+
+def _as_text(value: object) -> object:
+    """An answer of 4 or 51.0 is the text 4 or 51."""
+    return str(value).removesuffix(".0") if type(value) in (int, float) else value
+
+
+Answer = Annotated[str, BeforeValidator(_as_text), characters("answer_chars")]
 Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
-Epsilon = Annotated[float, Field(ge=0.01, le=0.99)]
+Epsilon = Annotated[float, Field(ge=1e-5, le=0.99)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Drift = Annotated[float, Field(ge=-3, le=3)]
 StepSize = Annotated[float, Field(ge=0, le=100, title="Step size of the idealised preview")]
@@ -90,6 +96,9 @@ class PpoSettings(Settings):
     ) = None
 
 
+AnySettings = GrpoSettings | PpoSettings
+
+
 class GroupRequest(Schema):
     group_id: Name
 
@@ -113,7 +122,7 @@ class Question(Template):
     critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = Field(0, title="Monte-Carlo samples")
 
     def prompt(self) -> Prompt:
-        shared = self.model_dump(include={"mode", "assistant_prefix", "thinking"})
+        shared = self.model_dump(include={"mode", "assistant_prefix", "thinking", "bos"})
         if self.mode == "raw" or not self.system:
             return Prompt(text=self.prefix, **shared)
         messages = [Message(role="system", content=self.system), Message(role="user", content=self.prefix)]
@@ -155,7 +164,7 @@ class Row(Schema):
     old_logp: LogProbabilities | None = None
     ref_logp: LogProbabilities | None = None
     values: Annotated[list[Bounded], at_most("rollout_new_tokens")] | None = None
-    text: PromptText | None = None
+    text: Annotated[PromptText, BeforeValidator(_as_text)] | None = None
     reasoning: PromptText = ""
     tokens: Annotated[list[TokenRow], at_most("rollout_new_tokens")] | None = None
     token_ids: Annotated[TokenIds, Field(min_length=1)] | None = None
@@ -210,7 +219,7 @@ class TrainRequest(RolloutsRequest, Optimiser):
     seconds: Annotated[float, Field(gt=0)] | None = None  # a time budget below the app's own
 
 
-def with_settings(schema: type[S], data: object) -> tuple[S, GrpoSettings | PpoSettings]:
+def with_settings(schema: type[S], data: object) -> tuple[S, AnySettings]:
     """Splits one flat object into a request and the settings of the algorithm that it names."""
     if not isinstance(data, dict):
         return parse(schema, data), GrpoSettings()
@@ -219,5 +228,5 @@ def with_settings(schema: type[S], data: object) -> tuple[S, GrpoSettings | PpoS
     return request, parse_settings(data.get("algorithm", "grpo"), rest)
 
 
-def parse_settings(algorithm: Algorithm, data: object) -> GrpoSettings | PpoSettings:
+def parse_settings(algorithm: Algorithm, data: object) -> AnySettings:
     return parse(PpoSettings, data) if algorithm == "ppo" else parse(GrpoSettings, data)

@@ -5,18 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from rl.critics import monte_carlo, pretrained, value_head
 from rl.group import Group, Policy, Problem, Rollout, Source
 from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
-from rl.scoring import score
+from rl.scoring import Completions, score
 from runtime import gpu
 from runtime.adapters.lookup import resolve
 from runtime.adapters.lora import applied
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import Prepared, prepare, require_room
-from runtime.generation.sampling import sample
+from runtime.generation.sampling import Start, sample, working_bytes
+from runtime.models import memory
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
@@ -49,16 +51,18 @@ def draw_group(network: Network, source: Source, size: int, max_new_tokens: int,
 
     def so_far(final: bool) -> Group:
         rows = zip(ids, map(np.array, logp), strict=True)
-        rollouts = tuple(make_rollout(network.model, prompt, *row, final=final) for row in rows)
+        rollouts = tuple(make_rollout(network.model, prompt, *row, final=final) for row in rows if row[0])
         return Group(rollouts, max_new_tokens, source.problem.answer)
 
-    for count, step in enumerate(sample(network, prompt.encoded, sampling, max_new_tokens, [()] * size), 1):
-        chosen = (step.logits / temperature).log_softmax(dim=-1)[step.states, step.tokens].tolist()
-        for row, token, value in zip(step.rows, step.tokens, chosen, strict=True):
+    def log_probability(logits: Tensor, lines: Tensor, tokens: Tensor) -> Tensor:
+        return (logits / temperature).log_softmax(dim=-1)[lines, tokens][:, None]
+
+    for step in sample(network, [prompt.encoded], sampling, max_new_tokens, [Start()] * size, measure=log_probability):
+        for row, token, (value,) in zip(step.rows, step.tokens, step.measures, strict=True):
             ids[row].append(token)
             logp[row].append(value)
         if pace.due():
-            yield Progress("Sampling rollouts", count / max_new_tokens, so_far(final=False) if live else None)
+            yield Progress("Sampling rollouts", step.fraction, so_far(final=False) if live else None)
     return replace(so_far(final=True), source=source)
 
 
@@ -74,14 +78,16 @@ class _GroupJob:
     rewards: tuple[float | None, ...] = ()
 
     def workload(self) -> gpu.Workload:
-        passes = 2 * self.size
-        tokens = 3 * self.size * (len(self.source.problem.prompt) + self.max_new_tokens)
+        model, length = services.catalogue.model(self.model), len(self.source.problem.prompt) + self.max_new_tokens
+        passes, tokens = 2 * self.size, 3 * self.size * length
         if not self.completions:
             passes += self.max_new_tokens
         if self.critic_samples:
             passes += 2 * self.max_new_tokens
-            tokens += services.limits.critic_tokens_gpu
-        return gpu.Workload(passes, tokens)
+            tokens += min(monte_carlo.budget(model), self.critic_samples * self.size * self.max_new_tokens**2 // 2)
+        rows = self.size * (1 + self.critic_samples * self.max_new_tokens)
+        peak = working_bytes(model, length, rows) + memory.logits_bytes(model, self.max_new_tokens)
+        return gpu.Workload(passes, tokens, peak)
 
     def run(self, network: Network) -> Task[Group]:
         source, adapter = self.source, self.source.policy.adapter
@@ -94,7 +100,7 @@ class _GroupJob:
                 rollouts = (yield from draw_group(network, source, self.size, self.max_new_tokens)).rollouts
             ids, forks = [rollout.ids for rollout in rollouts], None
             if head is not None:
-                rollouts = value_head.annotate(rollouts, head, score(network, source, ids).features)
+                rollouts = value_head.annotate(rollouts, head, score(network, Completions.of(source, ids)).features)
             if self.critic_samples:
                 yield Progress("Estimating values", 0, Group(rollouts, self.max_new_tokens))
                 forks = yield from monte_carlo.fork(network, source, ids, self.critic_samples, self.max_new_tokens)
@@ -102,12 +108,13 @@ class _GroupJob:
             yield Progress("Scoring under the base model")
             rollouts = tuple(
                 replace(rollout, ref_logp=row[: len(rollout.tokens)])
-                for rollout, row in zip(rollouts, score(network, source, ids).logp.numpy(), strict=True)
+                for rollout, row in zip(rollouts, score(network, Completions.of(source, ids)).logp.numpy(), strict=True)
             )
         return Group(rollouts, self.max_new_tokens, source.problem.answer, source, forks, question=self.question)
 
     def _scored(self, network: Network) -> tuple[Rollout, ...]:
-        prompt, logp = self.source.problem.prompt, score(network, self.source, self.completions).logp.numpy()
+        prompt = self.source.problem.prompt
+        logp = score(network, Completions.of(self.source, self.completions)).logp.numpy()
         return tuple(
             replace(make_rollout(network.model, prompt, ids, row[: len(ids)]), reward=reward)
             for ids, row, reward in zip(self.completions, logp, self.rewards, strict=True)

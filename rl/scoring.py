@@ -1,6 +1,9 @@
-"""Teacher-forced log-probabilities of completions, with or without a gradient."""
+"""Teacher-forced log-probabilities of completions, and the gradient of a loss on them.
 
-from collections.abc import Iterator, Sequence
+Where the model allows it, each prompt is read once and its completions go on from its cache, as many at a time as fit.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,11 +12,31 @@ from torch.nn import functional
 
 from rl.group import Source
 from runtime.base.errors import require_finite
+from runtime.generation.prompts import Encoded
+from runtime.generation.rows import can_pad
+from runtime.generation.sampling import batches_by_prompt
+from runtime.models import caches, memory
+from runtime.models.checkpointing import checkpointed
+from runtime.models.model import Model
 from runtime.models.network import Network, final_hidden
 
-_TOKENS_PER_PASS = 1024
+_MEASURED_POSITIONS = 512  # at a time: their logits are the largest tensors of a pass
 
-Completions = Sequence[Sequence[int]]
+
+@dataclass(frozen=True)
+class Completions:
+    prompts: Sequence[Encoded]
+    prompt_of: Sequence[int]  # for each completion
+    ids: Sequence[tuple[int, ...]]
+    temperature: float
+
+    @classmethod
+    def of(cls, source: Source, ids: Sequence[tuple[int, ...]]) -> "Completions":
+        return cls([source.problem.prompt.encoded], [0] * len(ids), ids, source.policy.temperature)
+
+    @property
+    def longest(self) -> int:
+        return max(map(len, self.ids))
 
 
 @dataclass(frozen=True)
@@ -25,40 +48,130 @@ class Scores:
     features: Tensor  # [rollouts, longest, hidden]: the state before each token, at unit length
 
 
-def passes(network: Network, source: Source, completions: Completions) -> Iterator[tuple[slice, Scores]]:
-    """A few rollouts at a time, so that memory stays bounded however large the group is."""
-    longest = max(map(len, completions))
-    # A recurrent layer writes its cache in place, which a gradient cannot pass through.
-    shared = len(source.problem.prompt) > 1 and not network.model.anatomy.recurrent
-    cost = longest + len(source.problem.prompt) // (8 if shared else 1)
-    size = max(1, _TOKENS_PER_PASS // cost)
-    for start in range(0, len(completions), size):
-        rows = slice(start, start + size)
-        yield rows, _score(network, source, completions[rows], longest, shared)
+def working_bytes(model: Model, prompt_tokens: int, new_tokens: int) -> float:
+    """The peak of `backward`, which is above that of `score`."""
+    whole = prompt_tokens + new_tokens
+    row = 5 * memory.cache_bytes(model, whole) + memory.logits_bytes(model, new_tokens)
+    return memory.backward_bytes(model, whole) + max(row, memory.batch_bytes(model))
 
 
-def score(network: Network, source: Source, completions: Completions) -> Scores:
-    parts = [scores for _, scores in passes(network, source, completions)]
-    result = Scores(*(torch.cat([getattr(part, name) for part in parts]) for name in ("logp", "entropy", "features")))
+@torch.no_grad()
+def score(network: Network, completions: Completions) -> Scores:
+    parts = {tuple(rows): batch.score(rows) for batch in _batches(network, completions) for rows in batch.passes}
+    order = torch.tensor([row for rows in parts for row in rows]).argsort()
+    names = "logp", "entropy", "features"
+    result = Scores(*(torch.cat([getattr(part, name) for part in parts.values()])[order] for name in names))
     require_finite(result.logp)
     return result
 
 
-def _score(network: Network, source: Source, completions: Completions, longest: int, shared: bool) -> Scores:
-    # Padding comes after each rollout, where a causal model cannot see it.
-    targets = torch.tensor([[*ids, *[ids[-1]] * (longest - len(ids))] for ids in completions])
-    mask = torch.arange(longest) < torch.tensor([len(ids) for ids in completions])[:, None]
-    prompt, cache = torch.tensor([source.problem.prompt.encoded.ids]), None
-    if shared:
-        _, cache = network.forward(prompt[:, :-1], cached=True)
-        cache.reorder_cache(torch.zeros(len(completions), dtype=torch.long))
-        prompt = prompt[:, -1:]
-    ids = torch.cat([prompt.expand(len(completions), -1), targets[:, :-1]], dim=1)
-    with final_hidden(network) as hidden:
-        logits, _ = network.forward(ids, keep=longest, cache=cache)
-    distribution = (logits.float() / source.policy.temperature).log_softmax(dim=-1)
-    logp = distribution.gather(-1, targets.to(logits.device)[..., None])[..., 0]
-    with torch.no_grad():
-        entropy = -(distribution.exp() * distribution).sum(dim=-1)
-        features = functional.normalize(hidden[-1][:, -longest:].float(), dim=-1)
-    return Scores(logp.cpu().double() * mask, entropy.cpu().double() * mask, features.cpu() * mask[..., None])
+@torch.enable_grad()
+def backward(
+    network: Network, completions: Completions, loss_of: Callable[[list[int], Scores], Tensor], weights: list[Tensor]
+) -> list[Tensor]:
+    """The gradient of a loss that is a sum over rollouts. `loss_of` gives the share of some of them."""
+    totals = [torch.zeros_like(weight) for weight in weights]
+    for batch in _batches(network, completions):
+        at_prompts = [torch.zeros_like(cut, dtype=torch.float32) for cut in batch.cuts]
+        for rows in batch.passes:
+            found = network.gradients(loss_of(rows, batch.score(rows)), weights + batch.cuts)
+            torch._foreach_add_(totals + at_prompts, found)
+        if batch.cuts:  # and from the prompts' keys and values back through the prompts, once for all their rollouts
+            products = [
+                (state * gradient).sum().cpu() for state, gradient in zip(batch.states, at_prompts, strict=True)
+            ]
+            torch._foreach_add_(totals, network.gradients(torch.stack(products).sum(), weights))
+    return totals
+
+
+class _Batch:
+    """Rollouts that are read with their prompt before each."""
+
+    def __init__(self, network: Network, completions: Completions, passes: list[list[int]]) -> None:
+        self.passes = passes  # the rows of each
+        self.states: list[Tensor] = []  # what the rollouts share, with its graph
+        self.cuts: list[Tensor] = []  # the same without, where the rollouts' gradient stops
+        self._network, self._completions = network, completions
+
+    def score(self, rows: list[int]) -> Scores:
+        texts, longest = [self._completions.ids[row] for row in rows], self._completions.longest
+        # Padding comes after each rollout, where a causal model cannot see it.
+        length = max(map(len, texts))
+        targets = torch.tensor([[*ids] + [ids[-1]] * (length - len(ids)) for ids in texts])
+        mask = torch.arange(length) < torch.tensor([len(ids) for ids in texts])[:, None]
+        with final_hidden(self._network) as states:
+            logits = self._logits(rows, targets[:, :-1])
+        logp, entropy = _measured(logits, targets.to(logits.device), self._completions.temperature)
+        hidden = states[0] if len(states) == 1 else torch.cat([states[0], states[1][:, states[0].shape[1] :]], dim=1)
+        features = functional.normalize(hidden.detach()[:, -length:].float(), dim=-1).cpu() * mask[..., None]
+        return Scores(
+            logp=functional.pad(logp.cpu().double() * mask, (0, longest - length)),
+            entropy=functional.pad(entropy.cpu().double() * mask, (0, longest - length)),
+            features=functional.pad(features, (0, 0, 0, longest - length)),
+        )
+
+    def _prompts(self, rows: list[int]) -> list[tuple[int, ...]]:
+        return [self._completions.prompts[self._completions.prompt_of[row]].ids for row in rows]
+
+    def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
+        ids = torch.cat([torch.tensor(self._prompts(rows)), fed], dim=1)
+        with checkpointed(self._network, ids.numel()):
+            return self._network.as_sampled(ids, keep=fed.shape[1] + 1)
+
+
+class _SharingBatch(_Batch):
+    """Rollouts that go on from their prompts' cache."""
+
+    def __init__(self, network: Network, completions: Completions, passes: list[list[int]]) -> None:
+        super().__init__(network, completions, passes)
+        self._lines = list(dict.fromkeys(self._prompts([row for rows in passes for row in rows])))
+        ids, self._present = caches.left_padded([prompt[:-1] for prompt in self._lines])
+        with checkpointed(network, ids.numel()):
+            _, self._cache = network.forward(ids, cached=True, present=self._present)
+        for layer in self._cache.layers:
+            for name in ("keys", "values"):
+                if (state := getattr(layer, name)) is not None and state.requires_grad:
+                    self.states.append(state)
+                    self.cuts.append(state.detach().requires_grad_())
+                    setattr(layer, name, self.cuts[-1])
+
+    def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
+        prompts, cache = self._prompts(rows), caches.duplicate(self._cache)
+        lines = [self._lines.index(prompt) for prompt in prompts]
+        cache.reorder_cache(torch.tensor(lines))
+        ids = torch.cat([torch.tensor([prompt[-1:] for prompt in prompts]), fed], dim=1)
+        return self._network.forward(
+            ids, keep=0, cache=cache, present=caches.continued(self._present, lines, ids.shape[1])
+        )[0]
+
+
+def _batches(network: Network, completions: Completions) -> Iterator[_Batch]:
+    """The same with and without a gradient, so that both round alike."""
+    model, prompts, longest = network.model, completions.prompts, completions.longest
+    whole, room = max(map(len, prompts)) + longest, memory.batch_bytes(model)
+    may_switch = whole > (model.anatomy.rope_switch or whole)
+    new_bytes = memory.graph_bytes(model, longest) + memory.logits_bytes(model, longest)
+    shares = network.shortcuts.extends and min(map(len, prompts)) > 1 and not may_switch and new_bytes <= room
+    if shares:
+        size = max(1, int(room // (new_bytes + 3 * memory.cache_bytes(model, whole))))
+    elif network.shortcuts.steps and not may_switch:
+        size = max(1, int(room // (memory.graph_bytes(model, whole) + memory.logits_bytes(model, longest))))
+    else:
+        size = 1
+    together = size if shares and can_pad(network, prompts, longest) else 1
+    for family in batches_by_prompt(completions.prompt_of, together):
+        rows = [row for members in family.values() for row in members]
+        passes = [rows[first : first + size] for first in range(0, len(rows), size)]
+        yield (_SharingBatch if shares else _Batch)(network, completions, passes)
+
+
+def _measured(logits: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
+    """The targets' log-probabilities, and the entropies."""
+    logp, entropy = [], []
+    blocks = (values.flatten(0, 1).split(_MEASURED_POSITIONS) for values in (logits, targets))
+    for block, wanted in zip(*blocks, strict=True):
+        distribution = (block.float() if temperature == 1 else block.float() / temperature).log_softmax(dim=-1)
+        logp.append(distribution.gather(-1, wanted[:, None]))
+        with torch.no_grad():
+            entropy.append(-torch.linalg.vecdot(distribution.exp(), distribution))
+    return torch.cat(logp).view_as(targets), torch.cat(entropy).view_as(targets)

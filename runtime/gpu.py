@@ -13,6 +13,7 @@ import torch
 
 from runtime.base.errors import Refusal, explain, summary
 from runtime.base.tasks import Done, Progress, Task, cancellation, visitor
+from runtime.models import memory
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.services import services
@@ -21,17 +22,22 @@ from runtime.serving.job_queue import in_background
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
 
-# Cautious guesses, not measurements. `make bench` on a GPU prints what each action takes beside what it asks for.
+# Cautious guesses, not measurements. `make gpu-check` prints what each action takes beside what it asks for.
 _START_SECONDS = 4.0
-_LOADED_BYTES_PER_SECOND = 2e9
+_MOVED_BYTES_PER_SECOND = 2e9
+_READ_BYTES_PER_SECOND = 1e9  # of a model that is not packed
 _SECONDS_PER_LAYER_PASS = 0.0015
 _FLOPS = 2e13
+
+_CLIENT_FACTOR = 1.5  # on some GPUs, `spaces` asks for this many times our duration
+_LEAST_WORK_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Workload:
     passes: int  # forward passes, one after another
     tokens: int  # tokens through the model in all of them
+    memory: float = 0  # bytes at its peak, beside the weights
     budget: float | None = None  # seconds after which the job ends by itself
 
 
@@ -46,9 +52,36 @@ class Job(Protocol[T_co]):
     def run(self, network: Network) -> Task[T_co]: ...
 
 
+class Quote(BaseException):
+    """Raised in place of running a job, for a visitor who only asks its price."""
+
+    def __init__(self, seconds: int | None) -> None:
+        self.seconds = seconds  # of GPU quota; None if it takes none
+
+
 def estimate_seconds(model: Model, workload: Workload) -> int:
     """What to request from ZeroGPU. It refuses a request beyond the quota left, and serves short ones first."""
-    return math.ceil(_START_SECONDS + model.weight_bytes / _LOADED_BYTES_PER_SECOND + work_seconds(model, workload))
+    return math.ceil(waking_seconds(model) + work_seconds(model, workload))
+
+
+def loading_seconds(model: Model) -> float:
+    return 0 if model.spec.packed else model.weight_bytes / _READ_BYTES_PER_SECOND
+
+
+def waking_seconds(model: Model) -> float:
+    """Any call may meet a cold worker."""
+    return _START_SECONDS + services.catalogue.packed_bytes() / _MOVED_BYTES_PER_SECOND + loading_seconds(model)
+
+
+def longest_work_seconds(model: Model) -> int:
+    """What one ZeroGPU call has left for its work."""
+    whole = math.floor(services.limits.zerogpu_call_seconds / _CLIENT_FACTOR)
+    return max(whole - math.ceil(waking_seconds(model)), _LEAST_WORK_SECONDS)
+
+
+def quota_seconds(seconds: float) -> int:
+    """The most that the scheduler is asked for, given our duration."""
+    return math.ceil(seconds * _CLIENT_FACTOR)
 
 
 def work_seconds(model: Model, workload: Workload) -> float:
@@ -59,12 +92,23 @@ def work_seconds(model: Model, workload: Workload) -> float:
 
 
 def run(job: Job[T]) -> Task[T]:
-    model = yield from services.catalogue.open(job.model)
+    model, workload = services.catalogue.model(job.model), job.workload()
+    memory.require_memory(model, workload.memory)
+    if model.on_zerogpu and work_seconds(model, workload) > longest_work_seconds(model):
+        raise Refusal(
+            f"This would ask for about {quota_seconds(estimate_seconds(model, workload))} GPU seconds at once; the "
+            f"limit is {services.limits.zerogpu_call_seconds:g}. Make it shorter or smaller.",
+            "cpu",
+        )
+    seconds = estimate_seconds(model, workload)
+    if visitor.get().only_asks_price:
+        raise Quote(quota_seconds(seconds) if model.on_zerogpu else None)
+    if model.on_zerogpu and not visitor.get().may_spend:
+        asked = f"It asks for about {quota_seconds(seconds)} seconds."
+        raise Refusal(f"Computing this on {model.id} uses some of your GPU quota. {asked}", "spend")
+    yield from services.catalogue.open(job.model)
     if not model.on_zerogpu:
         return (yield from services.queue.run(_execute(job)))
-    if not visitor.get().may_spend:
-        raise Refusal(f"Computing this on {model.id} uses some of your GPU quota.", "spend")
-    seconds = estimate_seconds(model, job.workload())
     return (yield from in_background(_through_worker(job, seconds), "Waiting for a GPU"))
 
 

@@ -65,6 +65,9 @@ def _head(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
+Bos = Annotated[
+    bool | None, Field(title="First token", description="Whether raw text starts with BOS; null: as is usual")
+]
 Mode = Literal["chat", "raw"]
 Seed = Annotated[int, Field(ge=0, le=MAX_SEED)]
 Head = Annotated[NonNegativeInt | Literal["mean"], WrapValidator(_head)]
@@ -103,6 +106,7 @@ class Template(Schema):
     mode: Mode = Field("chat", title="Mode")
     assistant_prefix: Annotated[str, characters("assistant_prefix_chars")] = Field("", title="Assistant prefix")
     thinking: bool = Field(False, title="Thinking")
+    bos: Bos = None
 
 
 class Message(Schema):

@@ -1,7 +1,10 @@
 """Builds the shared services from the owner's config. No model is read or loaded yet."""
 
-from runtime.base.config import Config
+import os
+
+from runtime.base.config import Config, hardware
 from runtime.models.catalogue import Catalogue
+from runtime.models.model import building
 from runtime.services import services
 from runtime.serving.job_queue import JobQueue
 from runtime.serving.result_cache import ResultCache
@@ -15,3 +18,5 @@ def start(config: Config) -> None:
     services.cache = ResultCache(services.store)
     services.queue = JobQueue(config.limits)
     services.catalogue = Catalogue(config.models)
+    if hardware() == "zerogpu":  # a worker that was forked while a model is being built could never build one
+        os.register_at_fork(before=building.acquire, after_in_parent=building.release, after_in_child=building.release)

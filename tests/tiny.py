@@ -168,9 +168,7 @@ def auto_class(config):
     return tf.AutoModelForImageTextToText if hasattr(config, "vision_config") else tf.AutoModelForCausalLM
 
 
-def save(config, processor, folder: Path) -> str:
-    torch.manual_seed(0)
-    model = auto_class(config).from_config(config)
+def unsettle(model):
     with torch.no_grad():
         # A norm left at its initial weight would hide being applied twice; a zero matrix would hide its input.
         for name, weight in model.named_parameters():
@@ -178,6 +176,12 @@ def save(config, processor, folder: Path) -> str:
                 weight.add_(torch.randn_like(weight) * 0.2)
             if "A_log" in name:
                 weight.fill_(-2.0)  # a slow decay, so that distant tokens count
+
+
+def save(config, processor, folder: Path) -> str:
+    torch.manual_seed(0)
+    model = auto_class(config).from_config(config)
+    unsettle(model)
     model.save_pretrained(folder)
     processor.save_pretrained(folder)
     return str(folder)

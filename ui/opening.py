@@ -17,6 +17,7 @@ from ui.framework.messages import notice
 from ui.framework.salvage import salvage
 from ui.framework.state import Bar, State
 from ui.framework.tab import Tab
+from ui.server.visits import as_visitor
 from ui.sharing import links
 from ui.tabs.registry import TABS
 
@@ -46,7 +47,7 @@ def warm_up() -> None:
     steps += (tab.actions["restore"].run(_first_view(tab), {}) for tab in TABS.values())
     for step in steps:
         try:
-            finish(step)
+            finish(as_visitor(step, visit="local", is_public=True))
         except Refusal as refusal:
             _log.warning("%s", refusal)
     for entry in services.catalogue.offered():  # so that one that cannot be loaded is listed as such before it is tried
@@ -105,6 +106,7 @@ def boot(payload: Any) -> Json:
     shelf = _as_it_was(bar.TAB, {"shelf": opening.shelf})["shelf"]
     return {
         "tab": link.tab,
+        "returning": bool(shown),
         "embed": link.parameters.get("embed", False),
         "shared": {"bar": states[link.tab]["bar"], "shelf": states[link.tab]["shelf"] | shelf},
         "states": {name: {key: state[key] for key in state if key not in _SHARED} for name, state in states.items()},

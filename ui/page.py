@@ -1,5 +1,6 @@
 """Assembles the page and serves it."""
 
+import os
 import threading
 from pathlib import Path
 from typing import Any
@@ -14,12 +15,13 @@ from starlette.staticfiles import StaticFiles
 
 from runtime.base.limits import MEGABYTE
 from runtime.services import services
-from ui import api, bar, opening
+from ui import bar, opening
+from ui.api import routes
 from ui.framework import panel
 from ui.server.assets import ASSETS, read_asset
 from ui.server.body_limit import BodyLimit
 from ui.server.gradio_internals import sent_with
-from ui.sharing import card
+from ui.sharing import dialog
 from ui.tabs.registry import TABS
 
 _UPLOAD_SWEEP_SECONDS = 20
@@ -33,13 +35,13 @@ def build() -> gr.Blocks:
         analytics_enabled=False,
         delete_cache=(_UPLOAD_SWEEP_SECONDS, services.limits.upload_seconds),
     ) as page:
-        top = panel.mount(bar.TAB, opening.boot, card.share, card.save)
+        top = panel.mount(bar.TAB, opening.boot, dialog.share, dialog.save)
         with gr.Tabs(elem_id="tg-tabs") as tabs:
             for tab in TABS.values():
                 with gr.Tab(tab.title, id=tab.name):
                     panel.mount(tab)
         top.navigate(_navigate, None, tabs, queue=False, show_progress="hidden", api_visibility="private")
-        api.register()
+        routes.register(page)
     return page.queue(max_size=_THREADS)  # on ZeroGPU the default is 1
 
 
@@ -53,7 +55,7 @@ def serve(**options: Any) -> gr.Blocks:
     disable_progress_bars()
     services.catalogue.prepare()
     page = build()
-    routes = [
+    mounts = [
         Mount("/tokenglass/web", StaticFiles(directory=ASSETS / "web")),
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
     ]
@@ -67,12 +69,13 @@ def serve(**options: Any) -> gr.Blocks:
         ),
         css=read_asset("page.css"),
         favicon_path=ASSETS / "icon.svg",
-        app_kwargs={"routes": routes, "middleware": [Middleware(BodyLimit)]},
+        app_kwargs={"routes": mounts, "middleware": [Middleware(BodyLimit)]},
         max_file_size=int(most * MEGABYTE),
         max_threads=_THREADS,
         footer_links=["api"],
         run_history=False,  # it would pile prompts and figures up in the browser's storage
         ssr_mode=False,
+        mcp_server=os.getenv("GRADIO_MCP_SERVER", "true").lower() == "true",
         **options,
     )
     return page

@@ -1,5 +1,6 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
 /** @import { Fields, Host, Values } from "./types.js" */
+import { appAddress, linkQuery } from "./address.js";
 import { make } from "./dom.js";
 import { History } from "./history.js";
 import { Panel } from "./panel.js";
@@ -7,6 +8,8 @@ import { joined } from "./paths.js";
 import { Share } from "./share.js";
 import { Shared, TabState } from "./tab_state.js";
 import { keepOnLeaving, recall } from "./visit.js";
+
+const UNDONE = "Undo took back your last result. Redo brings it back, and any adapter is still on the shelf.";
 
 export class Page {
   /** @type {Record<string, Panel>} */
@@ -19,6 +22,8 @@ export class Page {
     this.visit = visit;
     /** @type {number} */
     this.largestRequest = first.largestRequest;
+    /** @type {boolean} */
+    this.isReturning = first.returning;
     this.#lastShown = first.tab;
     const shared = new Shared(first.shared);
     for (const [name, values] of Object.entries(first.states)) {
@@ -63,7 +68,7 @@ export class Page {
   /** @param {"undo" | "redo"} way */
   travel(way) {
     this.current.notify(null);
-    this.current.state.travel(way);
+    if (this.current.state.travel(way) && way === "undo") this.current.say(UNDONE, "plain");
   }
 
   /** The bar's Undo, Redo and link are about the tab that is showing. */
@@ -103,7 +108,7 @@ export async function mount(element, host) {
 async function boot(element, host) {
   const { visit, shelf, page: kept } = recall();
   const { histories = {}, ...earlier } = kept ?? {};
-  const reply = await host.server.boot({ query: location.search, kept: earlier, shelf });
+  const reply = await host.server.boot({ query: linkQuery(), kept: earlier, shelf });
   const first = JSON.parse(reply ?? "{}");
   if (!first.states) {
     element.textContent = first.notice?.blocks[0].children[0].text ?? "The server did not answer. Reload the page.";
@@ -145,8 +150,8 @@ function whenShown(element, isShownByDefault) {
 
 /** @param {HTMLElement} element */
 function embed(element) {
-  document.body.classList.add("tg-embed");
-  const full = new URL(location.href);
+  (element.closest("gradio-app") ?? document.body).classList.add("tg-embed");
+  const full = new URL(linkQuery(), appAddress());
   full.searchParams.delete("embed");
   const link = make("a", "tg-full-app", "Open in Tokenglass ↗");
   element.after(Object.assign(link, { href: full, target: "_blank", rel: "noopener" }));

@@ -164,10 +164,10 @@ export class Panel {
   }
 
   /** @param {string} text */
-  say(text) {
+  say(text, style = "alert") {
     /** @type {Block[]} */
     const children = [
-      { type: "text", style: "alert", text },
+      { type: "text", style, text },
       { type: "button", style: "quiet", label: "✕", hint: "Dismiss", command: "dismiss" },
     ];
     this.notify({ blocks: [{ type: "box", style: "notice", children }] });
@@ -202,7 +202,11 @@ export class Panel {
       while (this.#due && this.isShown) {
         const call = this.#due;
         this.#due = null;
-        const { view = this.view, slots, problems } = await this.call(call, { state: this.state.values });
+        const {
+          view = this.view,
+          slots,
+          problems,
+        } = await this.call(call, { state: this.state.values, visit: this.page.visit });
         if (slots) Object.assign(this, { view, slots, problems });
         this.paint();
       }
@@ -238,7 +242,7 @@ export class Panel {
   #start(event) {
     if (!this.#fits(event)) return false;
     this.#status.place();
-    this.host?.act(structuredClone({ ...event, visit: this.page.visit }));
+    this.host?.act(structuredClone({ ...event, visit: this.page.visit, returning: this.page.isReturning }));
     return true;
   }
 

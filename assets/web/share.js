@@ -1,6 +1,7 @@
 // The card with the link. While it is open, it follows whatever is on screen.
 /** @import { Page } from "./page.js" */
 /** @import { Block } from "./types.js" */
+import { appAddress } from "./address.js";
 
 export class Share {
   /** @type {Record<string, Block[]>} */
@@ -23,7 +24,7 @@ export class Share {
 
   get request() {
     const { name, state } = this.#page.current;
-    return { tab: name, state: state.values, address: location.origin + location.pathname, embed: Boolean(this.embed) };
+    return { tab: name, state: state.values, address: appAddress(), embed: Boolean(this.embed) };
   }
 
   /** @param {boolean | null} embed */

@@ -103,7 +103,7 @@ export class TabState {
     this.#write(fields);
   }
 
-  /** @param {"undo" | "redo"} way */
+  /** Returns whether a result changed. @param {"undo" | "redo"} way */
   travel(way) {
     /** @type {Fields} */
     const fields = {};
@@ -116,6 +116,7 @@ export class TabState {
       return this.#stepTo(fields);
     });
     this.#write(fields);
+    return Object.keys(fields).some((field) => within(field, this.rules.results));
   }
 
   /** @param {string[]} takes boxes to empty at once, so that typing can go on */

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 from rl.group import Forks, Source
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
-from runtime.generation.sampling import sample
+from runtime.generation.sampling import Start, sample
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
 from runtime.services import services
-
-_CACHED_TOKENS_CPU, _CACHED_TOKENS_GPU = 16_000, 200_000  # rows times length, in one batch
 
 
 def budget(model: Model) -> int:
@@ -34,18 +32,14 @@ def fork(
 ) -> Task[Forks]:
     model, prompt = network.model, source.problem.prompt
     stride, prefixes = plan(completions, samples, max_new_tokens, budget(model))
-    scripts = [prefix for prefix in prefixes for _ in range(samples)]
-    cached = _CACHED_TOKENS_CPU if model.on_cpu else _CACHED_TOKENS_GPU
-    size = max(1, cached // (len(prompt) + max_new_tokens))
-    drawn: list[list[int]] = [[] for _ in scripts]
-    for start in range(0, len(scripts), size):
-        # Another stream of numbers than the rollouts had, or the first forks would repeat them.
-        settings = Sampling(temperature=source.policy.temperature, seed=(source.seed + 2**31 + start) & MAX_SEED)
-        batch = scripts[start : start + size]
-        for position, step in enumerate(sample(network, prompt.encoded, settings, max_new_tokens, batch)):
-            for row, token in zip(step.rows, step.tokens, strict=True):
-                drawn[start + row].append(token)
-            yield Progress("Estimating values", (start + len(batch) * position / max_new_tokens) / len(scripts))
+    starts = [Start(script=prefix) for prefix in prefixes for _ in range(samples)]
+    drawn: list[list[int]] = [[] for _ in starts]
+    # Another stream of numbers than the rollouts had, or the first forks would repeat them.
+    settings = Sampling(temperature=source.policy.temperature, seed=(source.seed + 2**31) & MAX_SEED)
+    for step in sample(network, [prompt.encoded], settings, max_new_tokens, starts):
+        for row, token in zip(step.rows, step.tokens, strict=True):
+            drawn[row].append(token)
+        yield Progress("Estimating values", step.fraction)
     texts = [prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text for ids in drawn]
     return Forks(
         stride, {prefix: tuple(texts[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)}

@@ -43,8 +43,8 @@ def available(group: Group) -> list[str]:
     return [kind for kind in NAMES if kind in have]
 
 
-def values_for(group: Group, rewards: Tensor, settings: PpoSettings) -> Values:
-    estimate = _estimate(group, rewards, settings)
+def values_for(group: Group, rewards: Tensor, scored: Tensor, settings: PpoSettings) -> Values:
+    estimate = _estimate(group, rewards, scored, settings)
     if settings.values is None:
         return estimate
     if len(settings.values) != len(group.rollouts):
@@ -59,7 +59,7 @@ def values_for(group: Group, rewards: Tensor, settings: PpoSettings) -> Values:
     return replace(estimate, values=torch.from_numpy(values), edited=edited)
 
 
-def _estimate(group: Group, rewards: Tensor, settings: PpoSettings) -> Values:
+def _estimate(group: Group, rewards: Tensor, scored: Tensor, settings: PpoSettings) -> Values:
     if not settings.critic:
         return Values("none", torch.zeros_like(group.mask, dtype=torch.float64))
     kinds = available(group)
@@ -70,7 +70,8 @@ def _estimate(group: Group, rewards: Tensor, settings: PpoSettings) -> Values:
         )
     if kind == "baseline":
         # The mean of the others, written as a difference so that equal rewards give exactly that reward.
-        others = rewards + (rewards - rewards[:, None]).sum(dim=1) / (len(rewards) - 1)
+        count = (scored.sum() - scored.long()).clamp(min=1)
+        others = rewards + ((rewards - rewards[:, None]) * scored).sum(dim=1) / count
         return Values(kind, others[:, None] * group.mask)
     if kind == "monte_carlo" and group.forks:
         return _monte_carlo(group, group.forks, settings)

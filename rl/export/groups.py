@@ -14,7 +14,7 @@ from rl.requests import ImportRequest, Row
 from rl.rollouts import question_of, score_completions, source_of
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
-from runtime.base.schema import parse
+from runtime.base.schema import as_saved, parse
 from runtime.base.tasks import Task
 from runtime.services import services
 from runtime.serving.result_cache import Kept
@@ -58,7 +58,7 @@ def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
     if row.logp is None:
         raise Refusal(f"{name}.logp: this field is missing. Give it in every row, or give a prefix and only texts.")
     has_rule = request.answer or request.grpo or request.ppo
-    if row.reward is None and not (row.text is not None and has_rule):
+    if "reward" not in row.model_fields_set and not (row.text is not None and has_rule):
         raise Refusal(f"{name}.reward: this field is missing.")
     if len(row.logp) > (request.max_new_tokens or len(row.logp)):
         raise Refusal(f"{name}: it has {len(row.logp)} tokens, and max_new_tokens is {request.max_new_tokens}.")
@@ -97,13 +97,19 @@ def read_group_file(path: Path) -> ImportRequest:
     else:
         data = parse_json(text, "The rollout file")
     data = check_version(data, _VERSION, "The file")
-    return parse(ImportRequest, {"rollouts": data} if isinstance(data, list) else data, strict=False)
+    if isinstance(data, list):
+        data = {"rollouts": data}
+    if isinstance(data, dict):
+        data = as_saved(ImportRequest, data)
+        if isinstance(data.get("rollouts"), list):
+            data["rollouts"] = [as_saved(Row, row) for row in data["rollouts"]]
+    return parse(ImportRequest, data, strict=False)
 
 
 def _json_line(number: int, line: str) -> Any:
     try:
         row = parse_json(line, "It")
-        parse(Row, row, strict=False)
+        parse(Row, as_saved(Row, row), strict=False)
     except Refusal as refusal:
         raise Refusal(f"Line {number}: {refusal}") from None
     return row
@@ -117,7 +123,7 @@ def export_group(result: Preview) -> dict[str, Any]:
         {
             "text": rollout.text,
             "reasoning": rollout.reasoning,
-            "reward": result.batch.rewards[index].item(),
+            "reward": result.batch.listed_rewards()[index],
             "ended": rollout.ended,
             "tokens": [token.as_json() for token in rollout.tokens],
             **{name: getattr(rollout, name).tolist() for name in ("logp", "old_logp", "ref_logp")},
@@ -142,7 +148,7 @@ def token_table_csv(result: Preview) -> str:
     writer = csv.writer(output)
     writer.writerow(["rollout", "position", "token_id", "token", "reward", *columns])
     for index, rollout in enumerate(result.group.rollouts):
-        reward = result.batch.rewards[index].item()
+        reward = result.batch.listed_rewards()[index]
         for position, token in enumerate(rollout.tokens):
             # As a JSON string, quotes included: no spreadsheet reads "=1+1" or "007" as a formula or a number.
             text = json.dumps(token.text, ensure_ascii=False)

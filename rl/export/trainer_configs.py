@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from rl.requests import GrpoSettings, PpoSettings, TrainRequest
+from rl.requests import AnySettings, GrpoSettings, PpoSettings, TrainRequest
 from rl.training.learner import MAX_GRAD_NORM, RANK, SCALE
 
 _NO_CLIP = 1e9
@@ -28,11 +28,11 @@ class TrainerConfig:
         return f"from trl import GRPOConfig\n\n{notes}{lora}config = GRPOConfig(\n{options})\n"
 
 
-def trainer_config(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> TrainerConfig:
+def trainer_config(request: TrainRequest, settings: AnySettings) -> TrainerConfig:
     return _trl(request, settings) if isinstance(settings, GrpoSettings) else _verl(request, settings)
 
 
-def _epsilons(settings: GrpoSettings | PpoSettings) -> tuple[float, float]:
+def _epsilons(settings: AnySettings) -> tuple[float, float]:
     """Neither trainer has a switch for clipping, so it is turned off by a range that no ratio leaves."""
     return (settings.epsilon, settings.epsilon_high or settings.epsilon) if settings.clipping else (1.0, _NO_CLIP)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from rl.rewards import matching
+from rl.rewards.numbers import as_number
 from runtime.base.errors import Refusal
 
 
@@ -26,5 +27,5 @@ def reward(reply: str, answer: str, rule: str) -> float:
 
 
 def check_answer(answer: str, rule: str) -> None:
-    if RULES[rule].needs_a_number and answer.strip() and matching.numeric_answer(answer) is None:
+    if RULES[rule].needs_a_number and answer.strip() and as_number(answer) is None:
         raise Refusal(f"answer: the {rule} rule needs an answer that is a number.")

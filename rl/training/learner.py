@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl import scoring
 from rl.critics import value_head
-from rl.group import Source
 from rl.losses import Batch, Terms, terms
-from rl.requests import GrpoSettings, PpoSettings
-from rl.scoring import Completions, passes
+from rl.requests import AnySettings
+from rl.scoring import Completions, Scores
 from runtime.adapters.lookup import Adapter
 from runtime.adapters.lora import Factors, Lora, hooked, to_device
 from runtime.base.errors import Refusal
@@ -48,27 +48,25 @@ class TrainingState:
     history: tuple[StepSummary, ...]
 
 
-def fresh_lora(model: Model, seed: int) -> Lora:
+def fresh_lora(model: Model, seed: int, rank: int) -> Lora:
     """PEFT's initialisation: a random A and a zero B, so that the adapter starts as no change."""
     random = np.random.default_rng(seed)
     lora = {}
     for path in model.anatomy.training_targets():
         outputs, inputs = model.anatomy.linears[path]
-        a = random.uniform(-1, 1, (RANK, inputs)) / np.sqrt(inputs)
-        lora[path] = Factors(a.astype(np.float32), np.zeros((outputs, RANK), np.float32), SCALE)
+        a = random.uniform(-1, 1, (rank, inputs)) / np.sqrt(inputs)
+        lora[path] = Factors(a.astype(np.float32), np.zeros((outputs, rank), np.float32), SCALE)
     return lora
 
 
 class Learner:
-    def __init__(self, network: Network, source: Source, learning_rate: float) -> None:
-        start = source.policy.adapter
+    def __init__(self, network: Network, start: Adapter, learning_rate: float, *, seed: int, rank: int = RANK) -> None:
         state: TrainingState = start.training or TrainingState({}, None, ())
         self.value_head = state.value_head
         self.history = state.history
         self.has_stepped = False
-        self.factors = to_device(network, fresh_lora(network.model, source.seed) | start.lora)
+        self.factors = to_device(network, fresh_lora(network.model, seed, rank) | start.lora)
         self._network = network
-        self._source = source
         self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
         self._optimiser = torch.optim.Adam(self._weights, lr=learning_rate, foreach=True)
         moments = {at: {name: torch.tensor(x) for name, x in moment.items()} for at, moment in state.moments.items()}
@@ -79,22 +77,22 @@ class Learner:
         with hooked(self._network, self.factors):
             yield
 
-    def backward(self, completions: Completions, batch: Batch, settings: GrpoSettings | PpoSettings) -> Terms:
+    def backward(self, completions: Completions, batch: Batch, settings: AnySettings) -> Terms:
         """Leave the loss's gradient on the factors, and return the terms as they stand before the step."""
-        self._optimiser.zero_grad()
         current = batch.old_logp.clone()
-        with self.active(), torch.enable_grad():
-            for rows, scores in passes(self._network, self._source, completions):
-                # Every loss is a sum over rollouts, so the gradients of a few at a time add up to the whole.
-                logp = current.clone()
-                logp[rows] = scores.logp
-                gradients = self._network.gradients(terms(logp, batch, settings).loss, self._weights)
-                for weight, gradient in zip(self._weights, gradients, strict=True):
-                    weight.grad = gradient if weight.grad is None else weight.grad + gradient
-                current[rows] = scores.logp.detach()
+
+        def loss_of(rows: list[int], scores: Scores) -> Tensor:
+            # The other rollouts stand still, so the whole loss has just these rollouts' share of the gradient.
+            current[rows] = scores.logp.detach()
+            return terms(current.index_put((torch.tensor(rows),), scores.logp), batch, settings).loss
+
+        with self.active():
+            gradients = scoring.backward(self._network, completions, loss_of, self._weights)
+        for weight, gradient in zip(self._weights, gradients, strict=True):
+            weight.grad = gradient
         return terms(current, batch, settings)
 
-    def step(self, completions: Completions, batch: Batch, settings: GrpoSettings | PpoSettings) -> Terms:
+    def step(self, completions: Completions, batch: Batch, settings: AnySettings) -> Terms:
         result = self.backward(completions, batch, settings)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, MAX_GRAD_NORM)
         if not (result.loss.isfinite() and norm.isfinite()):
@@ -106,7 +104,7 @@ class Learner:
         return result
 
     def fit_value_head(self, features: Tensor, result: Terms, mask: Tensor) -> None:
-        if result.gae:
+        if result.gae and mask.any():
             self.value_head = value_head.fit(self.value_head, features[mask], result.gae.returns[mask])
 
     def adapter(self) -> Adapter:

@@ -12,9 +12,9 @@ from rl.critics import monte_carlo, value_head
 from rl.group import Source
 from rl.losses import k3
 from rl.preview import batch_of
-from rl.requests import GrpoSettings, PpoSettings, TrainRequest
+from rl.requests import AnySettings, PpoSettings, TrainRequest
 from rl.rollouts import draw_group
-from rl.scoring import score
+from rl.scoring import Completions, score
 from rl.training.learner import Learner, StepSummary
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
@@ -25,7 +25,7 @@ from runtime.models.network import Network
 class Plan:
     source: Source
     request: TrainRequest
-    settings: GrpoSettings | PpoSettings
+    settings: AnySettings
 
 
 def step_seed(seed: int, steps_done: int) -> int:
@@ -39,12 +39,12 @@ def train_step(network: Network, learner: Learner, plan: Plan) -> Task[StepSumma
     # Sample from the current policy, and score the samples under it and under the reference.
     with learner.active():
         group = yield from draw_group(network, source, request.group_size, request.max_new_tokens, live=False)
-        completions = [rollout.ids for rollout in group.rollouts]
+        completions = Completions.of(source, [rollout.ids for rollout in group.rollouts])
         if request.critic_samples and isinstance(settings, PpoSettings):
-            forks = monte_carlo.fork(network, source, completions, request.critic_samples, request.max_new_tokens)
+            forks = monte_carlo.fork(network, source, completions.ids, request.critic_samples, request.max_new_tokens)
             group = replace(group, forks=(yield from forks))
-        current = score(network, source, completions)
-    reference = score(network, source, completions)
+        current = score(network, completions)
+    reference = score(network, completions)
 
     # Reward them, and give PPO its values.
     group = replace(group, rollouts=value_head.annotate(group.rollouts, learner.value_head, current.features))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from rl.requests import GrpoSettings, PpoSettings, TrainRequest
+from rl.requests import AnySettings, PpoSettings, TrainRequest
 from rl.rewards.rules import check_answer
 from rl.rollouts import source_of
+from rl.scoring import working_bytes
 from rl.training.learner import Diverged, Learner, StepSummary
 from rl.training.loop import Plan, train_step
 from runtime import gpu
@@ -55,14 +56,17 @@ class _TrainJob:
         passes = request.max_new_tokens * (3 if request.critic_samples else 1) + 8 * request.epochs + 8
         length = len(self.plan.source.problem.prompt) + request.max_new_tokens
         tokens = request.group_size * length * (3 + 3 * request.epochs)
-        return gpu.Workload(passes * request.steps, tokens * request.steps, self.seconds)
+        peak = working_bytes(
+            services.catalogue.model(self.model), len(self.plan.source.problem.prompt), request.max_new_tokens
+        )
+        return gpu.Workload(passes * request.steps, tokens * request.steps, peak, self.seconds)
 
     def run(self, network: Network) -> Task[Training | _Paused]:
         """The finished run, or where it stands if others have waited a turn for the model."""
         source, steps = self.plan.source, self.plan.request.steps
         if self.paused:
             source = replace(source, policy=replace(source.policy, adapter=self.paused.latest.adapter))
-        learner = Learner(network, source, self.plan.request.learning_rate)
+        learner = Learner(network, source.policy.adapter, self.plan.request.learning_rate, seed=source.seed)
         untrained = Training(self.adapter_id, learner.adapter(), ())
         now = start = self.paused or _Paused(untrained, untrained)
         for step in range(len(start.latest.history), steps):
@@ -98,10 +102,12 @@ def _keep(training: Training) -> Training:
 
 
 def time_budget(model: Model) -> float:
-    return services.limits.zerogpu_train_seconds if model.on_zerogpu else 0.9 * services.limits.job_seconds
+    if model.on_zerogpu:
+        return min(services.limits.zerogpu_train_seconds, gpu.longest_work_seconds(model))
+    return 0.9 * services.limits.job_seconds
 
 
-def train(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> Task[Training]:
+def train(request: TrainRequest, settings: AnySettings) -> Task[Training]:
     """One adapter id stands for the whole call, and names the latest step: stopping at any time keeps the progress."""
     settings = settings.model_copy(update={"answer": request.answer})
     _check(request, settings)
@@ -118,7 +124,7 @@ def train(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> Task[T
     return _keep(outcome)
 
 
-def _check(request: TrainRequest, settings: GrpoSettings | PpoSettings) -> None:
+def _check(request: TrainRequest, settings: AnySettings) -> None:
     check_answer(settings.answer or "", settings.reward_rule)
     if not (settings.answer or "").strip():
         raise Refusal("answer: training needs an expected answer to reward.")

@@ -7,8 +7,8 @@ import numpy as np
 from rl.group import Group, Source, get_group
 from rl.losses import pushes, terms
 from rl.preview import batch_of
-from rl.requests import GrpoSettings, PpoSettings, UpdateRequest
-from rl.scoring import score
+from rl.requests import AnySettings, UpdateRequest
+from rl.scoring import Completions, score, working_bytes
 from rl.training.learner import Learner
 from runtime import gpu
 from runtime.adapters.lookup import Adapter, keep_adapter
@@ -38,8 +38,8 @@ class Update:
     measured: np.ndarray  # the change in log-probability over all epochs
     epochs: tuple[Epoch, ...]
     stepped: bool  # false where there was nothing to learn, or the learning rate was 0
-    rewards: tuple[float, ...]
-    settings: GrpoSettings | PpoSettings
+    rewards: tuple[float | None, ...]
+    settings: AnySettings
     request: UpdateRequest
 
 
@@ -48,24 +48,24 @@ class _UpdateJob:
     model: str
     group: Group
     source: Source
-    settings: GrpoSettings | PpoSettings
+    settings: AnySettings
     request: UpdateRequest
 
     def workload(self) -> gpu.Workload:
-        size = len(self.group.rollouts)
-        tokens = size * (len(self.source.problem.prompt) + self.group.max_new_tokens)
-        return gpu.Workload(
-            (2 + 8 * self.request.epochs) * (1 + tokens // 1024), (2 + 4 * self.request.epochs) * tokens
-        )
+        prompt, length = len(self.source.problem.prompt), max(len(rollout.tokens) for rollout in self.group.rollouts)
+        tokens, epochs = len(self.group.rollouts) * (prompt + length), self.request.epochs
+        peak = working_bytes(services.catalogue.model(self.model), prompt, length)
+        return gpu.Workload((2 + 8 * epochs) * (1 + tokens // 1024), (2 + 4 * epochs) * tokens, peak)
 
     def run(self, network: Network) -> Task[tuple[Adapter, Update]]:
-        learner = Learner(network, self.source, self.request.learning_rate)
-        completions = [rollout.ids for rollout in self.group.rollouts]
+        learner = Learner(network, self.source.policy.adapter, self.request.learning_rate, seed=self.source.seed)
+        ids = tuple(rollout.ids for rollout in self.group.rollouts)
+        completions = Completions.of(self.source, ids)
         yield Progress("Measuring the policy before the update")
         with learner.active():
-            before = score(network, self.source, completions)
+            before = score(network, completions)
         # The same pass gives old_logp and logp, so the first ratio is 1 even in half precision.
-        reference = score(network, self.source, completions) if self.source.policy.adapter.lora else before
+        reference = score(network, completions) if self.source.policy.adapter.lora else before
         batch = replace(batch_of(self.group, self.settings)[0], old_logp=before.logp, ref_logp=reference.logp)
         first, push = pushes(before.logp, batch, self.settings)
 
@@ -73,9 +73,9 @@ class _UpdateJob:
         for epoch in range(self.request.epochs):
             yield Progress(f"Epoch {epoch + 1} of {self.request.epochs}", epoch / self.request.epochs)
             states.append(learner.step(completions, batch, self.settings))
-        learner.fit_value_head(before.features, first, batch.mask)
+        learner.fit_value_head(before.features, first, batch.scored_tokens)
         with learner.active():
-            after = score(network, self.source, completions).logp
+            after = score(network, completions).logp
         epochs = tuple(
             Epoch(
                 state.loss.item(),
@@ -86,19 +86,19 @@ class _UpdateJob:
             for state in [*states[1:], terms(after, batch, self.settings)]
         )
         return learner.adapter(), Update(
-            completions=tuple(completions),
+            completions=ids,
             mask=batch.mask.numpy(),
             push=push.numpy(),
             measured=(after - before.logp).numpy(),
             epochs=epochs,
             stepped=learner.has_stepped and self.request.learning_rate > 0,
-            rewards=tuple(batch.rewards.tolist()),
+            rewards=tuple(batch.listed_rewards()),
             settings=self.settings,
             request=self.request,
         )
 
 
-def update(request: UpdateRequest, settings: GrpoSettings | PpoSettings) -> Task[tuple[str, Update]]:
+def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Update]]:
     """The new adapter's id, and what it did. Drift and step size belong to the preview and play no part."""
     group = get_group(request.group_id)
     if group.source is None:

@@ -13,12 +13,16 @@ from typing import Annotated, Any
 import numpy as np
 import safetensors.numpy
 import safetensors.torch
+import torch
+import transformers
 from pydantic import BaseModel, ConfigDict, Field
+from torch import Tensor
 
 from runtime.adapters.lora import Factors, Lora, validate
 from runtime.base.errors import Refusal, summary
 from runtime.base.files import check_size, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
+from runtime.base.tasks import finish
 from runtime.models.model import Model
 from runtime.services import services
 
@@ -29,21 +33,29 @@ _CONFIG_MB = 2
 _KEY = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<factor>[AB])(?:\.default)?\.weight")
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _UNSUPPORTED = (
-    "use_dora",
     "modules_to_save",
     "lora_bias",
-    "use_qalora",
     "layer_replication",
     "target_parameters",
     "trainable_token_indices",
     "alora_invocation_tokens",
-    "arrow_config",
-    "use_bdlora",
 )
-# These initialisations change the base weights too, so the adapter alone would be wrong.
-_BASE_CHANGING = ("pissa", "olora", "corda", "loftq", "lora_ga")
+# PEFT turns its variants on by keys named `use_...` and `..._config`. These are the ones that change no number.
+_HARMLESS_SWITCHES = ("eva_config", "runtime_config", "megatron_config")
+# Any other initialisation may change the base weights too, and the adapter alone would then be wrong.
+_PLAIN_INITIALISATIONS = (True, False, "gaussian", "eva", "orthogonal", "nora", "mica")
+# Before transformers 4.52, a multimodal model's parts stood beside `model`, and not in it.
+_OLDER_PATHS = {
+    "language_model.model.": "model.language_model.",
+    "language_model.lm_head": "lm_head",
+    "vision_tower.vision_model.": "model.vision_tower.",
+    "": "model.",
+}
 
 Alpha = Annotated[float, Field(gt=0, le=1e6)]
+_SavedAlpha = Annotated[
+    float, Field(ge=-1e6, le=1e6)
+]  # the first release wrote a negative strength as a negative alpha
 
 
 class _Config(BaseModel):
@@ -51,12 +63,12 @@ class _Config(BaseModel):
 
     peft_type: str = "LORA"
     r: int | None = None
-    lora_alpha: Alpha | None = None
+    lora_alpha: _SavedAlpha | None = None
     use_rslora: bool = False
     bias: str = "none"
     init_lora_weights: bool | str = True
     rank_pattern: dict[str, int] | None = None
-    alpha_pattern: dict[str, Alpha] | None = None
+    alpha_pattern: dict[str, _SavedAlpha] | None = None
 
 
 def read_files(paths: Sequence[Path], model: Model, alpha: float | None = None) -> Lora:
@@ -89,6 +101,8 @@ def _read(weights: bytes, config_file: bytes | None, model: Model, alpha: float 
     lora = {}
     for path, (module, a, b) in _pairs(weights, model).items():
         rank = len(a) if a.ndim else 0
+        if rank > services.limits.adapter_rank:
+            raise Refusal(f"adapter: {module} has rank {rank:,}; the limit is {services.limits.adapter_rank:,}.")
         declared = _by_pattern(config.rank_pattern, module, config.r)
         if declared not in (None, rank):
             raise Refusal(f"adapter: {module} has mismatched ranks: {rank} in the weights, {declared} in the config.")
@@ -100,12 +114,14 @@ def _read(weights: bytes, config_file: bytes | None, model: Model, alpha: float 
 
 def write(lora: Lora, model: Model) -> bytes:
     """A zip of the folder that `PeftModel.from_pretrained` loads."""
+    # An alpha is positive by custom, so a negative strength goes into B.
+    lora = {path: Factors(old.a, -old.b, -old.scale) if old.scale < 0 else old for path, old in lora.items()}
     shapes = {path: (len(factors.a), factors.scale) for path, factors in lora.items()}
     rank, scale = Counter(shapes.values()).most_common(1)[0][0]
     unusual = {path: shape for path, shape in shapes.items() if shape != (rank, scale)}
     config = {
         "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
+        **_loading_class(model),
         "base_model_name_or_path": model.checkpoint.repo,
         "target_modules": sorted(lora),
         "r": rank,
@@ -126,6 +142,14 @@ def write(lora: Lora, model: Model) -> bytes:
     return archive.getvalue()
 
 
+def _loading_class(model: Model) -> dict[str, Any]:
+    """For the task CAUSAL_LM, PEFT would load a multimodal checkpoint's text model alone, whose paths are others."""
+    if model.auto_class is transformers.AutoModelForCausalLM:
+        return {"task_type": "CAUSAL_LM"}
+    whole = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(model.config)]
+    return {"task_type": None, "auto_mapping": {"base_model_class": whole.__name__, "parent_library": whole.__module__}}
+
+
 def _unzip(data: bytes) -> list[tuple[str, bytes]]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
@@ -144,16 +168,30 @@ def _read_config(data: bytes | None) -> _Config:
         return _Config()
     check_size(len(data), _CONFIG_MB, CONFIG)
     config = parse(_Config, parse_json(decode_text(data), CONFIG), strict=False)
-    unsupported = [name for name in _UNSUPPORTED if (config.model_extra or {}).get(name)]
+    unsupported = [name for name, value in (config.model_extra or {}).items() if value and _changes_numbers(name)]
     if config.peft_type != "LORA":
         unsupported.append(f"peft_type {config.peft_type}")
     if config.bias != "none":
         unsupported.append(f"bias {config.bias}")
-    if str(config.init_lora_weights).startswith(_BASE_CHANGING):
+    if config.init_lora_weights not in _PLAIN_INITIALISATIONS:
         unsupported.append(f"init_lora_weights {config.init_lora_weights}")
     if unsupported:
         raise Refusal(f"{CONFIG}: {unsupported[0]} is not supported. Only plain LoRA and rsLoRA are; DoRA is not.")
     return config
+
+
+def _changes_numbers(key: str) -> bool:
+    is_switch = key.startswith("use_") or key.endswith("_config")
+    return key in _UNSUPPORTED or (is_switch and key not in _HARMLESS_SWITCHES)
+
+
+def _is_the_models_own_table(tensor: Tensor, model: Model) -> bool:
+    """Beside a LoRA on the head, PEFT saves the embeddings and the head themselves."""
+    if not tensor.is_floating_point() or tensor.ndim != 2 or len(tensor) != model.anatomy.vocabulary:
+        return False
+    finish(model.checkpoint.download_weights())
+    tables = model.checkpoint.tensors_shaped(list(tensor.shape)).values()
+    return any(torch.equal(table.to(tensor.dtype), tensor) for table in tables)
 
 
 def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.ndarray]]:
@@ -170,13 +208,17 @@ def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.
     names = {}
     for key, tensor in sorted(tensors.items()):
         match = _KEY.fullmatch(key)
+        if match is None and _is_the_models_own_table(tensor, model):
+            continue
         if match is None or not tensor.is_floating_point():
-            feature = "DoRA" if "magnitude" in key else "modules_to_save, a bias or an embedding"
+            feature = "DoRA" if "magnitude" in key else "modules_to_save, a bias or a changed embedding"
             raise Refusal(f"adapter: {key} is not a LoRA factor; {feature} is not supported.")
         path = _target(match["module"], key, model)
         if match["factor"] in factors.setdefault(path, {}):
             raise Refusal(f"adapter: {key} is a duplicate: {path} already has that factor.")
         factors[path][match["factor"]], names[path] = tensor.float().numpy(), match["module"]
+    if not factors:
+        raise Refusal("The adapter holds no LoRA factors.")
     for path, pair in factors.items():
         if len(pair) < 2:
             raise Refusal(f"adapter: {names[path]}.lora_{next(iter(pair))} is unpaired: its other factor is missing.")
@@ -185,7 +227,9 @@ def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.
 
 def _target(module: str, key: str, model: Model) -> str:
     # An adapter trained on the text model alone also fits the multimodal wrapper around it.
-    for path in (module, f"{model.anatomy.decoder}.{module.removeprefix('model.')}"):
+    wrapped = f"{model.anatomy.decoder}.{module.removeprefix('model.')}"
+    renamed = (new + module.removeprefix(old) for old, new in _OLDER_PATHS.items() if module.startswith(old))
+    for path in (module, wrapped, *renamed):
         if path in model.anatomy.linears:
             return path
     raise Refusal(f"adapter: {key} has an unknown target: {model.id} has no such linear layer.")

@@ -6,12 +6,13 @@ from runtime import gpu
 from runtime.adapters.lookup import resolve
 from runtime.adapters.lora import Lora, applied
 from runtime.attention import lens
-from runtime.attention.capture import capture, least_bytes
+from runtime.attention.capture import Capture, capture
+from runtime.attention.checking import checked, least_bytes
 from runtime.attention.record import Run
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
-from runtime.generation.sampling import GREEDY, sample
+from runtime.generation.sampling import GREEDY, sample, working_bytes
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Intervention, ZeroHead
 from runtime.models.model import Model
@@ -38,22 +39,28 @@ class _AnalyzeJob:
 
     def workload(self) -> gpu.Workload:
         # Recording copies each layer to the CPU, which takes several times as long as the pass.
-        tokens = len(self.encoded) + self.max_new_tokens
-        return gpu.Workload(self.max_new_tokens + 10 * self.passes, 4 * tokens * self.passes)
+        model, tokens = services.catalogue.model(self.model), len(self.encoded) + self.max_new_tokens
+        copies = 2.5 * self.passes * least_bytes(model, tokens) if model.on_cpu else 0
+        peak = working_bytes(model, tokens) + copies
+        return gpu.Workload(self.max_new_tokens + 10 * self.passes, 4 * tokens * self.passes, peak)
 
-    def run(self, network: Network) -> Task[Run]:
-        encoded, sources = self.encoded, self.sources
+    def run(self, network: Network) -> Task[list[Capture]]:
+        encoded = self.encoded
         if self.max_new_tokens:
             with applied(network, self.lora), intervening(network, self.interventions):
-                for count, step in enumerate(sample(network, self.encoded, GREEDY, self.max_new_tokens), 1):
-                    encoded, sources = encoded.extended(step.tokens), (*sources, "predicted")
-                    yield Progress("Continuing the text", count / self.max_new_tokens)
+                for step in sample(network, [self.encoded], GREEDY, self.max_new_tokens):
+                    encoded = encoded.extended(step.tokens)
+                    yield Progress("Continuing the text", step.fraction)
         yield Progress(f"Recording {len(encoded):,} tokens")
-        run = capture(network, encoded, sources, self.lora, self.interventions)
-        if self.passes == 1:
-            return run
-        yield Progress("Recording the same tokens for comparison")
-        return replace(run, baseline=capture(network, encoded, sources, self.lora if self.interventions else {}, ()))
+        captures = [capture(network, encoded, self.lora, self.interventions)]
+        if self.passes > 1:
+            yield Progress("Recording the same tokens for comparison")
+            captures.append(capture(network, encoded, self.baseline_lora, ()))
+        return captures
+
+    @property
+    def baseline_lora(self) -> Lora:
+        return self.lora if self.interventions else {}
 
 
 def get_run(run_id: str) -> Run:
@@ -125,7 +132,12 @@ def _record(model: Model, job: _AnalyzeJob) -> Task[Kept[Run]]:
 
 def _compute(model: Model, job: _AnalyzeJob) -> Task[Run]:
     services.store.require_room(job.passes * least_bytes(model, len(job.encoded)))
-    return (yield from gpu.run(job))
+    captured, *baseline = yield from gpu.run(job)
+    yield Progress("Checking the record")
+    generated: list[Source] = ["predicted"] * (len(captured.encoded) - len(job.sources))
+    sources = [*job.sources, *generated]
+    run = checked(model, captured, sources, job.lora, job.interventions)
+    return replace(run, baseline=checked(model, baseline[0], sources, job.baseline_lora, ())) if baseline else run
 
 
 def _encode(model: Model, request: AnalyzeRequest) -> Encoded:

@@ -1,15 +1,15 @@
 """The logit lens: what the model would predict if it stopped after a layer."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.adapters.lora import Lora
-from runtime.attention.record import Run, Unavailable
+from runtime.attention.checking import agrees
+from runtime.attention.record import NO_LENS, Run, Unavailable
 from runtime.base.errors import Refusal
-from runtime.models.network import Network, Readout
+from runtime.models.readout import Readout
 from runtime.services import services
 from runtime.serving.result_cache import derived
 from runtime.text.tokens import Candidate
@@ -26,17 +26,41 @@ class Column:
     probs: np.ndarray
 
 
-def readout_for(network: Network, lora: Lora) -> Readout:
-    factors = lora.get(network.model.anatomy.head)
-    return network.readout.updated(factors.a, factors.b * factors.scale) if factors else network.readout
+def _unscaled_readout(run: Run) -> Readout:
+    readout = services.catalogue.unembedding(run.model)
+    factors = run.lora.get(services.catalogue.model(run.model).anatomy.head)
+    return readout.updated(factors.a, factors.b * factors.scale) if factors else readout
+
+
+@derived
+def _logit_scale(run: Run, is_loaded: bool) -> float | None:
+    """The factor with which the lens gives the model's real logits, if any does.
+
+    `is_loaded` only keys the cache: an unembedding that is read from the files gets a check of its own.
+    """
+    model, readout = services.catalogue.model(run.model), _unscaled_readout(run)
+    if isinstance(run.normed, Unavailable) or run.normed[-1].shape[1] != readout.weight.shape[1]:
+        return None
+    hidden, logits = torch.from_numpy(run.normed[-1][-1]), torch.from_numpy(run.last_logits)
+    if len(logits) != len(readout.weight):
+        return None
+    candidates = (readout, readout.fitted(hidden, logits))
+    return next((known.scale for known in candidates if agrees(model, known(hidden), logits)), None)
+
+
+def readout_of(run: Run) -> Readout:
+    scale = _logit_scale(run, services.catalogue.entry(run.model).network is not None)
+    if scale is None:
+        raise Refusal(f"The lens is unavailable. {NO_LENS.reason}")
+    return replace(_unscaled_readout(run), scale=scale)
 
 
 def _probabilities(run: Run, layers: range, position: int) -> Tensor:
     """[layers, vocabulary]"""
-    if isinstance(run.normed, Unavailable):
-        raise Refusal(f"The lens is unavailable. {run.normed.reason}")
+    readout = readout_of(run)
+    assert not isinstance(run.normed, Unavailable)
     hidden = torch.stack([torch.from_numpy(run.normed[layer][position]).float() for layer in layers])
-    probs = readout_for(services.catalogue.network(run.model), run.lora)(hidden).softmax(dim=-1)
+    probs = readout(hidden).softmax(dim=-1)
     if position == len(run.tokens) - 1 and layers[-1] == len(run.layers) - 1:
         probs[-1] = _final_prediction(run)  # the same, but for the rounding of a half-precision head
     return probs

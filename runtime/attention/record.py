@@ -42,6 +42,9 @@ class Unavailable:
     reason: str
 
 
+NO_LENS = Unavailable("This model's way from its last layer to its logits is not one that Tokenglass can repeat.")
+
+
 @dataclass(frozen=True, eq=False)
 class Layer:
     index: int

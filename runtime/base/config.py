@@ -18,7 +18,9 @@ Hardware = Literal["zerogpu", "cuda", "cpu"]
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
-_GPU_MODELS = ["Qwen/Qwen3.5-2B", "google/gemma-4-E2B-it", *_COMMON_MODELS]
+# Every cold ZeroGPU worker moves all the packed models, at the cost of whoever called it.
+_UNPACKED_MODEL = "google/gemma-4-E2B-it"
+GPU_MODELS = ["Qwen/Qwen3.5-2B", _UNPACKED_MODEL, *_COMMON_MODELS]
 CPU_MODELS = [SMALL_MODEL, _COMMON_MODELS[0], "HuggingFaceTB/SmolVLM-256M-Instruct", _COMMON_MODELS[1]]
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 
@@ -34,6 +36,7 @@ class ModelSpec(Schema):
     chat_template: str | None = None  # Jinja text, or the path of a .jinja file
     context: PositiveInt | None = None
     adapters: dict[str, str] = Field(default_factory=dict)
+    packed: bool = True  # on ZeroGPU: loaded at start-up, or else inside each call that needs it
     tuned_cpu: bool = True  # false runs transformers' own layers alone, to compare with
 
     @model_validator(mode="after")
@@ -104,8 +107,8 @@ def _offered(configured: list[ModelSpec], named: list[str]) -> list[ModelSpec]:
     """The catalogue in order, each model with its device settled."""
     on_cpu = hardware() == "cpu"
     known = {spec.id: spec for spec in configured}
-    ids = dict.fromkeys(named or known or (CPU_MODELS if on_cpu else _GPU_MODELS))
-    specs = [known.get(name) or ModelSpec(id=name) for name in ids]
+    ids = dict.fromkeys(named or known or (CPU_MODELS if on_cpu else GPU_MODELS))
+    specs = [known.get(name) or ModelSpec(id=name, packed=name != _UNPACKED_MODEL) for name in ids]
     for spec in specs:
         if spec.device is None and spec.device_map is None:
             spec.device = "cpu" if on_cpu or spec.quantization == "int8" else "cuda"

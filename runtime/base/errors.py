@@ -47,6 +47,10 @@ def explain(error: Exception) -> Refusal:
     return Refusal(f"Unexpected {type(error).__name__}: {summary(error)}")
 
 
+def not_finite(what: str) -> NotFinite:
+    return NotFinite(f"The model's {what} are NaN or infinite. Lower the adapter's strength, or use a wider dtype.")
+
+
 def require_finite(values: torch.Tensor, what: str = "logits") -> None:
     if not torch.isfinite(values).all():
-        raise NotFinite(f"The model's {what} are NaN or infinite. Lower the adapter's strength, or use a wider dtype.")
+        raise not_finite(what)

@@ -16,6 +16,9 @@ class Limits(Schema):
     chat_context_cpu: PositiveInt = 8192
     chat_context_gpu: PositiveInt = 32768
     backward_tokens: PositiveInt = 2048
+    # Memory for the rows that go through the model together. More rows take further batches.
+    batch_mb_cpu: PositiveFloat = 1500
+    batch_mb_gpu: PositiveFloat = 6000
 
     messages: PositiveInt = 200
     message_chars: PositiveInt = 50_000
@@ -48,17 +51,20 @@ class Limits(Schema):
     video_frames: PositiveInt = 8
     adapter_mb: PositiveFloat = 200
     adapters: PositiveInt = 4
+    adapter_rank: PositiveInt = 4096
     rollout_file_mb: PositiveFloat = 5
     view_file_mb: PositiveFloat = 50
     request_mb: PositiveFloat = 32
     link_chars: PositiveInt = 8000
     open_model_gb: PositiveFloat = 8
+    open_models_disk_gb: PositiveFloat = 24
 
     store_mb: PositiveFloat = 3000
     store_seconds: PositiveFloat = 3600
     upload_seconds: PositiveInt = 900
     job_seconds: PositiveFloat = 600
     turn_seconds: PositiveFloat = 10
+    zerogpu_call_seconds: PositiveFloat = 60  # half of an anonymous visitor's day
     zerogpu_train_seconds: PositiveFloat = 40
     jobs_per_visitor: PositiveInt = 8
     waiting_jobs: PositiveInt = 64

@@ -40,6 +40,13 @@ def parse(schema: type[S], data: object, *, strict: bool = True) -> S:
         raise Refusal(printable(" ".join(dict.fromkeys(map(_describe, problems))))) from None
 
 
+def as_saved(schema: type[BaseModel], row: Any) -> Any:
+    """A row of a file, with its names in lower case and without those that the schema does not have."""
+    if not isinstance(row, dict):
+        return row
+    return {key: value for name, value in row.items() if (key := name.strip().lower()) in schema.model_fields}
+
+
 def printable(text: str) -> str:
     """Text that can be sent as UTF-8, even if it quotes half a surrogate pair."""
     return text.encode(errors="backslashreplace").decode()

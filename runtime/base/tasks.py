@@ -33,6 +33,8 @@ class Visitor:
     id: str = "local"  # a session, of which anybody can make more
     address: str = ""  # shared by all of those sessions, and sometimes by a whole classroom
     may_spend: bool = True  # false while a link or a first view opens: those never use GPU quota
+    is_public: bool = False  # it computes an example or a link, whose result any visitor may be given
+    only_asks_price: bool = False
 
 
 class Cancelled(BaseException):

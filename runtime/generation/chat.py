@@ -1,14 +1,13 @@
 """A streamed reply, with the model's own probability and alternatives for every token."""
 
+import math
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
-import transformers
-from torch import Tensor
 
 from runtime import gpu
 from runtime.adapters.lookup import resolve
@@ -16,8 +15,12 @@ from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Pace, Progress, Task
+from runtime.generation import beams, odds, sampling
+from runtime.generation.odds import Odds
 from runtime.generation.prompts import Encoded, prepare, require_room
-from runtime.generation.sampling import GREEDY, banned_ids, is_greedy, sample
+from runtime.generation.sampling import GREEDY, is_greedy
+from runtime.models import memory
+from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import ChatRequest, Sampling
 from runtime.services import services
@@ -26,16 +29,7 @@ from runtime.text.replies import Reader, Reading
 from runtime.text.tokens import Speller
 
 DEFAULT_NEW_TOKENS = 256
-_ALTERNATIVES = 5
-
-
-@dataclass(frozen=True, slots=True)
-class Odds:
-    """The model's own distribution where a token was chosen, before temperature, penalties and filters."""
-
-    prob: float
-    entropy: float
-    alternatives: tuple[tuple[int, float], ...]
+_REPLAYED_ROWS = 256
 
 
 @dataclass(frozen=True)
@@ -45,7 +39,7 @@ class Reply:
     ids: tuple[int, ...]
     reading: Reading
     odds: tuple[Odds, ...]
-    finish_reason: Literal["stop", "length"] | None  # None while it streams
+    finish_reason: Literal["stop", "length", "quota"] | None  # None while it streams
     seed: int | None
     first_token_seconds: float
     seconds: float
@@ -57,12 +51,60 @@ class Replies:
     """The answers to one prompt: one, or the adapted model's and then the base model's."""
 
     each: tuple[Reply, ...]
+    interruption: str = ""  # why the last of them could not go on
 
 
 @dataclass(frozen=True)
 class _Speaker:
     lora: Lora
     start: tuple[int, ...]
+
+
+class _Transcript:
+    """A reply as it grows."""
+
+    def __init__(self, job: "_ChatJob", model: Model, given: int, earlier: Reply | None) -> None:
+        self._job, self._model, self._given = job, model, given
+        self._speller = Speller(model.vocabulary, job.prompt.ids)
+        self._odds: list[Odds] = []
+        self._began = time.perf_counter() - (earlier.seconds if earlier else 0)
+        self._first = earlier.first_token_seconds if earlier else None
+        for token_id, chances in zip(earlier.ids, earlier.odds, strict=True) if earlier else ():
+            self.add(token_id, chances)
+
+    @property
+    def ids(self) -> tuple[int, ...]:
+        return tuple(token.id for token in self._speller.tokens)
+
+    @property
+    def has_ended(self) -> bool:
+        tokens, reader = self._speller.tokens, self._job.reader
+        met_a_stop = bool(reader.stops) and reader.read(tokens).stopped
+        return met_a_stop or (bool(tokens) and tokens[-1].id in self._model.end_ids)
+
+    def add(self, token_id: int, chances: Odds) -> None:
+        self._speller.push(token_id, "predicted")
+        self._odds.append(chances)
+        if self._first is None and len(self._odds) > self._given:
+            self._first = time.perf_counter() - self._began
+
+    def reply(self, *, final: bool) -> Reply:
+        settings, seconds = self._job.options, time.perf_counter() - self._began
+        first, streamed = seconds if self._first is None else self._first, len(self._odds) - self._given
+        has_pace = streamed > 1 and settings.num_beams == 1
+        reason: Literal["stop", "length"] = "stop" if self.has_ended else "length"
+        return Reply(
+            model=self._model.id,
+            prompt=self._job.prompt,
+            ids=self.ids,
+            reading=self._job.reader.read(self._speller.finish() if final else self._speller.tokens, final=final),
+            odds=tuple(self._odds),
+            finish_reason=reason if final else None,
+            seed=settings.seed,
+            first_token_seconds=first,
+            seconds=seconds,
+            tokens_per_second=(streamed - 1) / (seconds - first) if has_pace else len(self._odds) / seconds,
+        )
 
 
 @dataclass(frozen=True)
@@ -73,101 +115,114 @@ class _ChatJob:
     speakers: tuple[_Speaker, ...]
     settings: dict[str, object]  # a Sampling, as plain data that always pickles to the same bytes
     max_new_tokens: int
+    seconds: float | None = None  # after so long it returns what it has, for another call to go on with
+    earlier: tuple[Reply, ...] = ()  # what such calls have returned
+
+    @property
+    def options(self) -> Sampling:
+        return Sampling.model_validate(self.settings)
 
     def workload(self) -> gpu.Workload:
-        beams = Sampling.model_validate(self.settings).num_beams
-        tokens = sum(2 * (len(self.prompt) + len(speaker.start)) + self.max_new_tokens for speaker in self.speakers)
-        return gpu.Workload((self.max_new_tokens + 2) * len(self.speakers), tokens * beams)
+        model, width = services.catalogue.model(self.model), self.options.num_beams
+        given = max(len(speaker.start) for speaker in self.speakers)
+        length = len(self.prompt) + given + self.max_new_tokens
+        left = len(self.speakers) * (given + self.max_new_tokens) - sum(len(reply.ids) for reply in self.earlier)
+        peak = width * sampling.row_bytes(model, length) + memory.layer_bytes(model, length)
+        return gpu.Workload(
+            passes=left - len(self.speakers) * (given - 2),
+            tokens=len(self.speakers) * (2 * length + width * self.max_new_tokens),
+            memory=peak + memory.logits_bytes(model, given) / 3,
+            budget=self.seconds,
+        )
 
     def run(self, network: Network) -> Task[Replies]:
-        finished: tuple[Reply, ...] = ()
-        for speaker in self.speakers:
+        deadline = time.monotonic() + (self.seconds or math.inf)
+        replies = tuple(reply for reply in self.earlier if reply.finish_reason)
+        for number, speaker in list(enumerate(self.speakers))[len(replies) :]:
             yield Progress("Reading the prompt")
+            earlier = self.earlier[number] if number < len(self.earlier) else None
+            transcript = _Transcript(self, network.model, len(speaker.start), earlier)
             with applied(network, speaker.lora):
-                for reply in self._speak(network, speaker.start):
-                    if reply.finish_reason is None:
-                        yield Progress("Writing", partial=Replies((*finished, reply)))
-            finished += (reply,)
-        return Replies(finished)
-
-    def _speak(self, network: Network, start: tuple[int, ...]) -> Iterator[Reply]:
-        settings = Sampling.model_validate(self.settings)
-        began, pace = time.perf_counter(), Pace()
-        speller = Speller(network.model.vocabulary, self.prompt.ids)
-        odds: list[Odds] = []
-        times: list[float] = []
-
-        def snapshot(final: bool) -> Reply:
-            reading = self.reader.read(speller.finish() if final else speller.tokens, final=final)
-            ids = tuple(token.id for token in speller.tokens)
-            ended = reading.stopped or ids[-1] in network.model.end_ids
-            reason: Literal["stop", "length"] = "stop" if ended else "length"
-            streamed = times[len(start) :] if settings.num_beams == 1 else []
-            speed = (len(streamed) - 1) / (times[-1] - streamed[0]) if len(streamed) > 1 else len(ids) / times[-1]
-            return Reply(
-                model=self.model,
-                prompt=self.prompt,
-                ids=ids,
-                reading=reading,
-                odds=tuple(odds),
-                finish_reason=reason if final else None,
-                seed=settings.seed,
-                first_token_seconds=(streamed or times)[0],
-                seconds=times[-1],
-                tokens_per_second=speed,
-            )
-
-        for token_id, logits in self._tokens(network, settings, start):
-            speller.push(token_id, "predicted")
-            odds.append(_odds(logits, token_id))
-            times.append(time.perf_counter() - began)
-            if self.reader.stops and self.reader.read(speller.tokens).stopped:
+                reply = yield from self._speak(network, speaker.start, transcript, replies, deadline)
+            replies += (reply,)
+            if reply.finish_reason is None:
                 break
-            # A snapshot holds the whole reply, so a long one is sent less often.
-            if settings.num_beams == 1 and len(odds) >= len(start) and pace.due(slower=1 + len(odds) / 200):
-                yield snapshot(final=False)
-        yield snapshot(final=True)
+        return Replies(replies)
 
-    def _tokens(self, network: Network, settings: Sampling, start: tuple[int, ...]) -> Iterator[tuple[int, Tensor]]:
-        """Each token of the reply, with the logits that it was chosen from."""
-        more = self.max_new_tokens if not start or start[-1] not in network.model.end_ids else 0
-        if more and settings.num_beams > 1:
-            start, more = start + _beam_search(network, self.prompt.extended(start), settings, more), 0
-        if start:
-            ids = torch.tensor([self.prompt.ids + start[:-1]])
-            logits, _ = network.forward(ids, self.prompt.pictures, keep=len(start))
-            require_finite(logits)
-            yield from zip(start, logits[0], strict=True)
-        if more:
-            for step in sample(network, self.prompt.extended(start), settings, more):
-                yield step.tokens[0], step.logits[0]
+    def _speak(
+        self,
+        network: Network,
+        start: tuple[int, ...],
+        transcript: _Transcript,
+        before: tuple[Reply, ...],
+        deadline: float,
+    ) -> Task[Reply]:
+        if start and not transcript.ids:
+            _add_until_the_end(transcript, start, self._replayed(network, start))
+        written = transcript.ids
+        drawn = len(written) - len(start)
+        if transcript.has_ended or not self.max_new_tokens:
+            return transcript.reply(final=True)
+        prompt, left = self.prompt.extended(written), self.max_new_tokens - drawn
+        if self.options.num_beams > 1:
+            best = yield from beams.search(network, prompt, self.options, left)
+            _add_until_the_end(transcript, best.ids, best.chances)
+            return transcript.reply(final=True)
+
+        pace = Pace()
+        steps = sampling.sample(network, [prompt], self.options, left, measure=odds.measure, drawn_before=drawn)
+        for count, step in enumerate(steps, 1):
+            transcript.add(step.tokens[0], odds.read(step.measures[0]))
+            if transcript.has_ended:
+                break
+            if count < left and time.monotonic() > deadline:
+                return transcript.reply(final=False)
+            if pace.due(slower=1 + (len(written) + count) / 200):  # a snapshot holds the whole reply
+                yield Progress("Writing", partial=Replies((*before, transcript.reply(final=False))))
+        return transcript.reply(final=True)
+
+    def _replayed(self, network: Network, start: tuple[int, ...]) -> Iterator[Odds]:
+        logits = network.as_sampled(torch.tensor([self.prompt.ids + start[:-1]]), self.prompt.pictures, keep=len(start))
+        require_finite(logits)
+        tokens = torch.tensor(start, device=logits.device)
+        for rows, chosen in zip(logits[0].split(_REPLAYED_ROWS), tokens.split(_REPLAYED_ROWS), strict=True):
+            lines = torch.arange(len(rows), device=rows.device)
+            yield from map(odds.read, odds.measure(rows, lines, chosen).tolist())
 
 
-def _odds(logits: Tensor, token_id: int) -> Odds:
-    logp = logits.float().log_softmax(dim=-1)
-    probs = logp.exp()
-    top = probs.topk(_ALTERNATIVES)
-    alternatives = tuple(zip(top.indices.tolist(), top.values.tolist(), strict=True))
-    return Odds(probs[token_id].item(), -(probs @ logp).item(), alternatives)
+def _add_until_the_end(transcript: _Transcript, ids: Sequence[int], chances: Iterable[Odds]) -> None:
+    for token_id, token_odds in zip(ids, chances, strict=True):
+        transcript.add(token_id, token_odds)
+        if transcript.has_ended:
+            return
 
 
-def _beam_search(network: Network, prompt: Encoded, settings: Sampling, max_new_tokens: int) -> tuple[int, ...]:
-    ends = sorted(network.model.end_ids)
-    inputs = network.inputs(torch.tensor([prompt.ids]), prompt.pictures)
-    config = transformers.GenerationConfig(
-        do_sample=False,
-        max_new_tokens=max_new_tokens,
-        num_beams=settings.num_beams,
-        length_penalty=settings.length_penalty,
-        repetition_penalty=float(settings.repetition_penalty),
-        no_repeat_ngram_size=settings.no_repeat_ngram_size,
-        bad_words_ids=banned_ids(network.model, settings.banned_words) or None,
-        eos_token_id=ends or None,
-        pad_token_id=ends[0] if ends else 0,
-    )
-    mask = torch.ones_like(inputs["input_ids"])
-    ids = network.module.generate(**inputs, attention_mask=mask, generation_config=config)[0, len(prompt) :].tolist()
-    return tuple(ids[: next((index + 1 for index, token in enumerate(ids) if token in ends), len(ids))])
+class _Interrupted(Exception):
+    """Carries a reply past the cache, which keeps only whole ones."""
+
+    def __init__(self, replies: Replies) -> None:
+        self.replies = replies
+
+
+def _in_calls_that_fit(model: Model, job: _ChatJob) -> Task[Replies]:
+    """On ZeroGPU a long reply takes several calls, and keeps what it has if one of them is refused."""
+    longest = gpu.longest_work_seconds(model)
+    while True:
+        whole = replace(job, seconds=None)
+        is_long = (
+            model.on_zerogpu and job.options.num_beams == 1 and gpu.work_seconds(model, whole.workload()) > longest
+        )
+        try:
+            replies = yield from gpu.run(replace(job, seconds=longest) if is_long else whole)
+        except Refusal as refusal:
+            if not job.earlier or refusal.remedy != "cpu":
+                raise
+            cut_off = replace(job.earlier[-1], finish_reason="quota")
+            raise _Interrupted(Replies((*job.earlier[:-1], cut_off), refusal.message)) from None
+        if replies.each[-1].finish_reason:
+            return replies
+        yield Progress("Going on in another call", partial=replies)
+        job = replace(job, earlier=replies.each)
 
 
 def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replies]]:
@@ -194,7 +249,11 @@ def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replie
         speakers.append(_Speaker({}, ()))
     reader = replace(prepared.reader, stops=tuple(request.stop))
     job = _ChatJob(model.id, prepared.encoded, reader, tuple(speakers), settings=settings, max_new_tokens=new_tokens)
-    kept = yield from services.cache.once(job if new_tokens else _replay(job, start), Replies, gpu.run(job))
+    try:
+        key = job if new_tokens else _replay(job, start)
+        kept = yield from services.cache.once(key, Replies, _in_calls_that_fit(model, job))
+    except _Interrupted as interrupted:
+        return Kept(services.store.put(interrupted.replies), interrupted.replies)
     services.cache.remember(_replay(job, kept.record.each[0].ids), kept.id)
     return kept
 

@@ -12,6 +12,7 @@ from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import require_room
+from runtime.models import memory
 from runtime.models.network import Network, final_hidden, to_numpy
 from runtime.requests import EmbedRequest
 from runtime.services import services
@@ -33,7 +34,8 @@ class _EmbedJob:
     lora: Lora
 
     def workload(self) -> gpu.Workload:
-        return gpu.Workload(len(self.texts), sum(map(len, self.ids)))
+        peak = memory.layer_bytes(services.catalogue.model(self.model), max(map(len, self.ids)))
+        return gpu.Workload(len(self.texts), sum(map(len, self.ids)), peak)
 
     def run(self, network: Network) -> Task[Embeddings]:
         vectors = []
@@ -57,7 +59,7 @@ def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
     for index, text in enumerate(request.texts):
         if not text.strip():
             raise Refusal(f"texts[{index}]: it is empty. Type some text.")
-        ids.append(model.vocabulary.encode(text, add_special_tokens=True))
+        ids.append(model.encode_raw(text))
         require_room(len(ids[-1]), 0, model.context)
     job = _EmbedJob(model.id, tuple(request.texts), tuple(ids), resolve(model, request).lora)
     return (yield from services.cache.once(job, Embeddings, gpu.run(job)))

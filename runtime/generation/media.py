@@ -37,12 +37,12 @@ def read_image(path: Path) -> Media:
     return Media((decode_image(read_bytes(path, services.limits.image_mb, "image")),))
 
 
-def decode_image(data: bytes) -> np.ndarray:
+def decode_image(data: bytes, most_megapixels: float | None = None) -> np.ndarray:
     try:
         with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
             opened = Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)
         with opened:
-            _check_pixels(*opened.size)
+            _check_pixels(*opened.size, most_megapixels)
             opened.draft(None, (_IMAGE_SIDE, _IMAGE_SIDE))
             return _flatten(ImageOps.exif_transpose(opened), _IMAGE_SIDE)
     except Image.DecompressionBombError as error:
@@ -94,8 +94,8 @@ def _check_video(times: list[float], width: int, height: int) -> None:
         )
 
 
-def _check_pixels(width: int, height: int) -> None:
-    most = services.limits.image_megapixels
+def _check_pixels(width: int, height: int, most: float | None = None) -> None:
+    most = most or services.limits.image_megapixels
     if width * height > most * 1e6:
         raise Refusal(f"The picture has {width * height / 1e6:,.1f} megapixels; the limit is {most:g}.")
 

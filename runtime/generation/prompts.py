@@ -55,7 +55,7 @@ def prepare(model: Model, prompt: Prompt) -> Prepared:
         raise Refusal(f"{'text' if prompt.messages is None else 'messages'}: the prompt is empty. Type some text.")
     if prompt.mode == "raw":
         text = messages[0].content + prompt.assistant_prefix
-        return Prepared(text, Encoded(model.vocabulary.encode(text, add_special_tokens=True)), Reader(model.markers))
+        return Prepared(text, Encoded(model.encode_raw(text, prompt.bos)), Reader(model.markers))
 
     size, most = sum(len(message.content) for message in messages), services.limits.conversation_chars
     if size > most:
@@ -95,7 +95,7 @@ def _render(model: Model, messages: list[Message], image_counts: list[int], thin
 
 
 def _ends_in_reasoning(model: Model, head: str, assistant_prefix: str) -> bool:
-    if model.markers is None or model.markers.closing in assistant_prefix:
+    if model.markers.closing in assistant_prefix:
         return False
     return head.rstrip().endswith(model.markers.opening) or assistant_prefix.lstrip().startswith(model.markers.opening)
 

@@ -1,14 +1,16 @@
 """The one sampling loop, for chat, continuations, rollouts and a critic's forks."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import transformers
 from torch import Tensor
 
-from runtime.base.errors import Refusal, require_finite
+from runtime.base.errors import Refusal, not_finite
 from runtime.generation.prompts import Encoded
+from runtime.generation.rows import Rows, can_pad
+from runtime.models import memory
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
@@ -18,14 +20,28 @@ GREEDY = Sampling(temperature=0)
 _LOWEST_TEMPERATURE = 1e-5  # below it the division overflows, and the draw is the top token anyway
 
 
+Processor = Callable[[Tensor, Tensor], Tensor]
+# Further numbers about each row's choice, [rows, any], from the logits, each row's line of them, and its token.
+Measure = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Start:
+    """How a row begins: with one of the prompts, and then with tokens that are given and not drawn."""
+
+    prompt: int = 0
+    script: Sequence[int] = ()
+
+
 @dataclass(frozen=True)
 class Step:
     """One new token for each row that is still going."""
 
     rows: list[int]
     tokens: list[int]
-    states: list[int]  # for each row, its line of `logits`: rows with the same history share one
-    logits: Tensor  # the model's own, before any processing
+    measures: list[list[float]]
+    logits: Tensor  # the model's own; rows with the same history share a line
+    fraction: float  # of all the work
 
 
 def is_greedy(settings: Sampling) -> bool:
@@ -44,7 +60,7 @@ def banned_ids(model: Model, words: Sequence[str]) -> list[list[int]]:
     return [list(ids) for form in sorted(forms) if (ids := model.vocabulary.encode_continuation(form))]
 
 
-def processors(model: Model, settings: Sampling) -> list[Callable[[Tensor, Tensor], Tensor]]:
+def processors(model: Model, settings: Sampling) -> list[Processor]:
     """transformers' logits processors, in the order that its `generate` applies them."""
     chain = []
     if settings.repetition_penalty != 1:
@@ -68,52 +84,134 @@ def processors(model: Model, settings: Sampling) -> list[Callable[[Tensor, Tenso
     return chain
 
 
-def draw(scores: Tensor, states: list[int], uniform: Tensor) -> list[int]:
-    """Inverts each row's cumulative distribution. The random numbers come from the CPU, whatever the device."""
-    cumulative = scores.softmax(dim=-1).cumsum(dim=-1, dtype=torch.float64)[states]
-    targets = uniform.to(cumulative.device)[:, None] * cumulative[:, -1:]
-    return torch.searchsorted(cumulative, targets, right=True)[:, 0].tolist()
+def draw(scores: Tensor, lines: Tensor, uniform: Tensor) -> Tensor:
+    """Inverts each row's cumulative distribution."""
+    cumulative = scores.softmax(dim=-1).cumsum(dim=-1, dtype=torch.float64)[lines]
+    drawn = torch.searchsorted(cumulative, uniform[:, None] * cumulative[:, -1:], right=True)[:, 0]
+    return drawn.clamp(max=scores.shape[-1] - 1)  # past the end only for NaN, which is refused afterwards
+
+
+def processed(scores: Tensor, rows: Rows, chain: Sequence[Processor]) -> Tensor:
+    history = rows.ids.to(scores.device, non_blocking=True) if chain else rows.ids
+    for process in chain:
+        scores = process(history, scores)
+    return scores
+
+
+def check_choice(is_finite: bool, has_choice: bool) -> None:
+    if not is_finite:
+        raise not_finite("logits")
+    if not has_choice:
+        raise Refusal("banned_words and no_repeat_ngram_size leave no token to choose.")
+
+
+def row_bytes(model: Model, tokens: int) -> int:
+    """What one row takes while it is decoded."""
+    return memory.cache_bytes(model, tokens) + 2 * memory.logits_bytes(model, 1)
+
+
+def working_bytes(model: Model, tokens: int, rows: int = 1) -> float:
+    """The peak of `sample`: one prefill, and the rows of one batch."""
+    batch = min(rows * row_bytes(model, tokens), memory.batch_bytes(model))
+    return memory.cache_bytes(model, tokens) + max(memory.layer_bytes(model, tokens), batch)
 
 
 @torch.inference_mode()
 def sample(
-    network: Network, prompt: Encoded, settings: Sampling, max_new_tokens: int, scripts: Sequence[Sequence[int]] = ((),)
+    network: Network,
+    prompts: Sequence[Encoded],
+    settings: Sampling,
+    max_new_tokens: int,
+    starts: Sequence[Start] = (Start(),),
+    *,
+    measure: Measure | None = None,
+    drawn_before: int = 0,
 ) -> Iterator[Step]:
-    """Generate a row for each script: first the script's tokens, then drawn ones, up to the first end token.
+    """Generate a row for each start, up to the first end token.
 
-    Rows with the same history are computed once. So the prompt has one prefill, and forks share their trunk.
+    Rows with the same history are computed once, so each prompt has one prefill and forks share their trunk. The
+    random numbers come from the CPU and belong to a row and a position, so neither the device nor the batches change
+    them. `drawn_before` goes on with a reply of which the prompt already holds so many tokens.
     """
     generator = torch.Generator().manual_seed(settings.seed or 0)
-    chain = processors(network.model, settings)
-    history = torch.tensor([prompt.ids])
-    logits, cache = network.forward(history, prompt.pictures, cached=True)
-    history = history.to(logits.device)
-    rows, states = list(range(len(scripts))), [0] * len(scripts)
+    uniform = torch.rand(drawn_before + max_new_tokens, len(starts), generator=generator, dtype=torch.float64)
+    sampler = _Sampler(network, settings, starts, uniform[drawn_before:], measure)
+    size = max(
+        1, int(memory.batch_bytes(network.model) // row_bytes(network.model, max(map(len, prompts)) + max_new_tokens))
+    )
+    shares_batches = can_pad(network, prompts, max_new_tokens)
+    done = 0
+    for family in batches_by_prompt([start.prompt for start in starts], size if shares_batches else 1):
+        read = Rows(network, [prompts[index] for index in family])
+        waiting = [(row, line) for line, rows in enumerate(family.values()) for row in rows]
+        for first in range(0, len(waiting), size):
+            batch, is_last = waiting[first : first + size], first + size >= len(waiting)
+            for step in sampler.decode(read if is_last else read.duplicate(), dict(batch)):
+                yield replace(step, fraction=(done + len(batch) * step.fraction) / len(starts))
+            done += len(batch)
 
-    for position in range(max_new_tokens):
-        logits = logits[:, -1].float()
-        require_finite(logits)
-        scores = logits
-        for process in chain:
-            scores = process(history, scores)
-        if chain and not scores.amax(dim=-1).isfinite().all():
-            raise Refusal("banned_words and no_repeat_ngram_size leave no token to choose.")
-        uniform = torch.rand(len(scripts), generator=generator, dtype=torch.float64)[rows]
-        drawn = scores.argmax(dim=-1)[states].tolist() if is_greedy(settings) else draw(scores, states, uniform)
-        tokens = [
-            scripts[row][position] if position < len(scripts[row]) else token
-            for row, token in zip(rows, drawn, strict=True)
-        ]
-        yield Step(rows, tokens, states, logits)
 
-        going = [index for index, token in enumerate(tokens) if token not in network.model.end_ids]
-        if not going or position + 1 == max_new_tokens:
-            return
-        branches: dict[tuple[int, int], int] = {}
-        rows = [rows[index] for index in going]
-        states = [branches.setdefault((states[index], tokens[index]), len(branches)) for index in going]
-        parents, fed = torch.tensor(list(branches), device=history.device).T
-        if parents.tolist() != list(range(len(history))):
-            cache.reorder_cache(parents)
-        history = torch.cat([history[parents], fed[:, None]], dim=1)
-        logits, cache = network.forward(fed[:, None], cache=cache)
+def batches_by_prompt(prompt_of_row: Sequence[int], size: int) -> Iterator[dict[int, list[int]]]:
+    """Prompts with their rows: as many whole ones together as have `size` rows, and at least one."""
+    by_prompt: dict[int, list[int]] = {}
+    for row, prompt in enumerate(prompt_of_row):
+        by_prompt.setdefault(prompt, []).append(row)
+    batch: dict[int, list[int]] = {}
+    for prompt, rows in by_prompt.items():
+        if batch and sum(map(len, batch.values())) + len(rows) > size:
+            yield batch
+            batch = {}
+        batch[prompt] = rows
+    yield batch
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    network: Network
+    settings: Sampling
+    starts: Sequence[Start]
+    uniform: Tensor  # [positions, rows]
+    measure: Measure | None
+
+    def decode(self, texts: Rows, line_of: dict[int, int]) -> Iterator[Step]:
+        """`line_of` gives each row its line in `texts`."""
+        chain, length = processors(self.network.model, self.settings), len(self.uniform)
+        for position in range(length):
+            rows = list(line_of)
+            tokens, measures = self._choose(texts, chain, line_of, position)
+            yield Step(rows, tokens, measures, texts.logits, (position + 1) / length)
+
+            ends, branches = self.network.model.end_ids, dict[tuple[int, int], int]()
+            line_of = {
+                row: branches.setdefault((line_of[row], token), len(branches))
+                for row, token in zip(rows, tokens, strict=True)
+                if token not in ends
+            }
+            if not line_of or position + 1 == length:
+                return
+            texts.advance([line for line, _ in branches], [token for _, token in branches])
+
+    def _choose(
+        self, texts: Rows, chain: Sequence[Processor], line_of: dict[int, int], position: int
+    ) -> tuple[list[int], list[list[float]]]:
+        """All that the CPU needs comes back in one transfer, which is the only wait for the device in a step."""
+        logits = texts.logits
+        scripts = [self.starts[row].script[position : position + 1] for row in line_of]
+        lines, given, uniform = (
+            values.to(logits.device, non_blocking=True)
+            for values in (
+                torch.tensor(list(line_of.values())),
+                torch.tensor([script[0] if script else -1 for script in scripts]),
+                self.uniform[position, list(line_of)],
+            )
+        )
+        scores = processed(logits, texts, chain)
+        drawn = scores.argmax(dim=-1)[lines] if is_greedy(self.settings) else draw(scores, lines, uniform)
+        tokens = torch.where(given < 0, drawn, given)
+        checks = (logits.amin(dim=-1) + logits.amax(dim=-1)).isfinite(), scores.amax(dim=-1).isfinite()
+        columns = [tokens[:, None], *(check[lines, None] for check in checks)]
+        if self.measure:
+            columns.append(self.measure(logits, lines, tokens))
+        report = torch.cat([column.double() for column in columns], dim=1).tolist()
+        check_choice(all(row[1] for row in report), all(row[2] for row in report))
+        return [int(row[0]) for row in report], [row[3:] for row in report]

@@ -18,7 +18,8 @@ def _heads(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
     facts = network.model.anatomy.layers[layer]
 
     def tap(call: Call, output: Tensor) -> Tensor:
-        return edit(output) if network.layer_of.get(call.module) == layer else output
+        is_here = network.layer_of.get(call.module) == layer and output.shape[2] == facts.heads
+        return edit(output) if is_here else output
 
     if facts.delta_net:
         projection = network.part(facts.delta_net).out_proj

@@ -21,18 +21,18 @@ class _Meter:
     """Adds up a tensor's statistics as its rows arrive."""
 
     def __init__(self) -> None:
-        self._moments: list[np.ndarray] = []
+        self._moments: list[Tensor] = []  # on the device until they are asked for
         self._width = 0
 
     def add(self, tensor: Tensor) -> "_Meter":
         self._width = tensor.shape[-1]
         for rows in tensor.detach().reshape(-1, self._width).split(ROWS):
             rows = rows.double()
-            self._moments.append(torch.stack([rows.mean(dim=1), rows.square().mean(dim=1)]).cpu().numpy())
+            self._moments.append(torch.stack([rows.mean(dim=1), rows.square().mean(dim=1)]))
         return self
 
     def stats(self, shape: Sequence[int] = ()) -> Stats:
-        means, squares = np.concatenate(self._moments, axis=1)
+        means, squares = torch.cat(self._moments, dim=1).cpu().numpy()
         whole = tuple(shape) or (1, len(means), self._width)
         return Stats(whole, float(np.sqrt(squares.mean())), float(means.mean()), np.sqrt(squares).astype(np.float32))
 
@@ -52,29 +52,34 @@ class Probes:
     def __init__(self, network: Network) -> None:
         self.logits = _Meter()
         self._network = network
+        self._rows = slice(None)
         self._layers = [_Meter() for _ in network.layers]
         self._mixtures: dict[int, _Meter] = defaultdict(_Meter)
-        self._choices: dict[int, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        self._choices: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
 
-    def attach(self, hooks: Hooks) -> None:
+    def attach(self, hooks: Hooks, *, last_only: bool = False) -> None:
+        """`last_only` is for decoding, where a model without a cache reads the whole text for each new token."""
+        self._rows = slice(-1 if last_only else None, None)
         for facts, layer in zip(self._network.model.anatomy.layers, self._network.layers, strict=True):
             hooks.after(layer, partial(self._output, facts.index))
             if facts.experts:
                 hooks.after(self._network.part(facts.experts), partial(self._route, facts.index))
 
     def _output(self, index: int, _: Any, output: Any) -> None:
-        self._layers[index].add(hidden_of(output))
+        self._layers[index].add(hidden_of(output)[:, self._rows])
 
     def _route(self, index: int, inputs: tuple[Any, ...], output: Any) -> None:
         # Read where the experts receive them, so these are the weights that were applied.
         if len(inputs) >= 3 and not inputs[1].is_floating_point():
-            self._choices[index].append((inputs[1].cpu().numpy(), to_numpy(inputs[2])))
-            self._mixtures[index].add(hidden_of(output))
+            experts, weights, mixture = (part.flatten(0, -2)[self._rows] for part in (*inputs[1:3], hidden_of(output)))
+            self._choices[index].append((experts, weights))
+            self._mixtures[index].add(mixture)
 
     def trace(self, tokens: list[Token], last_logits: Tensor) -> Trace:
         routing = {}
         for index, choices in self._choices.items():
-            experts, weights = (np.concatenate(part) for part in zip(*choices, strict=True))
+            chosen, applied = (torch.cat(part) for part in zip(*choices, strict=True))
+            experts, weights = chosen.cpu().numpy(), to_numpy(applied)
             module = self._network.part(self._network.model.anatomy.layers[index].experts or "")
             load = np.bincount(experts.ravel(), minlength=getattr(module, "num_experts", 0))
             routing[index] = Routing(experts, weights, load, self._mixtures[index].stats())

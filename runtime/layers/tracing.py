@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from transformers.cache_utils import MtpCache
+from transformers import cache_utils
 
 from runtime import gpu
 from runtime.adapters.lookup import resolve
@@ -16,9 +16,11 @@ from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
-from runtime.generation.sampling import GREEDY, sample
+from runtime.generation.sampling import GREEDY, sample, working_bytes
 from runtime.layers.probes import ROWS, Probes, stats_of, top_candidates
 from runtime.layers.record import Backward, Stats, Trace
+from runtime.models import memory
+from runtime.models.checkpointing import checkpointed
 from runtime.models.hooks import Hooks, hidden_of
 from runtime.models.network import Network, final_hidden, to_numpy
 from runtime.requests import TraceRequest
@@ -36,7 +38,11 @@ class _TraceJob:
     max_new_tokens: int
 
     def workload(self) -> gpu.Workload:
-        return gpu.Workload(2 * self.max_new_tokens + 12, len(self.encoded) * (6 if self.backward else 3))
+        model, tokens = services.catalogue.model(self.model), len(self.encoded)
+        peak = working_bytes(model, tokens + self.max_new_tokens) + memory.logits_bytes(model, tokens) / 3
+        if self.backward:
+            peak = max(peak, memory.backward_bytes(model, tokens) + memory.logits_bytes(model, tokens))
+        return gpu.Workload(2 * self.max_new_tokens + 12, tokens * (6 if self.backward else 3), peak)
 
     def run(self, network: Network) -> Task[Trace]:
         probes = Probes(network)
@@ -58,7 +64,8 @@ class _TraceJob:
             if self.encoded.pictures and anatomy.vision:
                 vision["pixels"] = stats_of(network.inputs(ids, self.encoded.pictures)["pixel_values"])
                 _watch_tower(hooks, network.part(anatomy.vision), network.vision_layers, vision)
-            logits, cache = network.forward(ids, self.encoded.pictures, keep=0, cached=anatomy.recurrent)
+            has_states = anatomy.recurrent and network.shortcuts.steps
+            logits, cache = network.forward(ids, self.encoded.pictures, keep=0, cached=has_states)
         require_finite(logits[0, -1])
         probes.logits.add(logits)
         trace = probes.trace(network.model.vocabulary.spell(self.encoded.ids), logits[0, -1])
@@ -71,7 +78,9 @@ class _TraceJob:
             states={
                 facts.index: stats_of(state)
                 for facts in anatomy.layers
-                if facts.kind == "linear" and (state := cache.get_recurrent_state(facts.index, 0)) is not None
+                if has_states
+                and facts.kind == "linear"
+                and (state := cache.get_recurrent_state(facts.index, 0)) is not None
             },
             vision=vision,
             mtp=_predict_further(network, ids, logits, hidden[-1]) if network.mtp else [],
@@ -88,7 +97,7 @@ class _TraceJob:
             points.append(embedded.detach().requires_grad_())
             return points[0].clone()
 
-        with torch.enable_grad(), Hooks() as hooks:
+        with torch.enable_grad(), Hooks() as hooks, checkpointed(network, len(self.encoded)):
             hooks.after(network.module.get_input_embeddings(), start)
             for layer in network.layers:
                 hooks.after(layer, lambda _, output: points.append(hidden_of(output)))
@@ -100,21 +109,24 @@ class _TraceJob:
 
     def _generate(self, network: Network, probes: Probes, trace: Trace) -> Task[Trace]:
         # A token is traced when it is fed back in, which is one step after it was drawn.
-        steps = sample(network, self.encoded, GREEDY, self.max_new_tokens + 1)
+        steps = sample(network, [self.encoded], GREEDY, self.max_new_tokens + 1)
         drawn, prompt_tokens, pace = list(next(steps).tokens), trace.tokens, Pace(0.2)
+
+        def so_far(logits: Tensor) -> Trace:
+            tokens = prompt_tokens + network.model.vocabulary.spell(drawn[:-1], "predicted", after=self.encoded.ids)
+            now = probes.trace(tokens, logits[0])
+            return replace(
+                trace, tokens=tokens, layers=now.layers, logits=now.logits, next=now.next, routing=now.routing
+            )
+
         with Hooks() as hooks:
-            probes.attach(hooks)
+            probes.attach(hooks, last_only=True)
             for step in steps:
                 probes.logits.add(step.logits)
-                tokens = prompt_tokens + network.model.vocabulary.spell(drawn, "predicted", after=self.encoded.ids)
-                now = probes.trace(tokens, step.logits[0])
-                trace = replace(
-                    trace, tokens=tokens, layers=now.layers, logits=now.logits, next=now.next, routing=now.routing
-                )
-                if pace.due():
-                    yield Progress("Generating", len(drawn) / self.max_new_tokens, trace)
                 drawn += step.tokens
-        return trace
+                if pace.due():
+                    yield Progress("Generating", step.fraction, so_far(step.logits))
+        return so_far(step.logits) if len(drawn) > 1 else trace
 
 
 def _loss(logits: Tensor, ids: Tensor) -> Tensor:
@@ -137,7 +149,7 @@ def _predict_further(network: Network, ids: Tensor, logits: Tensor, hidden: Tens
     """The multi-token head's candidates for the tokens after the next one, given the top prediction."""
     shifted = torch.cat([ids[:, 1:].to(logits.device), logits[:, -1:].argmax(dim=-1)], dim=1)
     positions = torch.arange(1, ids.shape[1] + 1, device=logits.device)[None]
-    cache = MtpCache(config=network.module.config.get_mtp_config())
+    cache = cache_utils.MtpCache(config=network.module.config.get_mtp_config())
     _, further, _ = network.mtp(shifted, hidden, None, positions, cache)
     return [top_candidates(network, row) for row in further[0]]
 

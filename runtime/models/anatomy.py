@@ -1,5 +1,6 @@
 """Where a model keeps its parts. Everything that differs between architectures is read here."""
 
+import sys
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -41,6 +42,11 @@ class Anatomy:
     context: int | None
     logit_scale: float
     logit_cap: float | None
+    hidden: int
+    mlp: int  # the width that one token meets in a layer
+    cached_values: int  # keys and values of one token in one layer
+    has_interface: bool  # its attention goes through transformers' interface, and so never holds a whole matrix
+    rope_switch: int | None  # LongRoPE: a text longer than this gets other rotary angles, from its first token on
 
     @property
     def recurrent(self) -> bool:
@@ -70,6 +76,7 @@ def read_anatomy(module: Any) -> Anatomy:
         raise Refusal("It is not a decoder with a stack of layers and a language-model head.")
     norm = next((getattr(decoder, name) for name in _FINAL_NORMS if hasattr(decoder, name)), None)
     tower = module.get_encoder("image") if setting(module.config, "vision_config") else None
+    hidden = _largest(setting(config, "hidden_size")) or head.weight.shape[1]
     return Anatomy(
         layers=tuple(_read_layer(index, layer, config, paths) for index, layer in enumerate(stack)),
         decoder=paths[decoder],
@@ -82,7 +89,33 @@ def read_anatomy(module: Any) -> Anatomy:
         context=setting(config, "max_position_embeddings", "n_positions", "max_seq_len"),
         logit_scale=(setting(config, "logit_scale") or 1.0) / (setting(config, "logits_scaling") or 1.0),
         logit_cap=setting(config, "final_logit_softcapping"),
+        hidden=hidden,
+        mlp=_largest(setting(config, "intermediate_size", "n_inner", "ffn_dim")) or 4 * hidden,
+        cached_values=2 * _key_width(config, hidden),
+        has_interface=module._supports_attention_backend or any(map(_calls_the_interface, stack)),
+        rope_switch=_rope_switch(config),
     )
+
+
+def _largest(size: Any) -> int:
+    """Some configs give a size for each layer."""
+    return max(size, default=0) if isinstance(size, list | tuple) else size or 0
+
+
+def _key_width(config: Any, hidden: int) -> int:
+    heads = _largest(setting(config, "num_attention_heads")) or 1
+    kv_heads = _largest(setting(config, "num_key_value_heads")) or heads
+    return kv_heads * (_largest(setting(config, "head_dim")) or hidden // heads)
+
+
+def _calls_the_interface(layer: nn.Module) -> bool:
+    return hasattr(sys.modules[type(layer).__module__], "ALL_ATTENTION_FUNCTIONS")
+
+
+def _rope_switch(config: Any) -> int | None:
+    rope = setting(config, "rope_parameters") or {}
+    switches = rope.get("rope_type") == "longrope" or "long_mscale" in rope
+    return rope.get("original_max_position_embeddings") if switches else None
 
 
 def _read_layer(index: int, layer: nn.Module, config: Any, paths: dict[nn.Module, str]) -> LayerFacts:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -77,6 +78,10 @@ def _attend(
         output = _eager(call)
     elif one_query and _is_half_precision_step(call):
         output = one_query(query, key, value, options.get("scaling"))
+    elif _would_hold_a_whole_matrix(call):
+        key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
+        ungrouped = SimpleNamespace(is_causal=getattr(module, "is_causal", True))
+        output, _ = sdpa_attention_forward(ungrouped, query, key, value, attention_mask, **options)
     else:
         output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
     for tap in _taps.get():
@@ -87,6 +92,13 @@ def _attend(
 def _is_half_precision_step(call: Call) -> bool:
     query, is_plain = call.query, call.mask is None and call.options.get("position_bias") is None
     return is_plain and query.dtype != torch.float32 and query.shape[2] == 1
+
+
+def _would_hold_a_whole_matrix(call: Call) -> bool:
+    """On a GPU, float32 with shared keys has only SDPA's quadratic kernel. With keys for each head it has another."""
+    query = call.query
+    shares_keys = call.key.shape[1] < query.shape[1]
+    return shares_keys and query.shape[2] > 1 and query.dtype == torch.float32 and query.device.type == "cuda"
 
 
 def _eager(call: Call) -> Tensor:

@@ -2,27 +2,25 @@
 
 import gc
 import logging
-import sys
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import Literal
 
-import psutil
 import torch
 
 from runtime.base.config import SMALL_MODEL, ModelSpec, hardware, on_space
 from runtime.base.errors import Refusal, explain, summary
 from runtime.base.limits import GIGABYTE
 from runtime.base.tasks import Progress, Task, finish
-from runtime.models import hub
+from runtime.models import hub, memory, readout
 from runtime.models.loading import load
 from runtime.models.model import Model, describe
 from runtime.models.network import Network
+from runtime.models.self_check import find_shortcuts
 from runtime.services import services
 from runtime.serving.heap import return_freed_pages
 from runtime.serving.job_queue import in_background, wait_for
@@ -60,6 +58,7 @@ class Catalogue:
     def __init__(self, specs: list[ModelSpec]) -> None:
         self._entries = {spec.id: Entry(spec) for spec in specs}
         self._list_lock = threading.Lock()
+        self._spare_readout = lru_cache(1)(readout.of_checkpoint)
 
     def offered(self) -> list[Entry]:
         return [entry for entry in list(self._entries.values()) if entry.offered]
@@ -81,11 +80,13 @@ class Catalogue:
         """Find a default that works. ZeroGPU takes weights only now, from the main thread, before the app launches."""
         for entry in self.offered():
             try:
-                if entry.on_zerogpu:
+                if entry.on_zerogpu and entry.spec.packed:
                     model = self._describe(entry)
                     finish(self._download(entry, model))
                     self._load(entry, model)
-                elif entry is self.default() or not hub.is_hub_id(entry.spec.source or entry.spec.id):
+                elif (
+                    entry.on_zerogpu or entry is self.default() or not hub.is_hub_id(entry.spec.source or entry.spec.id)
+                ):
                     self._describe(entry)
             except Refusal as refusal:
                 _log.warning("%s", refusal)
@@ -116,8 +117,11 @@ class Catalogue:
         entry, model = yield from self._look_up(name)
         try:
             if entry.network is None:
+                if model.checkpoint.disposable_bytes:
+                    yield from services.queue.run(self._make_disk_room(entry))
                 yield from in_background(self._download(entry, model), f"Downloading {model.id}")
-                yield from services.queue.run(self._ensure(model.id))
+                if not entry.on_zerogpu:  # there, a model that is not packed loads inside the call
+                    yield from services.queue.run(self._ensure(model.id))
         except Refusal:
             if name is None and entry.reason and not self.default().reason:
                 return (yield from self.open(None))
@@ -128,17 +132,34 @@ class Catalogue:
         """The weights, loaded again if they were unloaded meanwhile. Only for a queued job or a ZeroGPU worker."""
         entry, model = self._described(name)
         entry.used = time.monotonic()
-        if entry.network is not None:
-            return entry.network
-        yield Progress(f"Loading the weights of {name}")
-        self._make_room(model)
-        return self._load(entry, model)
+        network = entry.network
+        if network is None:
+            yield Progress(f"Loading the weights of {name}")
+            if not model.on_zerogpu:
+                self._make_room(model)
+            network = self._load(entry, model)
+        if network.checked is None:  # on ZeroGPU, no pass can run before the worker has the weights
+            network.checked = find_shortcuts(network)
+        return network
 
     def network(self, name: str) -> Network:
-        """For views, which read only its CPU parts."""
+        """The weights outside a job, for tests and benchmarks in this process."""
         while (network := self.entry(name).network) is None:
             finish(self.open(name))
         return network
+
+    def unembedding(self, name: str) -> readout.Readout:
+        """The unembedding, for which no model is loaded."""
+        entry, model = self._described(name)
+        if network := entry.network:
+            return network.readout
+        finish(model.checkpoint.download_weights())
+        return self._spare_readout(model)
+
+    def packed_bytes(self) -> float:
+        """What a cold ZeroGPU worker moves to the device, whichever model it was called for."""
+        packed = (entry for entry in self.offered() if entry.on_zerogpu and entry.spec.packed)
+        return sum(entry.network.memory_bytes for entry in packed if entry.network)
 
     def unload(self, name: str | None) -> Task[None]:
         entry = self.entry(name)
@@ -180,14 +201,30 @@ class Catalogue:
             named.used = time.monotonic()
             idle = [entry for entry in self._by_use() if not (entry.offered or entry.network or entry.loading)]
             for entry in idle[:-_KEPT_TOKENIZERS]:
-                del self._entries[entry.spec.id]
+                self._forget(entry)
         return named
+
+    def _forget(self, entry: Entry) -> None:
+        self._entries.pop(entry.spec.id, None)
+        if _disposable_bytes(entry):
+            hub.remove_from_disk(entry.spec.id)
+
+    def _make_disk_room(self, newcomer: Entry) -> Task[None]:
+        """Removes the models that visitors named longest ago. It runs in the queue, so none of them is in use."""
+        yield Progress("Making room on the disk")
+        named = [entry for entry in self._by_use() if _disposable_bytes(entry)]
+        excess = sum(map(_disposable_bytes, named)) - services.limits.open_models_disk_gb * GIGABYTE
+        for entry in named:
+            if excess > 0 and entry is not newcomer and not entry.loading:
+                excess -= _disposable_bytes(entry)
+                _free(entry)
+                self._forget(entry)
 
     def _by_use(self) -> list[Entry]:
         return sorted(self._entries.values(), key=lambda entry: entry.used)
 
     def _describe(self, entry: Entry) -> Model:
-        if entry.on_zerogpu and entry.reason:
+        if entry.on_zerogpu and entry.spec.packed and entry.reason:
             raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}")
         if entry.model is not None:
             return entry.model
@@ -197,7 +234,9 @@ class Catalogue:
                 if entry.offered:
                     entry.model = describe(spec, hub.locate(spec.source or spec.id, spec.revision))
                 else:
-                    entry.model = describe(spec, hub.from_hub(spec.id, limit_mb=services.limits.open_model_gb * 1000))
+                    entry.model = describe(
+                        spec, hub.for_a_visitor(spec.id, limit_mb=services.limits.open_model_gb * 1000)
+                    )
             return entry.model
 
     def _download(self, entry: Entry, model: Model) -> Task[None]:
@@ -209,9 +248,11 @@ class Catalogue:
 
     def _load(self, entry: Entry, model: Model) -> Network:
         with _attempt(entry):
-            entry.network = load(model)
-        entry.reason = None
-        return entry.network
+            network = load(model)
+            if not model.on_zerogpu:
+                network.checked = find_shortcuts(network)
+        entry.network, entry.reason = network, None
+        return network
 
     def _make_room(self, model: Model) -> None:
         loaded = {
@@ -241,12 +282,11 @@ def _attempt(entry: Entry) -> Iterator[None]:
 def _budget(model: Model) -> float:
     if gigabytes := services.config.memory_gb:
         return gigabytes * GIGABYTE
-    if not model.on_cpu:
-        devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
-        return _WEIGHTS_SHARE * sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
-    container = Path("/sys/fs/cgroup/memory.max")  # a Space sees its host's memory, but may use only this much
-    allowed = container.read_text().strip() if container.exists() else ""
-    return _WEIGHTS_SHARE * min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else sys.maxsize)
+    return _WEIGHTS_SHARE * memory.device_bytes(model)
+
+
+def _disposable_bytes(entry: Entry) -> int:
+    return entry.model.checkpoint.disposable_bytes if entry.model else 0
 
 
 def _free(entry: Entry) -> None:

@@ -1,15 +1,18 @@
 """Finds a checkpoint's files, on the Hub or in a folder. Only safetensors and plain data are ever fetched."""
 
+import glob
 import json
 import re
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import huggingface_hub
-from huggingface_hub import errors
+from huggingface_hub import constants, errors
 from safetensors import SafetensorError, safe_open
+from torch import Tensor
 
 from runtime.base.errors import Refusal, summary
 from runtime.base.files import check_size
@@ -29,6 +32,7 @@ def is_hub_id(name: str) -> bool:
 class Checkpoint:
     folder: Path
     repo: str | None = None  # set where the weights may still have to be downloaded
+    disposable_bytes: int = 0  # its size, if it came to this disk only because a visitor named it
 
     def shards(self) -> list[str]:
         index = self.folder / _INDEX
@@ -49,6 +53,16 @@ class Checkpoint:
             except SafetensorError as error:
                 raise Refusal(f"The checkpoint is corrupt: {shard}: {summary(error)}.") from None
         return names
+
+    def tensors_shaped(self, shape: Sequence[int]) -> dict[str, Tensor]:
+        found: dict[str, Tensor] = {}
+        for shard in self.shards():
+            with safe_open(self.folder / shard, "pt") as tensors:
+                names = tensors.keys()
+                found |= {
+                    name: tensors.get_tensor(name) for name in names if tensors.get_slice(name).get_shape() == [*shape]
+                }
+        return found
 
     def download_weights(self) -> Task[None]:
         if self.repo is None:
@@ -75,13 +89,31 @@ def locate(source: str, revision: str | None = None) -> Checkpoint:
     return checkpoint
 
 
-def from_hub(repo: str, revision: str | None = None, limit_mb: float | None = None) -> Checkpoint:
-    """Fetch a Hub model's config and tokenizer. With a limit, first check the size of all that loading would fetch."""
-    if limit_mb is not None:
-        _check_download(repo, [*_DESCRIPTIONS, "model*.safetensors"], limit_mb, "model")
+def from_hub(repo: str, revision: str | None = None) -> Checkpoint:
+    """Fetch a Hub model's config and tokenizer."""
     with _hub_errors(missing_file="It has no config.json, so it is not a transformers checkpoint."):
         huggingface_hub.hf_hub_download(repo, "config.json", revision=revision)
     return Checkpoint(_download(repo, _DESCRIPTIONS, revision), repo)
+
+
+def for_a_visitor(repo: str, limit_mb: float) -> Checkpoint:
+    """As `from_hub`, if all that loading would fetch is within the limit. Only the index names the shards."""
+    was_here = isinstance(huggingface_hub.try_to_load_from_cache(repo, "config.json"), str)
+    _check_download(repo, _DESCRIPTIONS, limit_mb, "model")
+    checkpoint = from_hub(repo)
+    try:
+        size = _check_download(repo, [*_DESCRIPTIONS, *map(glob.escape, checkpoint.shards())], limit_mb, "model")
+    except BaseException:
+        if not was_here:
+            remove_from_disk(repo)
+        raise
+    return replace(checkpoint, disposable_bytes=0 if was_here else size)
+
+
+def remove_from_disk(repo: str) -> None:
+    folder = Path(constants.HF_HUB_CACHE) / "--".join(["models", *repo.split("/")])
+    if folder.exists():
+        shutil.rmtree(folder)
 
 
 def fetch_files(repo: str, names: list[str], limit_mb: float, what: str) -> Path:
@@ -97,10 +129,12 @@ def _download(repo: str, patterns: list[str], revision: str | None = None) -> Pa
     return Path(folder)
 
 
-def _check_download(repo: str, patterns: list[str], limit_mb: float, what: str) -> None:
+def _check_download(repo: str, patterns: list[str], limit_mb: float, what: str) -> int:
     with _hub_errors():
         files = huggingface_hub.snapshot_download(repo, allow_patterns=patterns, ignore_patterns=["*/*"], dry_run=True)
-    check_size(sum(file.file_size or 0 for file in files), limit_mb, f"{what} is too large: its download")
+    size = sum(file.file_size or 0 for file in files)
+    check_size(size, limit_mb, f"{what} is too large: its download")
+    return size
 
 
 @contextmanager

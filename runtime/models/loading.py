@@ -2,17 +2,16 @@
 
 from typing import Any
 
-import torch
 import transformers
-from transformers.modeling_layers import MtpModel
+from transformers import modeling_layers
 
 from runtime.base.errors import Refusal, summary
 from runtime.base.tasks import raise_if_cancelled
-from runtime.models import attention_function, cpu
+from runtime.models import attention_function, cpu, readout
 from runtime.models.anatomy import setting
 from runtime.models.cpu.int8 import quantize_int8
-from runtime.models.model import Model, building
-from runtime.models.network import Network, Readout
+from runtime.models.model import UNPACKED_ON_LOADING, Model, building, stored_quantization
+from runtime.models.network import Network
 
 
 def load(model: Model) -> Network:
@@ -28,6 +27,7 @@ def load(model: Model) -> Network:
             use_kernels=False,  # on a GPU the default fetches and runs code from the Hub, some of it without gradients
             output_loading_info=True,
             **placement,
+            **_unpacking(model),
         )
         if report["missing_keys"]:
             # transformers would fill them with random numbers.
@@ -37,7 +37,9 @@ def load(model: Model) -> Network:
         mtp, mtp_note = _load_mtp(module, names)
     if spec.quantization == "int8":
         quantize_int8(module)
-    network = Network(model, module, _readout(model, module), module.get_memory_footprint(), mtp=mtp, mtp_note=mtp_note)
+    network = Network(
+        model, module, readout.of_module(model, module), module.get_memory_footprint(), mtp=mtp, mtp_note=mtp_note
+    )
     if model.on_cpu:
         _keep_odd_shapes_unpacked(module)
     elif not placement:
@@ -57,10 +59,12 @@ def _placement(model: Model) -> dict[str, Any]:
         raise Refusal("device_map does not work on ZeroGPU; leave it out.")
     if spec.device != "cpu" and spec.device_map is None and model.on_cpu:
         raise Refusal(f"Its device is {spec.device}, but this machine has no GPU.")
-    if spec.quantization not in ("4bit", "8bit"):
+    if model.quantization not in ("4bit", "8bit"):
         return {"device_map": spec.device_map} if spec.device_map else {}
     if not transformers.utils.is_bitsandbytes_available():
-        raise Refusal(f"{spec.quantization} needs the bitsandbytes package, which is not installed.")
+        raise Refusal(f"{model.quantization} needs the bitsandbytes package, which is not installed.")
+    if spec.quantization is None:  # the checkpoint brings its own settings
+        return {"device_map": spec.device_map or spec.device}
     bits = transformers.BitsAndBytesConfig(
         load_in_4bit=spec.quantization == "4bit",
         load_in_8bit=spec.quantization == "8bit",
@@ -70,18 +74,21 @@ def _placement(model: Model) -> dict[str, Any]:
     return {"quantization_config": bits, "device_map": spec.device_map or spec.device}
 
 
+def _unpacking(model: Model) -> dict[str, Any]:
+    method = stored_quantization(model.config).get("quant_method")
+    if method not in UNPACKED_ON_LOADING:
+        return {}
+    settings = getattr(transformers, UNPACKED_ON_LOADING[method], None)
+    if settings is None:
+        raise Refusal(f"It is quantised with {method}, which this version of transformers cannot unpack.")
+    return {"quantization_config": settings.from_dict(stored_quantization(model.config) | {"dequantize": True})}
+
+
 def _keep_odd_shapes_unpacked(module: Any) -> None:
     """On some processors bitsandbytes repacks 4-bit weights in blocks of 32 by 64, and fails on other shapes."""
     for part in module.modules():
         if hasattr(part, "support_avx512bf16_for_cpu") and (part.out_features % 32 or part.in_features % 64):
             part.support_avx512bf16_for_cpu = False
-
-
-def _readout(model: Model, module: Any) -> Readout:
-    head = module.get_output_embeddings()
-    weight = head.weight.detach().to("cpu", torch.float32, copy=not model.on_cpu).contiguous()
-    bias = None if head.bias is None else head.bias.detach().to("cpu", torch.float32, copy=True)
-    return Readout(weight, bias, model.anatomy.logit_scale, model.anatomy.logit_cap)
 
 
 def _load_mtp(module: Any, tensor_names: list[str]) -> tuple[Any, str | None]:
@@ -90,9 +97,11 @@ def _load_mtp(module: Any, tensor_names: list[str]) -> tuple[Any, str | None]:
     if not setting(config, "num_mtp_layers"):
         has_head = setting(config, "mtp_num_hidden_layers") or any(name.startswith("mtp.") for name in tensor_names)
         return None, f"{not_loaded}: transformers has no class for it." if has_head else None
+    if (head_class := getattr(modeling_layers, "MtpModel", None)) is None:
+        return None, f"{not_loaded}: this version of transformers has no class for it."
     try:
-        if not any(map(MtpModel.get_mtp_weights_regex(module).search, tensor_names)):
+        if not any(map(head_class.get_mtp_weights_regex(module).search, tensor_names)):
             return None, f"{not_loaded}: transformers finds no weights for it."
-        return MtpModel.from_pretrained(module).eval().requires_grad_(False), None
+        return head_class.from_pretrained(module).eval().requires_grad_(False), None
     except (ValueError, RuntimeError, TypeError) as error:
         return None, f"{not_loaded}: {summary(error)}"

@@ -22,6 +22,9 @@ building = threading.Lock()
 
 _FULL_PRECISION_PARAMETERS = 1e9
 _MOST_LAYERS = 512
+# Left packed, these would fetch kernels from the Hub and give no gradients.
+UNPACKED_ON_LOADING = {"mxfp4": "Mxfp4Config", "fp8": "FineGrainedFP8Config"}
+_TURN_MARKER = "<|im_start|>"  # some tokenizers call it their BOS, but it opens a turn and not a text
 _QUANTIZED_BYTES = {"4bit": 0.75, "8bit": 1.25, "int8": 2.0}
 
 
@@ -35,8 +38,9 @@ class Model:
     vocabulary: Vocabulary
     processor: Any  # None unless the model takes images
     template: str | None
-    markers: Markers | None
+    markers: Markers
     end_ids: frozenset[int]
+    lacks_its_bos: bool  # its chat template starts with a BOS token that its tokenizer does not add to raw text
 
     @property
     def id(self) -> str:
@@ -69,19 +73,65 @@ class Model:
             return getattr(torch, self.spec.dtype)
         if self.on_cpu or self.anatomy.parameters < _FULL_PRECISION_PARAMETERS:
             return torch.float32
-        return torch.bfloat16 if self.on_zerogpu or torch.cuda.is_bf16_supported() else torch.float16
+        return torch.bfloat16 if self.on_zerogpu or _has_bfloat16() else torch.float16
+
+    @property
+    def quantization(self) -> str | None:
+        """The owner's, or one that the checkpoint is stored in and stays in."""
+        stored = stored_quantization(self.config)
+        if stored.get("quant_method") == "bitsandbytes":
+            return "4bit" if stored.get("load_in_4bit") else "8bit"
+        return self.spec.quantization
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether two ways to the same number should agree to float32's rounding."""
+        return self.dtype == torch.float32 and not self.quantization
 
     @property
     def weight_bytes(self) -> float:
-        """An estimate, for deciding what fits."""
-        return self.anatomy.parameters * _QUANTIZED_BYTES.get(self.spec.quantization or "", self.dtype.itemsize)
+        """An estimate, for deciding what fits. On a CPU it includes the lens's float32 copy of the unembedding."""
+        weights = self.anatomy.parameters * _QUANTIZED_BYTES.get(self.quantization or "", self.dtype.itemsize)
+        has_copy = self.on_cpu and not self.is_exact
+        return weights + (4 * self.anatomy.vocabulary * self.anatomy.hidden if has_copy else 0)
+
+    def encode_raw(self, text: str, bos: bool | None = None) -> tuple[int, ...]:
+        """Text outside the chat template. With `bos` None, it starts as this model is used to."""
+        words = self.vocabulary
+        ids, first = words.encode(text, add_special_tokens=bos is not False), words.tokenizer.bos_token_id
+        if bos and first is None:
+            raise Refusal(f"bos: {self.id} has no token for the start of a text.")
+        wants_first = self.lacks_its_bos if bos is None else bos
+        return (first, *ids) if wants_first and ids[:1] != (first,) else ids
 
     def require_gradients(self) -> None:
-        if self.spec.quantization:
-            raise Refusal(f"{self.id} is quantised ({self.spec.quantization}), so it cannot give gradients.")
+        if self.quantization:
+            raise Refusal(f"{self.id} is quantised ({self.quantization}), so it cannot give gradients.")
 
     def _capped(self, limit: int) -> int:
         return min(size for size in (limit, self.anatomy.context, self.spec.context) if size)
+
+
+def _has_bfloat16() -> bool:
+    return torch.cuda.is_bf16_supported(including_emulation=False)  # a T4 only emulates it, slowly
+
+
+def stored_quantization(config: Any) -> dict[str, Any]:
+    """How a checkpoint's weights are stored, if not as plain floats."""
+    return dict(
+        setting(config, "quantization_config") or setting(config.get_text_config(), "quantization_config") or {}
+    )
+
+
+def _check_quantization(spec: ModelSpec, config: Any) -> None:
+    stored = stored_quantization(config)
+    method = stored.get("quant_method")
+    if stored and method not in ("bitsandbytes", *UNPACKED_ON_LOADING):
+        raise Refusal(
+            f"It is quantised with {method}, which Tokenglass cannot run. Use the model that it was made from."
+        )
+    if stored and spec.quantization:
+        raise Refusal(f"It is already quantised, with {method}. Leave quantization out of its settings.")
 
 
 def model_config(checkpoint: Checkpoint) -> Any:
@@ -100,6 +150,7 @@ def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
         raise Refusal(f"It is not a causal language model (its type is {config.model_type}).")
     if config.get_text_config().num_hidden_layers > _MOST_LAYERS:
         raise Refusal(f"It has more than {_MOST_LAYERS} layers.")
+    _check_quantization(spec, config)
     auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
     with building, torch.device("meta"):
         skeleton = auto_class.from_config(model_config(checkpoint), dtype=torch.float32, trust_remote_code=False)
@@ -127,7 +178,15 @@ def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
         template=template,
         markers=find_markers(template or "", tokenizer.get_added_vocab()),
         end_ids=_end_ids(checkpoint, config, tokenizer),
+        lacks_its_bos=_lacks_its_bos(template, tokenizer),
     )
+
+
+def _lacks_its_bos(template: str | None, tokenizer: Any) -> bool:
+    bos = tokenizer.bos_token
+    if not template or bos in (None, _TURN_MARKER) or tokenizer("a")["input_ids"][0] == tokenizer.bos_token_id:
+        return False
+    return "bos_token" in template or bos in template
 
 
 def _is_causal(config: Any) -> bool:

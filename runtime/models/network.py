@@ -1,19 +1,19 @@
 """A model's weights in memory. They are shared between visitors and never written to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from runtime.base.tasks import raise_if_cancelled
 from runtime.models.hooks import Hooks, hidden_of
 from runtime.models.model import Model
+from runtime.models.readout import Readout
 from runtime.models.vision import Picture, picture_inputs
 
 _LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8))
@@ -24,38 +24,21 @@ def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().to("cpu", torch.float32, copy=True).numpy()
 
 
-@dataclass(frozen=True)
-class Readout:
-    """The way from a normed hidden state to logits, on the CPU: outside a ZeroGPU worker the model's own is zeros."""
-
-    weight: Tensor
-    bias: Tensor | None
-    scale: float
-    cap: float | None
-    update: tuple[Tensor, Tensor] | None = None  # a LoRA on the head
-    multiply: Callable[[Tensor, Tensor], Tensor] = functional.linear
-
-    def __call__(self, hidden: Tensor) -> Tensor:
-        hidden = hidden.float()
-        logits = self.multiply(hidden, self.weight)
-        if self.bias is not None:
-            logits += self.bias
-        if self.update is not None:
-            logits += hidden @ self.update[0].T @ self.update[1].T
-        if self.scale != 1:
-            logits *= self.scale
-        return torch.tanh(logits / self.cap) * self.cap if self.cap else logits
-
-    def updated(self, a: np.ndarray, scaled_b: np.ndarray) -> "Readout":
-        return replace(self, update=(torch.tensor(a), torch.tensor(scaled_b)))
-
-
 class QuickStep(Protocol):
     """A faster way to decode one token, for the passes that it `serves`."""
 
     def serves(self, ids: Tensor) -> bool: ...
 
-    def __call__(self, ids: Tensor, cache: Any) -> Tensor: ...
+    def __call__(self, ids: Tensor, cache: Any, present: Tensor | None) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class Shortcuts:
+    """The ways of saving work that give this model's plain results."""
+
+    steps: bool  # decoding on a cache, in several rows that can be reordered
+    pads: bool  # texts of different lengths in one batch
+    extends: bool  # several tokens at once after a cache, through which a gradient can pass
 
 
 @dataclass(eq=False)
@@ -67,7 +50,12 @@ class Network:
     mtp: Any = None  # the multi-token-prediction head
     mtp_note: str | None = None  # why the checkpoint's head is not loaded
     quick_step: QuickStep | None = None
+    checked: Shortcuts | None = None  # on ZeroGPU, only inside the worker
     adapted: bool = field(default=False, init=False)
+
+    @property
+    def shortcuts(self) -> Shortcuts:
+        return self.checked or Shortcuts(steps=False, pads=False, extends=False)
 
     @property
     def device(self) -> torch.device:
@@ -108,18 +96,39 @@ class Network:
         }
 
     def forward(
-        self, ids: Tensor, pictures: tuple[Picture, ...] = (), *, keep: int = 1, cache: Any = None, cached: bool = False
+        self,
+        ids: Tensor,
+        pictures: tuple[Picture, ...] = (),
+        *,
+        keep: int = 1,
+        cache: Any = None,
+        cached: bool = False,
+        present: Tensor | None = None,
     ) -> tuple[Tensor, Any]:
-        """The logits of the last `keep` positions (0: of all), and the cache if one is given or asked for."""
+        """The logits of the last `keep` positions (0: of all), and the cache if one is given or asked for.
+
+        `present` is false at padding, for the tokens in the cache and the new ones.
+        """
         if cache is not None and self.quick_step and self.quick_step.serves(ids):
             raise_if_cancelled()
-            return self.quick_step(ids, cache), cache
+            return self.quick_step(ids, cache, present), cache
         inputs = self.inputs(ids, pictures) if cache is None else {"input_ids": ids.to(self.device), "cache": cache}
+        if present is not None:
+            positions = (present.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
+            inputs |= {"attention_mask": present.long().to(self.device), "position_ids": positions.to(self.device)}
         with Hooks() as hooks:
             # Not `logits_to_keep`: with it, Gemma 4 skips the other positions in its last layers too.
             hooks.before(self.part(self.model.anatomy.head), lambda states: states[0][:, -keep:])
             output = self.module(**inputs, use_cache=cached or cache is not None)
-        return output.logits, output.get("cache")
+        return output.logits[:, -keep:], output.get("cache")
+
+    def as_sampled(self, ids: Tensor, pictures: tuple[Picture, ...] = (), *, keep: int) -> Tensor:
+        """The logits that each of the last `keep` positions had when the text ended there."""
+        switch, length = self.model.anatomy.rope_switch, ids.shape[1]
+        if switch is None or not length - keep < switch < length:
+            return self.forward(ids, pictures, keep=keep)[0]
+        early, _ = self.forward(ids[:, :switch], pictures, keep=switch - (length - keep))
+        return torch.cat([early, self.forward(ids, pictures, keep=length - switch)[0]], dim=1)
 
     def gradients(self, loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
         """In float32, leaving nothing on any tensor. float16 has too little range, so its loss is scaled to fit."""

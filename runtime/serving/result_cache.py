@@ -4,15 +4,15 @@ import hashlib
 import io
 import pickle
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
 
 from cachetools import LRUCache
 
 from runtime.base.limits import MEGABYTE
-from runtime.base.tasks import Progress, Task
+from runtime.base.tasks import Progress, Task, visitor
 from runtime.services import services
 from runtime.serving.job_queue import HEARTBEAT_SECONDS
 from runtime.serving.store import Store, size_of
@@ -36,19 +36,41 @@ def _fingerprint(job: object) -> bytes:
     return hashlib.sha256(buffer.getbuffer()).digest()
 
 
+class _Key(NamedTuple):
+    owner: tuple[str, str] | None  # None for everybody
+    fingerprint: bytes
+
+
+def _asker() -> tuple[str, str]:
+    return visitor.get().address, visitor.get().id
+
+
+def _key(job: object) -> _Key:
+    return _Key(None if visitor.get().is_public else _asker(), _fingerprint(job))
+
+
 class ResultCache:
+    """A result is found again only by the visitor who made it, or a quick answer would tell what another has asked."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._finished: LRUCache[bytes, str] = LRUCache(4096)
-        self._running: dict[bytes, threading.Event] = {}
+        self._finished: LRUCache[_Key, str] = LRUCache(4096)
+        self._running: dict[_Key, threading.Event] = {}
         self._derived: LRUCache[tuple[Any, ...], Any] = LRUCache(128 * MEGABYTE, getsizeof=size_of)
 
     def remember(self, job: object, record_id: str) -> None:
         """Note that `job` would give the stored record."""
-        key = _fingerprint(job)
+        key = _key(job)
         with self._lock:
             self._finished[key] = record_id
+
+    def publish(self, record_ids: Collection[str]) -> None:
+        """Lets anybody find these results, as their visitor is sharing a link to them."""
+        with self._lock:
+            for key, record_id in list(self._finished.items()):
+                if record_id in record_ids:
+                    self._finished[key._replace(owner=None)] = record_id
 
     def forget_jobs(self) -> None:
         with self._lock:
@@ -56,13 +78,13 @@ class ResultCache:
 
     def once(self, job: object, kind: type[T], task: Task[T]) -> Task[Kept[T]]:
         """The stored result of `job`. `task` computes it, unless it is there or another request is computing it."""
-        key = _fingerprint(job)
+        key = _key(job)
         while True:
             with self._lock:
-                record_id = self._finished.get(key, "")
-                record = self._store.find(record_id, kind)
-                if record is not None:
-                    return Kept(record_id, record, cached=True)
+                for owner in (_asker(), None):
+                    record_id = self._finished.get(key._replace(owner=owner), "")
+                    if (record := self._store.find(record_id, kind)) is not None:
+                        return Kept(record_id, record, cached=True)
                 running = self._running.get(key)
                 if running is None:
                     self._running[key] = threading.Event()

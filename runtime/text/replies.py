@@ -11,17 +11,24 @@ class Markers:
     sign: str  # the token whose presence shows that a model uses this pair
     opening: str
     closing: str
+    answering: str = ""  # opens an answer that has no reasoning before it
 
 
+_THINK = Markers("<think>", "<think>", "</think>")  # Qwen, DeepSeek, GLM, and any model that is prompted to
 _KNOWN_MARKERS = (
-    Markers("<think>", "<think>", "</think>"),  # Qwen, DeepSeek, GLM
+    _THINK,
     Markers("<|channel>", "<|channel>thought", "<channel|>"),  # Gemma
-    Markers("<|channel|>", "<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    Markers(  # gpt-oss
+        sign="<|channel|>",
+        opening="<|channel|>analysis<|message|>",
+        closing="<|end|><|start|>assistant<|channel|>final<|message|>",
+        answering="<|channel|>final<|message|>",
+    ),
 )
 
 
-def find_markers(template: str, added_tokens: Collection[str]) -> Markers | None:
-    return next((pair for pair in _KNOWN_MARKERS if pair.sign in template or pair.sign in added_tokens), None)
+def find_markers(template: str, added_tokens: Collection[str]) -> Markers:
+    return next((pair for pair in _KNOWN_MARKERS if pair.sign in template or pair.sign in added_tokens), _THINK)
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,11 @@ class Reader:
         opening, closing = self.markers.opening, self.markers.closing
         body = stream.lstrip()
         if not self.inside and not body.startswith(opening):
-            return "", len(stream) if not final and opening.startswith(body) else 0
+            answering = self.markers.answering
+            if answering and body.startswith(answering):
+                return "", len(stream) - len(body.removeprefix(answering).lstrip())
+            may_become_a_marker = opening.startswith(body) or answering.startswith(body)
+            return "", len(stream) if may_become_a_marker and not final else 0
         reasoning, closed, answer = body.removeprefix(opening).partition(closing)
         if not closed and not final:
             reasoning = reasoning[: len(reasoning) - _overlap(reasoning, [closing])]

@@ -107,4 +107,6 @@ def test_no_error_no_lost_draft_and_no_stale_page(browser, tiny_server, seed):
                 monkey.settle()
         finally:
             print("\n".join(monkey.done))
-    assert "Traceback" not in tiny_server.log
+    # Gradio logs two of its own when a reload cuts its stream.
+    log = tiny_server.log
+    assert log.count("Traceback") == 2 * log.count("Caught handled exception, but response already started"), log

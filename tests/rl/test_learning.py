@@ -61,7 +61,8 @@ def trainable():
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"])
-def test_gradient_measured_change_and_download_agree_with_peft(family, folders, tmp_path, monkeypatch):
+@pytest.mark.parametrize("batch_mb", [1500, 0.15, 0.01], ids=["whole", "prompt checkpointed", "all checkpointed"])
+def test_gradient_measured_change_and_download_agree_with_peft(family, batch_mb, folders, tmp_path, limit):
     before, hooks = base_logits(family), hook_count(family)
     group, result = updated(family)
     assert torch.equal(base_logits(family), before)
@@ -75,12 +76,13 @@ def test_gradient_measured_change_and_download_agree_with_peft(family, folders, 
         close(measured, logp_under(model, prompt, ids_of(rollout)).detach() - torch.tensor(rollout["logp"]), 1e-3)
     assert np.dot(flat(result["push"]), flat(result["measured"])) > 0
 
-    # A second update starts where both factors are non-zero and the KL is not, and goes a rollout at a time.
-    monkeypatch.setattr(scoring, "_TOKENS_PER_PASS", 20)
+    # A second update starts where both factors are non-zero and the KL is not.
+    limit(batch_mb_cpu=batch_mb)
     second = get_group(call("rollouts", model=family, adapter=result["adapter"], temperature=0.7, **GROUP)["group_id"])
     settings = GrpoSettings(rewards=REWARDS, beta=0.3)
-    ours = learning.Learner(services.catalogue.network(family), second.source, 0.0)
-    ours.backward([rollout.ids for rollout in second.rollouts], batch_of(second, settings)[0], settings)
+    ours = learning.Learner(services.catalogue.network(family), second.source.policy.adapter, 0.0, seed=0)
+    completions = scoring.Completions.of(second.source, [rollout.ids for rollout in second.rollouts])
+    ours.backward(completions, batch_of(second, settings)[0], settings)
     rewards = torch.tensor(REWARDS)
     for rollout, advantage in zip(second.rollouts, (rewards - rewards.mean()) / (rewards.std() + 1e-4), strict=True):
         with torch.no_grad(), model.disable_adapter():

@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 import transformers as tf
 
-from runtime.attention import capture, maps
+from runtime.attention import checking, maps
 from runtime.attention.analysis import get_run
 from runtime.services import services
 from tests import tiny
@@ -240,7 +240,7 @@ def test_a_pair_leads_to_its_weight(family):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("family", ["llama", "qwen3_5", "gemma4"])
 def test_half_precision_models_keep_every_view(family, dtype, folders, offer, monkeypatch):
-    monkeypatch.setattr(capture, "FULL_PRECISION_TOKENS", 4)
+    monkeypatch.setattr(checking, "FULL_PRECISION_TOKENS", 4)
     run = call("analyze", model=offer("half", folders[family], dtype=dtype), mode="raw", text=TEXT)
     assert run["kept_as"] == "float16"
     assert not any("unavailable" in layer for layer in run["layers"])
@@ -259,7 +259,7 @@ def test_a_model_outside_the_interface_says_why_it_has_no_map(tmp_path, offer):
 
 def test_a_map_or_lens_that_does_not_rebuild_the_model_is_withheld(folders, offer, monkeypatch):
     network = services.catalogue.network(offer("odd", folders["llama"]))
-    network.module.lm_head.register_forward_hook(lambda _, __, logits: logits * 2)
+    network.module.lm_head.register_forward_hook(lambda _, __, logits: logits.roll(1, -1))
     monkeypatch.setattr(
         "runtime.models.attention_function.sdpa_attention_forward",
         lambda _, q, *rest, **options: (q.transpose(1, 2), None),

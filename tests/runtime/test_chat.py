@@ -122,7 +122,8 @@ def test_a_group_has_one_prefill_and_forks_share_their_trunk():
     with network.module.get_input_embeddings().register_forward_hook(
         lambda _, inputs, __: shapes.append(tuple(inputs[0].shape))
     ):
-        list(sampling.sample(network, Encoded((0, 50, 60)), Sampling(temperature=0), 3, [(70, 71), (70, 72), (70, 71)]))
+        starts = [sampling.Start(script=script) for script in [(70, 71), (70, 72), (70, 71)]]
+        list(sampling.sample(network, [Encoded((0, 50, 60))], Sampling(temperature=0), 3, starts))
     assert shapes == [(1, 3), (1, 1), (2, 1)]
 
 

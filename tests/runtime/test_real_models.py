@@ -9,6 +9,7 @@ import transformers
 
 from runtime.attention import capture, lens
 from runtime.base.config import CPU_MODELS
+from runtime.services import services
 from tests import tiny
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
@@ -189,7 +190,8 @@ def test_the_lens_follows_the_likelier_spelling_and_offers_the_other():
     assert "“·Paris” leads" in page.text()
     assert examples("attention")[3]["note"] not in page.text()
     assert "“Paris” ends at rank" in page.press("Follow “Paris”").text()
-    assert "That is 3 tokens" in page.assign({"sought": "Ouagadou", "followed": None}).text()
+    count = len(services.catalogue.model(GPT2).vocabulary.encode(" Ouagadou"))
+    assert f"That is {count} tokens" in page.assign({"sought": "Ouagadou", "followed": None}).text()
 
 
 def test_texts_that_begin_alike_are_told_apart_in_embeddings():

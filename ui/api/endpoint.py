@@ -4,17 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.base.schema import Json, parse
+from rl.requests import GrpoSettings, PpoSettings, with_settings
+from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task, as_task
+from ui.api.fields import published_schema
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Named and described by its function. With no schema, the function parses the request itself."""
+    """Named and described by its function."""
 
-    function: Callable[[Any], Json | Task[Json]]
-    schema: Any
+    function: Callable[..., Json | Task[Json]]
+    schema: type[Schema]
     streams: bool = False
+    takes_settings: bool = False  # those of the algorithm that the request names, in the same object
 
     @property
     def name(self) -> str:
@@ -24,5 +27,9 @@ class Endpoint:
     def description(self) -> str:
         return self.function.__doc__ or ""
 
+    def json_schema(self) -> Json:
+        return published_schema(self.schema, {"grpo": GrpoSettings, "ppo": PpoSettings} if self.takes_settings else {})
+
     def call(self, request: Any) -> Task[Json]:
-        return (yield from as_task(self.function(parse(self.schema, request) if self.schema else request)))
+        arguments = with_settings(self.schema, request) if self.takes_settings else [parse(self.schema, request)]
+        return (yield from as_task(self.function(*arguments)))

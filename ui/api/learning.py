@@ -1,7 +1,6 @@
 """Endpoints for rollouts, previews and real updates."""
 
 from dataclasses import asdict
-from typing import Any
 
 import torch
 
@@ -11,6 +10,7 @@ from rl.export import groups
 from rl.export.trainer_configs import trainer_config
 from rl.group import Group, get_group, ragged
 from rl.preview import preview
+from rl.requests import AnySettings
 from rl.training import runs
 from rl.training import update as updating
 from runtime.base.schema import Json
@@ -60,7 +60,7 @@ def upload_group(request: OneUpload) -> Task[Json]:
 def _preview(request: requests.GrpoPreviewRequest | requests.PpoPreviewRequest) -> Json:
     result = preview(get_group(request.group_id), request)
     notes = [note for note in (result.no_signal(), *result.notes()) if note]
-    whole: Json = {"rewards": result.batch.rewards.tolist(), "loss": result.terms.loss.item(), "notes": notes}
+    whole: Json = {"rewards": result.batch.listed_rewards(), "loss": result.terms.loss.item(), "notes": notes}
     if result.critic:
         whole["critic_kind"] = result.critic.source
     return whole | {name: ragged(values, result.batch.mask) for name, values in result.columns().items()}
@@ -76,16 +76,15 @@ def ppo_preview(request: requests.PpoPreviewRequest) -> Json:
     return _preview(request)
 
 
-def export_group(data: Any) -> Json:
+def export_group(request: _Export, settings: AnySettings) -> Json:
     """The group in the versioned file format, and its token table as CSV."""
-    request, settings = requests.with_settings(_Export, data)
     result = preview(get_group(request.group_id), settings)
     return {"group": groups.export_group(result), "csv": groups.token_table_csv(result)}
 
 
-def update(data: Any) -> Task[Json]:
+def update(request: requests.UpdateRequest, settings: AnySettings) -> Task[Json]:
     """Apply the update for real, to a LoRA, and measure it."""
-    adapter, result = yield from updating.update(*requests.with_settings(requests.UpdateRequest, data))
+    adapter, result = yield from updating.update(request, settings)
     mask = torch.tensor(result.mask)
     return {
         "adapter": adapter,
@@ -113,15 +112,15 @@ def _training(result: runs.Training) -> Json:
     }
 
 
-def train(data: Any) -> Task[Json]:
+def train(request: requests.TrainRequest, settings: AnySettings) -> Task[Json]:
     """Stream a training run. Pass its `adapter` back in to go on."""
-    task = runs.train(*requests.with_settings(requests.TrainRequest, data))
+    task = runs.train(request, settings)
     return _training((yield from with_partials(task, _training)))
 
 
-def export_config(data: Any) -> Json:
+def export_config(request: requests.TrainRequest, settings: AnySettings) -> Json:
     """The settings of /train as a TRL GRPOConfig, or as verl options for PPO."""
-    config = trainer_config(*requests.with_settings(requests.TrainRequest, data))
+    config = trainer_config(request, settings)
     return asdict(config) | {"text": config.text}
 
 
@@ -131,8 +130,8 @@ ENDPOINTS = [
     Endpoint(upload_group, OneUpload),
     Endpoint(grpo_preview, requests.GrpoPreviewRequest),
     Endpoint(ppo_preview, requests.PpoPreviewRequest),
-    Endpoint(export_group, None),
-    Endpoint(update, None),
-    Endpoint(train, None, streams=True),
-    Endpoint(export_config, None),
+    Endpoint(export_group, _Export, takes_settings=True),
+    Endpoint(update, requests.UpdateRequest, takes_settings=True),
+    Endpoint(train, requests.TrainRequest, streams=True, takes_settings=True),
+    Endpoint(export_config, requests.TrainRequest, takes_settings=True),
 ]

@@ -13,7 +13,7 @@ from runtime.base.tasks import Task, with_partials
 from runtime.generation import chat as chatting
 from runtime.generation import media, prompts
 from runtime.generation.embeddings import embed as embedding
-from runtime.models.card import architecture_card
+from runtime.models.description import architecture_card
 from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
 from runtime.services import services
 from ui.api.endpoint import Endpoint
@@ -98,6 +98,7 @@ def _reply(replies: chatting.Replies, cached: bool = False) -> Json:
         "reasoning": reply.reading.reasoning,
         "tokens": tokens,
         "finish_reason": reply.finish_reason,
+        "message": replies.interruption,
         "seed": reply.seed,
         "cached": cached,
         "usage": {

@@ -37,8 +37,9 @@ def expired_in_use(state: BarState) -> Iterator[Block]:
 
 def draw(state: BarState) -> Iterator[Child]:
     yield from (_entry(state, key, entry) for key, entry in on_shelf(state).items())
-    if not on_shelf(state):
-        yield caption("Every adapter that you train or upload in this visit is kept here.")
+    yield caption(
+        "Every adapter that you train or upload stays here until you close this browser tab. Download it to keep it."
+    )
     model = known_model(state.bar)
     offered = model.spec.adapters if model else ()
     yield blocks.row(

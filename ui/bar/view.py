@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from runtime import gpu
 from runtime.base.config import on_space
 from runtime.models.catalogue import Entry
 from runtime.services import services
@@ -15,10 +16,13 @@ from ui.tabs.results import guarded
 
 
 def _describe(entry: Entry) -> str:
-    free = (
-        "no quota" if not entry.on_zerogpu and any(other.on_zerogpu for other in services.catalogue.offered()) else ""
-    )
-    remark = "unavailable" if entry.state == "unavailable" else free
+    remark = ""
+    if entry.state == "unavailable":
+        remark = "unavailable"
+    elif entry.on_zerogpu and entry.model and not entry.spec.packed:
+        remark = f"loading it adds {gpu.quota_seconds(gpu.loading_seconds(entry.model))} GPU seconds to each call"
+    elif not entry.on_zerogpu and any(other.on_zerogpu for other in services.catalogue.offered()):
+        remark = "no quota"
     return blocks.short_name(entry.spec.id) + (f" ({remark})" if remark else "")
 
 

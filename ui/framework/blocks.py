@@ -122,6 +122,12 @@ def quoted(token: Token) -> str:
     return f"“{token.label}”"
 
 
+def excerpt(text: str, letters: int = 60) -> str:
+    """A text's beginning, on one line and in quotation marks."""
+    line = " ".join(text[: 4 * letters].split())
+    return f"“{line}”" if len(line) <= letters else f"“{line[: letters - 1]}…”"
+
+
 def short_name(model: str) -> str:
     return model.rstrip("/").rpartition("/")[2]
 

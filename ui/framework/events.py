@@ -15,7 +15,7 @@ from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Pace, Task, finish
 from runtime.requests import Name
 from runtime.services import services
-from ui.framework import messages
+from ui.framework import messages, prices
 from ui.framework.block_types import Block, Mend
 from ui.framework.blocks import present
 from ui.framework.expiry import drop_expired
@@ -35,6 +35,7 @@ class _Event(Schema):
     args: Json = Field(default_factory=dict)
     mend: Mend | None = None
     opening: bool = False  # a first view or a link, which never spends GPU quota
+    returning: bool = False  # the page was reloaded, so what it opens with is the visitor's own
     visit: Name | None = None
     ticket: Name = "none"  # the browser's name for a job, by which it can stop it
 
@@ -54,17 +55,20 @@ def _plain(value: Any) -> Json:
 
 
 def draw(tab: Tab[Any], payload: Any) -> Json:
-    state, problems = salvage(tab.state, parse(_Event, payload).state)
-    return {"view": present(tab.draw(state.without_drafts()))} | _hints(tab, state, problems)
+    event = parse(_Event, payload)
+    state, problems = salvage(tab.state, event.state)
+    return {"view": present(tab.draw(state.without_drafts()))} | _hints(tab, state, problems, event.visit)
 
 
 def hints(tab: Tab[Any], payload: Any) -> Json:
-    return _hints(tab, *salvage(tab.state, parse(_Event, payload).state))
+    event = parse(_Event, payload)
+    return _hints(tab, *salvage(tab.state, event.state), event.visit)
 
 
-def _hints(tab: Tab[Any], state: State, problems: list[Problem]) -> Json:
+def _hints(tab: Tab[Any], state: State, problems: list[Problem], visit: str | None) -> Json:
+    slots = {**tab.hints(state), **prices.quotes(tab, state, visit)}
     return {
-        "slots": {name: present(content) for name, content in tab.hints(state).items()},
+        "slots": {name: present(content) for name, content in slots.items()},
         "problems": {
             problem.path: [messages.about_problem(tab.state, problem)] for problem in in_controls(tab, problems)
         },
@@ -109,7 +113,9 @@ class _Attempt:
         self._changed: set[str] = set()
 
     def task(self) -> Task[Outcome]:
-        return as_visitor(self._work(), visit=self.event.visit, may_spend=not self.event.opening)
+        event = self.event
+        is_public = self.action.is_public or (event.opening and not event.returning)
+        return as_visitor(self._work(), visit=event.visit, may_spend=not event.opening, is_public=is_public)
 
     def _work(self) -> Task[Outcome]:
         args = yield from self._mend()

@@ -12,6 +12,7 @@ from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.expiry import replace_button
 from ui.framework.fields import facts_of, labelled_paths, title_of
+from ui.framework.misplaced import advice_for
 from ui.framework.salvage import Problem
 from ui.framework.state import State
 from ui.framework.tab import Tab
@@ -48,7 +49,7 @@ def about_problem(kind: type[State], problem: Problem) -> Block:
     default = facts_of(kind, problem.path).default
     if isinstance(default, str):  # text is never thrown away for the visitor
         return blocks.box("notice", Text(sentence, "alert"))
-    label = f"Put it back to {default:g}" if isinstance(default, int | float) else "Clear it"
+    label = f"Put it back to the default, {default:g}" if isinstance(default, int | float) else "Clear it"
     return blocks.box("notice", Text(sentence, "alert"), Button(label, assign={problem.path: default}, style="quiet"))
 
 
@@ -81,7 +82,7 @@ def about_refusal(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> N
     if refusal.remedy == "expired":
         return _about_expiry(refusal, action, args)
     if "files" in args and refusal.remedy is None:  # a file's fault is told in the file's own names
-        return notice(refusal.message.removeprefix("file: "))
+        return notice(advice_for(action, args) or refusal.message.removeprefix("file: "))
     sentence, path = in_page_words(tab.state, refusal.message, tab.fields)
     if refusal.remedy == "trim":
         path = tab.fields.get("text")

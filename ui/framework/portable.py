@@ -25,6 +25,10 @@ def objects(tree: Any, depth: int = 0) -> Iterator[Json]:
             yield from objects(child, depth + 1)
 
 
+def result_ids(data: Json) -> set[str]:
+    return {holder[name] for holder in objects(data) for name in _RESULT_IDS if holder.get(name)}
+
+
 def without_results(data: Json) -> Json:
     for holder in objects(data):
         for name in (*_RESULT_IDS, *_OF_THIS_VISIT):

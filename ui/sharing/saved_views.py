@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -22,6 +23,8 @@ from ui.sharing.adoption import adopt
 from ui.tabs.registry import TABS, TabName
 
 VERSION = 1
+
+_MOST_MEGAPIXELS = 2  # a view's frames were scaled down when they were attached
 
 
 class _SavedAdapter(Schema):
@@ -82,23 +85,22 @@ def read(path: Path) -> tuple[str, State, list[str]]:
     view = parse(_SavedView, check_version(data, VERSION, "The view"), strict=False)
     # The page sends its state back with every request.
     check_size(len(json.dumps(view.state, ensure_ascii=False).encode(errors="replace")), most_state_mb(), "view's text")
-    offered = services.catalogue.offered_ids()
-    media = {
-        name: keep_media(Media(tuple(decode_image(frame) for frame in frames))) for name, frames in view.media.items()
-    }
-    adapters = {
-        name: keep_adapter(
-            Adapter(
-                saved.model, peft_files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
-            )
-        )
-        for name, saved in view.adapters.items()
-        if saved.model in offered
-    }
-    lost = portable.rename(view.state, "media", media.get)
-    lost += portable.rename(
-        view.state, "adapters", lambda name: adapters.get(name) or portable.configured_adapter(name)
-    )
+    adapters: dict[str, str] = {}
+
+    # Only what the state names is decoded.
+    @cache
+    def open_media(name: str) -> str | None:
+        frames = tuple(decode_image(frame, _MOST_MEGAPIXELS) for frame in view.media.get(name, ()))
+        return keep_media(Media(frames)) if frames else None
+
+    def open_adapter(name: str) -> str | None:
+        saved = view.adapters.get(name)
+        if name not in adapters and saved and saved.model in services.catalogue.offered_ids():
+            lora = peft_files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
+            adapters[name] = keep_adapter(Adapter(saved.model, lora))
+        return adapters.get(name) or portable.configured_adapter(name)
+
+    lost = portable.rename(view.state, "media", open_media) + portable.rename(view.state, "adapters", open_adapter)
     state, problems = adopt(TABS[view.tab], view.state)
     for name, adapter_id in adapters.items():
         saved = view.adapters[name]

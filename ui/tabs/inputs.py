@@ -10,9 +10,9 @@ from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
 from runtime.generation.prompts import prepare
 from runtime.models.model import Model
-from runtime.requests import InspectTokens, Mode, PrepareRequest, Prompt
+from runtime.requests import Bos, InspectTokens, Mode, PrepareRequest, Prompt
 from runtime.services import services
-from ui.framework import blocks, controls
+from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child
 from ui.framework.state import Bar, Index, State
@@ -27,6 +27,7 @@ class TextForm(Schema):
     text: str = ""
     mode: Mode = Field("raw", title="Mode")
     thinking: bool = Field(False, title="Thinking")
+    bos: Bos = None
     max_new_tokens: InspectTokens = Field(0, title="Generate", description="Tokens to add greedily")
 
 
@@ -75,9 +76,18 @@ def template_controls(state: State) -> list[Child]:
     ]
 
 
+def first_token_control(state: State, mode: Mode) -> Block:
+    model = known_model(state.bar)
+    is_raw = mode == "raw" or (model is not None and not model.template)
+    hint = "Whether raw text starts with the model's BOS token. A chat template decides for itself."
+    return controls.select(
+        state, "form.bos", {None: "As usual", True: "BOS", False: "None"}, hint=hint, disabled=not is_raw
+    )
+
+
 def prompt_box(state: State, field: str, button: str, *beside: Child) -> Block:
     text = controls.textarea(state, field, submit="run", bare=True)
-    return blocks.box("compose", text, *beside, Button(button, "run", style="primary"))
+    return blocks.box("compose", text, *beside, Button(button, "run", style="primary"), prices.slot("run"))
 
 
 def token_count(bar: Bar, form: TextForm) -> Child:
@@ -93,7 +103,7 @@ def token_count(bar: Bar, form: TextForm) -> Child:
     more = f" + {form.max_new_tokens}" if form.max_new_tokens else ""
     size = f"{count:,}{more} of {model.context:,} tokens"
     fits = count + form.max_new_tokens <= model.context
-    return blocks.caption(f"{size}: fits") if fits else blocks.warning(f"{size}: too long")
+    return blocks.caption(f"In the box, {size}: fits") if fits else blocks.warning(f"{size}: too long")
 
 
 def example_buttons(tab: str) -> Block:

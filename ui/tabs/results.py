@@ -62,9 +62,12 @@ def changed_since(
     return changed_fields(state, "form", origin.form, ignored) + changed_policy(state.bar, origin.bar, recipe.model)
 
 
-def outdated(labels: Sequence[str], button: str) -> Iterator[Block]:
+def outdated(labels: Sequence[str], button: str, about: str = "") -> Iterator[Block]:
+    since = (
+        "Made before the present adapters were in use" if list(labels) == ["Adapters"] else "As of your earlier input"
+    )
     if labels:
-        yield Text(f"As of your earlier input. Changed since: {', '.join(labels)}. {button} renews it.", "outdated")
+        yield Text(f"{since}{about}. Changed since: {', '.join(labels)}. {button} renews it.", "outdated")
 
 
 def within(index: int | None, count: int) -> int:

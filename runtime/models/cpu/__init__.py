@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import transformers
-
 from runtime.models import attention_function
 from runtime.models.cpu import kernels
 from runtime.models.cpu.llama_step import LlamaStep
@@ -17,5 +15,5 @@ def tune(network: Network, *, is_spread: bool) -> None:
         return
     kernels.speed_up(network.module)
     attention_function.install(network.module, one_query=kernels.attend_one_query)
-    if type(network.module) is transformers.LlamaForCausalLM and not is_spread:
+    if type(network.module).__name__ == "LlamaForCausalLM" and not is_spread:
         network.quick_step = LlamaStep(network.module)

@@ -51,11 +51,13 @@ class _WideningLinear(nn.Linear):
         return (product if self.bias is None else product + self.bias).to(inputs.dtype)
 
 
-def attend_one_query(query: Tensor, key: Tensor, value: Tensor, scale: float | None) -> Tensor:
+def attend_one_query(
+    query: Tensor, key: Tensor, value: Tensor, scale: float | None, mask: Tensor | None = None
+) -> Tensor:
     """In float32, with the heads that share keys as one head's queries: SDPA is slow on a single half-precision row."""
     batch, heads, _, size = query.shape
     grouped = query.reshape(batch, key.shape[1], -1, size).float()
-    output = functional.scaled_dot_product_attention(grouped, key.float(), value.float(), scale=scale)
+    output = functional.scaled_dot_product_attention(grouped, key.float(), value.float(), mask, scale=scale)
     return output.to(query.dtype).reshape(batch, 1, heads, -1)
 
 

@@ -29,12 +29,14 @@ class LlamaStep:
         is_watched = attention_function.is_tapped() or sum(map(len, self._hooks)) != self._resting_hooks
         return ids.shape[1] == 1 and torch.is_inference_mode_enabled() and not is_watched
 
-    def __call__(self, ids: Tensor, cache: Any) -> Tensor:
+    def __call__(self, ids: Tensor, cache: Any, present: Tensor | None) -> Tensor:
         """The logits after one more token in each row. The cache grows by it."""
         hidden = self._decoder.embed_tokens(ids)
-        rotation = _rotation(*self._decoder.rotary_emb(hidden, torch.tensor([[cache.get_seq_length()]])))
+        positions = torch.tensor([[cache.get_seq_length()]]) if present is None else present.sum(1, keepdim=True) - 1
+        rotation = _rotation(*self._decoder.rotary_emb(hidden, positions))
+        mask = None if present is None else present[:, None, None]
         for layer in self._layers:
-            hidden = layer(hidden, rotation, cache)
+            hidden = layer(hidden, rotation, cache, mask)
         return self._head(self._norm(hidden))
 
 
@@ -46,13 +48,13 @@ class _Layer:
         self._norms = _Norm(layer.input_layernorm), _Norm(layer.post_attention_layernorm)
         self._index, self._scale, self._activation = attention.layer_idx, attention.scaling, mlp.act_fn.forward
 
-    def __call__(self, hidden: Tensor, rotation: Tensor, cache: Any) -> Tensor:
+    def __call__(self, hidden: Tensor, rotation: Tensor, cache: Any, mask: Tensor | None) -> Tensor:
         query, key, value, output, gate, up, down = map(_unwrapped, self.linears)
-        heads = len(hidden), -1, 1, len(rotation)
+        heads = len(hidden), -1, 1, rotation.shape[-1]
         normed = self._norms[0](hidden)
         queries, keys, values = query(normed).view(heads), key(normed).view(heads), value(normed).view(heads)
         keys, values = cache.update(keys @ rotation, values, self._index)
-        hidden = hidden + output(attend_one_query(queries @ rotation, keys, values, self._scale).flatten(2))
+        hidden = hidden + output(attend_one_query(queries @ rotation, keys, values, self._scale, mask).flatten(2))
         normed = self._norms[1](hidden)
         return hidden + down(self._activation(gate(normed)) * up(normed))
 
@@ -78,7 +80,8 @@ def _unwrapped(linear: nn.Module) -> Any:
 
 
 def _rotation(cos: Tensor, sin: Tensor) -> Tensor:
-    """One position's RoPE as a matrix [size, size], so that it is one operation."""
+    """RoPE as a matrix, so that it is one operation: [size, size], or [rows, 1, size, size] where rows differ."""
     half = cos.shape[-1] // 2
-    sines = sin[0, 0, :half]
-    return cos[0, 0].diag() + sines.diag(half) - sines.diag(-half)
+    sines = sin[..., :half]
+    matrices = cos.diag_embed() + sines.diag_embed(half) - sines.diag_embed(-half)
+    return matrices[0, 0] if len(matrices) == 1 else matrices

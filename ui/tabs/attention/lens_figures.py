@@ -23,6 +23,10 @@ def next_tokens(focus: Focus) -> list[Block]:
         fallen = [old.token for old in lens.candidates(run.baseline, query, count=2) if old.token.id not in listed]
         vocabulary = services.catalogue.model(run.model).vocabulary
         candidates = candidates[:6] + [vocabulary.candidate(token.id, float(now[token.id])) for token in fallen]
+    if not is_last and all(candidate.token.id != run.tokens[query + 1].id for candidate in candidates):
+        actual = run.tokens[query + 1].id  # what the text goes on with is listed too, however unlikely
+        probability = float(lens.distribution(run, query)[actual])
+        candidates = [*candidates[:7], services.catalogue.model(run.model).vocabulary.candidate(actual, probability)]
     rows = []
     for candidate in candidates:
         token = candidate.token

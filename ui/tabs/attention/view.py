@@ -30,6 +30,7 @@ def draw(state: AttentionState) -> Iterator[Child]:
         inputs.prompt_box(state, "form.text", "Analyze"),
         blocks.row(
             *inputs.template_controls(state),
+            inputs.first_token_control(state, state.form.mode),
             controls.number(state, "form.max_new_tokens"),
             Slot("size"),
             inputs.example_buttons("attention"),

@@ -11,7 +11,7 @@ TAB = Tab(
     state=ChatState,
     draw=view.draw,
     actions=by_name(
-        Action(actions.run, needs=("form",), takes=("draft", "media")),
+        Action(actions.run, needs=("form",), takes=("draft", "media"), is_priced=True),
         Action(actions.trim, needs=("form",), takes=("draft", "media")),
         Action(actions.restore, on_result=True),
         Action(actions.retry, needs=("form",)),

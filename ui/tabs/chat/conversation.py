@@ -55,6 +55,8 @@ def answer(state: ChatState, turns: list[Turn], settings: Json) -> Task[None]:
         task = chat(request, beside_base=state.beside_base and bool(request.adapters))
         kept = yield from with_partials(task, show_so_far)
         _fill(turn, kept.record, kept.id, kept.cached)
+        if kept.record.interruption:
+            raise Refusal(f"The reply could not go on, and is kept as far as it came. {kept.record.interruption}")
     finally:
         if not turn.ids:
             state.become(before)

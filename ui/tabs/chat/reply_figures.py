@@ -8,7 +8,12 @@ from ui.framework import blocks
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import caption, chip, percent, quoted
 
-_ENDINGS = {"stop": "finished", "length": "cut off by the length limit", None: "unfinished"}
+_ENDINGS = {
+    "stop": "finished",
+    "length": "cut off by the length limit",
+    "quota": "cut off: no more GPU time",
+    None: "unfinished",
+}
 
 
 def usage(reply: Reply, cached: bool) -> str:

@@ -12,9 +12,9 @@ TAB = Tab(
     draw=view.draw,
     hints=view.hints,
     actions=by_name(
-        Action(actions.run, needs=("form",)),
+        Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),
-        Action(actions.embed),
+        Action(actions.embed, is_priced=True),
         Action(actions.pick_token),
         *EXPIRY_ACTIONS,
     ),

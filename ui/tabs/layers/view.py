@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from runtime.generation import embeddings
 from runtime.layers import tracing
 from runtime.layers.record import Trace
-from runtime.models.card import architecture_card
+from runtime.models.description import architecture_card
 from runtime.services import services
-from ui.framework import blocks, controls
+from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.blocks import Child, card, fold
 from ui.framework.state import Bar
@@ -24,6 +24,7 @@ def draw(state: LayersState) -> Iterator[Child]:
         inputs.prompt_box(state, "form.text", "Trace"),
         blocks.row(
             *inputs.template_controls(state),
+            inputs.first_token_control(state, state.form.mode),
             controls.check(state, "form.backward"),
             controls.number(state, "form.max_new_tokens"),
             Slot("size"),
@@ -89,7 +90,9 @@ def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
 
 
 def _embeddings(state: LayersState) -> Iterator[Child]:
-    yield blocks.box("compose", controls.textarea(state, "texts", rows=4), Button("Embed", "embed"))
+    yield blocks.box(
+        "compose", controls.textarea(state, "texts", rows=4), Button("Embed", "embed"), prices.slot("embed")
+    )
     if state.embeddings_id:
         yield from guarded(lambda: _similarities(state))
 

@@ -11,17 +11,19 @@ _PREVIEW = ("settings", "form.answer", "rewards", "values")
 _TRAINING = ("form", "settings", "optimiser")
 
 _ACTIONS = by_name(
-    Action(groups.run, needs=("form",)),
+    Action(groups.run, needs=("form",), is_priced=True),
     Action(groups.restore, on_result=True),
-    Action(groups.score, needs=("form",)),
+    Action(groups.score, needs=("form",), is_priced=True),
     Action(groups.score_texts, needs=("form",)),
     Action(groups.use_rule, needs=("form.answer",)),
     Action(groups.copy_texts),
     Action(groups.upload),
     Action(groups.hand_over, needs=("form", "rewards")),
-    Action(groups.example),
-    Action(learning.apply, needs=(*_PREVIEW, "optimiser.learning_rate", "optimiser.epochs"), on_result=True),
-    Action(learning.train, needs=_TRAINING),
+    Action(groups.example, is_public=True),
+    Action(
+        learning.apply, needs=(*_PREVIEW, "optimiser.learning_rate", "optimiser.epochs"), on_result=True, is_priced=True
+    ),
+    Action(learning.train, needs=_TRAINING, is_priced=True),
     Action(learning.chat_with_result),
     Action(downloads.group_file, needs=_PREVIEW),
     Action(downloads.table_file, needs=_PREVIEW),

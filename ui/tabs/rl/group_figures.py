@@ -36,7 +36,7 @@ def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.n
 
 
 def rollout_rows(
-    result: Preview, selection: Selection, column: str, editor: Callable[[int, float], Block]
+    result: Preview, selection: Selection, column: str, editor: Callable[[int, float | None], Block]
 ) -> list[Block]:
     columns = result.columns()
     shaded = strips(result.group, columns[column].numpy(), selection, columns["clipped"].numpy())
@@ -50,7 +50,7 @@ def rollout_rows(
             editor(index, reward),
             Text(f"{mean:+.2f}", "figure"),
         )
-        for index, (strip, reward, mean) in enumerate(zip(shaded, result.batch.rewards.tolist(), means, strict=True))
+        for index, (strip, reward, mean) in enumerate(zip(shaded, result.batch.listed_rewards(), means, strict=True))
     ]
     return [
         blocks.box("rollouts", blocks.box("rollout", *(Text(name, "heading") for name in header)), *rows),
@@ -68,8 +68,11 @@ def group_advantages(result: Preview, selection: Selection) -> list[Block]:
     figure = figures.figure(
         "Advantages", data, figures.axis("rollout", dtick=1), figures.axis("advantage"), 230, pick=Pick(x="rollout")
     )
-    gap = f"{rewards[index]:g} − {rewards.mean():.3g}"
-    formula = f"({gap}) / ({rewards.std():.3g} + 0.0001)" if result.settings.normalize else gap
+    if not result.batch.scored[index]:
+        return [figure, caption(f"Rollout {index} has no reward, so it is left out of the comparison and gets 0.")]
+    known = rewards[result.batch.scored]
+    gap, spread = f"{rewards[index]:g} − {known.mean():.3g}", known.std() if len(known) > 1 else 0
+    formula = f"({gap}) / ({spread:.3g} + 0.0001)" if result.settings.normalize else gap
     return [
         figure,
         caption(

@@ -142,7 +142,8 @@ def upload(state: Experiment, args: Uploads) -> Task[None]:
         trial.settings.reward_rule = (exported or state.settings).reward_rule
 
     edits = {}
-    if exported and all(row.text is not None for row in request.rollouts):  # the rule is back in charge
+    # The rule is back in charge.
+    if exported and all(row.text is not None and row.reward is not None for row in request.rollouts):
         for at, row in enumerate(request.rollouts):
             if row.reward != reward(row.text or "", trial.form.answer, exported.reward_rule):
                 edits[str(at)] = row.reward

@@ -1,7 +1,5 @@
 """Real updates and training, from the GRPO and PPO tabs."""
 
-import textwrap
-
 from rl.requests import UpdateRequest
 from rl.training import runs
 from rl.training import update as updating
@@ -9,14 +7,11 @@ from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
 from runtime.services import services
+from ui.framework.blocks import excerpt
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
 from ui.tabs.inputs import mode_for
 from ui.tabs.rl.state import Experiment, TrainedFrom
-
-
-def _about(prompt: str) -> str:
-    return f"“{textwrap.shorten(prompt, 60, placeholder='…')}”"
 
 
 def apply(state: Experiment) -> Task[None]:
@@ -28,7 +23,7 @@ def apply(state: Experiment) -> Task[None]:
     state.update_id = services.store.put(result)
     if result.stepped:
         model, label = group.source.policy.model, f"{state.algorithm.upper()} update"
-        choice = state.shelve(adapter_id, model, label, _about(group.question["prefix"]))
+        choice = state.shelve(adapter_id, model, label, excerpt(group.question["prefix"]))
         state.bar = Bar(model=model, adapters=[choice])
 
 
@@ -40,7 +35,7 @@ def train(state: Experiment) -> Task[None]:
     def show(result: runs.Training) -> bool:
         steps = len(result.adapter.training.history)
         label = f"{state.algorithm.upper()} training"
-        choice = state.shelve(result.adapter_id, model.id, label, _about(request.prefix), steps)
+        choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps)
         state.bar = Bar(model=model.id, adapters=[choice])
         state.trained_id, state.trained_from, state.step = result.adapter_id, origin, None
         return True

@@ -8,7 +8,7 @@ from rl.training.update import Update
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
 from runtime.services import services
-from ui.framework import blocks, controls
+from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Button
 from ui.framework.blocks import Child, caption
 from ui.framework.state import speaker
@@ -24,6 +24,7 @@ _EDITS = {"answer", "rewards", "values"}
 def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
     yield blocks.row(
         Button("Apply this update", "apply", disabled=group.source is None),
+        prices.slot("apply"),
         controls.number(state, "optimiser.epochs"),
         controls.number(state, "optimiser.learning_rate"),
     )
@@ -65,6 +66,7 @@ def training(state: Experiment) -> Iterator[Child]:
     going_on = any(choice.id == state.trained_id for choice in state.bar.adapters)
     yield blocks.row(
         Button("Train on" if going_on else "Train", "train"),
+        prices.slot("train"),
         controls.number(state, "optimiser.steps"),
         Button("Chat with the result", "chat_with_result", style="quiet") if state.bar.adapters else None,
         caption(

@@ -39,8 +39,8 @@ def measured_update(group: Group, update: Update, selection: Selection) -> list[
         blocks.columns(*sides),
         caption(
             f"{quoted(token)} had a push of {update.push[selection]:+.4f} and moved by "
-            f"{update.measured[selection]:+.4f}. {against} of {int(update.mask.sum())} tokens moved against their "
-            "push, as they can where all tokens share the weights."
+            f"{update.measured[selection]:+.4f}. {against} of {np.count_nonzero(update.push)} pushed tokens "
+            "moved against their push, as they can where all tokens share the weights."
         ),
         *_epochs(update),
     ]
@@ -123,6 +123,7 @@ def _outcome(history: Sequence[StepSummary]) -> str:
         sentence = f"Mean reward was {history[0].reward:.2f} in the first step."
     else:
         sentence = f"Mean reward went from {history[0].reward:.2f} to {history[-1].reward:.2f} in {len(history)} steps."
+        sentence += f" A step has only {len(history[-1].samples)} samples, so single steps are noisy."
     level = sum(len({reward for _, reward in step.samples}) == 1 for step in history)
     if level:
         sentence += (

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rl.preview import Preview
-from rl.requests import GrpoSettings, PpoSettings
+from rl.requests import AnySettings, GrpoSettings, PpoSettings
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick, Text
 from ui.framework.blocks import caption, quoted
@@ -13,7 +13,7 @@ from ui.tabs.rl.group_figures import Selection, strips
 _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as one dot
 
 
-def _height(ratio: np.ndarray, sign: np.ndarray | float, settings: GrpoSettings | PpoSettings) -> np.ndarray:
+def _height(ratio: np.ndarray, sign: np.ndarray | float, settings: AnySettings) -> np.ndarray:
     """The objective for an advantage of +1 or -1. For CISPO: the weight that it puts on the log-probability."""
     ratios, advantage = torch.tensor(ratio), torch.tensor(sign, dtype=torch.float64)
     return -settings.formula.term(ratios, advantage, torch.ones_like(ratios), settings.bounds)[0].numpy()
@@ -24,7 +24,8 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
     rollouts, positions = np.nonzero(columns["advantage"])
     ratios, signs = columns["ratio"][rollouts, positions], np.sign(columns["advantage"][rollouts, positions])
     low, high = settings.clip_range
-    span = min(low - 0.15, ratios.min(initial=1) - 0.05), max(high + 0.15, ratios.max(initial=1) + 0.05)
+    margin = min(0.15, high - low)
+    span = min(low - margin, ratios.min(initial=1) - margin / 3), max(high + margin, ratios.max(initial=1) + margin / 3)
     is_cispo = settings.formula.is_capped
     corners = [settings.cispo_cap] if isinstance(settings, GrpoSettings) and is_cispo else [low, high]
     curve = np.unique(np.clip([*span, *corners], *span))
@@ -64,7 +65,7 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
     figure = figures.figure(
         "Clipped objective",
         data,
-        figures.axis("ratio: probability now / probability when sampled"),
+        figures.axis("ratio: p now / p when sampled"),
         figures.axis("weight on log p" if is_cispo else "objective / |advantage|"),
         260,
         shapes=[figures.band(low, high)] if settings.clipping and not is_cispo else [],
@@ -105,16 +106,20 @@ def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
         weight = f"min({ratio:.4g}, {settings.cispo_cap:g})" if settings.clipping else f"{ratio:.4g}"
         how = f"−{weight} × {advantage:.4g} × log {numbers['prob_before']:.4g}"
     elif settings.clipping:
-        how = f"−min({ratio:.4g} × {advantage:.4g}, clip({ratio:.4g}, {low:.3g}, {high:.3g}) × {advantage:.4g})"
+        how = f"−min({ratio:.4g} × {advantage:.4g}, clip({ratio:.4g}, {low:.6g}, {high:.6g}) × {advantage:.4g})"
     else:
         how = f"−{ratio:.4g} × {advantage:.4g}"
     steps.append(("policy term", how, terms.policy[selection].item()))
     if isinstance(settings, GrpoSettings):
         steps.append(("KL term", f"{settings.kl_weight:g} × {numbers['kl']:.4g}", settings.kl_weight * numbers["kl"]))
     weight = f"1/{1 / terms.weight[selection].item():.0f}"
-    steps.append(("push", f"−{weight} × the slope of that in log p", numbers["push"]))
+    steps.append(("push", f"−{weight} (its share of the loss) × the slope of that in log p", numbers["push"]))
     steps.append(
-        ("probability", f"{numbers['prob_before']:.4g}, after a step of {settings.step_size:g}", numbers["prob_after"])
+        (
+            "probability",
+            f"{numbers['prob_before']:.4g}, after an idealised step of {settings.step_size:g}",
+            numbers["prob_after"],
+        )
     )
     token = quoted(result.group.rollouts[selection[0]].tokens[selection[1]])
     rows = [(name, how, _rounded(value)) for name, how, value in steps]
@@ -160,7 +165,7 @@ def _verdict(numbers: dict[str, float]) -> str:
         rest = f" Only the KL term still pushes it {direction}." if push else ""
         moved = "risen" if advantage > 0 else "fallen"
         return (
-            f"is clipped: it has already {moved} to {numbers['ratio']:.2f} times its old probability, so its "
+            f"is clipped: it has already {moved} to {numbers['ratio']:.5g} times its old probability, so its "
             f"advantage no longer pushes it.{rest}"
         )
     if not push:

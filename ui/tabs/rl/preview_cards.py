@@ -73,9 +73,9 @@ def _reward_controls(state: Experiment) -> Block:
 
 
 def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Iterator[Child]:
-    def editor(index: int, reward: float) -> Block:
+    def editor(index: int, reward: float | None) -> Block:
         label = f"Reward of rollout {index}"
-        return controls.number(state, f"rewards.{index}", label=label, fallback=reward, bare=True)
+        return controls.number(state, f"rewards.{index}", label=label, fallback=reward, bare=True, placeholder="none")
 
     yield from group_figures.rollout_rows(result, selection, state.colour, editor)
     given = sum(rollout.reward is not None for rollout in result.group.rollouts)
@@ -150,8 +150,8 @@ def _objective_controls(state: Experiment) -> Block:
         bounds = [controls.number(state, "settings.cispo_cap")]
     else:
         bounds = [
-            controls.slider(state, "settings.epsilon", 0.01),
-            controls.slider(state, "settings.epsilon_high", 0.01, fallback=settings.epsilon),
+            controls.number(state, "settings.epsilon"),
+            controls.number(state, "settings.epsilon_high", placeholder=f"{settings.epsilon:g}"),
         ]
     return blocks.box(
         "grid",

@@ -8,7 +8,7 @@ from pydantic import Discriminator, Field, NonNegativeInt, Tag
 from rl import requests
 from rl.group import Group, get_group
 from rl.preview import Preview, preview
-from rl.requests import Algorithm, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
+from rl.requests import Algorithm, AnySettings, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import at_most
 from ui.framework.state import AsGiven, Index, Origin, Owners, State
@@ -46,7 +46,7 @@ class OptimiserForm(Schema):
 
 class TrainedFrom(Schema):
     form: RolloutsForm
-    settings: GrpoSettings | PpoSettings
+    settings: AnySettings
     optimiser: OptimiserForm
 
 
@@ -62,7 +62,7 @@ class Experiment(State):
     )
 
     form: RolloutsForm = Field(default_factory=RolloutsForm)
-    settings: GrpoSettings | PpoSettings
+    settings: AnySettings
     optimiser: OptimiserForm = Field(default_factory=OptimiserForm)
     shown: Recipe | None = None  # the request that gives the group again
     group_id: str | None = None
@@ -87,13 +87,16 @@ class Experiment(State):
     def inputs(self) -> Origin[RolloutsForm]:
         return Origin[RolloutsForm](form=self.form.model_copy(), bar=self.bar.model_copy())
 
-    def settings_for(self, group: Group | None, over: Mapping[str, Any] | None = None) -> GrpoSettings | PpoSettings:
+    def settings_for(self, group: Group | None, over: Mapping[str, Any] | None = None) -> AnySettings:
         """With a group, the edits to its rewards and values count too."""
         fields: Json = {**(over or {}), "answer": self.form.answer, "rewards": None}
         if self.algorithm == "ppo":
             fields["values"] = None
         if group:
-            fields["rewards"] = [self.rewards.get(str(index)) for index in range(len(group.rollouts))]
+            edits = [self.rewards.get(str(index)) for index in range(len(group.rollouts))]
+            # With neither an answer nor rewards of its own a group shows zeros, and editing one leaves the others.
+            shows_zeros = not self.form.answer.strip() and all(rollout.reward is None for rollout in group.rollouts)
+            fields["rewards"] = [edit or 0.0 for edit in edits] if shows_zeros else edits
         if group and self.algorithm == "ppo" and self.values:
             fields["values"] = [
                 [self.values.get(f"{index}:{position}") for position in range(len(rollout.tokens))]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from rl.group import Group
 from runtime.services import services
-from ui.framework import blocks, controls
+from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text, Upload
 from ui.framework.blocks import Child, card, fold
 from ui.framework.tab import Hints
@@ -41,11 +41,16 @@ def draw(state: Experiment) -> Iterator[Child]:
 def hints(state: Experiment) -> Hints:
     return {
         "outdated": results.outdated(
-            _changed_since_sampling(state), "Sample" if state.scored is None else "Score them"
+            _changed_since_sampling(state), "Sample" if state.scored is None else "Score them", _earlier_prompt(state)
         ),
         "training": results.outdated(learning_cards.changed_since_training(state), "Train"),
         "config": guarded(lambda: [Text(config_text(state), "code")]) if state.open.get("export") else [],
     }
+
+
+def _earlier_prompt(state: Experiment) -> str:
+    prompt = state.origin.form.prefix if state.origin else ""
+    return f", {blocks.excerpt(prompt)}" if prompt and prompt != state.form.prefix else ""
 
 
 def _changed_since_sampling(state: Experiment) -> list[str]:
@@ -67,6 +72,7 @@ def _sampling(state: Experiment) -> Block:
         controls.text(state, "form.assistant_prefix"),
         controls.text(state, "form.system"),
         *inputs.template_controls(state),
+        inputs.first_token_control(state, state.form.mode),
     )
 
 
@@ -86,6 +92,7 @@ def _own_rollouts(state: Experiment) -> Iterator[Child]:
     yield controls.textarea(state, "completions", rows=5)
     yield blocks.row(
         Button("Score them", "score"),
+        prices.slot("score"),
         Button("Start from the current ones", "copy_texts", style="quiet", disabled=not state.group_id),
         Upload("Import JSON or JSON Lines", "upload", ".json,.jsonl,.txt", services.limits.rollout_file_mb),
     )

@@ -38,7 +38,8 @@ def architecture_card(model: Model) -> dict[str, str]:
         "Vision tower": (tower := setting(model.config, "vision_config"))
         and f"{setting(tower, 'num_hidden_layers', 'depth')} layers of size {setting(tower, 'hidden_size')}",
         "Multi-token prediction": network and (network.mtp_note or (network.mtp and "loaded")),
-        "Precision": model.spec.quantization or str(model.dtype).removeprefix("torch."),
+        "Decoding": network and network.checked and not network.checked.steps and "without a cache, and so slowly",
+        "Precision": model.quantization or str(model.dtype).removeprefix("torch."),
         "Memory in use": f"{network.memory_bytes / MEGABYTE:,.1f} MB" if network else "none: not loaded",
     }
     return {name: str(value) for name, value in card.items() if value}

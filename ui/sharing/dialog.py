@@ -1,6 +1,7 @@
 """What the page asks when a visitor shares it."""
 
 import html
+import os
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,11 +11,14 @@ from runtime.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.events import file_reply
+from ui.framework.portable import result_ids
 from ui.framework.salvage import salvage
 from ui.framework.state import State
 from ui.framework.tab import Download
 from ui.sharing import links, saved_views
 from ui.tabs.registry import TABS, TabName
+
+_NEVER_TRAVELS = "This tab's training curves and its measured update travel neither in a link nor in a file."
 
 
 class _Sharing(Schema):
@@ -27,12 +31,21 @@ class _Sharing(Schema):
         return salvage(TABS[self.tab].state, self.state)[0]
 
 
+def _address(request: _Sharing) -> str:
+    """A reader's login counts for their quota only on huggingface.co's own page, which cannot be put in a frame."""
+    space, host = os.getenv("SPACE_ID"), os.getenv("SPACE_HOST", "").partition(",")[0]
+    if request.embed:
+        return f"https://{host}/" if host else request.address
+    return f"https://huggingface.co/spaces/{space}" if space else request.address
+
+
 def share(payload: Any) -> Json:
     request = parse(_Sharing, payload)
     state = request.valid_state()
     state.bar.model = state.bar.model or services.catalogue.default().spec.id
     query, missing = links.write(request.tab, state)
-    url = f"{request.address}?{query}"
+    services.cache.publish(result_ids(state.model_dump()))
+    url = f"{_address(request)}?{query}"
     snippet = (
         f'<iframe src="{html.escape(url)}&amp;embed=1" title="Tokenglass" width="100%" height="640" '
         'style="border:0" loading="lazy" allow="clipboard-write"></iframe>'
@@ -45,6 +58,9 @@ def share(payload: Any) -> Json:
         "Embed this view" if request.embed else "Share this view",
         Text(shared, "code shared"),
         blocks.warning(warning) if missing else None,
+        blocks.warning(_NEVER_TRAVELS)
+        if getattr(state, "trained_id", None) or getattr(state, "update_id", None)
+        else None,
         blocks.row(
             Button("Copy", command="copy"),
             Button("Save as a file", command="save"),

@@ -1,0 +1,44 @@
+"""Trades time for memory in a long backward pass: each layer is computed again when its gradient is due."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from torch.utils.checkpoint import checkpoint
+from transformers import Cache
+
+from runtime.models import memory
+from runtime.models.network import Network
+
+
+@contextmanager
+def checkpointed(network: Network, tokens: int) -> Iterator[None]:
+    """For a pass of so many tokens from position 0. One that fits a batch is left alone."""
+    with ExitStack() as stack:
+        if memory.graph_bytes(network.model, tokens) > memory.batch_bytes(network.model):
+            for layer in network.layers:
+                if "forward" in vars(layer):  # accelerate's own wrapper
+                    stack.callback(setattr, layer, "forward", layer.forward)
+                else:
+                    stack.callback(delattr, layer, "forward")
+                layer.forward = _recomputed(layer.forward)
+        yield
+
+
+def _recomputed(forward: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **options: Any) -> Any:
+        def compute() -> Any:
+            nonlocal args, options
+            given, named = args, options
+            # Only the first time may write to the cache.
+            args = tuple(map(_unless_cache, args))
+            options = {name: _unless_cache(value) for name, value in options.items()}
+            return forward(*given, **named)
+
+        return checkpoint(compute, use_reentrant=False, preserve_rng_state=False)
+
+    return call
+
+
+def _unless_cache(value: Any) -> Any:
+    return None if isinstance(value, Cache) else value

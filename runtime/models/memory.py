@@ -1,0 +1,66 @@
+"""What a piece of work will need of the device's memory, in bytes, estimated before it runs."""
+
+import sys
+from pathlib import Path
+
+import psutil
+import torch
+
+from runtime.base.errors import Refusal
+from runtime.base.limits import GIGABYTE, MEGABYTE
+from runtime.models.model import Model
+from runtime.services import services
+
+_USABLE_SHARE = 0.9
+_FLOAT = 4
+
+
+def device_bytes(model: Model) -> int:
+    if not model.on_cpu:
+        devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
+        return sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
+    container = Path("/sys/fs/cgroup/memory.max")  # a Space sees its host's memory, but may use only this much
+    allowed = container.read_text().strip() if container.exists() else ""
+    return min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else sys.maxsize)
+
+
+def batch_bytes(model: Model) -> float:
+    """What the rows of one batch may take."""
+    return MEGABYTE * (services.limits.batch_mb_cpu if model.on_cpu else services.limits.batch_mb_gpu)
+
+
+def cache_bytes(model: Model, tokens: int) -> int:
+    return tokens * len(model.anatomy.layers) * model.anatomy.cached_values * model.dtype.itemsize
+
+
+def logits_bytes(model: Model, positions: int) -> int:
+    """The logits, with their softmax and what is computed from it."""
+    return 3 * positions * model.anatomy.vocabulary * _FLOAT
+
+
+def layer_bytes(model: Model, tokens: int) -> int:
+    """What one layer makes in a pass. Without a gradient it is freed before the next."""
+    anatomy = model.anatomy
+    matrices = 0 if anatomy.has_interface else 3 * anatomy.layers[0].heads * tokens**2 * _FLOAT
+    return tokens * (14 * anatomy.hidden + 5 * anatomy.mlp) * model.dtype.itemsize + matrices
+
+
+def graph_bytes(model: Model, tokens: int) -> int:
+    """What a pass keeps for its gradient."""
+    return len(model.anatomy.layers) * layer_bytes(model, tokens)
+
+
+def backward_bytes(model: Model, tokens: int) -> float:
+    """Past the size of a batch, only each layer's input is kept."""
+    inputs = tokens * len(model.anatomy.layers) * model.anatomy.hidden * model.dtype.itemsize
+    return max(min(graph_bytes(model, tokens), batch_bytes(model)), inputs + 2 * layer_bytes(model, tokens))
+
+
+def require_memory(model: Model, working_bytes: float) -> None:
+    room = _USABLE_SHARE * device_bytes(model) - model.weight_bytes
+    if working_bytes > room:
+        raise Refusal(
+            f"This would need about {working_bytes / GIGABYTE:.3g} GB of memory beside the model's weights, and there "
+            f"is room for {max(room, 0) / GIGABYTE:.3g}. Try a shorter text or a smaller model.",
+            "trim",
+        )
