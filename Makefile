@@ -3,7 +3,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: run install test lint chromium test-zerogpu-versions bench soak screenshot deploy
+.PHONY: run install test lint chromium test-zerogpu-versions families gpu-check bench soak screenshot deploy
 
 run: $(VENV)/.runtime
 	$(BIN)/python app.py
@@ -28,6 +28,12 @@ chromium: install
 test-zerogpu-versions:
 	$(MAKE) test PYTHON=python3.12 VENV=.venv-zerogpu PINS='"torch==2.11.*"'
 
+families: install
+	$(BIN)/python -m tests.families $(ONLY)
+
+gpu-check: install
+	$(BIN)/python -m bench.gpu_check
+
 bench: chromium
 	$(BIN)/python -m bench $(ONLY)
 
@@ -49,6 +55,7 @@ node_modules/.installed: package-lock.json
 	touch $@
 
 $(VENV)/.runtime: requirements.txt | $(BIN)/python
+	sh scripts/cpu_torch.sh $(BIN)/python $(PINS)
 	$(BIN)/python -m pip install -r requirements.txt $(PINS)
 	touch $@
 

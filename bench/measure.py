@@ -71,10 +71,10 @@ def plain_model(attention: str = "sdpa") -> Any:
     return model.to(services.catalogue.network(SMALL_MODEL).device).requires_grad_(False)
 
 
-def prose_ids(count: int) -> list[int]:
+def prose_ids(count: int, model: str = SMALL_MODEL) -> list[int]:
     text = " ".join(_SENTENCES[index % 4].format(index) for index in range(count // 8 + 4))
-    return list(services.catalogue.model(SMALL_MODEL).vocabulary.encode(text)[:count])
+    return list(services.catalogue.model(model).vocabulary.encode(text)[:count])
 
 
-def prose(count: int) -> str:
-    return services.catalogue.model(SMALL_MODEL).vocabulary.decode(tuple(prose_ids(count)))
+def prose(count: int, model: str = SMALL_MODEL) -> str:
+    return services.catalogue.model(model).vocabulary.decode(tuple(prose_ids(count, model)))

@@ -10,7 +10,6 @@ from runtime.models.catalogue import Entry
 from runtime.services import services
 from runtime.startup import start
 from tests import tiny
-from tests.harness.browser import chromium
 from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
 
 settings.register_profile(
@@ -72,6 +71,8 @@ def gate():
 
 @pytest.fixture(scope="session")
 def browser():
+    from tests.harness.browser import chromium  # here, so that `make gpu-check` needs no Playwright
+
     with chromium() as launched:
         yield launched
 

@@ -13,9 +13,10 @@ import tomllib
 from pathlib import Path
 from unittest import mock
 
+import httpx2
 import pytest
-from huggingface_hub import RepoCard
-from huggingface_hub.utils import filter_repo_objects
+import transformers
+from huggingface_hub import RepoCard, errors
 from packaging.requirements import Requirement
 from playwright.sync_api import expect
 
@@ -132,21 +133,60 @@ def test_the_api_examples_run(server, tmp_path, monkeypatch, capsys):
 
 def test_what_is_deployed_starts_as_a_space(tmp_path, folders):
     with mock.patch.object(deploy, "HfApi", autospec=True) as hub:
+        upload = hub.return_value.upload_folder
+        upload.side_effect = lambda folder_path, **_: shutil.copytree(folder_path, tmp_path, dirs_exist_ok=True)
         deploy.main(["owner/name"])
     assert hub.return_value.create_repo.call_args.kwargs["space_hardware"] == "zero-a10g"
-    sent = hub.return_value.upload_folder.call_args.kwargs
-    paths = [str(path.relative_to(ROOT)) for path in ROOT.glob("[!.]*/**/*") if path.is_file()] + [
-        path.name for path in ROOT.glob("*.*")
-    ]
-    for name in filter_repo_objects(
-        paths, allow_patterns=sent["allow_patterns"], ignore_patterns=sent["ignore_patterns"]
-    ):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, tmp_path / name)
+    pins = (tmp_path / "requirements.txt").read_text().split()
+    assert f"transformers=={transformers.__version__}" in pins
+    assert {"spaces", "torch>=2.8"} <= set(pins)
+    assert RepoCard.load(tmp_path / "README.md").data["preload_from_hub"][0].startswith("Qwen/Qwen3.5-2B *.json,")
     assert not (tmp_path / "tests").exists()
     with Server([folders["llama"]], cwd=tmp_path, SPACE_ID="owner/name") as space:
         assert not space.call("status")["open_models"]
         assert space.call("chat", text="Hi", max_new_tokens=2)["tokens"]
+
+
+@pytest.mark.parametrize(("status", "advice"), [(401, "hf auth login"), (402, "paid plan"), (403, "may not write")])
+def test_the_hubs_refusal_to_deploy_is_explained(status, advice):
+    response = httpx2.Response(status, request=httpx2.Request("POST", "http://127.0.0.1/"))
+    with (
+        mock.patch.object(deploy, "HfApi") as hub,
+        pytest.raises(SystemExit, match=f"(?s){status}.*its reason.*{advice}"),
+    ):
+        hub.return_value.create_repo.side_effect = errors.HfHubHTTPError("its reason", response=response)
+        deploy.main(["owner/name"])
+
+
+def test_the_gpu_check_runs_without_gradio_a_browser_or_the_optional_classes():
+    code = """
+import sys
+sys.modules.update(dict.fromkeys(["gradio", "gradio_client", "playwright"]))
+from transformers import cache_utils, modeling_layers
+del cache_utils.MtpCache, modeling_layers.MtpModel
+import tests.conftest, tests.runtime.test_cuda, bench.gpu_check
+bench.gpu_check.main(tests=False)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=os.environ | {"HF_HUB_OFFLINE": "1"})
+    assert printed.count(b"s requested") >= 7
+
+
+@pytest.mark.parametrize(
+    ("has_gpu", "is_available", "attempts"), [(False, True, 1), (False, False, 1), (True, True, 0)]
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the usual torch has no CUDA libraries")
+def test_the_cpu_build_of_torch_is_tried_only_without_a_gpu(has_gpu, is_available, attempts, tmp_path):
+    python = (
+        f'echo "$@" >> {tmp_path}/calls; case "$*" in *import*) exit 1;; *backend*) exit {int(not is_available)};; esac'
+    )
+    for name, body in (("python", python), ("nvidia-smi", f"exit {int(not has_gpu)}")):
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    (tmp_path / "calls").touch()
+    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    printed = subprocess.check_output(["sh", ROOT / "scripts/cpu_torch.sh", tmp_path / "python"], env=environment)
+    assert (tmp_path / "calls").read_text().count("--torch-backend cpu") == attempts
+    assert (b"usual one" in printed) == (not is_available)
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -61,8 +61,8 @@ def checked(
     )
 
 
-def agrees(model: Model, rebuilt: Tensor, actual: Tensor) -> bool:
-    tolerance = 2e-3 if model.is_exact else 0.15
+def agrees(model: Model, rebuilt: Tensor, actual: Tensor, exact_tolerance: float = 2e-3) -> bool:
+    tolerance = exact_tolerance if model.is_exact else 0.15
     return bool((rebuilt - actual).norm() <= tolerance * actual.norm() + 1e-6)
 
 

@@ -45,7 +45,7 @@ def _logit_scale(run: Run, is_loaded: bool) -> float | None:
     if len(logits) != len(readout.weight):
         return None
     candidates = (readout, readout.fitted(hidden, logits))
-    return next((known.scale for known in candidates if agrees(model, known(hidden), logits)), None)
+    return next((known.scale for known in candidates if agrees(model, known(hidden), logits, 5e-5)), None)
 
 
 def readout_of(run: Run) -> Readout:

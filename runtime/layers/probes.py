@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from runtime.base.errors import Refusal
 from runtime.layers.record import Routing, Stats, Trace
 from runtime.models.hooks import Hooks, hidden_of
 from runtime.models.network import Network, to_numpy
@@ -22,11 +23,12 @@ class _Meter:
 
     def __init__(self) -> None:
         self._moments: list[Tensor] = []  # on the device until they are asked for
-        self._width = 0
+        self._width = self.rows = 0
 
     def add(self, tensor: Tensor) -> "_Meter":
         self._width = tensor.shape[-1]
         for rows in tensor.detach().reshape(-1, self._width).split(ROWS):
+            self.rows += len(rows)
             rows = rows.double()
             self._moments.append(torch.stack([rows.mean(dim=1), rows.square().mean(dim=1)]))
         return self
@@ -83,6 +85,10 @@ class Probes:
             module = self._network.part(self._network.model.anatomy.layers[index].experts or "")
             load = np.bincount(experts.ravel(), minlength=getattr(module, "num_experts", 0))
             routing[index] = Routing(experts, weights, load, self._mixtures[index].stats())
-        layers = [meter.stats() for meter in self._layers]
+        layers = [meter.stats() for meter in self._layers if meter.rows == len(tokens)]
+        if len(layers) < len(self._layers):
+            raise Refusal(
+                f"{self._network.model.id} cannot be traced: its layers do not put out one vector for each token."
+            )
         top = top_candidates(self._network, last_logits)
         return Trace(self._network.model.id, tokens, layers, self.logits.stats(), top, routing)

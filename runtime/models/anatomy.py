@@ -11,7 +11,19 @@ from runtime.base.errors import Refusal
 
 Kind = Literal["full", "sliding", "linear"]
 
-_FINAL_NORMS = ("norm", "ln_f", "final_layer_norm", "final_layernorm", "norm_f", "final_norm", "embedding_norm")
+_FINAL_NORMS = (
+    "norm",
+    "ln_f",
+    "final_layer_norm",
+    "final_layernorm",
+    "norm_f",
+    "final_norm",
+    "embedding_norm",
+    "ln_out",
+    "out_norm",
+    "layer_norm",
+    "layernorm",
+)
 _DELTA_PARTS = ("in_proj_qkv", "in_proj_a", "in_proj_b", "conv1d", "A_log", "dt_bias", "norm", "out_proj")
 # Queries, values and the MLP's way back into the residual stream; fused where a family fuses them.
 _TRAINED = ("q_proj", "v_proj", "down_proj", "qkv_proj", "in_proj_qkv", "c_attn", "mlp.c_proj", "query_key_value")
@@ -74,7 +86,8 @@ def read_anatomy(module: Any) -> Anatomy:
     head = module.get_output_embeddings()
     if stack is None or head is None:
         raise Refusal("It is not a decoder with a stack of layers and a language-model head.")
-    norm = next((getattr(decoder, name) for name in _FINAL_NORMS if hasattr(decoder, name)), None)
+    holders = decoder, module.get_submodule(paths[stack].rpartition(".")[0])
+    norm = next((getattr(holder, name) for holder in holders for name in _FINAL_NORMS if hasattr(holder, name)), None)
     tower = module.get_encoder("image") if setting(module.config, "vision_config") else None
     hidden = _largest(setting(config, "hidden_size")) or head.weight.shape[1]
     return Anatomy(
@@ -86,9 +99,9 @@ def read_anatomy(module: Any) -> Anatomy:
         linears={path: shape for part, path in paths.items() if (shape := _linear_shape(part))},
         parameters=sum(weight.numel() for weight in module.parameters()),
         vocabulary=head.weight.shape[0],
-        context=setting(config, "max_position_embeddings", "n_positions", "max_seq_len"),
+        context=max(setting(config, "max_position_embeddings", "n_positions", "max_seq_len") or 0, 0) or None,
         logit_scale=(setting(config, "logit_scale") or 1.0) / (setting(config, "logits_scaling") or 1.0),
-        logit_cap=setting(config, "final_logit_softcapping"),
+        logit_cap=setting(config, "final_logit_softcapping", "logits_soft_cap", "output_logit_soft_cap"),
         hidden=hidden,
         mlp=_largest(setting(config, "intermediate_size", "n_inner", "ffn_dim")) or 4 * hidden,
         cached_values=2 * _key_width(config, hidden),

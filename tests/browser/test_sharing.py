@@ -1,9 +1,12 @@
 """Links and embeds in Chromium, across a restart of the server."""
 
+import html
+import re
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -74,6 +77,24 @@ def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, sc
                 assert visitor.root.evaluate("document.body.classList.contains('dark')") == (scheme == "dark")
                 visitor.panel.locator(".tg-strip > span").first.click()
                 assert seen(visitor.idle()) != expected
+        blog.shutdown()
+
+
+def test_the_web_component_works_from_another_origin(browser, shared, tmp_path):
+    server, views = shared
+    link, _, expected = views["Attention"]
+    entry = re.search(r"assets/index-[\w-]+\.js", httpx.get(server.url).text)[0]
+    (tmp_path / "post.html").write_text(
+        f'<link rel="icon" href="data:,"><script type="module" src="{server.url}{entry}"></script>'
+        f'<h1>A post</h1><gradio-app src="{html.escape(link)}"></gradio-app>'
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as blog:
+        threading.Thread(target=blog.serve_forever, daemon=True).start()
+        with Visitor(browser, f"http://localhost:{blog.server_port}/post.html") as visitor:
+            assert seen(visitor.at("attention")) == expected
+            assert visitor.fill("Text to look inside", "One two").press("Analyze").state()["form"]["text"] == "One two"
+            assert seen(visitor) != expected
+            assert visitor.share().startswith(server.url)
         blog.shutdown()
 
 

@@ -1,5 +1,6 @@
 """Through the real `spaces` fork worker, with a stand-in scheduler."""
 
+import re
 import sys
 from contextlib import contextmanager
 from urllib.parse import urlencode
@@ -22,7 +23,12 @@ COUNTING = {"mode": "raw", "text": "1, 2, 3, 4, 5, 6, 7,", "temperature": 0, "ma
 def space(folders):
     with (
         Scheduler(gpus=1) as scheduler,
-        Server([SMOL, folders["qwen3_5_moe"], folders["llama"]], scheduler=scheduler, SPACE_ID="owner/name") as server,
+        Server(
+            [SMOL, folders["qwen3_5_moe"], folders["llama"], "unpacked"],
+            config=f"[[models]]\nid = 'unpacked'\nsource = '{folders['gemma3']}'\npacked = false",
+            scheduler=scheduler,
+            SPACE_ID="owner/name",
+        ) as server,
     ):
         server.scheduler = scheduler
         yield server
@@ -46,12 +52,14 @@ def test_a_first_view_uses_no_gpu_and_each_tabs_button_uses_it_once(browser, spa
         visitor.open("Chat").fill("Message", "Hi")
         for title, label in zip(TABS, ["Send", "Analyze", "Trace", "Sample", "Sample"], strict=True):
             with gpu_calls(space, 1):
-                assert "llama" in visitor.open(title).press(label).text()
+                quoted = int(re.search(r"about (\d+) GPU seconds", visitor.open(title).text())[1])
+                assert "llama" in visitor.press(label).text()
+                assert quoted - 1 <= space.scheduler.durations[-1] <= quoted
             with gpu_calls(space, 0):
                 if title == "Chat":
                     visitor.press("Tokens")
                 visitor.panel.locator(".tg-strip > span").first.click()
-                link = visitor.idle().share()
+                link = visitor.idle().share().replace("https://huggingface.co/spaces/owner/name", space.url)
                 with Visitor(browser, link) as reader:
                     expect(reader.at(title).panel.locator(".tg-strip").first).to_be_visible()
 
@@ -148,6 +156,20 @@ def test_a_larger_job_asks_for_more_time(space):
     for length in (2, 400):
         space.call("chat", text="Hi", max_new_tokens=length, stop=["e", "a", " "])
     assert 0 < space.scheduler.durations[-2] < space.scheduler.durations[-1] <= 60
+
+
+def test_a_model_that_is_not_packed_loads_inside_the_call(space):
+    with gpu_calls(space, 1):
+        there = space.call("analyze", model="unpacked", text="Hi")
+    assert next(model for model in space.call("status")["models"] if model["id"] == "unpacked")["state"] == "idle"
+    here = call("analyze", model="gemma3", text="Hi")
+    lenses = space.call("inspect", run_id=there["run_id"], layer=1), call("inspect", run_id=here["run_id"], layer=1)
+    close(*([candidate["prob"] for candidate in found["lens"]] for found in lenses), 1e-5)
+
+
+def test_the_longest_reply_asks_for_at_most_half_a_day(space):
+    space.call("chat", text="Hi", max_new_tokens=2048, stop=["e", "a", " "])
+    assert 50 < space.scheduler.durations[-1] <= 60
 
 
 def test_stop_releases_the_gpu_while_others_are_served(space):

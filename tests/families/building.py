@@ -50,6 +50,10 @@ SPECIAL = {
     "xmod": {"default_language": "en_XX"},
     "granitemoehybrid": {"layer_types": ["mamba", "attention"] * 2},
     "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 2},
+    "zaya": {"num_experts_per_tok": 1},
+    "kimi_linear": {"num_experts_per_token": 2},
+    "zamba": {"attention_hidden_size": 128, "attention_head_dim": 32},
+    "zamba2": {"attention_hidden_size": 128, "attention_head_dim": 32},
     "dots1": {"n_shared_experts": 1},
     "deepseek_v2": {"num_experts_per_tok": 2},
 }
@@ -91,7 +95,8 @@ def small_config(family, **changes):
             if size > MOST_PARAMETERS:
                 raise CannotBuild(f"it stays at {size:,} parameters")
             with torch.no_grad():
-                model = tf.AutoModelForCausalLM.from_config(copy.deepcopy(config), dtype=torch.float32).eval()
+                options = {"dtype": torch.float32, "attn_implementation": "eager"}
+                model = tf.AutoModelForCausalLM.from_config(copy.deepcopy(config), **options).eval()
                 assert model(input_ids=torch.arange(3, 15)[None], use_cache=False).logits.isfinite().all()
             return config
         except Exception as error:  # noqa: BLE001 (a config that does not fit together can raise anything)

@@ -1,7 +1,9 @@
 // Compares what a panel shows with a drawing of its state made from nothing. Evaluates to the first difference, or null.
 async (name) => {
   const page = window.tokenglass;
-  const { render } = await import(new URL("tokenglass/web/render.js", location.href));
+  const { render } = await import(
+    new URL("render.js", document.querySelector("link[href$='/tokenglass/web/style.css']").href)
+  );
   const PASSING = ["id", "aria-activedescendant", "class", "style"];
 
   function describe(element, depth = 0) {

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import psutil
-from gradio_client import Client
 
 ROOT = Path(__file__).resolve().parents[2]
 SMOL, GPT2, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "HuggingFaceTB/SmolVLM-256M-Instruct"
@@ -87,6 +86,8 @@ class Server:
             self.client.close()
 
     def new_client(self):
+        from gradio_client import Client  # here, so that `make gpu-check` needs no Gradio
+
         return Client(self.url, verbose=False, analytics_enabled=False)
 
     def call(self, name, /, **request):

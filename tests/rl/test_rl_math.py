@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from rl.presets import PRESETS
+from rl.requests import parse_settings
 from rl.rewards.rules import reward
 from tests.helpers import SAMPLES, call, close, flat, refused
 
@@ -40,6 +42,34 @@ def test_twelve_equal_rewards_give_exact_zeros_and_a_note(algorithm):
     result = call(f"{algorithm}_preview", group_id=imported([0.7] * 12), normalize=True)
     assert set(flat(result["advantage"])) == set(flat(result["push"])) == {0}
     assert "no signal" in result["notes"][0]
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "ppo"])
+@pytest.mark.parametrize("normalize", [True, False])
+def test_a_rollout_without_a_reward_is_left_out(algorithm, normalize):
+    def advantages(rewards):
+        return call(f"{algorithm}_preview", group_id=imported(rewards), normalize=normalize)
+
+    assert set(flat(advantages([1, None, 1])["advantage"])) == {0}
+    result = advantages([1, None, 0, 0.5])
+    assert (result["rewards"], result["advantage"].pop(1)) == ([1, None, 0, 0.5], [0, 0, 0])
+    close(result["advantage"], advantages([1, 0, 0.5])["advantage"], 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("preset", "paper"),
+    [
+        ("GRPO", {"range": (0.8, 1.2), "beta": 0.04, "normalize": True}),  # arXiv 2402.03300
+        ("DAPO", {"range": (0.8, 1.28), "beta": 0, "normalize": True}),  # 2503.14476
+        ("Dr. GRPO", {"range": (0.8, 1.2), "beta": 0, "normalize": False}),  # 2503.20783
+        ("GSPO", {"range": (0.9997, 1.0004), "beta": 0, "normalize": True}),  # 2507.18071
+        ("CISPO", {"beta": 0, "normalize": True}),  # 2506.13585
+    ],
+)
+def test_a_preset_has_its_papers_settings(preset, paper):
+    settings = parse_settings("grpo", PRESETS["grpo"][preset])
+    assert (settings.kl_weight, settings.normalize) == (paper["beta"], paper["normalize"])
+    assert settings.formula.is_capped or settings.clip_range == pytest.approx(paper["range"])
 
 
 def test_a_fresh_group_has_no_loss_but_a_push():
@@ -140,6 +170,23 @@ def test_a_token_is_pushed_with_its_advantage_unless_it_is_clipped(rows, objecti
         ("exact", "", [], ["", "x"]),
         ("number", "1000", ["1,000", "2 then 1000.0.", "$1000"], ["1000 then 2", "-1000", "none", "10,00"]),
         ("number", "-0.5", ["x = -.5", "−0.50"], ["0.5", "1-0.5"]),
+        *[
+            (rule, answer, right, wrong)
+            for rule in ("number", "contains")
+            for answer, right, wrong in (
+                ("7250", [r"\boxed{7{,}250}", r"7\,250", "7,250", "7.25e3", r"7.25 \times 10^{3}"], ["250"]),
+                ("250", ["$250."], [r"\boxed{7{,}250}"]),
+                ("0.4", [r"\frac{2}{5}", r"\dfrac25", "2/5", "⅖"], ["2/0", "4"]),
+                ("5", ["1/2/5"], [r"\frac{2}{5}"]),
+                (r"\frac{3}{2}", ["1½", r"1\frac{1}{2}", "1.5"], ["11/2"]),
+                ("32", ["2^5"], ["3²"]),
+                ("9", ["9 cm²", "9 cm^2", r"9 \text{cm}^{2}", "3²", "x₁ = 9"], ["9²", "9^99"]),
+                ("-8", ["-$8", r"-\$8", "$-8$"], ["8", "9-$8"]),
+            )
+        ],
+        ("contains", "007", ["agent 007"], ["7"]),
+        ("exact", "H2O", ["H₂O"], ["HO"]),
+        ("exact", "32", ["32"], ["3²"]),
     ],
 )
 def test_reward_rules(rule, answer, right, wrong):
@@ -152,3 +199,9 @@ def test_reward_rules(rule, answer, right, wrong):
 def test_a_number_is_rewarded_only_as_itself(written, answer, rule):
     assert reward(f"It is {written}.", str(written), rule) == 1
     assert reward(f"It is {written}.", str(answer), rule) == (written == answer)
+
+
+@given(st.text("0123456789.,/-^{}e²½$\\ frac", max_size=30), st.sampled_from(["exact", "contains", "number"]))
+def test_any_spelling_is_scored_without_a_failure(text, rule):
+    assert reward(text, "12", rule) in (0, 1)
+    assert reward("12", text, rule) in (0, 1)

@@ -74,6 +74,41 @@ def test_an_adapter_for_the_text_model_fits_its_multimodal_wrapper(folders, tmp_
     assert_predicts_like(model, model="qwen3_5", adapter=upload(tmp_path, "qwen3_5"), **RAW)
 
 
+def test_a_lora_on_the_head_as_peft_saves_it(folders, tmp_path):
+    model = trained(tiny.reference(folders["llama"]), tmp_path, target_modules=["lm_head"])
+    model.save_pretrained(tmp_path, save_embedding_layers=True)
+    assert len(safetensors.torch.load_file(tmp_path / "adapter_model.safetensors")) > 2
+    assert_predicts_like(model, adapter=upload(tmp_path), **RAW)
+
+
+def test_a_gemma_3_adapter_with_the_older_keys(folders, tmp_path):
+    model = trained(tiny.reference(folders["gemma3"]), tmp_path, target_modules=["down_proj"])
+    tensors = safetensors.torch.load((tmp_path / "adapter_model.safetensors").read_bytes())
+    older = {key.replace("model.language_model.", "language_model.model."): value for key, value in tensors.items()}
+    adapter = call("upload_adapter", model="gemma3", files=files(older, lora_alpha=6))["adapter"]
+    assert_predicts_like(model, model="gemma3", adapter=adapter, **RAW)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3_5"])
+def test_a_download_with_a_negative_strength_loads_by_its_own_config_and_here(family, folders, tmp_path):
+    trained(tiny.reference(folders[family]), tmp_path)
+    stack = [{"id": upload(tmp_path, family), "scale": -1}]
+    archive = base64.b64decode(Page("bar", bar={"model": family, "adapters": stack}).do("download").file["base64"])
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(tmp_path / "out")
+    config = tmp_path / "out/adapter_config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": folders[family]}))
+    is_causal = json.loads(config.read_text())["task_type"] == "CAUSAL_LM"
+    model = (peft.AutoPeftModelForCausalLM if is_causal else peft.AutoPeftModel).from_pretrained(tmp_path / "out")
+    assert_predicts_like(model, model=family, adapters=stack, **RAW)
+    again = call("upload_adapter", model=family, files=[uploaded("adapter.zip", archive)])["adapter"]
+    assert_predicts_like(model, model=family, adapter=again, **RAW)
+
+
+def test_the_negative_alpha_that_the_first_release_wrote():
+    (factors,) = stored_adapter(call("upload_adapter", files=files(pair(), lora_alpha=-4))["adapter"]).lora.values()
+    assert factors.scale == -2
+
+
 def test_strength_and_stacking(folders, tmp_path):
     model = trained(tiny.reference(folders["llama"]), tmp_path / "a")
     trained(tiny.reference(folders["llama"]), tmp_path / "b", seed=1, r=2, target_modules=["q_proj", "v_proj"])
@@ -119,6 +154,9 @@ def test_default_keys_a_typed_alpha_and_a_zip():
         (pair(), {"use_dora": True}, ["use_dora"]),
         (pair(), {"modules_to_save": ["lm_head"]}, ["modules_to_save"]),
         (pair(), {"init_lora_weights": "pissa"}, ["pissa"]),
+        (pair(), {"init_lora_weights": "astra"}, ["astra"]),
+        (pair(), {"kasa_config": {"beta": 1}}, ["kasa_config"]),
+        (pair() | {"base_model.model.lm_head.base_layer.weight": torch.ones(384, 32)}, {}, ["changed embedding"]),
         (pair(), {"alpha_pattern": {"(.*)*x": 1}}, ["too complex"]),
         ({}, {}, ["no tensors"]),
     ],

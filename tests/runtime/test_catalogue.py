@@ -6,6 +6,7 @@ import shutil
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest import mock
 
 import httpx2
 import huggingface_hub
@@ -51,6 +52,9 @@ def test_the_catalogue_follows_the_hardware(settings_from):
     assert offered()[0] == (SMOL, "cpu")
     for hardware in ("zerogpu", "cuda"):
         assert offered(hardware=hardware)[::4] == [("Qwen/Qwen3.5-2B", "cuda"), (SMOL, "cpu")]
+    assert [spec.id for spec in settings_from(hardware="zerogpu").models if not spec.packed] == [
+        "google/gemma-4-E2B-it"
+    ]
     assert offered(TOKENGLASS_MODELS=" a/b, ./c,") == [("a/b", "cpu"), ("./c", "cpu")]
     assert offered(hardware="zerogpu", TOKENGLASS_MODELS=SMOL) == [(SMOL, "cuda"), (f"{SMOL}@cpu", "cpu")]
 
@@ -185,6 +189,25 @@ def test_visitors_cannot_fill_the_memory_with_tokenizers(fake_hub):
     named_models = [name for name in services.catalogue._entries if name.startswith("some/")]
     assert named_models == ["some/loaded", *(f"some/model{number}" for number in range(4, 12))]
     assert finish(services.catalogue.resident("some/model0")).model.id == "some/model0"
+
+
+def test_the_download_cap_counts_the_shards_that_the_index_names(fake_hub, copy):
+    (copy / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"a": "huge.safetensors"}}))
+    with mock.patch.object(huggingface_hub, "snapshot_download", wraps=huggingface_hub.snapshot_download) as asked:
+        call("prepare", model="some/sharded", **RAW)
+    assert any(
+        "huge.safetensors" in made.kwargs["allow_patterns"] for made in asked.call_args_list if "dry_run" in made.kwargs
+    )
+
+
+def test_visitors_models_leave_the_disk_but_the_owners_stay(fake_hub, monkeypatch, tmp_path, limit):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda repo, _: "here" if "owners" in repo else None)
+    limit(open_models_disk_gb=2500e-9)
+    for name in ("owners", "first", "second", "third"):
+        (tmp_path / "hub" / f"models--some--{name}").mkdir(parents=True)
+        call("load", model=f"some/{name}")
+    assert {path.name.rpartition("-")[2] for path in (tmp_path / "hub").iterdir()} == {"owners", "second", "third"}
 
 
 def test_a_visitor_names_a_hub_adapter(fake_hub, copy):

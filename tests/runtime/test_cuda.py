@@ -1,12 +1,19 @@
 """Device placement, generators, half precision and the way back to numpy: on a GPU, or else under its rules."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 from transformers.integrations import moe
 
+from runtime.generation import odds, sampling
+from runtime.generation.prompts import Encoded
+from runtime.models import attention_function, memory
 from runtime.models import catalogue as catalogue_module
 from runtime.models import model as model_module
+from runtime.requests import Sampling
 from runtime.services import services
 from runtime.serving import job_queue
 from tests.harness.fake_gpu import FakeGpu
@@ -31,7 +38,7 @@ def _some_gpu(monkeypatch):
             plainly(ticket)
 
     monkeypatch.setattr(job_queue._Ticket, "drive", drive)
-    monkeypatch.setattr(services.config, "memory_gb", 40)
+    monkeypatch.setattr(memory, "device_bytes", lambda _: 40e9)
     # What transformers chooses on a GPU for a few tokens, after asking the driver.
     monkeypatch.setattr(moe, "get_best_experts_implementation", lambda *_: "batched_mm")
     for module in (model_module, catalogue_module):
@@ -102,6 +109,44 @@ def test_images(family, folders, offer):
     request = {"messages": asking([upload(shape())]), "temperature": 0, "max_new_tokens": 4}
     there = call("chat", model=offer("gpu", folders[family], device="cuda"), **request)
     assert ids_of(there) == ids_of(call("chat", model=family, **request))
+
+
+class Waits(TorchFunctionMode):
+    """Counts the reads of a device tensor's values, each of which waits for the device."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = getattr(function, "__name__", "")
+        self.count += name in ("item", "tolist", "cpu", "__bool__", "__int__") and args[0].device.type == "cuda"
+        return function(*args, **kwargs or {})
+
+
+def test_decoding_waits_for_the_device_once_a_token(folders, offer):
+    network = services.catalogue.network(offer("gpu", folders["llama"], device="cuda"))
+    settings = Sampling(seed=0, top_p=0.9, repetition_penalty=1.2)
+    steps = sampling.sample(network, [Encoded((0, 50, 60))], settings, 6, measure=odds.measure)
+    next(steps)
+    with Waits() as waits:
+        assert len(list(steps)) == 5
+    assert waits.count == 5
+
+
+def test_float32_attention_gets_keys_for_each_head(folders, offer):
+    name = offer("gpu", folders["llama"], device="cuda")
+    call("load", model=name)
+    with mock.patch.object(
+        attention_function, "sdpa_attention_forward", wraps=attention_function.sdpa_attention_forward
+    ) as sdpa:
+        call("analyze", model=name, text="Hi")
+    assert {asked.args[2].shape[1] for asked in sdpa.call_args_list} == {4}
+
+
+@pytest.mark.parametrize(("native", "dtype"), [(True, torch.bfloat16), (False, torch.float16)])
+def test_a_gpu_that_only_emulates_bfloat16_gets_float16(native, dtype, folders, offer, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: native or including_emulation)
+    monkeypatch.setattr(model_module, "_FULL_PRECISION_PARAMETERS", 0)
+    assert services.catalogue.model(offer("gpu", folders["llama"], device="cuda")).dtype == dtype
 
 
 @needs_a_gpu

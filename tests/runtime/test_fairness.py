@@ -2,6 +2,7 @@
 
 import base64
 import io
+import secrets
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -240,7 +241,7 @@ ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_t
 
 def test_a_space_tells_visitors_apart_by_the_address_that_its_proxy_names(space):
     def caller(address):
-        return HttpVisitor(space.url, headers={"x-forwarded-for": f"{address}, 10.0.0.1"})
+        return HttpVisitor(space.url, headers={"x-forwarded-for": f"{secrets.token_hex(4)}, {address}, 10.0.0.1"})
 
     job = space.client.submit(ENDLESS, api_name="/chat")
     wait_until(job.outputs)

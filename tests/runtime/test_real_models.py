@@ -11,6 +11,7 @@ from runtime.attention import capture, lens
 from runtime.base.config import CPU_MODELS
 from runtime.services import services
 from tests import tiny
+from tests.families import checks
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
 from ui.server.assets import examples
@@ -213,3 +214,11 @@ def test_the_ppo_examples_teach():
     charged = shown["KL pulls back"]
     assert (charged.terms.kl[charged.batch.mask] >= 0).all()
     assert charged.terms.gae.reward[:, 0].max() < 0
+
+
+@pytest.mark.parametrize("name", ["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-360M-Instruct"])
+def test_further_real_weights_pass_the_families_checks(name, offer):
+    plain = tiny.reference(offer(name, name))
+    verdicts = {check.__name__: checks.verdict(check, name, plain) for check in checks.CHECKS}
+    call("unload", model=name)
+    assert verdicts == dict.fromkeys(verdicts, ("right", ""))

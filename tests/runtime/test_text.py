@@ -134,3 +134,21 @@ def test_streamed_text_only_grows_and_never_holds_a_stop_string(pieces, stops):
         shown = reading.text
         if reading.stopped:
             break
+
+
+def read_pieces(markers, *pieces):
+    tokens = [Token(0, piece, piece, special=piece.startswith("<|")) for piece in pieces]
+    shown = [Reader(markers).read(tokens[:count], final=False).text for count in range(len(tokens) + 1)]
+    return Reader(markers).read(tokens), shown
+
+
+def test_gpt_oss_may_start_in_its_final_channel():
+    reading, shown = read_pieces(
+        find_markers("<|channel|>", []), "<|channel|>", "final", "<|message|>", "36", "<|return|>"
+    )
+    assert (reading.text, reading.reasoning, set(shown)) == ("36", "", {"", "36"})
+
+
+def test_think_tags_count_for_a_tokenizer_that_does_not_have_them():
+    reading, shown = read_pieces(find_markers("", []), "<", "think", ">", "35 or", " 36", "</", "think", ">", "36")
+    assert (reading.text, reading.reasoning, set(shown)) == ("36", "35 or 36", {"", "36"})

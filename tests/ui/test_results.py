@@ -11,9 +11,10 @@ from runtime.attention import maps
 from runtime.base.errors import Refusal
 from runtime.base.tasks import visitor
 from runtime.services import services
-from tests.helpers import Page, call, close, in_page_words, uploaded
+from tests.helpers import SAMPLES, Page, call, close, in_page_words, uploaded
 from tests.ui.test_links import link_of, opened
 from ui.framework.portable import objects
+from ui.sharing import dialog
 from ui.tabs.attention.state import focus_of, window_of
 
 OUTDATED = "As of your earlier input. Changed since: "
@@ -216,3 +217,35 @@ def test_a_controls_range_is_the_one_that_the_server_takes(limit):
     assert (size["label"], size["min"], size["max"]) == ("Group size", 2, services.limits.group_size)
     limit(group_size=6)
     assert '"max": 6' in page.text()
+
+
+def test_a_rollout_file_with_extra_columns_and_a_number_for_an_answer():
+    rows = [{"Text": 4, "logp": [-1], "uid": "a"}, {"text": "5", "LOGP": [-2], "seconds": 3}]
+    file = uploaded("group.json", json.dumps({"answer": 4, "run": "x", "rollouts": rows}).encode())
+    assert call("grpo_preview", group_id=call("upload_group", file=file)["group_id"])["rewards"] == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("tab", "action", "sample", "button"),
+    [
+        ("grpo", "upload", "view-v1.json", "Open a saved view"),
+        ("bar", "open_view", "group-v1.json", "Bring your own rollouts"),
+        ("chat", "attach", "adapter-v1/adapter_model.safetensors", "Upload a LoRA"),
+    ],
+)
+def test_a_file_opened_with_the_wrong_button_names_the_right_one(tab, action, sample, button):
+    file = uploaded(sample.rpartition("/")[2], (SAMPLES / sample).read_bytes())
+    assert button in Page(tab).act(action, files=[file]).notice
+
+
+def test_on_a_space_a_link_goes_through_the_hub_and_an_embed_to_the_host(monkeypatch):
+    monkeypatch.setenv("SPACE_ID", "owner/name")
+    monkeypatch.setenv("SPACE_HOST", "owner-name.hf.space")
+    link, embed = (
+        dialog.share({"tab": "chat", "state": {}, "address": "http://127.0.0.1/", "embed": embed})["card"][0]
+        .children[1]
+        .text
+        for embed in (False, True)
+    )
+    assert link.startswith("https://huggingface.co/spaces/owner/name?tab=chat")
+    assert 'src="https://owner-name.hf.space/?tab=chat' in embed

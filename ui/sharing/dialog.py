@@ -54,13 +54,12 @@ def share(payload: Any) -> Json:
     warning = (
         f"A link cannot carry {' or '.join(missing)}. Save the view as a file, and open it under Models and adapters."
     )
+    has_trained = any(getattr(state, name, None) for name in ("trained_id", "update_id"))
     card = blocks.card(
         "Embed this view" if request.embed else "Share this view",
         Text(shared, "code shared"),
         blocks.warning(warning) if missing else None,
-        blocks.warning(_NEVER_TRAVELS)
-        if getattr(state, "trained_id", None) or getattr(state, "update_id", None)
-        else None,
+        blocks.warning(_NEVER_TRAVELS) if has_trained else None,
         blocks.row(
             Button("Copy", command="copy"),
             Button("Save as a file", command="save"),

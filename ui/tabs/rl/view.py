@@ -50,7 +50,7 @@ def hints(state: Experiment) -> Hints:
 
 def _earlier_prompt(state: Experiment) -> str:
     prompt = state.origin.form.prefix if state.origin else ""
-    return f", {blocks.excerpt(prompt)}" if prompt and prompt != state.form.prefix else ""
+    return f"These answer {blocks.excerpt(prompt)}. " if prompt and prompt != state.form.prefix else ""
 
 
 def _changed_since_sampling(state: Experiment) -> list[str]:

@@ -1,0 +1,58 @@
+"""On ZeroGPU a long reply takes several calls. Here those run in this process."""
+
+import pytest
+
+from runtime import gpu
+from runtime.base.errors import Refusal
+from runtime.base.tasks import finish
+from runtime.generation.chat import chat
+from runtime.models.model import Model
+from runtime.requests import ChatRequest
+from runtime.services import services
+from tests.helpers import Page, call, close, ids_of
+
+ASKED = {"text": "Hi", "seed": 3, "repetition_penalty": 1.3, "max_new_tokens": 12, "reply_ids": [50]}
+
+
+@pytest.fixture
+def split(monkeypatch):
+    """From here on every call ends after one token, and the quota after so many calls."""
+
+    def begin(quota):
+        jobs = []
+
+        def run(job):
+            jobs.append(job)
+            if len(jobs) > quota:
+                raise Refusal("ZeroGPU quota exceeded", "cpu")
+            return services.queue.run(gpu._execute(job))
+
+        services.cache.forget_jobs()
+        monkeypatch.setattr(Model, "on_zerogpu", True)
+        monkeypatch.setattr(gpu, "longest_work_seconds", lambda _: 1e-9)
+        monkeypatch.setattr(gpu, "run", run)
+        return jobs
+
+    return begin
+
+
+def test_a_reply_in_many_calls_equals_one_in_a_single_call(split):
+    whole = finish(chat(ChatRequest(**ASKED), beside_base=True)).record
+    jobs = split(100)
+    pieces = finish(chat(ChatRequest(**ASKED), beside_base=True)).record
+    assert len(jobs) == 23
+    for ours, expected in zip(pieces.each, whole.each, strict=True):
+        assert (ours.ids, ours.reading, ours.finish_reason) == (expected.ids, expected.reading, "length")
+        close([odds.prob for odds in ours.odds], [odds.prob for odds in expected.odds], 1e-5)
+
+
+def test_a_reply_keeps_what_it_has_when_the_quota_ends(split):
+    whole = call("chat", **ASKED)
+    jobs = split(4)
+    cut = call("chat", **ASKED)
+    assert (ids_of(cut), cut["finish_reason"], cut["message"]) == (ids_of(whole)[:5], "quota", "ZeroGPU quota exceeded")
+    jobs.clear()
+    assert not call("chat", **ASKED)["cached"]
+    jobs.clear()
+    page = Page("chat", draft="Hi", form={"temperature": 0}).act("run")
+    assert (len(page.state["turns"][0]["ids"]), "kept as far as it came" in page.notice) == (4, True)
