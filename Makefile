@@ -3,7 +3,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: run install test lint chromium test-zerogpu-versions families gpu-check bench soak screenshot deploy
+.PHONY: run install test lint chromium test-zerogpu-versions families gpu-check bench soak examples screenshot deploy
 
 run: $(VENV)/.runtime
 	$(BIN)/python app.py
@@ -39,6 +39,9 @@ bench: chromium
 
 soak: install
 	$(BIN)/python -m bench soak
+
+examples: install
+	$(BIN)/python -m scripts.examples $(ONLY)
 
 screenshot: chromium
 	$(BIN)/python -m scripts.screenshot

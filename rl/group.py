@@ -8,8 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from rl.conversations import Turn
 from rl.requests import Settings
-from rl.rewards.rules import check_answer, reward
+from rl.rewards import parts
+from rl.rewards.rules import Reply
 from runtime.adapters.lookup import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Prepared
@@ -21,6 +23,8 @@ from runtime.text.tokens import Token
 class Problem:
     prompt: Prepared
     answer: str = ""
+    index: int = 0  # in its set
+    turns: tuple[Turn, ...] = ()  # the prompt before the template, for a log
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class Rollout:
     reasoning: str = ""
     reward: float | None = None  # an imported one
     values: dict[str, np.ndarray] = field(default_factory=dict)  # by critic
+    entropy: float = 0.0  # summed over its tokens, where it was sampled here
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -66,7 +71,7 @@ class Forks:
     """Fresh continuations from the rollouts' prefixes. Kept as text, so that a new answer or rule needs no sampling."""
 
     stride: int
-    replies: dict[tuple[int, ...], tuple[str, ...]]  # by prefix
+    replies: dict[tuple[int, ...], tuple[Reply, ...]]  # by prefix
 
 
 @dataclass(frozen=True)
@@ -85,25 +90,23 @@ class Group:
 
     def expected(self, settings: Settings) -> str:
         answer = self.answer if settings.answer is None else settings.answer
-        check_answer(answer, settings.reward_rule)
+        parts.check(settings.parts)
+        parts.check_answer(answer, settings.parts)
         return answer
 
-    def rewards(self, settings: Settings) -> list[float | None]:
-        """For each rollout: the edited reward, else the imported one, else the rule's.
+    def replies(self, answer: str) -> list[Reply]:
+        return [Reply(row.text, answer, row.ids, row.ended, self.max_new_tokens) for row in self.rollouts]
 
-        Without an answer the rule has nothing to say, so beside rollouts that have a reward the others have none.
-        """
+    def rewards(self, settings: Settings) -> list[float | None]:
+        """For each rollout: the edited reward, else the imported one, else the rules'. If none has any, all get 0."""
         edited = settings.rewards or [None] * len(self.rollouts)
         if len(edited) != len(self.rollouts):
             raise Refusal(f"rewards: got {len(edited)} for a group of {len(self.rollouts)} rollouts.")
         answer = self.expected(settings)
         given = [rollout.reward if edit is None else edit for rollout, edit in zip(self.rollouts, edited, strict=True)]
-        if not answer.strip() and any(known is not None for known in given):
-            return [None if known is None else float(known) for known in given]
-        return [
-            reward(rollout.text, answer, settings.reward_rule) if known is None else float(known)
-            for rollout, known in zip(self.rollouts, given, strict=True)
-        ]
+        ruled = parts.totals(settings.parts, self.replies(answer)) if None in given else given
+        rewards = [rule if known is None else float(known) for known, rule in zip(given, ruled, strict=True)]
+        return rewards if any(reward is not None for reward in rewards) else [0.0] * len(rewards)
 
 
 def get_group(group_id: str) -> Group:

@@ -1,9 +1,11 @@
 """The losses. The preview differentiates them by log-probability, and the real update by weight."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from rl.advantages import Gae, gae, group_advantages
 from rl.objectives import token_ratio
@@ -29,6 +31,27 @@ class Batch:
 
     def listed_rewards(self) -> list[float | None]:
         return [reward if known else None for reward, known in zip(self.rewards.tolist(), self.scored, strict=True)]
+
+
+def joined(batches: Sequence[Batch]) -> Batch:
+    """Several groups as one batch, over which the loss then runs."""
+    longest = max(batch.mask.shape[1] for batch in batches)
+
+    def by_token(name: str) -> Tensor:
+        return torch.cat(
+            [functional.pad(getattr(batch, name), (0, longest - batch.mask.shape[1])) for batch in batches]
+        )
+
+    return Batch(
+        rewards=torch.cat([batch.rewards for batch in batches]),
+        scored=torch.cat([batch.scored for batch in batches]),
+        old_logp=by_token("old_logp"),
+        ref_logp=by_token("ref_logp"),
+        values=by_token("values"),
+        mask=by_token("mask"),
+        max_new_tokens=batches[0].max_new_tokens,
+        groups=len(batches),
+    )
 
 
 @dataclass(frozen=True)

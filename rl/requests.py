@@ -5,13 +5,24 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from rl.objectives import OBJECTIVES, PPO, Bounds, Objective
-from rl.rewards.rules import RULES
+from rl.rewards.parts import Part, Parts, RuleName
 from runtime.base.schema import OneOf, S, Schema, parse
-from runtime.requests import Message, Name, PolicyRequest, Prompt, Seed, Template, TokenIds, at_most, characters
+from runtime.requests import (
+    Message,
+    Mode,
+    ModelRequest,
+    Name,
+    PolicyRequest,
+    Prompt,
+    Seed,
+    Template,
+    TokenIds,
+    at_most,
+    characters,
+)
 
 Algorithm = Literal["grpo", "ppo"]
 ObjectiveName = Annotated[str, OneOf(OBJECTIVES)]
-RuleName = Annotated[str, OneOf(RULES)]
 CriticKind = Literal["auto", "monte_carlo", "baseline", "value_head", "pretrained", "imported"]
 
 
@@ -30,10 +41,14 @@ RolloutTokens = Annotated[int, Field(ge=1), at_most("rollout_new_tokens")]
 PromptText = Annotated[str, characters("rl_prompt_chars")]
 LearningRate = Annotated[float, Field(ge=0, le=1, title="Learning rate")]
 Epochs = Annotated[int, Field(ge=1, title="Epochs"), at_most("epochs")]
+Rank = Annotated[int, Field(ge=1, title="LoRA rank"), at_most("train_rank")]
+GroupSize = Annotated[int, Field(ge=2, title="Group size"), at_most("group_size")]
+Samples = Annotated[int, Field(ge=1, title="Samples of each evaluated problem"), at_most("group_size")]
 Steps = Annotated[int, Field(ge=1, title="Steps"), at_most("train_steps")]
 
 DEFAULT_LEARNING_RATE = 5e-4
 DEFAULT_STEPS = 15
+DEFAULT_RANK = 8
 
 
 class Settings(Schema):
@@ -41,7 +56,10 @@ class Settings(Schema):
 
     answer: Answer | None = None
     reward_rule: RuleName = Field("exact", title="Reward rule")
-    rewards: Annotated[list[Bounded | None], at_most("group_size")] | None = None
+    reward: Annotated[Parts, Field(min_length=1)] | None = Field(
+        None, title="Reward", description="Weighted parts, in place of `reward_rule`"
+    )
+    rewards: Annotated[list[Bounded | None], at_most("imported_rollouts")] | None = None
     normalize: bool = Field(True, title="Divide by the group's standard deviation")
     clipping: bool = Field(True, title="Clipping")
     epsilon: Epsilon = Field(0.2, title="ε below")
@@ -51,6 +69,10 @@ class Settings(Schema):
     step_size: StepSize = 10
     drift: Drift = Field(0, title="Drift", description="As if earlier updates had moved the policy from the sampler")
     reference_drift: Drift = Field(0, title="Reference drift")
+
+    @property
+    def parts(self) -> list[Part]:
+        return self.reward or [Part(rule=self.reward_rule)]
 
     @property
     def kl_weight(self) -> float:
@@ -91,7 +113,9 @@ class PpoSettings(Settings):
     critic: bool = Field(True, title="Critic")
     critic_kind: CriticKind = Field("auto", title="Which critic")
     values: (
-        Annotated[list[Annotated[list[Bounded | None], at_most("rollout_new_tokens")] | None], at_most("group_size")]
+        Annotated[
+            list[Annotated[list[Bounded | None], at_most("imported_tokens")] | None], at_most("imported_rollouts")
+        ]
         | None
     ) = None
 
@@ -116,6 +140,9 @@ class Question(Template):
 
     prefix: PromptText = Field("", title="Prompt")
     system: PromptText = Field("", title="System prompt")
+    earlier: Annotated[list[Message], at_most("messages")] = Field(
+        default_factory=list, description="Turns before `prefix`"
+    )
     answer: Answer | None = Field(None, title="Expected answer")
     temperature: float = Field(1, ge=0.1, le=2, title="Temperature")
     seed: Seed = Field(42, title="Seed")
@@ -123,10 +150,10 @@ class Question(Template):
 
     def prompt(self) -> Prompt:
         shared = self.model_dump(include={"mode", "assistant_prefix", "thinking", "bos"})
-        if self.mode == "raw" or not self.system:
+        if self.mode == "raw" or not (self.system or self.earlier):
             return Prompt(text=self.prefix, **shared)
-        messages = [Message(role="system", content=self.system), Message(role="user", content=self.prefix)]
-        return Prompt(messages=messages, **shared)
+        system = [Message(role="system", content=self.system)] if self.system else []
+        return Prompt(messages=[*system, *self.earlier, Message(role="user", content=self.prefix)], **shared)
 
 
 class Setup(Question, PolicyRequest):
@@ -134,7 +161,7 @@ class Setup(Question, PolicyRequest):
 
 
 class GroupShape(Schema):
-    group_size: Annotated[int, Field(ge=2), at_most("group_size")] = Field(5, title="Group size")
+    group_size: GroupSize = 5
     max_new_tokens: RolloutTokens = Field(24, title="Length")
 
 
@@ -153,7 +180,7 @@ class TokenRow(Schema):
     split: bool = False
 
 
-LogProbabilities = Annotated[list[Annotated[float, Field(le=0)]], Field(min_length=1), at_most("rollout_new_tokens")]
+LogProbabilities = Annotated[list[Annotated[float, Field(le=0)]], Field(min_length=1), at_most("context_gpu")]
 
 
 class Row(Schema):
@@ -163,10 +190,10 @@ class Row(Schema):
     logp: LogProbabilities | None = None
     old_logp: LogProbabilities | None = None
     ref_logp: LogProbabilities | None = None
-    values: Annotated[list[Bounded], at_most("rollout_new_tokens")] | None = None
-    text: Annotated[PromptText, BeforeValidator(_as_text)] | None = None
-    reasoning: PromptText = ""
-    tokens: Annotated[list[TokenRow], at_most("rollout_new_tokens")] | None = None
+    values: Annotated[list[Bounded], at_most("context_gpu")] | None = None
+    text: Annotated[str, BeforeValidator(_as_text), characters("raw_chars")] | None = None
+    reasoning: Annotated[str, characters("raw_chars")] = ""
+    tokens: Annotated[list[TokenRow], at_most("context_gpu")] | None = None
     token_ids: Annotated[TokenIds, Field(min_length=1)] | None = None
     ended: bool | None = None
 
@@ -198,10 +225,17 @@ class Row(Schema):
 class ImportRequest(Setup):
     format: Literal["tokenglass-group"] = "tokenglass-group"
     version: Literal[1] = 1
-    rollouts: Annotated[list[Row], Field(min_length=2), at_most("group_size")]
-    max_new_tokens: RolloutTokens | None = None
+    rollouts: Annotated[list[Row], Field(min_length=2), at_most("imported_rollouts")]
+    max_new_tokens: Annotated[int, Field(ge=1), at_most("context_gpu")] | None = None
     grpo: GrpoSettings | None = None  # the settings of an export, which the page takes up again
     ppo: PpoSettings | None = None
+
+
+class ScoreRequest(ModelRequest):
+    replies: Annotated[list[Annotated[str, characters("raw_chars")]], at_most("scored_replies")]
+    answer: Answer | None = None
+    reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="exact")], title="Reward")
+    max_new_tokens: Annotated[int, Field(ge=1), at_most("context_gpu")] = 24
 
 
 class Optimiser(Schema):
@@ -214,9 +248,49 @@ class UpdateRequest(Optimiser, GroupRequest):
     pass
 
 
-class TrainRequest(RolloutsRequest, Optimiser):
+class Schedule(Optimiser):
+    rank: Rank = DEFAULT_RANK
     steps: Steps = DEFAULT_STEPS
     seconds: Annotated[float, Field(gt=0)] | None = None  # a time budget below the app's own
+
+
+class TrainRequest(RolloutsRequest, Schedule):
+    pass
+
+
+class Drawing(Template):
+    """How a set's problems are put to the model, and how it answers."""
+
+    mode: Mode | None = Field(None, title="Mode", description="The set's own if left out")  # type: ignore[assignment]
+    system: PromptText = Field("", title="System prompt", description="For problems that have none")
+    temperature: float = Field(1, ge=0.1, le=2, title="Temperature")
+    seed: Seed = Field(42, title="Seed")
+    max_new_tokens: RolloutTokens = Field(24, title="Length")
+
+
+class EvaluateRequest(Drawing, PolicyRequest):
+    set_id: Name
+    indices: Annotated[list[NonNegativeInt], Field(min_length=1), at_most("evaluated_problems")] | None = None
+    reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="exact")], title="Reward")
+    samples: Samples = 4
+    temperature: float = Field(1, ge=0, le=2, title="Temperature (0 is greedy)")
+
+
+class SetSchedule(Schedule):
+    group_size: GroupSize = 5
+    prompts_per_step: Annotated[int, Field(ge=1), at_most("prompts_per_step")] = Field(4, title="Prompts a step")
+    held_out: float = Field(0.25, ge=0, le=0.9, title="Share held out")
+    evaluate_every: Annotated[int, Field(ge=1, le=10_000)] = Field(5, title="Evaluate every so many steps")
+    evaluated: Annotated[int, Field(ge=1), at_most("evaluated_problems")] = Field(
+        32, title="Held-out problems to evaluate"
+    )
+    samples: Samples = 4
+    critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = Field(0, title="Monte-Carlo samples")
+
+
+class TrainSetRequest(SetSchedule, Drawing, PolicyRequest):
+    set_id: Name
+    check: Parts = Field(default_factory=list, title="Check", description="Parts that are watched, and not trained on")
 
 
 def with_settings(schema: type[S], data: object) -> tuple[S, AnySettings]:

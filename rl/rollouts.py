@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from rl.critics import monte_carlo, pretrained, value_head
@@ -42,28 +43,40 @@ def make_rollout(
     )
 
 
-def draw_group(network: Network, source: Source, size: int, max_new_tokens: int, *, live: bool = True) -> Task[Group]:
-    """Sample at the policy's temperature and with no filter, whatever the model's generation config says."""
-    prompt, temperature = source.problem.prompt, source.policy.temperature
-    ids: list[list[int]] = [[] for _ in range(size)]
-    logp: list[list[float]] = [[] for _ in range(size)]
-    sampling, pace = Sampling(temperature=temperature, seed=source.seed), Pace(0.15)
+def draw_groups(
+    network: Network, sources: Sequence[Source], size: int, max_new_tokens: int, *, live: bool = False
+) -> Task[list[Group]]:
+    """A group for each source, in one padded batch. They share the first one's temperature and seed.
 
-    def so_far(final: bool) -> Group:
-        rows = zip(ids, map(np.array, logp), strict=True)
-        rollouts = tuple(make_rollout(network.model, prompt, *row, final=final) for row in rows if row[0])
-        return Group(rollouts, max_new_tokens, source.problem.answer)
+    There is no filter, whatever the model's generation config says. `live` reports the first group as it grows.
+    """
+    prompts, temperature = [source.problem.prompt for source in sources], sources[0].policy.temperature
+    starts = [Start(at) for at in range(len(sources)) for _ in range(size)]
+    ids: list[list[int]] = [[] for _ in starts]
+    measures: list[list[list[float]]] = [[] for _ in starts]
+    sampling, pace = Sampling(temperature=temperature, seed=sources[0].seed), Pace(0.15)
 
-    def log_probability(logits: Tensor, lines: Tensor, tokens: Tensor) -> Tensor:
-        return (logits / temperature).log_softmax(dim=-1)[lines, tokens][:, None]
+    def measure(logits: Tensor, lines: Tensor, tokens: Tensor) -> Tensor:
+        logp = (logits / temperature if temperature else logits).log_softmax(dim=-1)
+        return torch.stack([logp[lines, tokens], -torch.linalg.vecdot(logp.exp(), logp)[lines]], dim=1)
 
-    for step in sample(network, [prompt.encoded], sampling, max_new_tokens, [Start()] * size, measure=log_probability):
-        for row, token, (value,) in zip(step.rows, step.tokens, step.measures, strict=True):
+    def group(at: int, final: bool) -> Group:
+        rollouts = []
+        for row in [row for row in range(at * size, (at + 1) * size) if ids[row]]:
+            logp, entropies = np.array(measures[row]).T.copy()
+            rollout = make_rollout(network.model, prompts[at], ids[row], logp, final=final)
+            rollouts.append(replace(rollout, entropy=float(entropies.sum())))
+        return Group(tuple(rollouts), max_new_tokens, sources[at].problem.answer, sources[at] if final else None)
+
+    for step in sample(
+        network, [prompt.encoded for prompt in prompts], sampling, max_new_tokens, starts, measure=measure
+    ):
+        for row, token, numbers in zip(step.rows, step.tokens, step.measures, strict=True):
             ids[row].append(token)
-            logp[row].append(value)
+            measures[row].append(numbers)
         if pace.due():
-            yield Progress("Sampling rollouts", step.fraction, so_far(final=False) if live else None)
-    return replace(so_far(final=True), source=source)
+            yield Progress("Sampling rollouts", step.fraction, group(0, final=False) if live else None)
+    return [group(at, final=True) for at in range(len(sources))]
 
 
 @dataclass(frozen=True)
@@ -80,7 +93,9 @@ class _GroupJob:
     def workload(self) -> gpu.Workload:
         model, length = services.catalogue.model(self.model), len(self.source.problem.prompt) + self.max_new_tokens
         passes, tokens = 2 * self.size, 3 * self.size * length
-        if not self.completions:
+        if self.completions:
+            tokens = 3 * (len(self.source.problem.prompt) + sum(map(len, self.completions)))
+        else:
             passes += self.max_new_tokens
         if self.critic_samples:
             passes += 2 * self.max_new_tokens
@@ -97,7 +112,9 @@ class _GroupJob:
                 yield Progress("Scoring the completions")
                 rollouts = self._scored(network)
             else:
-                rollouts = (yield from draw_group(network, source, self.size, self.max_new_tokens)).rollouts
+                rollouts = (yield from draw_groups(network, [source], self.size, self.max_new_tokens, live=True))[
+                    0
+                ].rollouts
             ids, forks = [rollout.ids for rollout in rollouts], None
             if head is not None:
                 rollouts = value_head.annotate(rollouts, head, score(network, Completions.of(source, ids)).features)
@@ -158,12 +175,18 @@ def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
 
 def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
     model = yield from services.catalogue.choose(request.model)
-    most = request.max_new_tokens or services.limits.rollout_new_tokens
+    most = request.max_new_tokens or model.context
     completions = tuple(completion_ids(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
+    check_group_size(sum(map(len, completions)))
     length = request.max_new_tokens or max(map(len, completions))
     rewards = tuple(row.reward for row in request.rollouts)
     job = replace(_job(model, request, len(completions), length), completions=completions, rewards=rewards)
     return (yield from services.cache.once(job, Group, _make(job)))
+
+
+def check_group_size(tokens: int) -> None:
+    if tokens > services.limits.imported_tokens:
+        raise Refusal(f"rollouts: {tokens:,} tokens in all; the limit is {services.limits.imported_tokens:,}.")
 
 
 def _make(job: _GroupJob) -> Task[Group]:

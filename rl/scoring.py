@@ -3,14 +3,14 @@
 Where the model allows it, each prompt is read once and its completions go on from its cache, as many at a time as fit.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.group import Source
+from rl.group import Group, Source
 from runtime.base.errors import require_finite
 from runtime.generation.prompts import Encoded
 from runtime.generation.rows import can_pad
@@ -33,6 +33,16 @@ class Completions:
     @classmethod
     def of(cls, source: Source, ids: Sequence[tuple[int, ...]]) -> "Completions":
         return cls([source.problem.prompt.encoded], [0] * len(ids), ids, source.policy.temperature)
+
+    @classmethod
+    def of_groups(cls, groups: Sequence[Group]) -> "Completions":
+        sources = [group.source for group in groups if group.source]
+        return cls(
+            prompts=[source.problem.prompt.encoded for source in sources],
+            prompt_of=[at for at, group in enumerate(groups) for _ in group.rollouts],
+            ids=[rollout.ids for group in groups for rollout in group.rollouts],
+            temperature=sources[0].policy.temperature,
+        )
 
     @property
     def longest(self) -> int:
@@ -67,11 +77,18 @@ def score(network: Network, completions: Completions) -> Scores:
 
 @torch.enable_grad()
 def backward(
-    network: Network, completions: Completions, loss_of: Callable[[list[int], Scores], Tensor], weights: list[Tensor]
+    network: Network,
+    completions: Completions,
+    loss_of: Callable[[list[int], Scores], Tensor],
+    weights: list[Tensor],
+    only: Collection[int] | None = None,
 ) -> list[Tensor]:
-    """The gradient of a loss that is a sum over rollouts. `loss_of` gives the share of some of them."""
+    """The gradient of a loss that is a sum over rollouts. `loss_of` gives the share of some of them.
+
+    Rollouts that are not in `only` have no share, and are not read.
+    """
     totals = [torch.zeros_like(weight) for weight in weights]
-    for batch in _batches(network, completions):
+    for batch in _batches(network, completions, only):
         at_prompts = [torch.zeros_like(cut, dtype=torch.float32) for cut in batch.cuts]
         for rows in batch.passes:
             found = network.gradients(loss_of(rows, batch.score(rows)), weights + batch.cuts)
@@ -145,7 +162,7 @@ class _SharingBatch(_Batch):
         )[0]
 
 
-def _batches(network: Network, completions: Completions) -> Iterator[_Batch]:
+def _batches(network: Network, completions: Completions, only: Collection[int] | None = None) -> Iterator[_Batch]:
     """The same with and without a gradient, so that both round alike."""
     model, prompts, longest = network.model, completions.prompts, completions.longest
     whole, room = max(map(len, prompts)) + longest, memory.batch_bytes(model)
@@ -160,9 +177,10 @@ def _batches(network: Network, completions: Completions) -> Iterator[_Batch]:
         size = 1
     together = size if shares and can_pad(network, prompts, longest) else 1
     for family in batches_by_prompt(completions.prompt_of, together):
-        rows = [row for members in family.values() for row in members]
+        rows = [row for members in family.values() for row in members if only is None or row in only]
         passes = [rows[first : first + size] for first in range(0, len(rows), size)]
-        yield (_SharingBatch if shares else _Batch)(network, completions, passes)
+        if passes:
+            yield (_SharingBatch if shares else _Batch)(network, completions, passes)
 
 
 def _measured(logits: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

@@ -34,15 +34,20 @@ from ui.command import main
 REQUIREMENTS = {
     requirement.name: requirement for requirement in map(Requirement, (ROOT / "requirements.txt").read_text().split())
 }
-SOURCES = [path for folder in ("runtime", "rl", "ui") for path in (ROOT / folder).rglob("*.py")]
+SOURCES = [
+    path
+    for folder in ("runtime", "rl", "ui")
+    for path in (ROOT / folder).rglob("*.py")
+    if path.parent.name != "templates"
+]
 
 
 ORDER = {
     "runtime": "services base text requests serving models gpu interventions adapters generation attention layers "
     "startup",
-    "rl": "objectives rewards requests presets advantages losses group scoring critics preview rollouts "
-    "training export",
-    "ui": "server framework tabs sharing bar api opening page command",
+    "rl": "tables conversations objectives rewards requests trying presets advantages losses group scoring critics "
+    "preview rollouts problems logs training export",
+    "ui": "server framework viewer tabs sharing bar api opening page command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}
 
@@ -103,7 +108,9 @@ def test_the_map_has_every_folder_and_names_only_files_that_exist():
 
 def test_all_that_is_imported_is_required():
     used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"runtime", "rl", "ui"}
-    assert {{"PIL": "pillow", "pydantic_core": "pydantic"}.get(name, name) for name in used} <= set(REQUIREMENTS)
+    assert {
+        {"PIL": "pillow", "re2": "google-re2", "pydantic_core": "pydantic"}.get(name, name) for name in used
+    } <= set(REQUIREMENTS)
 
 
 def test_the_browser_never_parses_text_as_html():

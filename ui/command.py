@@ -12,6 +12,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--port", type=int, help="default: GRADIO_SERVER_PORT, or the first free one from 7860")
     parser.add_argument("--host", help="default: GRADIO_SERVER_NAME, or 127.0.0.1")
     parser.add_argument("--config", help="a TOML file; default: TOKENGLASS_CONFIG")
+    parser.add_argument("--logs", metavar="FOLDER", help="a trainer's output folder, to open and follow in Logs")
     options = parser.parse_args(arguments)
 
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
@@ -26,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.enable()
 
     try:
-        start(load_config(options.config, options.model or ()))
+        start(load_config(options.config, options.model or (), options.logs))
         serve(server_name=options.host, server_port=options.port)
     except Refusal as refusal:
         sys.exit(refusal.message)

@@ -60,7 +60,12 @@ def serve(**options: Any) -> gr.Blocks:
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
     ]
     most = max(
-        services.limits.adapter_mb, services.limits.video_mb, services.limits.image_mb, services.limits.view_file_mb
+        services.limits.adapter_mb,
+        services.limits.video_mb,
+        services.limits.image_mb,
+        services.limits.view_file_mb,
+        services.limits.log_mb,
+        services.limits.set_file_mb,
     )
     threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
     page.launch(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from rl.group import Forks, Source
+from rl.rewards.rules import Reply
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
 from runtime.generation.sampling import Start, sample
@@ -41,6 +42,10 @@ def fork(
             drawn[row].append(token)
         yield Progress("Estimating values", step.fraction)
     texts = [prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text for ids in drawn]
+    replies = [
+        Reply(text, ids=tuple(ids), ended=ids[-1] in model.end_ids, max_new_tokens=max_new_tokens)
+        for text, ids in zip(texts, drawn, strict=True)
+    ]
     return Forks(
-        stride, {prefix: tuple(texts[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)}
+        stride, {prefix: tuple(replies[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)}
     )

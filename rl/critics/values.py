@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl.group import Forks, Group, padded
 from rl.requests import PpoSettings
-from rl.rewards.rules import reward
+from rl.rewards.parts import totals
 from runtime.base.errors import Refusal
 
 NAMES = {
@@ -82,7 +82,9 @@ def _monte_carlo(group: Group, forks: Forks, settings: PpoSettings) -> Values:
     answer = group.expected(settings)
     estimates = {}
     for prefix, replies in forks.replies.items():
-        scores = np.array([reward(reply, answer, settings.reward_rule) for reply in replies])
+        scores = np.array(
+            [score or 0.0 for score in totals(settings.parts, [replace(reply, answer=answer) for reply in replies])]
+        )
         estimates[prefix] = scores.mean(), scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else 0.0
     rows = [
         np.array([estimates[ids[: position - position % forks.stride]] for position in range(len(ids))])

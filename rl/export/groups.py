@@ -1,17 +1,15 @@
 """Groups in and out: JSON, JSON Lines and CSV."""
 
-import csv
-import io
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from rl.export.curves import as_cell, as_csv
 from rl.group import Group, Rollout, Source, ragged
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
-from rl.rollouts import question_of, score_completions, source_of
+from rl.rollouts import check_group_size, question_of, score_completions, source_of
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import as_saved, parse
@@ -29,6 +27,7 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
     if request.prefix and all(row.logp is None for row in request.rollouts):
         return (yield from score_completions(request))
     rollouts = tuple(_given(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
+    check_group_size(sum(len(rollout.tokens) for rollout in rollouts))
     longest = max(len(rollout.tokens) for rollout in rollouts)
     length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
     source = yield from _usable_source(request, rollouts, length)
@@ -91,8 +90,8 @@ def read_group_file(path: Path) -> ImportRequest:
     if not lines:
         raise Refusal("The rollout file is empty.")
     if len(lines) > 1 and lines[0][1].strip().startswith("{") and lines[0][1].strip().endswith("}"):
-        if len(lines) > services.limits.group_size:
-            raise Refusal(f"The file has {len(lines):,} rows; the limit is {services.limits.group_size}.")
+        if len(lines) > services.limits.imported_rollouts:
+            raise Refusal(f"The file has {len(lines):,} rows; the limit is {services.limits.imported_rollouts}.")
         data: Any = [_json_line(number, line) for number, line in lines]
     else:
         data = parse_json(text, "The rollout file")
@@ -144,15 +143,17 @@ def export_group(result: Preview) -> dict[str, Any]:
 
 def token_table_csv(result: Preview) -> str:
     columns = {name: ragged(values, result.batch.mask) for name, values in result.columns().items()}
-    output = io.StringIO()
-    writer = csv.writer(output)
-    writer.writerow(["rollout", "position", "token_id", "token", "reward", *columns])
-    for index, rollout in enumerate(result.group.rollouts):
-        reward = result.batch.listed_rewards()[index]
-        for position, token in enumerate(rollout.tokens):
-            # As a JSON string, quotes included: no spreadsheet reads "=1+1" or "007" as a formula or a number.
-            text = json.dumps(token.text, ensure_ascii=False)
-            writer.writerow(
-                [index, position, token.id, text, reward, *(rows[index][position] for rows in columns.values())]
-            )
-    return "\ufeff" + output.getvalue()  # the mark makes Excel read it as UTF-8
+    rewards = result.batch.listed_rewards()
+    rows = (
+        [
+            index,
+            position,
+            token.id,
+            as_cell(token.text),
+            rewards[index],
+            *(values[index][position] for values in columns.values()),
+        ]
+        for index, rollout in enumerate(result.group.rollouts)
+        for position, token in enumerate(rollout.tokens)
+    )
+    return as_csv(["rollout", "position", "token_id", "token", "reward", *columns], rows)

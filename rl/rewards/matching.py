@@ -5,6 +5,7 @@ import unicodedata
 
 from rl.rewards.numbers import as_number, normal, numbers_in, respelled
 
+_LAYOUT = re.compile(r"\\(?:left|right|[bB]igg?[lr]?|q?quad|displaystyle)(?![a-zA-Z])|(?<!\\)\\[,;:! $]|[\s$~]")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
@@ -40,3 +41,32 @@ def _stands_alone(text: str, start: int, end: int) -> bool:
 def _joins(letter: str) -> bool:
     """Whether this character makes one word with a like neighbour."""
     return unicodedata.category(letter)[0] in "LNM" and not unicodedata.name(letter, "").startswith(_UNSPACED_SCRIPTS)
+
+
+def boxed(text: str) -> str | None:
+    r"""What the last \boxed{} holds, or else what follows the last ####."""
+    start = text.rfind("\\boxed")
+    opening = re.compile(r"\\boxed\s*\{").match(text, start) if start >= 0 else None
+    if opening is None:
+        return text.rpartition("####")[2].strip().partition("\n")[0] if "####" in text else None
+    depth = 1
+    for brace in re.compile(r"\\.|[{}]").finditer(text, opening.end()):
+        depth += {"{": 1, "}": -1}.get(brace[0], 0)
+        if depth == 0:
+            return text[opening.end() : brace.start()]
+    return None
+
+
+def is_boxed(reply: str, answer: str) -> bool:
+    found = boxed(reply)
+    if found is None:
+        return False
+    found, answer = _without_layout(found), _without_layout(boxed(answer) or answer)
+    value = as_number(answer)
+    return found == answer or (value is not None and as_number(found) == value)
+
+
+def _without_layout(latex: str) -> str:
+    latex = re.sub(r"\\(?:text|textbf|mathrm|mbox)\s*\{([^{}]*)\}", r"\1", latex)
+    latex = re.sub(r"\\[dt]frac", r"\\frac", latex)
+    return _without_full_stop(_LAYOUT.sub("", latex))

@@ -1,31 +1,86 @@
-"""The reward rules. The API and the page both read this table."""
+"""The reward rules. The API and the page both read this table.
 
-from collections.abc import Callable
+An exported project gets this file with `matching` and `numbers`, so the three import nothing else of the app's.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import re2
 
 from rl.rewards import matching
 from rl.rewards.numbers import as_number
-from runtime.base.errors import Refusal
+
+Options = Mapping[str, Any]  # a part's own fields
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str  # without reasoning and special tokens
+    answer: str = ""
+    ids: Sequence[int] = ()
+    ended: bool = True
+    max_new_tokens: int = 0
+
+
+Score = Callable[[Reply, Options], float | None]  # None where it cannot tell
 
 
 @dataclass(frozen=True)
 class Rule:
     title: str
-    score: Callable[[str, str], float]  # of a reply and the expected answer
+    score: Score | None  # None for the one that a classifier scores
+    fields: tuple[str, ...] = ()
+    needs_answer: bool = False
     needs_a_number: bool = False
+    needs_tokens: bool = False
+    span: tuple[float, float] = (0, 1)
+
+
+def _against_the_answer(matches: Callable[[str, str], bool]) -> Score:
+    def score(reply: Reply, _: Options) -> float | None:
+        return float(bool(reply.text.strip()) and matches(reply.text, reply.answer)) if reply.answer.strip() else None
+
+    return score
+
+
+def _last_number(reply: Reply, _: Options) -> float | None:
+    return None if as_number(reply.answer) is None else float(matching.ends_on_number(reply.text, reply.answer))
+
+
+@lru_cache(256)
+def compiled(pattern: str) -> Any:
+    """RE2 takes linear time, whatever the pattern."""
+    options = re2.Options()
+    options.log_errors = False
+    return re2.compile(pattern, options)
+
+
+def _pattern_found(reply: Reply, options: Options) -> float:
+    return float(compiled(options["pattern"]).search(reply.text) is not None)
+
+
+def _length_penalty(reply: Reply, options: Options) -> float:
+    """DAPO's soft penalty."""
+    excess = len(reply.ids) - options["limit"]
+    return -min(1.0, excess / max(reply.max_new_tokens - options["limit"], 1)) if excess > 0 else 0.0
+
+
+def _repetition_penalty(reply: Reply, _: Options) -> float:
+    trigrams = list(zip(reply.ids, reply.ids[1:], reply.ids[2:], strict=False))
+    return len(set(trigrams)) / len(trigrams) - 1 if trigrams else 0.0
 
 
 RULES = {
-    "exact": Rule("Exact", matching.is_exact),
-    "contains": Rule("Contains", matching.contains),
-    "number": Rule("Last number", matching.ends_on_number, needs_a_number=True),
+    "exact": Rule("Exact", _against_the_answer(matching.is_exact), needs_answer=True),
+    "contains": Rule("Contains", _against_the_answer(matching.contains), needs_answer=True),
+    "number": Rule("Last number", _last_number, needs_answer=True, needs_a_number=True),
+    "boxed": Rule("Boxed answer", _against_the_answer(matching.is_boxed), needs_answer=True),
+    "regex": Rule("Pattern", _pattern_found, fields=("pattern",)),
+    "length": Rule("Length penalty", _length_penalty, fields=("limit",), needs_tokens=True, span=(-1, 0)),
+    "ended": Rule("Ends by itself", lambda reply, _: float(reply.ended), needs_tokens=True),
+    "repetition": Rule("Repetition penalty", _repetition_penalty, needs_tokens=True, span=(-1, 0)),
+    "model": Rule("Reward model", None, fields=("model", "label")),
 }
-
-
-def reward(reply: str, answer: str, rule: str) -> float:
-    return float(RULES[rule].score(reply, answer)) if reply.strip() and answer.strip() else 0.0
-
-
-def check_answer(answer: str, rule: str) -> None:
-    if RULES[rule].needs_a_number and answer.strip() and as_number(answer) is None:
-        raise Refusal(f"answer: the {rule} rule needs an answer that is a number.")

@@ -11,7 +11,7 @@ from torch import Tensor
 from rl import scoring
 from rl.critics import value_head
 from rl.losses import Batch, Terms, terms
-from rl.requests import AnySettings
+from rl.requests import DEFAULT_RANK, AnySettings
 from rl.scoring import Completions, Scores
 from runtime.adapters.lookup import Adapter
 from runtime.adapters.lora import Factors, Lora, hooked, to_device
@@ -19,7 +19,7 @@ from runtime.base.errors import Refusal
 from runtime.models.model import Model
 from runtime.models.network import Network, to_numpy
 
-RANK, SCALE = 8, 2.0
+SCALE = 2.0
 MAX_GRAD_NORM = 1.0
 
 
@@ -36,7 +36,7 @@ class StepSummary:
     length: float
     clip_fraction: float
     loss: float
-    samples: tuple[tuple[str, float], ...]  # text and reward
+    samples: tuple[tuple[str, float | None], ...]  # text and reward
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ class TrainingState:
     moments: dict[int, dict[str, np.ndarray]]  # Adam's
     value_head: np.ndarray | None
     history: tuple[StepSummary, ...]
+    log_id: str | None = None  # of the run so far, if it was on a set
 
 
 def fresh_lora(model: Model, seed: int, rank: int) -> Lora:
@@ -60,11 +61,14 @@ def fresh_lora(model: Model, seed: int, rank: int) -> Lora:
 
 
 class Learner:
-    def __init__(self, network: Network, start: Adapter, learning_rate: float, *, seed: int, rank: int = RANK) -> None:
+    def __init__(
+        self, network: Network, start: Adapter, learning_rate: float, *, seed: int, rank: int = DEFAULT_RANK
+    ) -> None:
         state: TrainingState = start.training or TrainingState({}, None, ())
         self.value_head = state.value_head
         self.history = state.history
         self.has_stepped = False
+        self._log_id = state.log_id
         self.factors = to_device(network, fresh_lora(network.model, seed, rank) | start.lora)
         self._network = network
         self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
@@ -77,23 +81,31 @@ class Learner:
         with hooked(self._network, self.factors):
             yield
 
-    def backward(self, completions: Completions, batch: Batch, settings: AnySettings) -> Terms:
-        """Leave the loss's gradient on the factors, and return the terms as they stand before the step."""
-        current = batch.old_logp.clone()
+    def backward(self, completions: Completions, batch: Batch, settings: AnySettings, *, quick: bool = False) -> Terms:
+        """Leave the loss's gradient on the factors, and return the terms as they stand before the step.
+
+        `quick` is for a GRPO batch that the present policy has just sampled. This pass then gives its `old_logp` too,
+        in place, which spares another. Rollouts with no gradient are not read.
+        """
+        current, only = batch.old_logp.clone(), None
+        if quick and not settings.kl_weight:
+            only = set(terms(current, batch, settings).advantage.any(dim=1).nonzero()[:, 0].tolist())
 
         def loss_of(rows: list[int], scores: Scores) -> Tensor:
-            # The other rollouts stand still, so the whole loss has just these rollouts' share of the gradient.
             current[rows] = scores.logp.detach()
+            if quick:
+                batch.old_logp[rows] = current[rows]
+            # The other rollouts stand still, so the whole loss has just these rollouts' share of the gradient.
             return terms(current.index_put((torch.tensor(rows),), scores.logp), batch, settings).loss
 
         with self.active():
-            gradients = scoring.backward(self._network, completions, loss_of, self._weights)
+            gradients = scoring.backward(self._network, completions, loss_of, self._weights, only)
         for weight, gradient in zip(self._weights, gradients, strict=True):
             weight.grad = gradient
         return terms(current, batch, settings)
 
-    def step(self, completions: Completions, batch: Batch, settings: AnySettings) -> Terms:
-        result = self.backward(completions, batch, settings)
+    def step(self, completions: Completions, batch: Batch, settings: AnySettings, *, quick: bool = False) -> Terms:
+        result = self.backward(completions, batch, settings, quick=quick)
         norm = torch.nn.utils.clip_grad_norm_(self._weights, MAX_GRAD_NORM)
         if not (result.loss.isfinite() and norm.isfinite()):
             raise Diverged("The loss or its gradient is not finite. Try a lower learning rate.")
@@ -111,4 +123,6 @@ class Learner:
         lora = {path: Factors(to_numpy(a), to_numpy(b), scale) for path, (a, b, scale) in self.factors.items()}
         state = self._optimiser.state_dict()["state"]
         moments = {at: {name: to_numpy(x) for name, x in moment.items()} for at, moment in state.items()}
-        return Adapter(self._network.model.id, lora, TrainingState(moments, self.value_head, self.history))
+        return Adapter(
+            self._network.model.id, lora, TrainingState(moments, self.value_head, self.history, self._log_id)
+        )

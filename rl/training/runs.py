@@ -1,133 +1,123 @@
-"""Repeats the loop's step within a time budget, makes way for other visitors, and keeps each step's adapter."""
+"""A training run as it is asked for: on one prompt, or on a set with a log and held-out problems."""
 
 import secrets
-import time
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Literal
+from functools import cache
 
-from rl.requests import AnySettings, PpoSettings, TrainRequest
-from rl.rewards.rules import check_answer
+from rl.group import Policy, Problem
+from rl.logs.record import Log, keep_log, of_run
+from rl.logs.run_file import RunFile
+from rl.problems.sets import ProblemSet, chosen_for_steps, get_set, some_of
+from rl.requests import AnySettings, PpoSettings, TrainRequest, TrainSetRequest
+from rl.rewards import parts
 from rl.rollouts import source_of
-from rl.scoring import working_bytes
-from rl.training.learner import Diverged, Learner, StepSummary
-from rl.training.loop import Plan, train_step
-from runtime import gpu
-from runtime.adapters.lookup import Adapter, keep_adapter
-from runtime.base.errors import NotFinite, Refusal
-from runtime.base.tasks import Progress, Task, relay, with_partials
+from rl.training.evaluation import Exam, require_scores
+from rl.training.learner import TrainingState
+from rl.training.loop import Recipe
+from rl.training.pieces import Plan, Training, carry_out, piece_seconds
+from runtime.adapters.lookup import resolve
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Task, with_partials
 from runtime.models.model import Model
-from runtime.models.network import Network
 from runtime.services import services
 
-_MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
-_LEAST_GPU_SECONDS = 20
+_NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "seconds", "answer", "rewards", "values"}
 
 
 @dataclass(frozen=True)
-class Training:
-    adapter_id: str
-    adapter: Adapter
-    history: tuple[StepSummary, ...]  # of this call; the adapter holds all of its steps
-    finish_reason: Literal["steps", "time", "diverged"] | None = None
-    message: str = ""
-
-
-@dataclass(frozen=True)
-class _Paused:
-    """Where a run stands between two steps."""
-
-    latest: Training
-    previous: Training
-    seconds: float = 0.0  # on the model; waiting does not count
-    slowest_step: float = 0.0
-
-
-@dataclass(frozen=True)
-class _TrainJob:
-    model: str
-    adapter_id: str
-    plan: Plan
-    seconds: float
-    paused: _Paused | None = None  # set once the run has made way for other jobs
-
-    def workload(self) -> gpu.Workload:
-        request = self.plan.request
-        passes = request.max_new_tokens * (3 if request.critic_samples else 1) + 8 * request.epochs + 8
-        length = len(self.plan.source.problem.prompt) + request.max_new_tokens
-        tokens = request.group_size * length * (3 + 3 * request.epochs)
-        peak = working_bytes(
-            services.catalogue.model(self.model), len(self.plan.source.problem.prompt), request.max_new_tokens
-        )
-        return gpu.Workload(passes * request.steps, tokens * request.steps, peak, self.seconds)
-
-    def run(self, network: Network) -> Task[Training | _Paused]:
-        """The finished run, or where it stands if others have waited a turn for the model."""
-        source, steps = self.plan.source, self.plan.request.steps
-        if self.paused:
-            source = replace(source, policy=replace(source.policy, adapter=self.paused.latest.adapter))
-        learner = Learner(network, source.policy.adapter, self.plan.request.learning_rate, seed=source.seed)
-        untrained = Training(self.adapter_id, learner.adapter(), ())
-        now = start = self.paused or _Paused(untrained, untrained)
-        for step in range(len(start.latest.history), steps):
-            if step and now.seconds + _MARGIN * now.slowest_step > self.seconds:
-                message = f"Stopped after {step} steps, within the budget of {self.seconds:g} s. Train again to go on."
-                return replace(now.latest, finish_reason="time", message=message)
-            had_a_turn = now.seconds - start.seconds > services.limits.turn_seconds
-            if had_a_turn and not network.model.on_zerogpu and services.queue.others_wait():
-                return now
-            started = time.monotonic()
-            try:
-                summary = yield from relay(train_step(network, learner, self.plan), partial(_within_step, step, steps))
-            except (Diverged, NotFinite) as failure:
-                # Logits that are not finite come from the step before, so that one is dropped too.
-                kept = now.latest if isinstance(failure, Diverged) else now.previous
-                message = f"Training stopped, and keeps the last good adapter. {failure}"
-                return replace(kept, finish_reason="diverged", message=message)
-            learner.history += (summary,)
-            done = Training(self.adapter_id, learner.adapter(), (*now.latest.history, summary))
-            yield Progress(f"Step {step + 1} of {steps}", (step + 1) / steps, done)
-            took = time.monotonic() - started
-            now = _Paused(done, now.latest, now.seconds + took, max(now.slowest_step, took))
-        return replace(now.latest, finish_reason="steps")
-
-
-def _within_step(step: int, steps: int, progress: Progress) -> Progress:
-    return Progress(f"Step {step + 1} of {steps}: {progress.message.lower()}", step / steps)
-
-
-def _keep(training: Training) -> Training:
-    keep_adapter(training.adapter, training.adapter_id)
-    return training
-
-
-def time_budget(model: Model) -> float:
-    if model.on_zerogpu:
-        return min(services.limits.zerogpu_train_seconds, gpu.longest_work_seconds(model))
-    return 0.9 * services.limits.job_seconds
+class SetTraining:
+    training: Training
+    log_id: str
+    log: Log
+    held_out: list[int]
 
 
 def train(request: TrainRequest, settings: AnySettings) -> Task[Training]:
-    """One adapter id stands for the whole call, and names the latest step: stopping at any time keeps the progress."""
-    settings = settings.model_copy(update={"answer": request.answer})
-    _check(request, settings)
-    model = yield from services.catalogue.choose(request.model)
-    model.require_gradients()
-    plan = Plan(source_of(model, request, request.max_new_tokens), request, settings)
-    seconds = min(request.seconds or time_budget(model), time_budget(model))
-    job = _TrainJob(model.id, secrets.token_hex(16), plan, seconds)
-    if model.on_zerogpu:  # a short run asks for less than the whole budget
-        needed = _LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, replace(job.workload(), budget=None))
-        job = replace(job, seconds=min(seconds, round(needed)))
-    while isinstance(outcome := (yield from with_partials(gpu.run(job), _keep)), _Paused):
-        job = replace(job, paused=outcome)
-    return _keep(outcome)
-
-
-def _check(request: TrainRequest, settings: AnySettings) -> None:
-    check_answer(settings.answer or "", settings.reward_rule)
-    if not (settings.answer or "").strip():
+    answer = request.answer or ""
+    model = yield from _prepare(request, settings)
+    parts.check_answer(answer, settings.parts)
+    if not parts.can_score(answer, settings.parts):
         raise Refusal("answer: training needs an expected answer to reward.")
+    source = source_of(model, request, request.max_new_tokens)
+    plan = Plan(Recipe(source.policy, request, settings), [[source.problem]] * request.steps)
+    seconds = min(request.seconds or piece_seconds(model), piece_seconds(model))
+    return (yield from carry_out(model, plan, secrets.token_hex(16), seconds, in_one_call=True))
+
+
+def train_set(request: TrainSetRequest, settings: AnySettings) -> Task[SetTraining]:
+    """Given the adapter of an earlier run on the same problems, its log goes on too."""
+    if settings.answer is not None:
+        raise Refusal("answer: each problem of a set has its own.")
+    problems = get_set(request.set_id)
+    parts.check(request.check, "check")
+    model = yield from _prepare(request, settings)
+    yield from parts.load_models(request.check)
+    trained_on, held_out = problems.split(request.held_out, request.seed)
+    require_scores([problems.items[index].answer for index in trained_on], settings.parts)
+
+    start, log_id = resolve(model, request), secrets.token_hex(16)
+    state = start.training or TrainingState({}, None, ())
+    run = _run_so_far(model, problems, request, settings, state)
+    policy = Policy(replace(start, training=replace(state, log_id=log_id)), float(request.temperature))
+    done = len(state.history)
+
+    @cache
+    def posed(index: int) -> Problem:
+        return problems.problem(index, model, request)
+
+    chosen = chosen_for_steps(trained_on, range(done, done + request.steps), request.prompts_per_step, request.seed)
+    examined = [posed(index) for index in some_of(held_out, request.evaluated, request.seed)]
+    is_evaluated = any(evaluation.step == done for evaluation in run.evaluations)
+    plan = Plan(
+        recipe=Recipe(policy, request, settings, request.check),
+        problems=[list(map(posed, indices)) for indices in chosen],
+        exam=Exam(examined, request.samples, request.max_new_tokens, request.seed) if examined else None,
+        evaluate_every=request.evaluate_every,
+        evaluate_first=not is_evaluated and (not run.evaluations or done % request.evaluate_every == 0),
+    )
+
+    def logged(training: Training) -> SetTraining:
+        news = {"steps": [*run.steps, *training.steps], "evaluations": [*run.evaluations, *training.evaluations]}
+        log = of_run(run.model_copy(update=news))
+        return SetTraining(training, keep_log(log, log_id), log, held_out)
+
+    seconds = min(request.seconds or services.limits.train_set_seconds, services.limits.train_set_seconds)
+    task = carry_out(model, plan, secrets.token_hex(16), seconds, in_one_call=False)
+    return logged((yield from with_partials(task, logged)))
+
+
+def _run_so_far(
+    model: Model, problems: ProblemSet, request: TrainSetRequest, settings: AnySettings, state: TrainingState
+) -> RunFile:
+    recipe = request.model_dump(exclude=_NOT_IN_A_RECIPE) | settings.model_dump(exclude=_NOT_IN_A_RECIPE)
+    run = RunFile(
+        name=f"{problems.name}, {settings.formula.title}{'' if settings.kl_weight else ' without KL'}",
+        model=model.id,
+        mode=request.mode or problems.mode,
+        seed=request.seed,
+        recipe=recipe | {"reward": [part.model_dump() for part in settings.parts]},
+        problems_key=problems.key,
+        reward=dict(zip(parts.names_of(settings.parts), (part.weight for part in settings.parts), strict=True)),
+        check=dict(zip(parts.names_of(request.check), (part.weight for part in request.check), strict=True)),
+    )
+    earlier = services.store.find(state.log_id or "", Log)
+    if not (earlier and earlier.run and continues(earlier.run, run)):
+        return run
+    done = len(state.history)  # a step that diverged may be in the log, and not in the adapter
+    steps = [step for step in earlier.run.steps if step.step <= done]
+    return run.model_copy(
+        update={"steps": steps, "evaluations": [found for found in earlier.run.evaluations if found.step <= done]}
+    )
+
+
+def continues(earlier: RunFile, later: RunFile) -> bool:
+    """Whether their rewards mean the same, and their held-out problems are the same."""
+    same = all(earlier.recipe.get(name) == later.recipe.get(name) for name in ("reward", "check", "held_out", "seed"))
+    return same and earlier.problems_key == later.problems_key
+
+
+def _prepare(request: TrainRequest | TrainSetRequest, settings: AnySettings) -> Task[Model]:
+    parts.check(settings.parts)
     if any(reward is not None for reward in settings.rewards or []):
         raise Refusal("rewards: edited rewards belong to one group, and training samples new ones.")
     if isinstance(settings, PpoSettings):
@@ -138,3 +128,7 @@ def _check(request: TrainRequest, settings: AnySettings) -> None:
             usable.append("monte_carlo")
         if settings.critic_kind not in usable:
             raise Refusal("critic_kind: training takes value_head, baseline, or monte_carlo with critic_samples.")
+    model = yield from services.catalogue.choose(request.model)
+    model.require_gradients()
+    yield from parts.load_models(settings.parts)
+    return model

@@ -8,6 +8,7 @@ from rl.group import Group, Source, get_group
 from rl.losses import pushes, terms
 from rl.preview import batch_of
 from rl.requests import AnySettings, UpdateRequest
+from rl.rewards import parts
 from rl.scoring import Completions, score, working_bytes
 from rl.training.learner import Learner
 from runtime import gpu
@@ -107,6 +108,8 @@ def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Upd
         )
     model = services.catalogue.model(group.source.policy.model)
     model.require_gradients()
+    group.expected(settings)
+    yield from parts.load_models(settings.parts)
     batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
     job = _UpdateJob(model.id, group, group.source, settings, request)
     adapter, result = yield from gpu.run(job)

@@ -17,6 +17,7 @@ from runtime.base.schema import Schema, parse
 Hardware = Literal["zerogpu", "cuda", "cpu"]
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
 # Every cold ZeroGPU worker moves all the packed models, at the cost of whoever called it.
 _UNPACKED_MODEL = "google/gemma-4-E2B-it"
@@ -57,6 +58,8 @@ class Config(Schema):
     version: Literal[1] = 1
     models: list[ModelSpec] = Field(default_factory=list)
     critic: CriticSpec | None = None
+    reward_models: list[str] = Field(default_factory=lambda: [SENTIMENT_MODEL])  # Hub ids or folders
+    logs: str | None = None  # a trainer's output folder, which the Logs tab follows
     limits: Limits = Field(default_factory=Limits)
     open_models: bool = Field(default_factory=lambda: not on_space())
     examples: bool = True
@@ -73,12 +76,15 @@ def hardware() -> Hardware:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def load_config(path: str | None = None, models: Sequence[str] = ()) -> Config:
+def load_config(path: str | None = None, models: Sequence[str] = (), logs: str | None = None) -> Config:
     """The arguments are the command line's. Where one is left out, its environment variable counts."""
     path = path or os.getenv("TOKENGLASS_CONFIG")
     config = read_config(Path(path)) if path else Config()
     names = ",".join(models) or os.getenv("TOKENGLASS_MODELS", "")
     config.models = _offered(config.models, [name.strip() for name in names.split(",") if name.strip()])
+    config.logs = logs or config.logs
+    if config.logs and not Path(config.logs).expanduser().is_dir():
+        raise Refusal(f"There is no folder {config.logs} to read logs from.")
     for field in ("open_models", "examples"):
         variable = f"TOKENGLASS_{field.upper()}"
         if value := os.getenv(variable, "").strip().lower():

@@ -42,6 +42,19 @@ class Limits(Schema):
     critic_tokens_gpu: PositiveInt = 40_000
     epochs: PositiveInt = 16
     train_steps: PositiveInt = 200
+    prompts_per_step: PositiveInt = 16
+    train_rank: PositiveInt = 64
+    reward_parts: PositiveInt = 8
+    scored_replies: PositiveInt = 256
+    evaluated_problems: PositiveInt = 256
+    imported_rollouts: PositiveInt = 64
+    imported_tokens: PositiveInt = 32_768  # in all the rollouts of a group
+
+    problems: PositiveInt = 50_000
+    set_file_mb: PositiveFloat = 50
+    log_rollouts: PositiveInt = 500_000
+    log_files: PositiveInt = 2000
+    log_mb: PositiveFloat = 400  # unpacked too
 
     images: PositiveInt = 16
     image_mb: PositiveFloat = 20
@@ -63,6 +76,7 @@ class Limits(Schema):
     store_seconds: PositiveFloat = 3600
     upload_seconds: PositiveInt = 900
     job_seconds: PositiveFloat = 600
+    train_set_seconds: PositiveFloat = 3600
     turn_seconds: PositiveFloat = 10
     zerogpu_call_seconds: PositiveFloat = 60  # half of an anonymous visitor's day
     zerogpu_train_seconds: PositiveFloat = 40

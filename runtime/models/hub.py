@@ -4,10 +4,13 @@ import glob
 import json
 import re
 import shutil
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import huggingface_hub
 from huggingface_hub import constants, errors
@@ -119,6 +122,22 @@ def remove_from_disk(repo: str) -> None:
 def fetch_files(repo: str, names: list[str], limit_mb: float, what: str) -> Path:
     _check_download(repo, names, limit_mb, what)
     return _download(repo, names)
+
+
+@contextmanager
+def data_file(repo: str, name: str, limit_mb: float) -> Iterator[Path]:
+    """One file of a data set, in a folder that lasts for the block."""
+    if not name or name.startswith("/") or ".." in name or "\\" in name:
+        raise Refusal("dataset_file: give the file's path inside the data set, such as data/train.jsonl.")
+    missing = "The data set has no such file. Its page lists them under Files."
+    with tempfile.TemporaryDirectory() as folder:
+        fetch: Any = partial(huggingface_hub.hf_hub_download, repo, name, repo_type="dataset", cache_dir=folder)
+        with _hub_errors(missing):
+            size = fetch(dry_run=True).file_size
+        check_size(size or 0, limit_mb, "data set's file")
+        with _hub_errors(missing):
+            path = fetch()
+        yield Path(path)
 
 
 def _download(repo: str, patterns: list[str], revision: str | None = None) -> Path:

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
 from cachetools import TTLCache
+from pydantic import BaseModel
 
 from runtime.base.errors import Refusal, Remedy
 from runtime.base.files import check_size
@@ -22,9 +22,11 @@ T = TypeVar("T")
 
 def size_of(value: object) -> int:
     """Bytes held by a record: arrays, text and the containers around them."""
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "nbytes"):  # numpy's arrays, and pandas' columns
         return value.nbytes
-    if dataclasses.is_dataclass(value):
+    if isinstance(value, BaseModel):
+        value = list(vars(value).values())
+    elif dataclasses.is_dataclass(value):
         value = [getattr(value, field.name) for field in dataclasses.fields(value)]
     elif isinstance(value, dict):
         value = list(value.values())

@@ -109,4 +109,4 @@ def test_no_error_no_lost_draft_and_no_stale_page(browser, tiny_server, seed):
             print("\n".join(monkey.done))
     # Gradio logs two of its own when a reload cuts its stream.
     log = tiny_server.log
-    assert log.count("Traceback") == 2 * log.count("Caught handled exception, but response already started"), log
+    assert log.count("Traceback") == 2 * log.count("RuntimeError: Caught handled exception"), log

@@ -9,13 +9,15 @@ import pytest
 from gradio_client.exceptions import AppError
 from playwright.sync_api import expect
 
-from tests.harness.browser import TABS, Visitor
+from tests.harness.browser import Visitor
 from tests.harness.scheduler import Scheduler
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import call, close, flat, ids_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
 
+CLIENT_FACTOR = 1.5  # `spaces` applies it on some GPUs, and not here
+MAIN_BUTTONS = {"Chat": "Send", "Attention": "Analyze", "Layers": "Trace", "GRPO": "Sample", "PPO": "Sample"}
 COUNTING = {"mode": "raw", "text": "1, 2, 3, 4, 5, 6, 7,", "temperature": 0, "max_new_tokens": 2000}
 
 
@@ -45,16 +47,16 @@ def gpu_calls(space, count):
 def test_a_first_view_uses_no_gpu_and_each_tabs_button_uses_it_once(browser, space):
     with Visitor(browser, space.url) as visitor:
         with gpu_calls(space, 0):
-            for title in TABS:
+            for title in MAIN_BUTTONS:
                 assert "SmolLM2-135M-Instruct@cpu" in visitor.open(title).text()
         expect(visitor.bar.get_by_role("link", name="Duplicate")).to_be_visible()
         visitor.bar.get_by_label("Model", exact=True).select_option(index=2)
         visitor.open("Chat").fill("Message", "Hi")
-        for title, label in zip(TABS, ["Send", "Analyze", "Trace", "Sample", "Sample"], strict=True):
+        for title, label in MAIN_BUTTONS.items():
             with gpu_calls(space, 1):
                 quoted = int(re.search(r"about (\d+) GPU seconds", visitor.open(title).text())[1])
                 assert "llama" in visitor.press(label).text()
-                assert quoted - 1 <= space.scheduler.durations[-1] <= quoted
+                assert abs(CLIENT_FACTOR * space.scheduler.durations[-1] - quoted) <= 2
             with gpu_calls(space, 0):
                 if title == "Chat":
                     visitor.press("Tokens")
@@ -169,7 +171,7 @@ def test_a_model_that_is_not_packed_loads_inside_the_call(space):
 
 def test_the_longest_reply_asks_for_at_most_half_a_day(space):
     space.call("chat", text="Hi", max_new_tokens=2048, stop=["e", "a", " "])
-    assert 50 < space.scheduler.durations[-1] <= 60
+    assert 50 < CLIENT_FACTOR * space.scheduler.durations[-1] <= 60
 
 
 def test_stop_releases_the_gpu_while_others_are_served(space):

@@ -23,8 +23,8 @@ class HttpVisitor:
         self._actions = {
             panel: event["id"]
             for event in config["dependencies"]
-            for panel, event in event["targets"]
-            if event == "act"
+            for panel, trigger in event["targets"]
+            if trigger == "act"
         }
         self.new_session()
 

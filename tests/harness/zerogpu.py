@@ -14,6 +14,7 @@ def _restore_weights(callback=None):
 
     for fake, original in list(patching.cuda_aliases.items()):
         fake.data = original
+    torch.nn.Module.to = lambda module, *_, **__: module  # for a model that is loaded inside the call
 
 
 if __name__ == "__main__":

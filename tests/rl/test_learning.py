@@ -15,7 +15,7 @@ from rl.critics import monte_carlo
 from rl.group import get_group
 from rl.preview import batch_of
 from rl.requests import GrpoSettings
-from rl.rewards.rules import reward
+from rl.rewards.parts import reward
 from rl.training import learner as learning
 from runtime.adapters.lookup import stored_adapter
 from runtime.base import config
@@ -137,10 +137,10 @@ def test_a_non_finite_loss_keeps_the_last_good_adapter(trainable, monkeypatch):
     good, before = call("train", **trainable, steps=2), base_logits("llama")
     step = learning.Learner.step
 
-    def poisoned(self, completions, batch, settings):
+    def poisoned(self, completions, batch, settings, **options):
         if len(self.history) == 2:
             batch.rewards[0] = float("nan")
-        return step(self, completions, batch, settings)
+        return step(self, completions, batch, settings, **options)
 
     monkeypatch.setattr(learning.Learner, "step", poisoned)
     result = call("train", **trainable, steps=5)
@@ -163,10 +163,10 @@ def test_monte_carlo_values_are_mean_rewards_of_kept_forks(limit):
             .rstrip("\ufffd")
         )
         assert len(replies) == 8
-        assert all(reply.startswith(start) for reply in replies)
-    answer = record.forks.replies[record.rollouts[0].ids[:5]][0]
+        assert all(reply.text.startswith(start) for reply in replies)
+    answer = record.forks.replies[record.rollouts[0].ids[:5]][0].text
     result = call("ppo_preview", group_id=group["group_id"], answer=answer)
-    scores = [reward(reply, answer, "exact") for reply in record.forks.replies[record.rollouts[0].ids[:5]]]
+    scores = [reward(reply.text, answer, "exact") for reply in record.forks.replies[record.rollouts[0].ids[:5]]]
     assert result["critic_kind"] == "monte_carlo"
     assert result["value"][0][5] == np.mean(scores) > 0
     assert result["value_error"][0][5] == pytest.approx(np.std(scores, ddof=1) / np.sqrt(8))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from rl.presets import PRESETS
 from rl.requests import parse_settings
-from rl.rewards.rules import reward
+from rl.rewards.parts import reward
 from tests.helpers import SAMPLES, call, close, flat, refused
 
 CASES = json.loads((SAMPLES / "rl-vectors.json").read_text())

@@ -1,5 +1,7 @@
 """The public API: each endpoint takes one JSON object and returns one."""
 
-from ui.api import learning, models, runs
+from ui.api import learning, logs, models, runs, sets
 
-ENDPOINTS = {endpoint.name: endpoint for module in (models, runs, learning) for endpoint in module.ENDPOINTS}
+ENDPOINTS = {
+    endpoint.name: endpoint for module in (models, runs, learning, sets, logs) for endpoint in module.ENDPOINTS
+}

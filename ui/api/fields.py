@@ -4,6 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from runtime.base.schema import Json, Schema
 from ui.framework.fields import facts_of
 
@@ -28,6 +30,7 @@ _MEANINGS = {
     "group_id": "From /rollouts or /import_group",
     "grpo": "GRPO settings that were exported with the group",
     "head": 'A head\'s number from 0, or "mean"',
+    "indices": "Which of the set's problems, from 0; all if left out",
     "layer": "A layer's number from 0",
     "max_new_tokens": "The most tokens to generate",
     "messages": "A conversation, in place of `text`",
@@ -35,11 +38,13 @@ _MEANINGS = {
     "model": "One of /status's models; its default if left out",
     "ppo": "PPO settings that were exported with the group",
     "query": "A token's position from 0; the last if left out",
+    "replies": "The texts to score",
     "reply_ids": "Tokens that the reply starts with",
     "rewards": "A reward for each rollout; null keeps the imported one or the rule's",
     "rollouts": "Texts for the model to score, or numbers from elsewhere",
     "run_id": "From /analyze or /continue",
     "seconds": "A time budget below the app's own",
+    "set_id": "From /import_set or /upload_set",
     "sources": "Where each of `token_ids` came from",
     "start": "The first query's position",
     "stop": "For a reply, texts that end it; for a map, the position after the last query",
@@ -76,7 +81,7 @@ def _properties(schema: type[Schema]) -> dict[str, Json]:
         facts = facts_of(schema, name)
         description = f"{facts.find('description') or _MEANINGS.get(name) or facts.title}."
         if not schema.model_fields[name].is_required():
-            published["default"] = facts.default.model_dump() if isinstance(facts.default, Schema) else facts.default
+            published["default"] = to_jsonable_python(facts.default, exclude_none=True)
             description += f" Default: {json.dumps(published['default'])}."
         published["description"] = description
     return properties

@@ -13,8 +13,10 @@ from rl.preview import preview
 from rl.requests import AnySettings
 from rl.training import runs
 from rl.training import update as updating
+from rl.training.pieces import Training
 from runtime.base.schema import Json
 from runtime.base.tasks import Task, with_partials
+from runtime.services import services
 from runtime.serving.result_cache import Kept
 from ui.api.endpoint import Endpoint
 from ui.server.uploads import OneUpload
@@ -38,18 +40,18 @@ def _group(group: Group, group_id: str | None = None, cached: bool = False) -> J
     return {"group_id": group_id, "rollouts": rows, "cached": cached}
 
 
-def _kept(kept: Kept[Group]) -> Json:
+def group_json(kept: Kept[Group]) -> Json:
     return _group(kept.record, kept.id, kept.cached)
 
 
 def rollouts(request: requests.RolloutsRequest) -> Task[Json]:
     """Stream a group of sampled completions. The last snapshot has the `group_id`."""
-    return _kept((yield from with_partials(sampling.rollouts(request), _group)))
+    return group_json((yield from with_partials(sampling.rollouts(request), _group)))
 
 
 def import_group(request: requests.ImportRequest) -> Task[Json]:
     """A group from your own numbers, or from texts for the model to score."""
-    return _kept((yield from groups.import_group(request)))
+    return group_json((yield from groups.import_group(request)))
 
 
 def upload_group(request: OneUpload) -> Task[Json]:
@@ -99,7 +101,7 @@ def update(request: requests.UpdateRequest, settings: AnySettings) -> Task[Json]
     }
 
 
-def _training(result: runs.Training) -> Json:
+def training_json(result: Training) -> Json:
     history = [
         asdict(step) | {"samples": [{"text": text, "reward": reward} for text, reward in step.samples]}
         for step in result.history
@@ -115,12 +117,12 @@ def _training(result: runs.Training) -> Json:
 def train(request: requests.TrainRequest, settings: AnySettings) -> Task[Json]:
     """Stream a training run. Pass its `adapter` back in to go on."""
     task = runs.train(request, settings)
-    return _training((yield from with_partials(task, _training)))
+    return training_json((yield from with_partials(task, training_json)))
 
 
 def export_config(request: requests.TrainRequest, settings: AnySettings) -> Json:
     """The settings of /train as a TRL GRPOConfig, or as verl options for PPO."""
-    config = trainer_config(request, settings)
+    config = trainer_config(services.catalogue.model(request.model), request, settings)
     return asdict(config) | {"text": config.text}
 
 

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from rl.problems.tasks import TASKS
 from runtime.adapters import peft_files
 from runtime.adapters.lookup import Adapter, keep_adapter, stored_adapter
 from runtime.base.config import hardware
@@ -39,6 +40,8 @@ def status(_: Schema) -> Json:
         "device": hardware(),
         "limits": services.limits.model_dump(),
         "open_models": services.config.open_models,
+        "tasks": list(TASKS),
+        "reward_models": services.config.reward_models,
         "stored_bytes": services.store.bytes_used,
         "hooks": sum(network.hooks for entry in services.catalogue.offered() if (network := entry.network)),
         "models": [

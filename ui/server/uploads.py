@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
+from runtime.requests import at_most
 from ui.server.gradio_internals import upload_folder
 
 
@@ -36,3 +37,7 @@ class Uploads(Schema):
 
     def paths(self) -> list[Path]:
         return [upload.file() for upload in self.files]
+
+
+class LogUploads(Uploads):
+    files: Annotated[list[Upload], Field(min_length=1), at_most("log_files")]

@@ -4,7 +4,9 @@ import json
 
 from rl.export import groups
 from rl.export.trainer_configs import trainer_config
+from runtime.base.errors import Refusal
 from ui.framework.tab import Download
+from ui.tabs.inputs import known_model
 from ui.tabs.rl.state import Experiment
 
 
@@ -17,7 +19,10 @@ def table_file(state: Experiment) -> Download:
 
 
 def config_text(state: Experiment) -> str:
-    return trainer_config(state.train_request(), state.settings_for(None)).text
+    model = known_model(state.bar)
+    if model is None:
+        raise Refusal("The model's layers are not known yet. Run something on it first.")
+    return trainer_config(model, state.train_request(), state.settings_for(None)).text
 
 
 def config_file(state: Experiment) -> Download:

@@ -7,7 +7,8 @@ from rl import rollouts
 from rl.export import groups
 from rl.group import Group
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
-from rl.rewards.rules import reward
+from rl.rewards import parts
+from rl.rewards.rules import Reply
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
@@ -81,7 +82,7 @@ def _scoring(fields: Json, rows: list[Row]) -> Task[ImportRequest]:
     """Texts to score. The Length setting bounds the critic's continuations, but a longer text is not cut."""
     request = parse(ImportRequest, _setup_of(fields) | {"rollouts": rows})
     model = yield from services.catalogue.choose(request.model)
-    most = services.limits.rollout_new_tokens
+    most = model.context
     lengths = (len(rollouts.completion_ids(model, row, f"rollouts[{at}]", most)) for at, row in enumerate(rows))
     request.max_new_tokens = max(fields["max_new_tokens"], *lengths)
     return request
@@ -131,22 +132,26 @@ def upload(state: Experiment, args: Uploads) -> Task[None]:
     trial = state.model_copy(update={"settings": type(state.settings)()})
     given = request.model_dump(include=set(RolloutsForm.model_fields), exclude_unset=True, exclude_none=True)
     is_texts = all(row.logp is None for row in request.rollouts)
+    if given.get("max_new_tokens", 0) > services.limits.rollout_new_tokens:  # longer than can be sampled here
+        del given["max_new_tokens"]
     if is_texts and not request.prefix:
         trial.form = state.form.model_copy(update=given)
     else:
-        trial.form = type(state.form)(**given, group_size=len(request.rollouts))
+        trial.form = type(state.form)(**given, group_size=min(len(request.rollouts), services.limits.group_size))
     exported = request.grpo or request.ppo
     if type(exported) is type(trial.settings) and exported:
         trial.settings = exported.model_copy()
     elif exported or is_texts:
-        trial.settings.reward_rule = (exported or state.settings).reward_rule
+        ruling = exported or state.settings
+        trial.settings.reward_rule, trial.settings.reward = ruling.reward_rule, ruling.reward
 
-    edits = {}
+    edits: dict[str, float | None] = {}
     # The rule is back in charge.
     if exported and all(row.text is not None and row.reward is not None for row in request.rollouts):
-        for at, row in enumerate(request.rollouts):
-            if row.reward != reward(row.text or "", trial.form.answer, exported.reward_rule):
-                edits[str(at)] = row.reward
+        parts.check(exported.parts)
+        yield from parts.load_models(exported.parts)
+        ruled = parts.totals(exported.parts, [_as_reply(row, request) for row in request.rollouts])
+        edits = {str(at): row.reward for at, row in enumerate(request.rollouts) if row.reward != (ruled[at] or 0)}
         request = _without_rewards(request)
     if is_texts:
         fields = trial.sampling() | request.model_dump(exclude_unset=True, exclude_none=True)
@@ -158,11 +163,17 @@ def upload(state: Experiment, args: Uploads) -> Task[None]:
     state.become(trial)
 
 
+def _as_reply(row: Row, request: ImportRequest) -> Reply:
+    ids = [token.id for token in row.tokens or []]
+    return Reply(row.text or "", request.answer or "", ids, bool(row.ended), request.max_new_tokens or len(ids))
+
+
 def hand_over(state: Experiment) -> Goto:
     """Give this group to the other algorithm's tab."""
     assign = state.model_dump(include={"shown", "group_id", "origin", "rewards", "rollout", "position"})
     assign |= {f"form.{name}": value for name, value in state.form.model_dump(exclude={"critic_samples"}).items()}
     assign |= {"values": {}, "update_id": None, "scored": None, "settings.reward_rule": state.settings.reward_rule}
+    assign |= {"settings.reward": state.settings.model_dump()["reward"]}
     assign |= {"note": f"The {state.algorithm.upper()} tab's group.", "note_basis": ""}
     return Goto("ppo", assign | {"settings.critic_kind": "auto"}) if state.algorithm == "grpo" else Goto("grpo", assign)
 

@@ -3,6 +3,7 @@
 from rl.requests import UpdateRequest
 from rl.training import runs
 from rl.training import update as updating
+from rl.training.pieces import Training
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
@@ -32,7 +33,7 @@ def train(state: Experiment) -> Task[None]:
     request = state.train_request().model_copy(update={"mode": mode_for(model, state.form.mode)})
     origin = TrainedFrom(form=state.form, settings=state.settings, optimiser=state.optimiser)
 
-    def show(result: runs.Training) -> bool:
+    def show(result: Training) -> bool:
         steps = len(result.adapter.training.history)
         label = f"{state.algorithm.upper()} training"
         choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rl.group import Group
-from rl.training.runs import time_budget
+from rl.training.pieces import piece_seconds
 from rl.training.update import Update
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
@@ -70,7 +70,7 @@ def training(state: Experiment) -> Iterator[Child]:
         controls.number(state, "optimiser.steps"),
         Button("Chat with the result", "chat_with_result", style="quiet") if state.bar.adapters else None,
         caption(
-            f"From {results.made_by(state, model.id, state.bar)}, for at most {time_budget(model):.0f} s. Stop keeps "
+            f"From {results.made_by(state, model.id, state.bar)}, for at most {piece_seconds(model):.0f} s. Stop keeps "
             "the progress."
         )
         if model

@@ -110,7 +110,7 @@ def training_curves(history: Sequence[StepSummary], step: int | None) -> list[Bl
         )
         for name, label in _CURVES.items()
     ]
-    rows = [(f"{reward:g}", text) for text, reward in shown.samples]
+    rows = [("none" if reward is None else f"{reward:g}", text) for text, reward in shown.samples]
     return [
         blocks.box("curves", *curves),
         caption(f"{_outcome(history)} Click a step for its samples."),

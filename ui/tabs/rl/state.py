@@ -9,6 +9,7 @@ from rl import requests
 from rl.group import Group, get_group
 from rl.preview import Preview, preview
 from rl.requests import Algorithm, AnySettings, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
+from rl.rewards import parts
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import at_most
 from ui.framework.state import AsGiven, Index, Origin, Owners, State
@@ -68,7 +69,7 @@ class Experiment(State):
     group_id: str | None = None
     origin: Origin[RolloutsForm] | None = None
     scored: str | None = None  # the typed completions that the group was made of
-    streaming: Annotated[list[str], at_most("group_size")] = Field(default_factory=list)
+    streaming: Annotated[list[str], at_most("imported_rollouts")] = Field(default_factory=list)
     rewards: _Rewards = Field(default_factory=dict)  # by rollout
     values: _Values = Field(default_factory=dict)  # by "rollout:position"
     rollout: Index = 0
@@ -95,7 +96,8 @@ class Experiment(State):
         if group:
             edits = [self.rewards.get(str(index)) for index in range(len(group.rollouts))]
             # With neither an answer nor rewards of its own a group shows zeros, and editing one leaves the others.
-            shows_zeros = not self.form.answer.strip() and all(rollout.reward is None for rollout in group.rollouts)
+            is_unruled = not parts.can_score(self.form.answer, self.settings.parts)
+            shows_zeros = is_unruled and all(rollout.reward is None for rollout in group.rollouts)
             fields["rewards"] = [edit or 0.0 for edit in edits] if shows_zeros else edits
         if group and self.algorithm == "ppo" and self.values:
             fields["values"] = [

@@ -1,0 +1,56 @@
+"""Whether a trainer's logged advantages are what its logged rewards give."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rl.logs.digest import ESTIMATORS, Weights, advantages, means
+from rl.logs.record import Log
+from runtime.serving.result_cache import derived
+
+_MOST_ODD_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Agreement:
+    estimator: str  # the one that comes closest
+    odd_groups: np.ndarray
+    agrees: bool
+
+
+@derived
+def agreement(log: Log, weights: Weights = None) -> Agreement | None:
+    if log.advantage is None or np.isnan(log.advantage).all():
+        return None
+    odd = {}
+    for estimator in ESTIMATORS:
+        gaps = np.abs(advantages(log, weights, estimator) - log.advantage)
+        odd[estimator] = np.unique(log.group[gaps > 0.01 + 0.01 * np.abs(log.advantage)])
+    closest = min(odd, key=lambda estimator: len(odd[estimator]))
+    return Agreement(closest, odd[closest], len(odd[closest]) <= _MOST_ODD_SHARE * len(log.sizes))
+
+
+@derived
+def fitting_weights(log: Log) -> Weights:
+    """Weights with which the advantages agree, if any do. Dividing by a spread leaves their common scale open."""
+    if log.advantage is None or not log.parts:
+        return None
+    count, advantage = len(log.sizes), np.nan_to_num(log.advantage)
+    scores = np.stack([np.nan_to_num(part) for part in log.parts.values()], axis=1)
+    centred = scores - np.stack([means(column, log.group, count) for column in scores.T], axis=1)[log.group]
+    # In each group the weighted parts must lie along the advantages. What is left beside them is made smallest.
+    along = np.stack([np.bincount(log.group, column * advantage, count) for column in centred.T], axis=1)
+    slopes = along / np.maximum(np.bincount(log.group, advantage**2, count), 1e-12)[:, None]
+    beside = centred - slopes[log.group] * advantage[:, None]
+    whole = centred.T @ centred
+    values, vectors = np.linalg.eig(np.linalg.pinv(whole) @ (whole - beside.T @ beside))
+    direction = vectors[:, values.real.argmax()].real
+    summed = centred @ direction
+    if not summed @ advantage:
+        return None
+    for scale in (summed @ advantage / (summed @ summed), np.sign(summed @ advantage) / np.abs(direction).max()):
+        weights = tuple((np.round(direction * scale, 3) + 0.0).tolist())
+        found = agreement(log, weights)
+        if found and found.agrees and (found.estimator != "grpo" or max(map(abs, weights)) == 1):
+            return weights
+    return None

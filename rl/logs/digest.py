@@ -1,0 +1,123 @@
+"""A log summed up by group and by step, under a choice of weights and of advantages."""
+
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from rl.advantages import group_advantages
+from rl.logs.record import Log
+from runtime.serving.result_cache import derived
+
+KINDS = ("mixed", "all_high", "all_low")
+MIXED, ALL_HIGH, ALL_LOW = range(3)
+ESTIMATORS = {
+    "grpo": "GRPO: ÷ the group's spread",
+    "dr_grpo": "Dr. GRPO: no division",
+    "rloo": "RLOO: against the others' mean",
+    "batch": "÷ the whole step's spread",
+}
+
+Weights = tuple[float, ...] | None  # for each part; None takes the log's total, or its own weights
+
+
+@dataclass(frozen=True)
+class Digest:
+    weights: Weights
+    reward: np.ndarray  # of each rollout; NaN where it has none
+    group_reward: np.ndarray
+    group_spread: np.ndarray  # highest less lowest
+    kind: np.ndarray  # of each group, as its place in `KINDS`
+    # For each step:
+    step_reward: np.ndarray
+    counts: np.ndarray  # [steps, kinds]
+    length: np.ndarray
+    parts: Mapping[str, np.ndarray]
+    checks: Mapping[str, np.ndarray]
+
+
+def means(values: np.ndarray, owner: np.ndarray, count: int) -> np.ndarray:
+    """The mean of each owner's values, leaving out NaN."""
+    known = ~np.isnan(values)
+    sums, counts = np.bincount(owner[known], values[known], count), np.bincount(owner[known], minlength=count)
+    return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
+
+
+def by_step(log: Log, values: np.ndarray) -> np.ndarray:
+    return means(values, log.step_place[log.group], len(log.steps))
+
+
+def mean_of(values: np.ndarray) -> float:
+    """NaN if none is known."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        return float(np.nanmean(values))
+
+
+def weighted(columns: Mapping[str, np.ndarray], weights: tuple[float, ...]) -> np.ndarray:
+    """As `rewards.parts.total`, for whole columns."""
+    scores = np.stack(list(columns.values()), axis=1)
+    return np.where(np.isnan(scores).all(axis=1), np.nan, np.nan_to_num(scores) @ np.array(weights))
+
+
+@derived
+def digest(log: Log, weights: Weights = None) -> Digest:
+    if weights is None and log.total is not None:
+        reward = log.total
+    else:
+        reward = weighted(log.parts, weights or tuple(log.weights.values()))
+    group_reward = means(reward, log.group, len(log.sizes))
+    spread, kind = np.zeros(len(log.sizes)), np.full(len(log.sizes), ALL_LOW)
+    if not np.isnan(reward).all():
+        spread = np.nan_to_num(np.fmax.reduceat(reward, log.starts[:-1]) - np.fmin.reduceat(reward, log.starts[:-1]))
+        lowest, highest = np.nanmin(reward), np.nanmax(reward)
+        middle = (lowest + highest) / 2 if highest > lowest else 0.5  # with no range, rewards are taken to be 0 to 1
+        kind = np.where(spread > 1e-9, MIXED, np.where(group_reward > middle, ALL_HIGH, ALL_LOW))
+    counts = np.bincount(log.step_place * len(KINDS) + kind, minlength=len(log.steps) * len(KINDS))
+    return Digest(
+        weights=weights,
+        reward=reward,
+        group_reward=group_reward,
+        group_spread=spread,
+        kind=kind,
+        step_reward=by_step(log, reward),
+        counts=counts.reshape(-1, len(KINDS)),
+        length=by_step(log, log.length),
+        parts={name: by_step(log, values) for name, values in log.parts.items()},
+        checks={name: by_step(log, values) for name, values in log.checks.items()},
+    )
+
+
+def _rows_by_size(log: Log) -> Iterator[np.ndarray]:
+    """For each size of group, those groups' rollouts as [groups, size]."""
+    for size in np.unique(log.sizes):
+        yield log.starts[:-1][log.sizes == size, None] + np.arange(size)
+
+
+@derived
+def advantages(log: Log, weights: Weights = None, estimator: str = "grpo") -> np.ndarray:
+    reward = digest(log, weights).reward
+    found, scored = np.zeros(len(reward)), ~np.isnan(reward)
+    for rows in _rows_by_size(log):
+        given = torch.from_numpy(np.nan_to_num(reward[rows])), torch.from_numpy(scored[rows])
+        found[rows] = group_advantages(*given, normalize=estimator == "grpo").numpy()
+    if estimator == "rloo":
+        count = np.bincount(log.group, scored)[log.group]
+        return found * count / np.maximum(count - 1, 1)
+    if estimator == "batch":
+        step = log.step_place[log.group]
+        count = np.bincount(step, scored)
+        variance = (
+            np.nan_to_num(by_step(log, (reward - by_step(log, reward)[step]) ** 2)) * count / np.maximum(count - 1, 1)
+        )
+        return found / (np.sqrt(variance)[step] + 1e-4)
+    return found
+
+
+def usual_estimator(log: Log) -> str:
+    return (
+        "dr_grpo"
+        if log.run and log.run.recipe.get("normalize") is False and log.run.recipe.get("algorithm") == "grpo"
+        else "grpo"
+    )

@@ -1,0 +1,215 @@
+"""From trainers' files to one log."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from rl.conversations import written
+from rl.logs.files import Found, unpacked
+from rl.logs.formats import FORMATS, NAMES, recognise
+from rl.logs.record import Log, of_run
+from rl.logs.run_file import VERSION, RunFile
+from rl.tables import Bounds, Table, read_table
+from runtime.base.errors import Refusal
+from runtime.base.files import check_version, decode_text, parse_json, read_bytes
+from runtime.base.schema import parse
+from runtime.base.tasks import Progress, Task
+from runtime.services import services
+
+Fields = Mapping[str, str]  # our name for a column, and the file's
+
+_KNOWN = tuple(name for names in NAMES.values() for name in names)
+_CUT_OFF = ("is_truncated", "truncated", "finish_reason", "stop_reason")
+_NO_REWARD = re.compile(
+    r"(^|[._/ ])(u?id|idx|index|step|epoch|seed|rank|ms|s|secs?|seconds|time|timing|timestamp|latency|duration|at|"
+    r"temperature|top_[pk]|lr|level|difficulty|completed|usage|column \d+|unnamed: \d+)($|[._/ "
+    r"])|^(info|extra_info|response|sampling)"
+)
+_SELDOM_A_REWARD = re.compile(
+    r"(^|[._/ ])(tokens?|len|length|chars|words|entropy|kl|logprobs?|turns|calls|count|num|n)($|[._/ ])"
+)
+_SURELY_A_REWARD = re.compile(r"reward|penalty|score|bonus")
+_MOST_NOTES = 10
+
+
+class NeedsColumns(Refusal):
+    """The table opens once its columns are chosen."""
+
+    def __init__(self, table: Table, missing: Sequence[str]) -> None:
+        super().__init__(
+            f"fields: say which column of {table.name} holds the {' and the '.join(missing)}. {table.listing}"
+        )
+        self.table = table
+
+
+def read_table_of_log(file: Found) -> Table:
+    return read_table(file.path, Bounds(services.limits.log_rollouts, services.limits.log_mb), _KNOWN, file.name)
+
+
+def read_files(files: Sequence[Found], fields: Fields, read: Callable[[Found], Table] = read_table_of_log) -> Task[Log]:
+    """A file that cannot be read is named in the log's notes, as long as another can."""
+    notes: list[str] = []
+    tables: list[Table] = []
+    with unpacked(files, notes) as found:
+        if len(found) == 1 and _is_our_run(found[0]):
+            return _our_run(found[0])
+        for number, file in enumerate(found):
+            yield Progress(f"Reading {file.name}", number / len(found))
+            try:
+                tables.append(read(file))
+            except Refusal as refusal:
+                notes.append(refusal.message)
+            if (rows := sum(len(table.frame) for table in tables)) > services.limits.log_rollouts:
+                raise Refusal(f"The log has at least {rows:,} rows; the limit is {services.limits.log_rollouts:,}.")
+    if not tables:
+        raise Refusal(" ".join(notes[:3]) or "There is no log among these files.")
+    yield Progress("Finding the groups")
+    table, kind = _as_one(tables, notes)
+    table.name = files[0].name if len(files) == 1 else f"{len(tables):,} files"
+    table.notes = notes
+    return from_table(table, fields, kind)
+
+
+def _is_our_run(file: Found) -> bool:
+    with file.path.open("rb") as opened:
+        return b"tokenglass-run" in opened.read(400).replace(b"\0", b"")
+
+
+def _our_run(file: Found) -> Log:
+    data = parse_json(decode_text(read_bytes(file.path, services.limits.log_mb, "run")), "The run's file")
+    run = parse(RunFile, check_version(data, VERSION, "The run"), strict=False)
+    if not any(step.groups for step in run.steps):
+        raise Refusal("The run has no steps.")
+    return of_run(run)
+
+
+def _as_one(tables: list[Table], notes: list[str]) -> tuple[Table, str]:
+    """The tables of the commonest format, with each one's step taken from its name where it has no such column."""
+
+    def kind_of(table: Table) -> str:
+        kind = recognise(table)
+        return kind if kind != "table" or table.column(*NAMES["reply"]) else ""
+
+    kinds = list(map(kind_of, tables))
+    kind = Counter([kind for kind in kinds if kind] or kinds).most_common(1)[0][0]
+    frames = []
+    for number, (table, its_kind) in enumerate(zip(tables, kinds, strict=True)):
+        if its_kind != kind:
+            notes.append(f"{table.name} is left out: it is not a log like the others.")
+            continue
+        notes += table.notes
+        named = re.search(r"step[_-]?(\d{1,9})|(?:^|/)(\d{1,9})\.\w+$", table.name)
+        step = int(named[1] or named[2]) if named else number
+        frames.append(table.frame if table.column(*NAMES["step"]) else table.frame.assign(step=step))
+    return Table("", pd.concat(frames) if len(frames) > 1 else frames[0]), kind or "table"
+
+
+def from_table(table: Table, fields: Fields, kind: str = "table") -> Log:
+    trainer = FORMATS[kind]
+    columns = {ours: table.column(*names) for ours, names in NAMES.items()}
+    if trainer.groups == "id":
+        columns["group"] = table.column("example_id", "id")
+    if not trainer.has_total:
+        columns["reward"] = None
+    columns |= {ours: table.require(theirs, f"fields.{ours}") for ours, theirs in fields.items() if theirs}
+    second_totals = map(table.column, NAMES["reward"] if trainer.has_total else ())
+    numeric = _other_numbers(table, [*columns.values(), *second_totals, *map(table.column, _CUT_OFF)])
+    checks = {name: numeric.pop(name) for name in list(numeric) if re.match(r"check[._/ ]", name.lower())}
+    needed = ("prompt", "reply") if numeric and not trainer.has_total else ("prompt", "reply", "reward")
+    if missing := [ours for ours in needed if columns[ours] is None]:
+        raise NeedsColumns(table, missing)
+
+    def texts(ours: str) -> pd.Series:
+        column = columns[ours]
+        return table.texts(column) if column else pd.Series([""] * len(table.frame), dtype="str")
+
+    def numbers(ours: str) -> np.ndarray | None:
+        column = columns[ours]
+        return _required_numbers(table, column) if column else None
+
+    prompts, steps = texts("prompt"), numbers("step")
+    steps = np.zeros(len(prompts), dtype=int) if steps is None else np.nan_to_num(steps).clip(0, 2**31 - 1).astype(int)
+    keys = pd.factorize(texts("group") if columns["group"] else prompts)[0]
+    order, starts = _groups(steps, keys, trainer.groups == "consecutive" and not columns["group"])
+    firsts, replies = order[starts[:-1]], texts("reply")
+
+    def ordered(values: np.ndarray | None) -> np.ndarray | None:
+        return None if values is None else values[order]
+
+    is_in_order = bool((np.diff(order) == 1).all())
+    notes = table.notes[:_MOST_NOTES] + (
+        [f"{more:,} more files are left out."] if (more := len(table.notes) - _MOST_NOTES) > 0 else []
+    )
+    return Log(
+        name=table.name,
+        format=kind,
+        group_step=steps[firsts],
+        starts=starts,
+        prompts=prompts.iloc[firsts].reset_index(drop=True),
+        answers=texts("answer").iloc[firsts].reset_index(drop=True),
+        replies=(replies if is_in_order else replies.iloc[order]).reset_index(drop=True),
+        length=_lengths(replies)[order],
+        parts={name: values[order] for name, values in numeric.items()},
+        total=ordered(numbers("reward")),
+        advantage=ordered(numbers("advantage")),
+        ended=ordered(_endings(table)),
+        checks={name[len("check_") :]: values[order] for name, values in checks.items()},
+        weights={name: float(_is_likely_a_reward(name.lower())) for name in numeric},
+        notes=tuple(notes),
+    )
+
+
+def _is_likely_a_reward(name: str) -> bool:
+    return bool(_SURELY_A_REWARD.search(name)) or not _SELDOM_A_REWARD.search(name) or name == "length"
+
+
+def _other_numbers(table: Table, taken: Sequence[str | None]) -> dict[str, np.ndarray]:
+    found = {}
+    for column in table.frame.columns:
+        name = column.lower().strip()
+        if column not in taken and (_SURELY_A_REWARD.search(name) or not _NO_REWARD.search(name)):
+            values = table.numbers(column)
+            if values is not None and values.notna().any():
+                found[re.sub(r"^(metrics|rewards?)[./]", "", column)] = values.to_numpy()
+    return found
+
+
+def _required_numbers(table: Table, column: str) -> np.ndarray:
+    values = table.numbers(column)
+    if values is None:
+        cells = table.texts(column)
+        odd = cells[pd.to_numeric(cells.str.replace(",", "."), errors="coerce").isna() & (cells != "")]
+        where = f": row {odd.index[0]:,} has {odd.iloc[0][:40]!r}" if len(odd) else ""
+        raise Refusal(f"The column {column!r} of {table.name} must hold numbers{where}.")
+    return values.to_numpy()
+
+
+def _groups(steps: np.ndarray, keys: np.ndarray, consecutive: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The rollouts' order, and where each group starts in it."""
+    if not consecutive:
+        keys = pd.factorize(steps * (int(keys.max()) + 1) + keys)[0]  # numbered as they first appear
+    order = np.argsort(steps, kind="stable") if consecutive else np.lexsort((keys, steps))
+    is_new = np.diff(steps[order], prepend=-1).astype(bool) | np.diff(keys[order], prepend=-1).astype(bool)
+    starts = np.append(np.flatnonzero(is_new), len(order))
+    size = int(np.gcd.reduce(np.diff(starts)))
+    # Such trainers have one group size, so a longer run is the same prompt drawn twice.
+    return order, np.arange(0, len(order) + 1, size) if consecutive and size > 1 else starts
+
+
+def _lengths(replies: pd.Series) -> np.ndarray:
+    lengths = np.array(replies.str.len(), dtype=float)
+    lengths[replies.str.isspace().to_numpy()] = 0
+    listed = np.flatnonzero(replies.str.startswith(("[", "{")))
+    for chunk in np.array_split(listed, len(listed) // 1000 + 1):
+        lengths[chunk] = [len(written(cell).strip()) for cell in replies.iloc[chunk].tolist()]
+    return lengths
+
+
+def _endings(table: Table) -> np.ndarray | None:
+    if (column := table.column(*_CUT_OFF)) is None:
+        return None
+    cells = table.texts(column).str.lower()
+    return np.where(cells == "", np.nan, ~cells.isin(["true", "1", "length", "max_tokens"]))

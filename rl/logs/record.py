@@ -1,0 +1,96 @@
+"""A log in columns. Its rollouts are in the order of their groups, and its groups in the order of their steps."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pydantic_core
+
+from rl.logs.run_file import RunFile
+from runtime.base.errors import Refusal
+from runtime.services import services
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    name: str
+    format: str  # a key of `FORMATS`, or "tokenglass"
+    # For each group:
+    group_step: np.ndarray
+    starts: np.ndarray  # its first rollout; one more entry closes the last
+    prompts: pd.Series  # as the file has them: text, or messages as JSON
+    answers: pd.Series
+    # For each rollout; NaN is unknown:
+    replies: pd.Series
+    length: np.ndarray  # in `length_unit`
+    parts: Mapping[str, np.ndarray]
+    total: np.ndarray | None = None  # where the trainer logs one
+    advantage: np.ndarray | None = None
+    ended: np.ndarray | None = None
+    checks: Mapping[str, np.ndarray] = field(default_factory=dict)
+    # For the whole:
+    weights: Mapping[str, float] = field(default_factory=dict)  # of the parts, known or guessed
+    length_unit: str = "characters"
+    notes: tuple[str, ...] = ()
+    run: RunFile | None = None  # if it is one of ours
+    key: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.starts)
+
+    @cached_property
+    def group(self) -> np.ndarray:
+        """Of each rollout."""
+        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return np.unique(self.group_step)
+
+    @cached_property
+    def step_place(self) -> np.ndarray:
+        """Of each group: its step's place in `steps`."""
+        return np.searchsorted(self.steps, self.group_step)
+
+    def rows(self, group: int) -> range:
+        if group >= len(self.sizes):
+            raise Refusal(f"index: {group} is out of range; the log has {len(self.sizes):,} groups, counted from 0.")
+        return range(self.starts[group], self.starts[group + 1])
+
+
+def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
+    steps = sorted(run.steps, key=lambda step: step.step)
+    groups = [group for step in steps for group in step.groups]
+    rollouts = [rollout for group in groups for rollout in group.rollouts]
+    if any((len(row.parts), len(row.checks)) != (len(run.reward), len(run.check)) for row in rollouts):
+        raise Refusal("The run's file is damaged: a rollout does not have a score for each part.")
+    replies = [f"<think>{row.reasoning}</think>{row.text}" if row.reasoning else row.text for row in rollouts]
+    return Log(
+        name=run.name,
+        format="tokenglass",
+        group_step=np.array([step.step for step in steps for _ in step.groups], dtype=int),
+        starts=np.cumsum([0, *(len(group.rollouts) for group in groups)]),
+        prompts=pd.Series([pydantic_core.to_json(group.prompt).decode() for group in groups], dtype="str"),
+        answers=pd.Series([group.answer for group in groups], dtype="str"),
+        replies=pd.Series(replies, dtype="str"),
+        length=np.array([len(row.token_ids) for row in rollouts], dtype=float),
+        parts={name: np.array([row.parts[at] for row in rollouts], dtype=float) for at, name in enumerate(run.reward)},
+        ended=np.array([row.ended for row in rollouts], dtype=float),
+        checks={name: np.array([row.checks[at] for row in rollouts], dtype=float) for at, name in enumerate(run.check)},
+        weights=run.reward,
+        length_unit="tokens",
+        notes=notes,
+        run=run,
+    )
+
+
+def keep_log(log: Log, log_id: str | None = None) -> str:
+    return services.store.put(log, log_id, irreplaceable=True)
+
+
+def get_log(log_id: str) -> Log:
+    return services.store.get(log_id, Log, "log_id", "Upload it again", "rerun")

@@ -1,0 +1,1 @@
+"""Sets of problems: built in, pasted or read from a file, and their held-out split."""

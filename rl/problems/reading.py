@@ -1,0 +1,97 @@
+"""Problems from a table, from a file on the Hub, or from pasted lines."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from rl.conversations import listed_turns
+from rl.problems.sets import ProblemSet, check_count, make_item
+from rl.tables import Bounds, Table, read_table
+from runtime.base.errors import Refusal
+from runtime.models import hub
+from runtime.requests import Mode
+from runtime.services import services
+
+PROMPT_NAMES = (
+    "prompt",
+    "question",
+    "problem",
+    "input",
+    "messages",
+    "instruction",
+    "query",
+    "responses_create_params.input",
+)
+ANSWER_NAMES = (
+    "answer",
+    "ground_truth",
+    "reward_model.ground_truth",
+    "final_answer",
+    "expected_answer",
+    "target",
+    "solution",
+    "label",
+)
+
+_BETWEEN = re.compile(r"\t| \| | => ")
+
+
+def open_table(path: Path) -> Table:
+    bounds = Bounds(services.limits.problems, services.limits.set_file_mb)
+    table = read_table(path, bounds, PROMPT_NAMES + ANSWER_NAMES)
+    if table.notes:  # a trainer's log may be unfinished, but a set that is cut off is damaged
+        raise Refusal(table.notes[0].replace(", and is left out", ""))
+    return table
+
+
+def table_on_the_hub(repo: str, name: str) -> Table:
+    if not (services.config.open_models and hub.is_hub_id(repo)):
+        raise Refusal("dataset: data sets on the Hub are not offered here. Upload the file instead.")
+    with hub.data_file(repo, name, services.limits.set_file_mb) as path:
+        return open_table(path)
+
+
+def plain_columns(table: Table) -> tuple[list[str], str | None]:
+    """The prompt's and the answer's columns, as far as their names tell."""
+    prompt = table.column(*PROMPT_NAMES)
+    instruction = table.column("instruction")
+    if prompt and instruction and prompt == table.column("input"):  # Alpaca's pair
+        return [instruction, prompt], table.column(*ANSWER_NAMES, "output")
+    only = list(table.frame.columns) if len(table.frame.columns) == 1 else []
+    return [prompt] if prompt else only, table.column(*ANSWER_NAMES) if prompt else None
+
+
+def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: str | None, mode: Mode) -> ProblemSet:
+    """An empty `answer_field` means that there is none."""
+    prompts, answer = plain_columns(table)
+    if prompt_fields:
+        prompts = [table.require(name, "prompt_fields") for name in prompt_fields]
+        answer = table.column(*ANSWER_NAMES)
+    if answer_field is not None:
+        answer = table.require(answer_field, "answer_field") if answer_field else None
+    if not prompts:
+        raise Refusal(f"prompt_fields: say which column of {table.name} holds the prompt. {table.listing}")
+    answers = table.texts(answer) if answer else [""] * len(table.frame)
+    items = []
+    for row, expected, *cells in zip(table.frame.index, answers, *map(table.texts, prompts), strict=True):
+        text = " ".join(filter(None, cells))
+        turns = listed_turns(text)
+        if text.strip() or expected.strip():
+            items.append(make_item(text if turns is None else turns, expected, f"{table.name}, row {row:,}"))
+    if not items:
+        raise Refusal(f"prompt_fields: the column {prompts[0]!r} of {table.name} is empty. {table.listing}")
+    return ProblemSet(table.name, tuple(items), mode)
+
+
+def from_lines(text: str, mode: Mode) -> ProblemSet:
+    r"""A prompt on each line, and its answer after the last tab, " | " or " => ". \n is a line break."""
+    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    if not lines:
+        raise Refusal("lines: there are none yet. Type a prompt on each line, and its answer after “ | ”.")
+    check_count(len(lines))
+    items = []
+    for number, line in lines:
+        *_, last = None, *_BETWEEN.finditer(line)
+        prompt, answer = (line[: last.start()], line[last.end() :]) if last else (line, "")
+        items.append(make_item(prompt.strip().replace("\\n", "\n"), answer, f"lines: line {number:,}"))
+    return ProblemSet("your lines", tuple(items), mode)

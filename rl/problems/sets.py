@@ -1,0 +1,142 @@
+"""A set of problems, and which of them each step trains on."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from rl.conversations import Turn
+from rl.group import Problem
+from rl.requests import Drawing
+from rl.rewards.matching import boxed
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, parse, printable
+from runtime.generation.prompts import prepare, require_room
+from runtime.models.model import Model
+from runtime.requests import Mode, Prompt
+from runtime.services import services
+
+_ROLES = ("system", "user", "assistant")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    prompt: str | tuple[Turn, ...]
+    answer: str = ""
+    family: str = ""  # items with the same one stay on the same side of the split; by default, those with one prompt
+
+    @property
+    def turns(self) -> tuple[Turn, ...]:
+        return (Turn("user", self.prompt),) if isinstance(self.prompt, str) else self.prompt
+
+    @property
+    def question(self) -> str:
+        return self.turns[-1].content
+
+    def as_json(self) -> Json:
+        prompt = self.prompt if isinstance(self.prompt, str) else [turn.as_message() for turn in self.prompt]
+        return {"prompt": prompt, "answer": self.answer or None}
+
+
+@dataclass(frozen=True)
+class ProblemSet:
+    name: str
+    items: tuple[Item, ...]
+    mode: Mode = "chat"
+
+    @cached_property
+    def key(self) -> str:
+        """The same for the same problems, however they came."""
+        return hashlib.sha256(repr((self.items, self.mode)).encode(errors="replace")).hexdigest()
+
+    @cached_property
+    def families(self) -> np.ndarray:
+        numbers: dict[str, int] = {}
+        names = (item.family or " ".join(" ".join(turn.content for turn in item.turns).split()) for item in self.items)
+        return np.array([numbers.setdefault(name, len(numbers)) for name in names])
+
+    def split(self, share: float, seed: int) -> tuple[list[int], list[int]]:
+        """The indices to train on, and those held out. Given two prompts and a share above 0, neither is empty."""
+        count = int(self.families.max()) + 1
+        held = min(max(round(share * count), int(share > 0)), count - 1)
+        is_held = np.isin(self.families, np.random.default_rng(seed).permutation(count)[:held])
+        return np.flatnonzero(~is_held).tolist(), np.flatnonzero(is_held).tolist()
+
+    def messages(self, index: int, drawing: Drawing) -> list[Json]:
+        turns = self.items[index].turns
+        has_own_system = turns[0].role == "system" or (drawing.mode or self.mode) == "raw"
+        system = [] if has_own_system or not drawing.system else [Turn("system", drawing.system)]
+        return [turn.as_message() for turn in (*system, *turns)]
+
+    def problem(self, index: int, model: Model, drawing: Drawing) -> Problem:
+        """As the model reads it."""
+        messages, mode = self.messages(index, drawing), drawing.mode or self.mode
+        fields = drawing.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
+        fields |= (
+            {"messages": messages} if mode == "chat" else {"text": "\n".join(turn["content"] for turn in messages)}
+        )
+        try:
+            prompt = prepare(model, parse(Prompt, fields))
+            require_room(len(prompt), drawing.max_new_tokens, model.context)
+        except Refusal as refusal:
+            if refusal.message.startswith("mode"):
+                raise
+            raise Refusal(f"Problem {index:,}, counted from 0, cannot be used. {refusal}") from None
+        return Problem(prompt, self.items[index].answer, index, tuple(Turn(**turn) for turn in messages))
+
+
+def some_of(indices: Sequence[int], count: int, seed: int) -> list[int]:
+    """At most so many, chosen at random, in their order."""
+    return sorted(np.random.default_rng(seed).permutation(indices)[:count].tolist())
+
+
+def chosen_for_steps(indices: Sequence[int], steps: range, per_step: int, seed: int) -> list[list[int]]:
+    """Steps go through the problems in shuffled rounds. A step's choice depends on its number alone."""
+    rounds: dict[int, np.ndarray] = {}
+
+    def at(place: int) -> int:
+        number, offset = divmod(place, len(indices))
+        if number not in rounds:
+            rounds[number] = np.random.default_rng([seed, number]).permutation(indices)
+        return int(rounds[number][offset])
+
+    return [[at(step * per_step + offset) for offset in range(per_step)] for step in steps]
+
+
+def make_item(prompt: str | Sequence[Turn], answer: str, where: str) -> Item:
+    """`where` names its place for a refusal. A worked solution is cut down to its final answer."""
+    if not isinstance(prompt, str):
+        turns = list(prompt)
+        if turns and turns[-1].role == "assistant":  # a conversation with its reply
+            answer, turns = answer or turns[-1].content, turns[:-1]
+        if odd := next((turn.role for turn in turns if turn.role not in _ROLES), None):
+            raise Refusal(f"{where}: the role {odd[:40]!r} is not one of {', '.join(_ROLES)}.")
+        prompt = tuple(Turn(turn.role, turn.content) for turn in turns) or ""
+    answer = answer.strip()
+    item = Item(prompt, re.sub(r"^(-?\d+)\.0$", r"\1", (boxed(answer) or answer).strip()))
+    size, limits = sum(len(turn.content) for turn in item.turns), services.limits
+    if printable(item.question) != item.question:
+        raise Refusal(f"{where}: the prompt holds half of a surrogate pair, which is no text.")
+    if not item.question.strip():
+        raise Refusal(f"{where}: the prompt is empty.")
+    if size > limits.rl_prompt_chars:
+        raise Refusal(f"{where}: the prompt has {size:,} characters; the limit is {limits.rl_prompt_chars:,}.")
+    if len(item.answer) > limits.answer_chars:
+        raise Refusal(f"{where}: the answer has {len(item.answer):,} characters; the limit is {limits.answer_chars:,}.")
+    return item
+
+
+def check_count(count: int) -> None:
+    if count > services.limits.problems:
+        raise Refusal(f"That is {count:,} problems; the limit is {services.limits.problems:,}.")
+
+
+def keep_set(problems: ProblemSet) -> str:
+    return services.store.put(problems, irreplaceable=True)
+
+
+def get_set(set_id: str) -> ProblemSet:
+    return services.store.get(set_id, ProblemSet, "set_id", "Run /import_set or /upload_set again", "rerun")

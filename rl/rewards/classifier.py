@@ -1,0 +1,100 @@
+"""A reward model: one of the classifiers that the owner offers. It runs on the CPU, on the reply alone."""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+import transformers
+from cachetools import LRUCache
+
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Task, finish
+from runtime.models import hub
+from runtime.models.anatomy import setting
+from runtime.models.model import building, model_config
+from runtime.services import services
+from runtime.serving.job_queue import wait_for
+
+_BATCH = 16
+_MOST_TOKENS = 1024
+
+
+@dataclass
+class Classifier:
+    name: str
+    module: Any
+    tokenizer: Any
+    _known: LRUCache[str, list[float]] = field(default_factory=lambda: LRUCache(4096))
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def column(self, label: str | None) -> int:
+        """Without a label: the single output, or else the one called positive."""
+        names = {name.lower(): index for index, name in self.module.config.id2label.items()}
+        if len(names) == 1:
+            return 0
+        if (wanted := (label or "positive").strip().lower()) not in names:
+            raise Refusal(f"label: give one of {', '.join(self.module.config.id2label.values())}.")
+        return names[wanted]
+
+    def score(self, texts: Sequence[str], label: str | None) -> list[float]:
+        """A preview asks for the same texts at every click, so they are kept."""
+        column = self.column(label)
+        with self._lock:
+            found = {text: self._known[text] for text in texts if text in self._known}
+        missing = [text for text in dict.fromkeys(texts) if text not in found]
+        size = 1 if self.tokenizer.pad_token is None else _BATCH
+        for first in range(0, len(missing), size):
+            batch = missing[first : first + size]
+            found |= zip(batch, self._outputs(batch), strict=True)
+        with self._lock:
+            self._known.update(found)
+        return [found[text][column] for text in texts]
+
+    @torch.inference_mode()
+    def _outputs(self, texts: list[str]) -> list[list[float]]:
+        context = min(setting(self.module.config, "max_position_embeddings") or _MOST_TOKENS, _MOST_TOKENS)
+        most = min(context, self.tokenizer.model_max_length)
+        options = {"padding": len(texts) > 1, "truncation": True, "max_length": most, "return_tensors": "pt"}
+        logits = self.module(**self.tokenizer([text or " " for text in texts], **options)).logits
+        return (logits if logits.shape[1] == 1 else logits.softmax(dim=-1)).tolist()
+
+
+_loaded: dict[str, Classifier] = {}
+
+
+def offered_name(name: str | None) -> str:
+    offered = services.config.reward_models
+    if (name or next(iter(offered), None)) not in offered:
+        raise Refusal(f"model: that reward model is not offered here. Choose one of: {', '.join(offered) or 'none'}.")
+    return name or offered[0]
+
+
+def is_loaded(name: str | None) -> bool:
+    return offered_name(name) in _loaded
+
+
+def get(name: str | None) -> Classifier:
+    """The first use downloads it."""
+    name = offered_name(name)
+    if name not in _loaded:
+        try:
+            checkpoint = hub.locate(name)
+            model_config(checkpoint)  # refuses remote code
+            finish(checkpoint.download_weights())
+        except Refusal as refusal:
+            raise Refusal(f"model: the reward model {name} is unavailable. {refusal}") from None
+        with building:
+            module = transformers.AutoModelForSequenceClassification.from_pretrained(
+                checkpoint.folder, dtype=torch.float32, use_safetensors=True, use_kernels=False
+            )
+        tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
+        _loaded[name] = Classifier(name, module.eval(), tokenizer)
+    return _loaded[name]
+
+
+def load(name: str | None) -> Task[Classifier]:
+    """As `get`, but it can be stopped."""
+    return get(name) if is_loaded(name) else (yield from wait_for(partial(get, name), "Loading the reward model"))

@@ -1,0 +1,150 @@
+"""How a policy does on some problems, from fresh samples. It changes nothing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from rl.group import Group, Policy, Problem, Source
+from rl.logs.run_file import EvaluatedProblem, Evaluation
+from rl.problems.sets import get_set
+from rl.requests import EvaluateRequest
+from rl.rewards import parts
+from rl.rewards.parts import Part
+from rl.rollouts import draw_groups
+from runtime import gpu
+from runtime.adapters.lookup import resolve
+from runtime.adapters.lora import applied
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task, relay
+from runtime.generation.sampling import working_bytes
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.services import services
+from runtime.serving.result_cache import Kept
+
+_RESAMPLES = 2000
+_ROWS_AT_ONCE = 64  # for an estimate of the passes
+
+
+@dataclass(frozen=True)
+class Exam:
+    problems: Sequence[Problem]
+    samples: int
+    max_new_tokens: int
+    seed: int
+
+    def workload(self, model: Model) -> gpu.Workload:
+        rows, longest = len(self.problems) * self.samples, max(len(problem.prompt) for problem in self.problems)
+        passes = (self.max_new_tokens + 2) * math.ceil(rows / _ROWS_AT_ONCE)
+        tokens = len(self.problems) * longest + rows * self.max_new_tokens
+        return gpu.Workload(passes, tokens, working_bytes(model, longest + self.max_new_tokens, rows))
+
+    def take(self, network: Network, policy: Policy) -> Task[list[Group]]:
+        """With whatever adapter is active."""
+        sources = [Source(problem, policy, self.seed) for problem in self.problems]
+        drawing = draw_groups(network, sources, self.samples, self.max_new_tokens)
+        return (yield from relay(drawing, lambda progress: Progress("Evaluating", progress.fraction)))
+
+
+def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
+    """A 95% bootstrap interval of the mean."""
+    drawn = np.random.default_rng(0).choice(np.asarray(values), (_RESAMPLES, len(values))).mean(axis=1)
+    low, high = np.percentile(drawn, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def pass_at(passed: int, samples: int) -> list[float]:
+    """For k from 1: the chance that k of these samples hold one that passed."""
+    return [1 - math.comb(samples - passed, k) / math.comb(samples, k) for k in range(1, samples + 1)]
+
+
+def passes_of(rewards: Sequence[float | None], reward: Sequence[Part]) -> list[float]:
+    full = parts.full_reward(reward) - 1e-9
+    return pass_at(sum(earned is not None and earned >= full for earned in rewards), len(rewards))
+
+
+def mean_reward(rewards: Sequence[float | None]) -> float | None:
+    known = [reward for reward in rewards if reward is not None]
+    return sum(known) / len(known) if known else None
+
+
+def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part] = (), step: int = 0) -> Evaluation:
+    """Problems that cannot be scored are listed, but count for nothing."""
+    rows, checks = [], []
+    for group in groups:
+        assert group.source is not None
+        problem, replies = group.source.problem, group.replies(group.answer)
+        checks.append(mean_reward(parts.totals(check, replies)))
+        rows.append(
+            EvaluatedProblem(
+                index=problem.index,
+                prompt=problem.turns[-1].content,
+                answer=problem.answer,
+                replies=[reply.text for reply in replies],
+                rewards=parts.totals(reward, replies),
+                ended=[reply.ended for reply in replies],
+            )
+        )
+    scored = {at: mean for at, row in enumerate(rows) if (mean := mean_reward(row.rewards)) is not None}
+    means = list(scored.values()) or [0.0]
+    low, high = interval(means)
+    passes = [passes_of(rows[at].rewards, reward) for at in scored or [0]]
+    return Evaluation(
+        step=step,
+        reward=float(np.mean(means)),
+        low=low,
+        high=high,
+        check=mean_reward(checks),
+        pass_at=np.mean(passes, axis=0).tolist(),
+        rows=rows,
+    )
+
+
+def require_scores(answers: Sequence[str], reward: Sequence[Part]) -> None:
+    if not any(parts.can_score(answer, reward) for answer in answers):
+        lack = "answers that are numbers" if any(answer.strip() for answer in answers) else "answers"
+        raise Refusal(f"reward: it needs {lack}, and these problems have none. Choose their answers, or another rule.")
+
+
+@dataclass(frozen=True)
+class _EvaluateJob:
+    model: str
+    policy: Policy
+    exam: Exam
+
+    def workload(self) -> gpu.Workload:
+        return self.exam.workload(services.catalogue.model(self.model))
+
+    def run(self, network: Network) -> Task[list[Group]]:
+        with applied(network, self.policy.adapter.lora):
+            return (yield from self.exam.take(network, self.policy))
+
+
+def exam_of(model: Model, request: EvaluateRequest) -> Exam:
+    problems, most = get_set(request.set_id), services.limits.evaluated_problems
+    count = len(problems.items)
+    if request.indices is None and count > most:
+        raise Refusal(f"indices: the set has {count:,} problems; choose at most {most:,} of them.")
+    if request.indices and max(request.indices) >= count:
+        raise Refusal(
+            f"indices: {max(request.indices)} is out of range; the set has {count:,} problems, counted from 0."
+        )
+    parts.check(request.reward)
+    posed = tuple(problems.problem(index, model, request) for index in request.indices or range(count))
+    require_scores([problem.answer for problem in posed], request.reward)
+    return Exam(posed, request.samples, request.max_new_tokens, request.seed)
+
+
+def evaluate(request: EvaluateRequest) -> Task[Kept[Evaluation]]:
+    model = yield from services.catalogue.choose(request.model)
+    job = _EvaluateJob(model.id, Policy(resolve(model, request), float(request.temperature)), exam_of(model, request))
+    yield from parts.load_models(request.reward)
+
+    def compute() -> Task[Evaluation]:
+        return marked((yield from gpu.run(job)), request.reward)
+
+    return (
+        yield from services.cache.once((job, [part.model_dump() for part in request.reward]), Evaluation, compute())
+    )

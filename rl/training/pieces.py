@@ -1,0 +1,188 @@
+"""Runs the loop's steps in pieces: each within a time budget, and making way for other visitors between them."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+from rl.group import Problem
+from rl.logs.run_file import Evaluation, LoggedStep
+from rl.scoring import working_bytes
+from rl.training.evaluation import Exam, marked
+from rl.training.learner import Diverged, Learner, StepSummary, TrainingState, fresh_lora
+from rl.training.loop import Recipe, train_step
+from runtime import gpu
+from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.base.errors import NotFinite, Refusal
+from runtime.base.tasks import Progress, Task, relay, with_partials
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.services import services
+
+_MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
+_LEAST_GPU_SECONDS = 20
+
+Ending = Literal["steps", "time", "quota", "diverged"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    problems: Sequence[Sequence[Problem]]  # for each step that is still to come
+    exam: Exam | None = None  # on the held-out problems
+    evaluate_every: int = 1
+    evaluate_first: bool = False
+
+
+@dataclass(frozen=True)
+class Training:
+    """What one call has done so far. The adapter holds the summaries of all its steps, earlier calls' too."""
+
+    adapter_id: str
+    adapter: Adapter
+    history: tuple[StepSummary, ...] = ()
+    steps: tuple[LoggedStep, ...] = ()
+    evaluations: tuple[Evaluation, ...] = ()
+    finish_reason: Ending | None = None
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class _Stepped:
+    adapter: Adapter
+    logged: LoggedStep
+
+
+@dataclass(frozen=True)
+class _PieceEnd:
+    reason: Literal["steps", "time", "turn", "loss", "logits"]  # the last two were not finite
+    seconds: float
+    slowest_step: float
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class _Piece:
+    model: str
+    plan: Plan
+    seconds: float | None
+
+    def workload(self) -> gpu.Workload:
+        model, plan, request = services.catalogue.model(self.model), self.plan, self.plan.recipe.request
+        steps, prompts = len(plan.problems), len(plan.problems[0]) if plan.problems else 0
+        prompt = max((len(problem.prompt) for step in plan.problems for problem in step), default=0)
+        passes = request.max_new_tokens * (1 + 2 * prompts if request.critic_samples else 1) + 8 * request.epochs + 8
+        tokens = prompts * (prompt + request.group_size * request.max_new_tokens) * (3 + 3 * request.epochs)
+        exam = plan.exam.workload(model) if plan.exam else gpu.Workload(0, 0)
+        exams = 2 + steps // plan.evaluate_every
+        peak = max(working_bytes(model, prompt, request.max_new_tokens), exam.memory)
+        return gpu.Workload(
+            passes * steps + exam.passes * exams, tokens * steps + exam.tokens * exams, peak, self.seconds
+        )
+
+    def run(self, network: Network) -> Task[_PieceEnd]:
+        """Each finished step and evaluation is a partial result."""
+        recipe, began, slowest = self.plan.recipe, time.monotonic(), 0.0
+        request, budget = recipe.request, self.seconds or 0
+        learner = Learner(network, recipe.policy.adapter, request.learning_rate, seed=request.seed, rank=request.rank)
+        last = len(learner.history) + len(self.plan.problems)
+        try:
+            if self.plan.evaluate_first:
+                yield from self._evaluate(network, learner)
+            for number, problems in enumerate(self.plan.problems):
+                started = time.monotonic()
+                if number and started - began + _MARGIN * slowest > budget:
+                    return _PieceEnd("time", started - began, slowest)
+                had_a_turn = number and started - began > services.limits.turn_seconds
+                if had_a_turn and not network.model.on_zerogpu and services.queue.others_wait():
+                    return _PieceEnd("turn", started - began, slowest)
+                step = len(learner.history) + 1
+                told = partial(_within_step, f"Step {step} of {last}", 1 - (last - step + 1) / request.steps)
+                summary, logged = yield from relay(train_step(network, learner, recipe, problems), told)
+                learner.history += (summary,)
+                yield replace(told(Progress("Done")), partial=_Stepped(learner.adapter(), logged))
+                if step % self.plan.evaluate_every == 0 or step == last:
+                    yield from self._evaluate(network, learner)
+                slowest = max(slowest, time.monotonic() - started)
+        except (Diverged, NotFinite) as failure:
+            return _PieceEnd("loss" if isinstance(failure, Diverged) else "logits", 0, 0, failure.message)
+        return _PieceEnd("steps", time.monotonic() - began, slowest)
+
+    def _evaluate(self, network: Network, learner: Learner) -> Task[None]:
+        exam, recipe = self.plan.exam, self.plan.recipe
+        if exam is not None:
+            with learner.active():
+                groups = yield from exam.take(network, recipe.policy)
+            yield Progress("Evaluating", 1, marked(groups, recipe.settings.parts, recipe.check, len(learner.history)))
+
+
+def _within_step(step: str, fraction: float, progress: Progress) -> Progress:
+    return Progress(f"{step}: {progress.message.lower()}", fraction)
+
+
+def piece_seconds(model: Model) -> float:
+    if model.on_zerogpu:
+        return min(services.limits.zerogpu_train_seconds, gpu.longest_work_seconds(model))
+    return 0.9 * services.limits.job_seconds
+
+
+def _next_piece(model: Model, plan: Plan, seconds_left: float) -> _Piece:
+    seconds = min(seconds_left, piece_seconds(model))
+    if not model.on_zerogpu:
+        return _Piece(model.id, plan, seconds)
+    one_step = _Piece(model.id, replace(plan, problems=plan.problems[:1]), None)
+    if gpu.work_seconds(model, one_step.workload()) > gpu.longest_work_seconds(model):
+        return one_step  # which is refused with its size
+    # A short run asks for less than the whole budget.
+    needed = _LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, _Piece(model.id, plan, None).workload())
+    return _Piece(model.id, plan, min(seconds, round(needed)))
+
+
+def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_one_call: bool) -> Task[Training]:
+    """`adapter_id` always names the latest step, so stopping keeps the progress. `seconds` is time on the model."""
+    recipe, start = plan.recipe, plan.recipe.policy.adapter
+    lora = fresh_lora(model, recipe.request.seed, recipe.request.rank) | start.lora
+    latest = before_last_step = Training(
+        adapter_id, Adapter(model.id, lora, start.training or TrainingState({}, None, ()))
+    )
+
+    def take(news: _Stepped | Evaluation) -> Training:
+        nonlocal latest, before_last_step
+        if isinstance(news, Evaluation):
+            latest = replace(latest, evaluations=(*latest.evaluations, news))
+        else:
+            before_last_step, history = latest, (*latest.history, news.adapter.training.history[-1])
+            latest = replace(latest, adapter=news.adapter, history=history, steps=(*latest.steps, news.logged))
+        return _kept(latest)
+
+    used, piece_plan = 0.0, plan
+    while True:
+        try:
+            end = yield from with_partials(gpu.run(_next_piece(model, piece_plan, seconds - used)), take)
+        except Refusal as refusal:
+            if in_one_call or refusal.remedy != "cpu" or not latest.history:
+                raise
+            return _kept(
+                replace(latest, finish_reason="quota", message=f"Stopped after {len(latest.history)} steps. {refusal}")
+            )
+        used += end.seconds
+        if end.reason in ("loss", "logits"):
+            # Logits that are not finite come from the step before, so that one is dropped too.
+            good = latest if end.reason == "loss" else before_last_step
+            message = f"Training stopped, and keeps the last good adapter. {end.message}"
+            return _kept(replace(good, finish_reason="diverged", message=message))
+        if end.reason == "steps":
+            return _kept(replace(latest, finish_reason="steps"))
+        if used + _MARGIN * end.slowest_step > seconds or (in_one_call and end.reason == "time"):
+            message = (
+                f"Stopped after {len(latest.history)} steps, within the budget of {seconds:g} s. Train again to go on."
+            )
+            return _kept(replace(latest, finish_reason="time", message=message))
+        going_on = replace(recipe, policy=replace(recipe.policy, adapter=latest.adapter))
+        piece_plan = replace(plan, recipe=going_on, problems=plan.problems[len(latest.history) :], evaluate_first=False)
+
+
+def _kept(training: Training) -> Training:
+    keep_adapter(training.adapter, training.adapter_id)
+    return training

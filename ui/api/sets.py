@@ -1,0 +1,143 @@
+"""Endpoints for rewards, problem sets, and training on them."""
+
+import base64
+from functools import partial
+from typing import Annotated
+
+from pydantic import Field, model_validator
+
+from rl import requests
+from rl.conversations import Turn
+from rl.export import projects
+from rl.export.curves import step_rows
+from rl.problems import reading
+from rl.problems.sets import ProblemSet, keep_set, make_item
+from rl.problems.tasks import TASKS, problems_of
+from rl.requests import AnySettings
+from rl.rewards import parts
+from rl.training import evaluation, runs
+from rl.trying import scores_of_texts
+from runtime.base.schema import Json, OneOf, Schema
+from runtime.base.tasks import Task, with_partials
+from runtime.requests import Message, Mode, Name, at_most
+from runtime.services import services
+from runtime.serving.job_queue import wait_for
+from ui.api.endpoint import Endpoint
+from ui.api.learning import training_json
+from ui.server.uploads import OneUpload
+
+_SHOWN_PROBLEMS = 20
+
+
+class _Problem(Schema):
+    prompt: str | Annotated[list[Message], at_most("messages")]
+    answer: requests.Answer | None = None
+
+
+class _Columns(Schema):
+    mode: Mode | None = None
+    prompt_fields: Annotated[list[Name], Field(min_length=1, max_length=16)] | None = Field(
+        None, description="The columns that make the prompt, joined by a space, where their names do not tell"
+    )
+    answer_field: Annotated[str, Field(max_length=500)] | None = Field(
+        None, description='The answer\'s column; "" for none'
+    )
+
+
+class _ImportSet(_Columns):
+    problems: Annotated[list[_Problem], Field(min_length=1), at_most("problems")] | None = Field(None, title="Problems")
+    task: Annotated[str, OneOf(TASKS)] | None = Field(None, title="A built-in task")
+    dataset: Name | None = Field(None, title="A data set on the Hub, where open models are allowed")
+    dataset_file: Name | None = Field(None, title="A file's path in `dataset`")
+
+    @model_validator(mode="after")
+    def _one_source(self) -> "_ImportSet":
+        if [self.problems, self.task, self.dataset].count(None) != 2:
+            raise ValueError("Give one of problems, task and dataset")
+        return self
+
+
+class _UploadSet(_Columns, OneUpload):
+    pass
+
+
+class _ExportProject(requests.TrainSetRequest):
+    library: projects.Library = Field("trl", title="Library")
+
+
+def score(request: requests.ScoreRequest) -> Task[Json]:
+    """What a reward gives these replies, in all and part by part. A reply that cannot be scored has null."""
+    parts.check(request.reward)
+    yield from parts.load_models(request.reward)
+    scores = scores_of_texts(request)
+    totals = [parts.total(request.reward, of_reply) for of_reply in zip(*scores, strict=True)]
+    return {"totals": totals, "parts": dict(zip(parts.names_of(request.reward), scores, strict=True))}
+
+
+def _set(problems: ProblemSet) -> Json:
+    return {
+        "set_id": keep_set(problems),
+        "count": len(problems.items),
+        "mode": problems.mode,
+        "problems": [item.as_json() for item in problems.items[:_SHOWN_PROBLEMS]],
+    }
+
+
+def import_set(request: _ImportSet) -> Task[Json]:
+    """A set of problems: your own, a built-in task's, or those of a file on the Hub."""
+    if request.task:
+        task = problems_of(request.task)
+        return _set(ProblemSet(task.name, task.items, request.mode or task.mode))
+    if request.dataset:
+        fetch = partial(reading.table_on_the_hub, request.dataset, request.dataset_file or "")
+        table = yield from wait_for(fetch, "Fetching the file")
+        return _set(reading.from_table(table, request.prompt_fields, request.answer_field, request.mode or "chat"))
+    items = []
+    for at, problem in enumerate(request.problems or []):
+        given = problem.prompt
+        prompt = given if isinstance(given, str) else [Turn(message.role, message.content) for message in given]
+        items.append(make_item(prompt, problem.answer or "", f"problems[{at}]"))
+    return _set(ProblemSet("your problems", tuple(items), request.mode or "chat"))
+
+
+def upload_set(request: _UploadSet) -> Json:
+    """As /import_set, from a JSON Lines, JSON, CSV, TSV or parquet file."""
+    table = reading.open_table(request.file.file())
+    return _set(reading.from_table(table, request.prompt_fields, request.answer_field, request.mode or "chat"))
+
+
+def _set_training(result: runs.SetTraining) -> Json:
+    assert result.log.run is not None
+    reply, rows = training_json(result.training), {row["step"]: row for row in step_rows(result.log)}
+    return reply | {
+        "history": [rows[step["step"]] | step for step in reply["history"]],
+        "log_id": result.log_id,
+        "held_out": result.held_out,
+        "evaluations": [found.model_dump(exclude={"rows"}) for found in result.log.run.evaluations],
+    }
+
+
+def train_set(request: requests.TrainSetRequest, settings: AnySettings) -> Task[Json]:
+    """Stream a run on a set, with evaluations on its held-out problems. Pass its `adapter` back in to go on."""
+    return _set_training((yield from with_partials(runs.train_set(request, settings), _set_training)))
+
+
+def evaluate(request: requests.EvaluateRequest) -> Task[Json]:
+    """A policy's mean reward on some of a set's problems, with a 95% interval and pass@k."""
+    return (yield from evaluation.evaluate(request)).record.model_dump(exclude={"step", "check"})
+
+
+def export_project(request: _ExportProject, settings: AnySettings) -> Json:
+    """The run of /train_set as a project for TRL or verl: a zip, in base64."""
+    archive = projects.project(services.catalogue.model(request.model), request, settings, request.library)
+    return {"zip_base64": base64.b64encode(archive).decode()}
+
+
+ENDPOINTS = [
+    Endpoint(score, requests.ScoreRequest),
+    Endpoint(import_set, _ImportSet),
+    Endpoint(upload_set, _UploadSet),
+    Endpoint(train_set, requests.TrainSetRequest, streams=True, takes_settings=True),
+    Endpoint(evaluate, requests.EvaluateRequest),
+    Endpoint(export_project, _ExportProject, takes_settings=True),
+]

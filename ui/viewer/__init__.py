@@ -1,0 +1,1 @@
+"""A log on the page, from its findings down to one group. Train and Logs both show theirs with it."""
