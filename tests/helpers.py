@@ -147,7 +147,7 @@ class Page:
         """The tab that the last action led to."""
         page = Page(self.goto["tab"], bar=self.state["bar"], shelf=self.state["shelf"])
         page.assign(self.goto["assign"] | self.goto["add"])
-        return page.do(self.goto["action"]) if self.goto["action"] else page
+        return page.do(self.goto["action"], **self.goto["args"]) if self.goto["action"] else page
 
     def parsed(self):
         state, problems = salvage(self.tab.state, self.state)

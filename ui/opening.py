@@ -32,6 +32,8 @@ class _Opening(Schema):
 
 
 def _first_view(tab: Tab[Any]) -> State:
+    if tab.recorded:
+        return tab.recorded()
     entry = services.catalogue.quota_free()
     if entry is None or tab.example is None or not services.config.examples:
         return tab.state()
@@ -59,6 +61,8 @@ def warm_up() -> None:
 
 def _from_link(link: links.Link) -> dict[str, Json]:
     states = {name: _first_view(tab) for name, tab in TABS.items()}
+    if services.config.logs and not link.parameters:
+        link.tab = "logs"
     tab = TABS[link.tab]
     state = states[link.tab] = link.state or states[link.tab]
     if "model" in link.parameters:

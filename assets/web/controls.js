@@ -1,5 +1,5 @@
 // Buttons and inputs. An input shows the panel's own state, never the server's copy, so a late reply cannot undo typing.
-/** @import { Button, Control, Part, Surface, Upload } from "./types.js" */
+/** @import { Button, Control, Part, Surface } from "./types.js" */
 import { changeDetector, classes, make, setAttribute, setText } from "./dom.js";
 
 /** The command of the button that was last clicked, if it had one. @type {string | undefined} */
@@ -14,6 +14,8 @@ export function button(block, surface) {
     if (event.detail > 1 && !isRepeat) return;
     lastCommand = block.command;
     surface.press(block);
+    const cards = block.reveals ? [...(element.closest(".tg")?.querySelectorAll(".tg-title") ?? [])] : [];
+    cards.find((title) => title.textContent === block.reveals)?.scrollIntoView({ block: "start" });
   };
   const update = (/** @type {Button} */ now) => {
     block = now;
@@ -24,22 +26,6 @@ export function button(block, surface) {
     element.disabled = Boolean(now.disabled) || (now.command !== undefined && !surface.can(now.command));
   };
   return { element, update };
-}
-
-/** @param {Upload} block @param {Surface} surface @returns {Part<Upload>} */
-export function upload(block, surface) {
-  const [input, label] = [Object.assign(make("input"), { type: "file", multiple: true }), make("span")];
-  input.onchange = () => {
-    const files = [...(input.files ?? [])];
-    input.value = "";
-    surface.send(files, block);
-  };
-  const update = (/** @type {Upload} */ now) => {
-    block = now;
-    input.accept = now.accept;
-    setText(label, now.label);
-  };
-  return { element: make("label", "tg-button tg-upload", label, input), update };
 }
 
 /**

@@ -1,6 +1,6 @@
 // A tab's jobs: one runs on the server, and the others wait here in the order of their presses.
 /** @import { Attempt, TabState } from "./tab_state.js" */
-/** @import { Frame, Notice, Press, Progress, Values } from "./types.js" */
+/** @import { Frame, Goto, Notice, Press, Progress, Values } from "./types.js" */
 import { randomName } from "./visit.js";
 
 const SILENCE_MS = 3000;
@@ -22,7 +22,7 @@ const SILENCE_MS = 3000;
  * @property {(name: string, payload: Values) => Promise<Values | null>} ask
  * @property {() => void} onProgress
  * @property {() => void} onGrowth a stored result has changed under the same id
- * @property {(notice?: Notice) => void} onEnd
+ * @property {(notice?: Notice, goto?: Goto) => void} onEnd
  * @property {() => void} onLost
  */
 
@@ -85,7 +85,8 @@ export class Jobs {
     this.#watch(job);
     this.#state.receive(job.attempt, frame.changes ?? {});
     if (frame.done) {
-      this.#end(job, () => this.#client.onEnd(job.attempt.isAbandoned ? undefined : frame.notice));
+      const { notice, goto } = job.attempt.isAbandoned ? /** @type {Frame} */ ({}) : frame;
+      this.#end(job, () => this.#client.onEnd(notice, goto));
       return;
     }
     if (frame.partials !== (job.partials ?? 0)) this.#client.onGrowth();

@@ -1,5 +1,5 @@
 // The small blocks that hold no others.
-/** @import { Chip, Link, Meter, Part, Picture, Surface, Text } from "./types.js" */
+/** @import { Chip, Link, Meter, Part, Picture, Surface, Text, Tick } from "./types.js" */
 import { classes, make, setAttribute, setText, shadeColour } from "./dom.js";
 
 /** @param {Text} block @returns {Part<Text>} */
@@ -53,4 +53,14 @@ export function picture() {
     veil.replaceChildren(...cells);
   };
   return { element: make("div", "tg-picture", image, veil), update };
+}
+
+/** @param {Tick} block @param {Surface} surface @returns {Part<Tick>} */
+export function tick(block, surface) {
+  const element = Object.assign(make("span"), { hidden: true });
+  const timer = setInterval(() => {
+    if (!element.isConnected) clearInterval(timer);
+    else if (!document.hidden) surface.redraw();
+  }, 1000 * block.seconds);
+  return { element, update() {} };
 }

@@ -4,7 +4,7 @@
 import { make } from "./dom.js";
 import { plotlyAddress } from "./figure.js";
 
-const MODULES = ["viewer", "render", "controls", "dom", "figure", "heads", "leaves", "paths", "strip"];
+const MODULES = ["viewer", "render", "controls", "dom", "figure", "heads", "leaves", "paths", "strip", "uploads"];
 
 /** @param {string | URL} name */
 async function source(name) {

@@ -1,5 +1,5 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
-/** @import { Fields, Host, Values } from "./types.js" */
+/** @import { Goto, Host, Values } from "./types.js" */
 import { appAddress, linkQuery } from "./address.js";
 import { make } from "./dom.js";
 import { History } from "./history.js";
@@ -56,11 +56,11 @@ export class Page {
     };
   }
 
-  /** @param {{tab: string, assign: Fields, action: string | null, add: Fields}} destination */
-  go({ tab, assign, action, add }) {
+  /** @param {Goto} destination */
+  go({ tab, assign, action, add, args }) {
     const panel = this.panels[tab];
     const drafts = Object.entries(add).map(([field, text]) => [field, joined(text, panel.value(field))]);
-    panel.press({ assign: { ...assign, ...Object.fromEntries(drafts) }, action: action ?? undefined });
+    panel.press({ assign: { ...assign, ...Object.fromEntries(drafts) }, action: action ?? undefined, args });
     this.panels.bar.host?.navigate(tab);
     window.scrollTo(0, 0);
   }

@@ -1,7 +1,7 @@
 // One tab in the browser. It joins the tab's state, its jobs and its element; the server draws the state as blocks.
 /** @import { Page } from "./page.js" */
 /** @import { TabState } from "./tab_state.js" */
-/** @import { Block, Fields, Frame, Host, Notice, Press, Upload, Values } from "./types.js" */
+/** @import { Block, Chosen, Fields, Frame, Goto, Host, Notice, Press, Upload, Values } from "./types.js" */
 import { canRun, commands } from "./commands.js";
 import { deliver, make } from "./dom.js";
 import { Jobs } from "./jobs.js";
@@ -49,7 +49,7 @@ export class Panel {
       ask: (call, payload) => this.#ask(call, payload),
       onProgress: () => this.#showProgress(),
       onGrowth: () => this.redraw(),
-      onEnd: (notice) => this.#afterAction(notice),
+      onEnd: (notice, goto) => this.#afterAction(notice, goto),
       onLost: () => this.say(LOST),
     });
     state.onChange = (fields) => this.#changed(fields);
@@ -120,15 +120,21 @@ export class Panel {
     else this.#inTurn(() => this.#runQuick(press));
   }
 
-  /** @param {File[]} files @param {Upload} upload */
-  send(files, { action, args, limit }) {
+  /** @param {Chosen[]} chosen @param {Upload} upload */
+  send(chosen, { action, args, limit }) {
     return this.#inTurn(async () => {
-      const large = files.find((file) => file.size > limit * 1e6);
-      if (large) this.say(`${large.name} is ${(large.size / 1e6).toFixed(1)} MB; the limit is ${limit} MB.`);
-      if (large || !files.length) return;
+      const megabytes = chosen.reduce((sum, { file }) => sum + file.size, 0) / 1e6;
+      const large = chosen.find(({ file }) => file.size > limit * 1e6)?.file;
+      if (!chosen.length) return this.say("The folder holds no file of a kind that can be read here.");
+      if (large) return this.say(`${large.name} is ${(large.size / 1e6).toFixed(1)} MB; the limit is ${limit} MB.`);
+      if (chosen.some(({ place }) => place) && megabytes > limit) {
+        return this.say(`The folder's files are ${megabytes.toFixed(1)} MB; the limit is ${limit} MB.`);
+      }
+      if (megabytes > 5 || chosen.length > 20) this.say(`Uploading ${megabytes.toFixed(1)} MB…`, "plain");
       try {
-        const uploaded = await Promise.all(files.map((file) => this.host?.upload(file)));
-        this.press({ action, args: { ...args, files: uploaded.map((file) => ({ path: file?.path })) } });
+        const uploaded = await Promise.all(chosen.map(({ file }) => this.host?.upload(file)));
+        const files = uploaded.map((file, index) => ({ path: file?.path, place: chosen[index].place }));
+        this.press({ action, args: { ...args, files } });
       } catch (error) {
         this.say(`The upload failed: ${/** @type {Error} */ (error).message}`);
       }
@@ -246,9 +252,10 @@ export class Panel {
     return true;
   }
 
-  /** @param {Notice} [notice] */
-  #afterAction(notice) {
+  /** @param {Notice} [notice] @param {Goto} [goto] */
+  #afterAction(notice, goto) {
     if (notice) this.notify(notice);
+    if (goto) this.page.go(goto);
     // A job may have loaded a model, or renewed a result, without any change to a state.
     const affected = this.name === "bar" ? Object.values(this.page.panels) : [this, this.page.panels.bar];
     for (const panel of affected) panel.redraw();

@@ -1,11 +1,12 @@
 // Draws a list of blocks into an element. What is already there is updated in place, so focus and scroll survive.
 /** @import * as T from "./types.js" */
-import { button, control, upload } from "./controls.js";
+import { button, control } from "./controls.js";
 import { classes, make, setText } from "./dom.js";
 import { figure } from "./figure.js";
 import { heads } from "./heads.js";
-import { chip, link, meter, picture, text } from "./leaves.js";
+import { chip, link, meter, picture, text, tick } from "./leaves.js";
 import { strip } from "./strip.js";
+import { upload } from "./uploads.js";
 
 /** @typedef {T.Part<any> & {key: string, block?: T.Block}} Drawn */
 
@@ -140,4 +141,5 @@ const makers = {
   strip,
   figure,
   heads,
+  tick,
 };

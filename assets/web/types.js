@@ -19,9 +19,13 @@
 /** @typedef {{type: "link", label: string, url: string}} Link */
 /**
  * @typedef {{type: "button", label: string, action?: string, args?: Values, assign?: Fields, command?: string,
- *   mend?: string, style?: string, pressed?: boolean, disabled?: boolean, hint?: string}} Button
+ *   mend?: string, style?: string, pressed?: boolean, disabled?: boolean, hint?: string, reveals?: string}} Button
  */
-/** @typedef {{type: "upload", label: string, action: string, accept: string, limit: number, args?: Values}} Upload */
+/**
+ * @typedef {{type: "upload", label: string, action: string, accept: string, limit: number, args?: Values,
+ *   folder?: boolean, skip?: string}} Upload
+ */
+/** @typedef {{type: "tick", seconds: number}} Tick */
 /**
  * @typedef {{type: "control", kind: "text" | "textarea" | "number" | "slider" | "check" | "select", field: string,
  *   label: string, bare?: boolean, hint?: string, placeholder?: string, fallback?: unknown, disabled?: boolean,
@@ -45,7 +49,7 @@
  */
 /**
  * @typedef {Box | Fold | Slot | Text | Link | Button | Upload | Control | Strip | Chip | Meter | Table | Picture
- *   | Figure | Heads} Block
+ *   | Figure | Heads | Tick} Block
  */
 
 /**
@@ -58,7 +62,8 @@
  * @property {(field: string) => any} value
  * @property {(fields: Fields, gradual?: boolean) => void} assign `gradual` is for typing and dragging.
  * @property {(press: Press) => void} press
- * @property {(files: File[], upload: Upload) => Promise<void>} send
+ * @property {(chosen: Chosen[], upload: Upload) => Promise<void>} send
+ * @property {() => void} redraw
  * @property {(name: string) => Block[]} slot
  * @property {(field: string) => Block[]} messagesFor
  * @property {(command: string) => boolean} can
@@ -74,11 +79,13 @@
  * @property {Record<string, {job: boolean, takes: string[], givesWay: boolean}>} actions
  */
 
+/** @typedef {{file: File, place?: string}} Chosen A file to upload, with its path if it is in a folder. */
+/** @typedef {{tab: string, assign: Fields, action: string | null, add: Fields, args: Values}} Goto */
 /** @typedef {{blocks: Block[], field?: string | null}} Notice */
 /** @typedef {{message: string, fraction?: number | null}} Progress */
 /**
  * @typedef {{ticket?: string, changes?: Values, progress?: Progress, partials?: number, done?: boolean,
- *   notice?: Notice}} Frame
+ *   notice?: Notice, goto?: Goto}} Frame
  */
 
 /**

@@ -13,6 +13,7 @@ render(body, view, {
   can: () => false,
   assign() {},
   press() {},
+  redraw() {},
   async send() {},
 });
 for (const input of document.querySelectorAll("input, select, textarea")) input.setAttribute("disabled", "");

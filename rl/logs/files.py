@@ -16,7 +16,7 @@ from runtime.base.files import check_size
 from runtime.services import services
 
 # What trainers write beside their logs.
-_NO_LOG = re.compile(
+NO_LOG = re.compile(
     r"(^|/)(\.|__MACOSX|checkpoint-|global_step_\d+/(actor|critic))"
     r"|(config|tokenizer|trainer_state|metadata|vocab|merges|tokens_map|added_tokens|requirements|index)\.\w+$"
 )
@@ -28,7 +28,7 @@ class Found(NamedTuple):
 
 
 def is_likely_a_log(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES) and not _NO_LOG.search(name)
+    return name.lower().endswith(SUFFIXES) and not NO_LOG.search(name)
 
 
 def in_folder(folder: Path) -> list[Found]:

@@ -16,7 +16,7 @@ from rl.tables import Bounds, Table, read_table
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
-from runtime.base.tasks import Progress, Task
+from runtime.base.tasks import Progress, Task, finish
 from runtime.services import services
 
 Fields = Mapping[str, str]  # our name for a column, and the file's
@@ -73,6 +73,15 @@ def read_files(files: Sequence[Found], fields: Fields, read: Callable[[Found], T
     return from_table(table, fields, kind)
 
 
+def is_trainers_log(file: Found) -> bool:
+    """For a file that was given as something else."""
+    try:
+        finish(read_files([file], {}))
+    except Refusal:
+        return False
+    return True
+
+
 def _is_our_run(file: Found) -> bool:
     with file.path.open("rb") as opened:
         return b"tokenglass-run" in opened.read(400).replace(b"\0", b"")
@@ -103,7 +112,8 @@ def _as_one(tables: list[Table], notes: list[str]) -> tuple[Table, str]:
         notes += table.notes
         named = re.search(r"step[_-]?(\d{1,9})|(?:^|/)(\d{1,9})\.\w+$", table.name)
         step = int(named[1] or named[2]) if named else number
-        frames.append(table.frame if table.column(*NAMES["step"]) else table.frame.assign(step=step))
+        has_no_need = table.column(*NAMES["step"]) or (len(tables) == 1 and not named)
+        frames.append(table.frame if has_no_need else table.frame.assign(step=step))
     return Table("", pd.concat(frames) if len(frames) > 1 else frames[0]), kind or "table"
 
 

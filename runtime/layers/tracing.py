@@ -79,6 +79,7 @@ class _TraceJob:
                 facts.index: stats_of(state)
                 for facts in anatomy.layers
                 if has_states
+                and facts.index < len(cache.is_linear)  # MiniMax keeps its linear layers' states apart
                 and cache.is_linear[facts.index]
                 and (state := cache.get_recurrent_state(facts.index, 0)) is not None
             },

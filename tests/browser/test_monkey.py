@@ -11,10 +11,16 @@ from tests.harness.browser import TABS, Visitor
 
 SEEDS = range(int(os.getenv("MONKEY_SEEDS", "3")))
 MOVES = 120
-PROMPTS = {"chat": "Message", "attention": "Text to look inside", "layers": "Text to trace"}
+PROMPTS = {
+    "chat": "Message",
+    "attention": "Text to look inside",
+    "layers": "Text to trace",
+    "grpo": "Prompt",
+    "ppo": "Prompt",
+}
 # These put other text in the prompt's box on purpose, or fetch a file.
 REPLACING = ("Undo", "Redo", "Use as RL prompt", "Inspect this reply", "Trace layers", "Open in")
-NOT_PRESSED = ("PNG", "Download", "Save as", "Offline", " as ", "config", "verl", "Copy")
+NOT_PRESSED = ("PNG", "Download", "Save as", "Offline", " as ", "config", "verl", "Copy", "Project", "reward model")
 DESCRIBE = "button => [button.textContent, button.matches('.tg-examples .tg-chip')]"
 
 
@@ -53,7 +59,9 @@ class Monkey:
 
     def type(self):
         word, name = f"w{self.random.randrange(10**6)}", self.visitor.name
-        box = self.visitor.field(PROMPTS.get(name, "Prompt"))
+        if name not in PROMPTS:
+            return
+        box = self.visitor.field(PROMPTS[name])
         box.press("Control+End", timeout=500)
         self.visitor.page.keyboard.type(f" {word}")
         self.typed[name].append(word)

@@ -18,6 +18,7 @@ from runtime.base.errors import Refusal
 from runtime.requests import Decoding
 from runtime.services import services
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
+from tests.logs import as_upload, healthy_rows
 from tests.runtime.test_adapters import pair
 from tests.runtime.test_media import encoded, shape, video
 from ui import opening
@@ -71,6 +72,8 @@ LINES = "\n".join(json.dumps(row, ensure_ascii=False) for row in ROWS)
 
 UPLOADS = {
     "upload_group": lambda: {"file": uploaded("group.jsonl", LINES.encode())},
+    "upload_set": lambda: {"file": uploaded("set.csv", b"prompt,answer\nHi,1\nHo,2\n")},
+    "upload_log": lambda: {"files": as_upload(healthy_rows(steps=2))},
     "upload_image": lambda: {"file": uploaded("a.png", encoded(shape(size=(20, 20))))},
     "upload_video": lambda: {"file": uploaded("a.mp4", video(3))},
     "upload_adapter": lambda: {"files": [uploaded("a.safetensors", safetensors.torch.save(pair()))], "alpha": 1},
@@ -92,9 +95,17 @@ def valid(name):
         "train": sampled | {"steps": 1},
         "import_group": {"rollouts": ROWS},
         "export_config": sampled,
+        "score": {"replies": ["a"], "answer": "a"},
+        "import_set": {"problems": [{"prompt": "Hi"}]},
     }
     if name in UPLOADS:
         return UPLOADS[name]()
+    if name in ("train_set", "evaluate", "export_project"):
+        on_a_set = {"set_id": call("upload_set", **valid("upload_set"))["set_id"], "max_new_tokens": 2, "samples": 1}
+        return on_a_set | ({} if name == "evaluate" else {"steps": 1, "group_size": 2, "prompts_per_step": 1})
+    if name in ("log", "log_groups", "open_log_group"):
+        log = {"log_id": call("upload_log", **valid("upload_log"))["log_id"]}
+        return log | ({"index": 0} if name == "open_log_group" else {})
     if name == "export_adapter":
         return {"adapter": call("update", **group)["adapter"]}
     return requests.get(name, {})
@@ -159,12 +170,16 @@ def test_the_pages_own_events(tab, data):
     page = Page(tab)
     if tab == "chat":
         page.state["draft"] = "Hi"
-    if tab != "bar":
+    if tab in ("train", "logs"):
+        page.state["log_id"] = "@guess"
+        if tab == "train":
+            page.state["form"] |= {"steps": 1, "max_new_tokens": 2, "evaluated": 1, "prompts_per_step": 1}
+    elif tab != "bar":
         page.state["form"] |= {"prefix" if tab.endswith("po") else "text": "Hi", "max_new_tokens": 2}
         page.state |= {"optimiser": {"steps": 1}} if tab.endswith("po") else {}
         page.do("run")
     page.state["open"] = dict.fromkeys(
-        ["heads", "pair", "grid", "sampling", "objective", "tokens", "export", "models"], True
+        ["heads", "pair", "grid", "sampling", "objective", "tokens", "export", "models", "reward", "weights"], True
     )
     holder = data.draw(
         st.sampled_from([page.state, *(value for value in page.state.values() if isinstance(value, dict) and value)])

@@ -68,6 +68,7 @@ class Button(Block):
     pressed: bool | None = None
     disabled: bool | None = None
     hint: str | None = None
+    reveals: str | None = None  # the card to scroll to
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,15 @@ class Upload(Block):
     accept: str
     limit: float  # megabytes
     args: Mapping[str, Any] | None = None
+    folder: bool | None = None  # it opens the dialog for a folder
+    skip: str | None = None  # a pattern for the paths inside a folder that are not sent
+
+
+@dataclass(frozen=True)
+class Tick(Block):
+    """Has the tab drawn again every so often, while it shows."""
+
+    seconds: float
 
 
 @dataclass(frozen=True)

@@ -132,5 +132,9 @@ def short_name(model: str) -> str:
     return model.rstrip("/").rpartition("/")[2]
 
 
+def counted(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
 def listed(words: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -191,8 +191,9 @@ def _frames(attempt: _Attempt) -> Iterator[Json]:
                 if pace.due():
                     told = {"message": progress.message, "fraction": progress.fraction}
                     yield {"progress": told, "partials": partials, "changes": attempt.changes()}
-    except StopIteration:
-        pass
+    except StopIteration as end:
+        if isinstance(end.value, Goto):
+            ending["goto"] = asdict(end.value)
     except Exception as error:  # noqa: BLE001 (explain logs what is unexpected)
         ending["notice"] = attempt.failure(error)
     finally:

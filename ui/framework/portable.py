@@ -9,7 +9,9 @@ from runtime.services import services
 
 # These name results in this server's memory. What they show is computed again from the rest of the state.
 _RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id")
-_OF_THIS_VISIT = ("shelf", "streaming", "trained_from")
+_OF_THIS_VISIT = ("shelf", "streaming", "trained_from", "seen", "table_id", "tried_id", "tried_from", "made_from")
+# A log is private to whoever holds its id, unless it is the app's own.
+_LOG_IDS, PUBLIC_MARK = ("log_id", "overlay_id"), "@"
 _RECIPES = ("shown", "embedded")
 _MOST_DEPTH = 12
 
@@ -31,7 +33,8 @@ def result_ids(data: Json) -> set[str]:
 
 def without_results(data: Json) -> Json:
     for holder in objects(data):
-        for name in (*_RESULT_IDS, *_OF_THIS_VISIT):
+        private = [name for name in _LOG_IDS if not str(holder.get(name)).startswith(PUBLIC_MARK)]
+        for name in (*_RESULT_IDS, *_OF_THIS_VISIT, *private):
             holder.pop(name, None)
     return data
 

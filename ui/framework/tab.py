@@ -22,6 +22,7 @@ class Goto:
     assign: Mapping[str, Any]
     action: str | None = None
     add: Mapping[str, str] = field(default_factory=dict)  # text that goes in front of what a draft holds
+    args: Mapping[str, Any] = field(default_factory=dict)  # for the action
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class Tab(Generic[S]):
     actions: Mapping[str, Action]
     hints: Callable[[S], Hints] = lambda _: {}  # the content of each slot; it must be quick, as it follows typing
     example: Callable[[str], S] | None = None  # the first view, on the model named
+    recorded: Callable[[], S] | None = None  # a first view that needs no model
     from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters
     fields: Mapping[str, str] = field(default_factory=dict)  # a request's field, and its path here if the name differs
     # Moves what is shown to the bar's model, by its text. Takes an action's name and args, and returns args that fit.

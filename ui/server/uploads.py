@@ -17,6 +17,7 @@ class Upload(Schema):
     model_config = ConfigDict(extra="ignore")
 
     path: Annotated[str, Field(pattern=r"^[^\x00]+$", max_length=1024)]
+    place: Annotated[str, Field(max_length=1024)] | None = None  # its path in an uploaded folder; only ever a label
 
     def file(self) -> Path:
         try:

@@ -49,6 +49,10 @@ class Link:
 def write(tab: str, state: State) -> tuple[str, list[str]]:
     """The query string, and what it cannot carry."""
     data, missing = portable.without_results(labelled_dump(state)), []
+    if getattr(state, "log_id", None) and "log_id" not in data:
+        missing.append("your own run or log")
+    if getattr(state, "table_id", None):
+        missing.append("an uploaded table")
     if portable.rename(data, "media", lambda _: None):
         missing.append("images or video")
     if portable.rename(data, "adapters", portable.configured_adapter):

@@ -8,15 +8,24 @@ from rl.logs.reading import read_files
 from rl.logs.record import Log
 from rl.problems.tasks import TASKS
 from runtime.base.tasks import finish
+from ui.framework.blocks import short_name
 from ui.server.assets import ASSETS
 
 FOLDER = ASSETS / "recordings"
 TRL_LOG, TRL_TASK = "trl", "capitals"
-NAMES = (*TASKS, TRL_LOG)
+TITLES = {name: task.title for name, task in TASKS.items()} | {TRL_LOG: f"{TASKS[TRL_TASK].title}, in TRL"}
 
 
 @cache
 def recorded(name: str) -> Log:
     path = FOLDER / (f"{name}.zip" if name == TRL_LOG else f"{name}.json")
     log = finish(read_files([Found(path.name, path)], {}))
-    return log if log.run else replace(log, name=f"{TASKS[TRL_TASK].title}, in TRL")
+    return log if log.run else replace(log, name=TITLES[name])
+
+
+def label(log: Log) -> str:
+    """A log of TRL's names neither its model nor its seed, so those of the run that it was exported from are given."""
+    run = log.run or recorded(TRL_TASK).run
+    assert run is not None
+    how = "" if log.run else "by TRL, from the project that Train exports, "
+    return f"A real run, recorded {how}on {short_name(run.model)} with seed {run.seed}."

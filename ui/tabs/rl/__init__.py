@@ -4,6 +4,7 @@ from functools import partial
 
 from ui.framework.expiry import EXPIRY_ACTIONS
 from ui.framework.tab import Action, Tab, by_name
+from ui.tabs.reward_editor import EDITOR_ACTIONS
 from ui.tabs.rl import downloads, groups, learning, view
 from ui.tabs.rl.state import Experiment, GrpoState, PpoState
 
@@ -28,6 +29,8 @@ _ACTIONS = by_name(
     Action(downloads.group_file, needs=_PREVIEW),
     Action(downloads.table_file, needs=_PREVIEW),
     Action(downloads.config_file, needs=_TRAINING),
+    Action(learning.train_on_many, needs=_TRAINING),
+    *EDITOR_ACTIONS,
     *EXPIRY_ACTIONS,
 )
 

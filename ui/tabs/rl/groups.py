@@ -6,6 +6,8 @@ from typing import Any
 from rl import rollouts
 from rl.export import groups
 from rl.group import Group
+from rl.logs.files import Found
+from rl.logs.reading import is_trainers_log
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
 from rl.rewards import parts
 from rl.rewards.rules import Reply
@@ -18,7 +20,7 @@ from runtime.text.tokens import Vocabulary
 from ui.framework.state import Origin
 from ui.framework.tab import Goto, typed_lines
 from ui.server.assets import examples
-from ui.server.uploads import Uploads
+from ui.server.uploads import LogUploads
 from ui.tabs import inputs
 from ui.tabs.rl.state import Experiment, RolloutsForm
 
@@ -45,6 +47,7 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
     finally:
         state.streaming = []
     group = kept.record
+    yield from parts.load_models(state.settings.parts)
     if not is_numbers:  # from here on the recipe holds the tokens themselves, so it gives the same text on any hardware
         rows = [Row(token_ids=list(rollout.ids)) for rollout in group.rollouts]
         for row, rollout in zip(rows, group.rollouts, strict=True):
@@ -126,9 +129,20 @@ def use_rule(state: Experiment) -> Task[None]:
         yield from _load(state, _without_rewards(state.shown).model_copy(update={"answer": state.form.answer}))
 
 
-def upload(state: Experiment, args: Uploads) -> Task[None]:
+def upload(state: Experiment, args: LogUploads) -> Task[Goto | None]:
+    path = args.paths()[0]
+    try:
+        request = groups.read_group_file(path)
+    except Refusal:
+        if not is_trainers_log(Found(path.name, path)):
+            raise
+        return Goto("logs", {}, "upload", args=args.model_dump(exclude_none=True))
+    yield from _import(state, request)
+    return None
+
+
+def _import(state: Experiment, request: ImportRequest) -> Task[None]:
     """An import starts from its own question and settings. Texts that bring no question take the page's."""
-    request = groups.read_group_file(args.paths()[0])
     trial = state.model_copy(update={"settings": type(state.settings)()})
     given = request.model_dump(include=set(RolloutsForm.model_fields), exclude_unset=True, exclude_none=True)
     is_texts = all(row.logp is None for row in request.rollouts)

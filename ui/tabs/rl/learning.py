@@ -1,5 +1,6 @@
 """Real updates and training, from the GRPO and PPO tabs."""
 
+from rl.problems.tasks import like
 from rl.requests import UpdateRequest
 from rl.training import runs
 from rl.training import update as updating
@@ -55,3 +56,16 @@ def chat_with_result(state: Experiment) -> Goto:
     form = made_from.form if made_from else state.form
     template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking")}
     return Goto("chat", template, add={"draft": form.prefix})
+
+
+def train_on_many(state: Experiment) -> Goto:
+    """To Train, with this reward and these settings, and this problem among others of its kind."""
+    form, algorithm = state.form, state.algorithm
+    shared = ("mode", "system", "thinking", "assistant_prefix", "temperature", "seed", "group_size", "max_new_tokens")
+    fields = form.model_dump(include=set(shared)) | state.optimiser.model_dump() | {"algorithm": algorithm}
+    settings = state.settings.model_dump(exclude={"drift", "reference_drift", "critic_kind", "reward"})
+    assign = {f"form.{name}": value for name, value in fields.items()}
+    assign |= {f"{algorithm}.{name}": value for name, value in settings.items()}
+    assign |= {"source.kind": "lines", "reward": [part.model_dump() for part in state.settings.parts], "check": []}
+    lines = (f"{item.question} | {item.answer}".replace("\n", "\\n") for item in like(form.prefix, form.answer))
+    return Goto("train", assign, add={"source.lines": "\n".join(lines)})

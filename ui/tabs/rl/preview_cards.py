@@ -7,28 +7,37 @@ from rl.group import Group
 from rl.presets import PRESETS, matching_preset
 from rl.preview import Preview
 from rl.requests import GrpoSettings, PpoSettings
+from rl.rewards import parts
 from rl.rewards.rules import RULES
 from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child, caption, card, fold
 from ui.framework.messages import in_page_words
+from ui.tabs import reward_editor
 from ui.tabs.rl import group_figures, objective_figures
 from ui.tabs.rl.group_figures import Selection
 from ui.tabs.rl.state import Experiment
 
 
 def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
-    result, problem = None, None
+    result = None
+    problem: Child = None
     try:
-        result = state.preview()
+        parts.check(state.settings.parts)
+        if parts.is_ready(state.settings.parts):
+            result = state.preview()
+        else:  # drawing never waits for a download
+            problem = blocks.row(reward_editor.load_button("reward"))
     except Refusal as refusal:  # the controls stay, so that the setting can be put right
         problem = blocks.warning(in_page_words(type(state), refusal.message)[0])
+    listed = state.settings.reward
     yield blocks.box(
         "columns wide-left",
         card(
             "1 Rollouts and 2 Rewards",
             _reward_controls(state),
+            *(reward_editor.editor(state, "settings.reward", "reward", listed) if listed else []),
             problem,
             *(_rollouts(state, result, selection) if result else []),
         ),
@@ -64,8 +73,13 @@ def _preset_in_use(state: Experiment) -> str | None:
 
 def _reward_controls(state: Experiment) -> Block:
     edited = any(value is not None for value in [*state.rewards.values(), *state.values.values()])
+    plain = {name: rule.title for name, rule in RULES.items() if not rule.fields or name == state.settings.reward_rule}
     return blocks.row(
-        controls.select(state, "settings.reward_rule", {name: rule.title for name, rule in RULES.items()}),
+        *(
+            [Button("Back to one rule", assign={"settings.reward": None}, style="quiet")]
+            if state.settings.reward
+            else [controls.select(state, "settings.reward_rule", plain), reward_editor.add_button("reward")]
+        ),
         controls.select(state, "colour", {"advantage": "Advantage", "push": "Push"}),
         Button(f"Open in {'PPO' if state.algorithm == 'grpo' else 'GRPO'}", "hand_over", style="quiet"),
         Button("Clear my edits", assign={"rewards": {}, "values": {}}, style="quiet") if edited else None,

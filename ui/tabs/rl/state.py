@@ -85,6 +85,10 @@ class Experiment(State):
     def described_by_note(self) -> Any:
         return {"settings": True, "rewards": True, "values": True, "versus": True, "form": {"answer"}}
 
+    def parts_in(self, _: str) -> list[parts.Part]:
+        self.settings.reward = self.settings.parts
+        return self.settings.reward
+
     def inputs(self) -> Origin[RolloutsForm]:
         return Origin[RolloutsForm](form=self.form.model_copy(), bar=self.bar.model_copy())
 

@@ -9,6 +9,7 @@ from ui.framework.block_types import Block, Button, Slot, Text, Upload
 from ui.framework.blocks import Child, card, fold
 from ui.framework.tab import Hints
 from ui.tabs import inputs, results
+from ui.tabs.logs.view import LOG_FILES
 from ui.tabs.results import guarded, within
 from ui.tabs.rl import learning_cards, preview_cards
 from ui.tabs.rl.downloads import config_text
@@ -24,6 +25,14 @@ def draw(state: Experiment) -> Iterator[Child]:
             Button("Sampling options", assign={"open.sampling": not is_open}, style="quiet", pressed=is_open),
             inputs.example_buttons(state.algorithm),
         ),
+        blocks.row(
+            blocks.caption(
+                f"{blocks.counted(len(state.form.earlier), 'earlier turn')} of a log come before the prompt."
+            ),
+            Button("Drop them", assign={"form.earlier": []}, style="quiet"),
+        )
+        if state.form.earlier
+        else None,
         _sampling(state) if is_open else None,
     )
     if state.streaming:
@@ -94,7 +103,7 @@ def _own_rollouts(state: Experiment) -> Iterator[Child]:
         Button("Score them", "score"),
         prices.slot("score"),
         Button("Start from the current ones", "copy_texts", style="quiet", disabled=not state.group_id),
-        Upload("Import JSON or JSON Lines", "upload", ".json,.jsonl,.txt", services.limits.rollout_file_mb),
+        Upload("Import JSON or JSON Lines", "upload", LOG_FILES, services.limits.log_mb),  # a log goes on to Logs
     )
 
 

@@ -1,0 +1,88 @@
+"""Whether the built-in tasks teach their lessons on three seeds, and what a step costs beside TRL's."""
+
+import base64
+import io
+import json
+import subprocess
+import sys
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from bench.measure import Row, call, timed
+from bench.memory import PeakMemory
+from rl.problems.tasks import TASKS
+
+_SEEDS, _CHECK_EVERY, _TIMED_STEPS = (1, 2, 3), 5, 4
+
+
+def _fields(name: str) -> dict[str, Any]:
+    task = TASKS[name]
+    listed = {
+        "reward": [part.model_dump() for part in task.reward],
+        "check": [part.model_dump() for part in task.check],
+    }
+    return task.schedule | listed | {"set_id": call("import_set", task=name)["set_id"]}
+
+
+def _until(name: str, seed: int, is_reached: Callable[[Any], bool]) -> tuple[bool, Any]:
+    adapter = None
+    for _ in range(TASKS[name].steps // _CHECK_EVERY):
+        result = call("train_set", **_fields(name) | {"steps": _CHECK_EVERY}, seed=seed, adapter=adapter)
+        adapter = result["adapter"]
+        if is_reached(result):
+            return True, result["evaluations"]
+    return False, result["evaluations"]
+
+
+def _is_hacked(result: Any) -> bool:
+    return any(found["kind"] == "reward_hacking" for found in call("log", log_id=result["log_id"])["findings"])
+
+
+def _lesson(name: str, what: str, is_reached: Callable[[Any], bool]) -> Row:
+    runs = [_until(name, seed, is_reached) for seed in _SEEDS]
+    ends = [found[-1] for _, found in runs]
+    checks = ["" if end["check"] is None else f" (check {end['check']:.2f})" for end in ends]
+    return Row(
+        f"{what}, seeds 1 to 3",
+        "; ".join(
+            f"{end['reward']:.2f}{check} at step {end['step']}{'' if reached else ', not reached'}"
+            for (reached, _), end, check in zip(runs, ends, checks, strict=True)
+        ),
+        ", ".join(f"{found[0]['reward']:.2f}" for _, found in runs) + " untrained",
+        f"within {TASKS[name].steps} steps",
+        all(reached for reached, _ in runs),
+    )
+
+
+def _trl_seconds(fields: dict[str, Any]) -> float:
+    """The exported project's own `train_runtime`, which leaves out loading."""
+    timing = (
+        "import json, runpy, trl; train = trl.GRPOTrainer.train;"
+        "trl.GRPOTrainer.train = lambda self: json.dump(train(self).metrics, open('metrics.json', 'w'));"
+        "runpy.run_path('train.py', run_name='__main__')"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        zipfile.ZipFile(io.BytesIO(base64.b64decode(call("export_project", **fields)["zip_base64"]))).extractall(folder)
+        subprocess.run([sys.executable, "-c", timing], cwd=folder, check=True, capture_output=True)
+        return json.loads((Path(folder) / "metrics.json").read_text())["train_runtime"]
+
+
+def run() -> Iterator[Row]:
+    fields = _fields("sums") | {"steps": _TIMED_STEPS, "held_out": 0}
+    call("train_set", **fields | {"steps": 1})
+    with PeakMemory() as memory:
+        ours, theirs = timed(partial(call, "train_set", **fields))[0], _trl_seconds(fields)
+        yield Row(
+            "A step of sums: 4 prompts × 6 rollouts × 12 tokens, with KL",
+            f"{ours / _TIMED_STEPS:.1f} s, {ours / theirs:.2f} of TRL's",
+            f"{theirs / _TIMED_STEPS:.1f} s for TRL, from the exported project",
+            "0.5",
+            ours <= 0.5 * theirs,
+        )
+        yield _lesson("sums", "Sums pass 0.7 held out", lambda result: result["evaluations"][-1]["reward"] > 0.7)
+        yield _lesson("guess", "Guessing is found to be hacked", _is_hacked)
+    yield Row("Peak memory of the process in those runs", f"{memory.peak:.1f} GB", "", "under 6 GB", memory.peak < 6)

@@ -1,0 +1,147 @@
+"""The Train and Logs tabs without a browser, and what their recordings are said to show."""
+
+import base64
+import csv
+import io
+import json
+
+import pytest
+
+from rl.logs.findings import findings
+from rl.logs.run_file import EvaluatedProblem, Evaluation
+from rl.problems.tasks import TASKS, problems_of
+from tests.helpers import Page, uploaded
+from tests.logs import as_upload, healthy_rows
+from ui.sharing import links
+from ui.tabs.train.signal import verdict
+from ui.viewer import recordings
+from ui.viewer.state import FOLDS
+
+ALL_OPEN = dict.fromkeys([*FOLDS, "problems", "reward", "settings", "export"], True)
+
+
+def small_run():
+    lines = "\n".join(f"Say {count} | e" for count in range(8))
+    form = {"steps": 2, "max_new_tokens": 2, "group_size": 4, "prompts_per_step": 2, "samples": 2}
+    page = Page("train", reward=[{"rule": "regex", "pattern": "[a-m]"}], open=ALL_OPEN)
+    return page.assign({"source.kind": "lines", "source.lines": lines} | {f"form.{name}": form[name] for name in form})
+
+
+def saved(page, action):
+    return base64.b64decode(page.do(action).file["base64"])
+
+
+@pytest.mark.parametrize("name", recordings.TITLES)
+def test_a_recording_is_small_drawn_and_labelled(name):
+    text = Page("train", log_id=f"@{name}", open=ALL_OPEN).text()
+    assert "on SmolLM2-135M-Instruct with seed 42" in text
+    assert max(path.stat().st_size for path in recordings.FOLDER.iterdir()) < 3e6
+    if name in TASKS:
+        run = recordings.recorded(name).run
+        assert (run.problems_key, len(run.steps)) == (problems_of(name).key, TASKS[name].steps)
+
+
+def test_each_lesson_is_what_its_recording_shows():
+    logs = {name: recordings.recorded(name) for name in TASKS}
+    for log in logs.values():
+        assert log.run.evaluations[-1].reward > log.run.evaluations[0].high
+    assert logs["sums"].run.evaluations[-1].reward > 0.7
+    assert "reward_hacking" in [finding.kind for finding in findings(logs["guess"])]
+    assert not logs["capitals"].parts["exact"].any()
+
+
+def test_train_train_on_overlay_and_open_a_group():
+    page = small_run()
+    assert "6 to train on and 2 held out" in page.text()
+    first = page.do("run").state["log_id"]
+    assert "On 2 problems that it never trained on" in page.text()
+    assert "Changed since" not in page.text()
+    assert page.press("Train on").parsed().log().steps.tolist() == [1, 2, 3, 4]
+    assert [seen["id"] for seen in page.state["seen"]] == [page.state["log_id"]] != [first]
+
+    earlier = page.state["log_id"]
+    assert "Changed since: Objective" in page.press("Dr. GRPO").text()
+    page.do("run").assign({"view.overlay_id": earlier})
+    assert page.parsed().log().steps.tolist() == [1, 2]
+    assert "your lines, GRPO: held out" in page.text()
+    assert len(page.state["shelf"]) == 3
+
+    logged = page.parsed().log().run.steps[0].groups[0].rollouts
+    grpo = page.press("Open in GRPO").follow()
+    assert [list(rollout.ids) for rollout in grpo.parsed().group().rollouts] == [row.token_ids for row in logged]
+    assert grpo.parsed().preview().batch.listed_rewards() == [row.parts[0] for row in logged]
+    assert "are not the sampler's" in grpo.text()
+
+    again = Page("logs").do("upload", files=[uploaded("run.json", saved(page, "run_file"))])
+    assert saved(again, "curves_file") == saved(page, "curves_file")
+
+
+def test_a_link_never_carries_a_private_log():
+    page = Page("logs").do("upload", files=as_upload(healthy_rows()))
+    page.assign({"view.overlay_id": page.state["log_id"]})
+    query, missing = links.write("logs", page.parsed())
+    assert page.state["log_id"] not in links.read(query).state.model_dump_json()
+    assert missing == ["your own run or log"]
+    query, missing = links.write("train", Page("train", log_id="@guess").assign({"view.step": 7}).parsed())
+    assert (links.read(query).state.log_id, links.read(query).state.view.step, missing) == ("@guess", 7, [])
+
+
+def test_a_file_of_problems_waits_for_its_columns():
+    page = small_run().do("upload_problems", files=[uploaded("a.csv", b"left,right\nHi,1\nHo,2\n")])
+    assert "say which column" in page.text()
+    assert "Prompt column" in page.act("run").notice
+    assert "2 problems" in page.assign({"source.prompt_field": "left", "source.answer_field": "right"}).text()
+    assert "Rewards differ within" in page.do("try_task").text()
+
+
+def test_a_reply_is_tried_against_the_parts():
+    page = Page("train", open=ALL_OPEN).do("choose_task", task="capitals")
+    assert (
+        "Reward 0.5: 0.5 × 1 (contains) + 0.5 × 0 (exact)"
+        in page.assign({"trial": {"reply": "It is Lima", "answer": "Lima"}}).text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("rewards", "ended", "words"),
+    [
+        ([0, 1], True, "There is signal"),
+        ([1, 1], True, "Too easy"),
+        ([0, 0], True, "Too hard"),
+        ([0, 0], False, "cut off"),
+    ],
+)
+def test_the_verdict_on_a_task(rewards, ended, words):
+    row = EvaluatedProblem(index=0, prompt="", answer="", replies=["a", "b"], rewards=rewards, ended=[ended] * 2)
+    mean = sum(rewards) / 2
+    assert words in verdict(Evaluation(reward=mean, low=0, high=1, pass_at=[mean], rows=[row]))
+
+
+def test_train_on_many_like_this():
+    page = Page("ppo").assign({"form.prefix": "What is 7 + 8?", "form.answer": "15", "settings.reward_rule": "number"})
+    state = page.press("Train on many like this").follow().parsed()
+    assert (len(state.problems().items), state.form.algorithm, state.reward[0].rule) == (48, "ppo", "number")
+
+
+def test_the_rollout_upload_sends_a_log_to_logs():
+    rows = [
+        {"input": row["prompt"], "output": row["completion"], "score": row["reward"], "step": row["step"]}
+        for row in healthy_rows()
+    ]
+    assert "Read as verl" in Page("grpo").do("upload", files=as_upload(rows)).follow().text()
+
+
+def test_a_table_waits_for_its_columns_and_its_text_stays_text():
+    rows = [{"q": "=1+1", "a": reply, "r": at} for at, reply in enumerate(["@SUM(A1)", "<b>x</b>", ""])]
+    page = Page("logs").do("upload", files=as_upload(rows))
+    assert "Which column is which?" in page.text()
+    page.assign({"columns": {"prompt": "q", "reply": "a", "reward": "r"}}).do("run")
+    assert "The reply is empty" in page.text()
+    table = list(csv.DictReader(io.StringIO(saved(page, "groups_file").decode("utf-8-sig"))))
+    assert [json.loads(row["reply"]) for row in table] == [row["a"] for row in rows]
+
+
+def test_a_space_says_where_a_file_goes(monkeypatch):
+    assert "uploaded to" not in Page("logs").text()
+    monkeypatch.setenv("SPACE_ID", "owner/name")
+    assert "uploaded to the Space owner/name" in Page("logs").text()

@@ -1,0 +1,16 @@
+"""The Logs tab: another trainer's run, and why it is not learning."""
+
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
+from ui.tabs.logs import actions, view
+from ui.tabs.logs.state import LogsState
+from ui.viewer.actions import VIEWER_ACTIONS
+
+TAB = Tab(
+    name="logs",
+    title="Logs",
+    state=LogsState,
+    draw=view.draw,
+    actions=by_name(Action(actions.upload), Action(actions.run), *VIEWER_ACTIONS, *EXPIRY_ACTIONS),
+    recorded=actions.first_view,
+)

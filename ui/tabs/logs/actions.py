@@ -1,0 +1,38 @@
+"""Opening a log."""
+
+from rl.logs import reading
+from rl.logs.files import Found
+from rl.logs.formats import NAMES
+from rl.logs.record import Log, keep_log
+from runtime.base.tasks import Progress, Task
+from runtime.services import services
+from ui.framework.portable import PUBLIC_MARK
+from ui.server.uploads import LogUploads
+from ui.tabs.logs.state import Columns, LogsState
+from ui.viewer.recordings import TRL_LOG
+from ui.viewer.state import FOLDER_ID
+from ui.viewer.tables import kept_table
+
+
+def first_view() -> LogsState:
+    return LogsState(log_id=FOLDER_ID if services.config.logs else PUBLIC_MARK + TRL_LOG)
+
+
+def upload(state: LogsState, args: LogUploads) -> Task[None]:
+    files = [Found(upload.place or upload.file().name, upload.file()) for upload in args.files]
+    try:
+        _show(state, (yield from reading.read_files(files, {})))
+    except reading.NeedsColumns as needs:
+        state.table_id = services.store.put(needs.table, irreplaceable=True)
+        state.columns = Columns(**{ours: needs.table.column(*NAMES[ours]) for ours in Columns.model_fields})
+
+
+def run(state: LogsState) -> Task[None]:
+    """Opens the waiting table with the chosen columns."""
+    yield Progress("Finding the groups")
+    _show(state, reading.from_table(kept_table(state.table_id), state.columns.model_dump(exclude_none=True)))
+
+
+def _show(state: LogsState, log: Log) -> None:
+    state.show(keep_log(log), log.name)
+    state.table_id = None

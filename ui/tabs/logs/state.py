@@ -1,0 +1,22 @@
+"""What the browser holds for the Logs tab."""
+
+from pydantic import Field
+
+from runtime.base.schema import Schema
+from runtime.requests import Name
+from ui.framework.state import Owners
+from ui.viewer.state import FOLDS, LogState
+
+
+class Columns(Schema):
+    prompt: Name | None = Field(None, title="Prompt")
+    reply: Name | None = Field(None, title="Reply")
+    reward: Name | None = Field(None, title="Reward")
+    step: Name | None = Field(None, title="Step, if any")
+
+
+class LogsState(LogState):
+    owners = Owners(results=("log_id", "table_id"), selection=("view",), folds=FOLDS)
+
+    table_id: str | None = None  # of an upload that waits for its columns to be chosen
+    columns: Columns = Field(default_factory=Columns)

@@ -1,0 +1,33 @@
+"""The Train tab: many problems, a held-out split, and whether what is learnt carries over."""
+
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
+from ui.tabs.reward_editor import EDITOR_ACTIONS
+from ui.tabs.train import actions, view
+from ui.tabs.train.state import TrainState
+from ui.viewer.actions import VIEWER_ACTIONS
+
+_INPUTS = ("form", "reward", "check", "grpo", "ppo")
+
+TAB = Tab(
+    name="train",
+    title="Train",
+    state=TrainState,
+    draw=view.draw,
+    hints=view.hints,
+    actions=by_name(
+        Action(actions.choose_task),
+        Action(actions.upload_problems),
+        Action(actions.fetch_problems),
+        Action(actions.try_task, needs=_INPUTS, is_priced=True),
+        Action(actions.run, needs=_INPUTS, is_priced=True),
+        Action(actions.train_on, needs=_INPUTS, is_priced=True),
+        Action(actions.chat_with_result),
+        Action(actions.project_file, needs=_INPUTS),
+        *EDITOR_ACTIONS,
+        *VIEWER_ACTIONS,
+        *EXPIRY_ACTIONS,
+    ),
+    recorded=actions.first_view,
+    fields={"prompt_fields": "source.prompt_field", "reward": "reward", "check": "check"},
+)

@@ -1,0 +1,172 @@
+"""The Train tab's inputs: problems, reward and settings."""
+
+from collections.abc import Iterator
+
+from rl.presets import PRESETS, matching_preset
+from rl.requests import ScoreRequest
+from rl.rewards import parts
+from rl.rewards.rules import RULES
+from rl.tables import SUFFIXES
+from rl.trying import scores_of_texts
+from runtime.base.schema import Json, parse
+from runtime.services import services
+from ui.framework import blocks, controls
+from ui.framework.block_types import Button, Slot, Text, Upload
+from ui.framework.blocks import Child, caption, counted
+from ui.tabs import inputs, reward_editor
+from ui.tabs.results import guarded
+from ui.tabs.train.state import TrainState
+from ui.viewer import tables
+
+_SHOWN_PROBLEMS = 5
+
+
+def own_problems(state: TrainState) -> Iterator[Child]:
+    kind, limits = state.source.kind, services.limits
+    if kind == "lines":
+        yield controls.textarea(state, "source.lines", rows=4, placeholder="What is 2 + 3? | 5")
+    elif kind == "file":
+        yield blocks.row(
+            Upload("Choose a file", "upload_problems", ",".join(SUFFIXES), limits.set_file_mb),
+            caption(
+                f"JSON Lines, JSON, CSV, TSV or parquet: up to {limits.problems:,} problems and "
+                f"{limits.set_file_mb:g} MB."
+            ),
+        )
+    else:
+        yield blocks.row(
+            controls.text(state, "source.dataset", placeholder="owner/name"),
+            controls.text(state, "source.dataset_file", placeholder="data/train.jsonl", submit="fetch_problems"),
+            Button("Fetch", "fetch_problems"),
+        )
+    if kind != "lines" and state.table_id:
+        yield from guarded(lambda: _columns(state))
+    yield Slot("problems")
+
+
+def _columns(state: TrainState) -> Iterator[Child]:
+    table = tables.kept_table(state.table_id)
+    names = tables.column_names(table)
+    yield None if state.source.prompt_field else tables.first_rows(table)
+    yield blocks.row(
+        Text(table.name, "badge"),
+        controls.select(state, "source.prompt_field", {None: "choose"} | names),
+        controls.select(state, "source.second_field", {None: "nothing"} | names),
+        controls.select(state, "source.answer_field", {"": "none"} | names),
+    )
+
+
+def preview(state: TrainState) -> Iterator[Child]:
+    if not {"task": True, "lines": state.source.lines.strip()}.get(state.source.kind, state.table_id):
+        return
+    problems = state.problems()
+    trained_on, held_out = problems.split(state.form.held_out, state.form.seed)
+    held, first = set(held_out), problems.items[:_SHOWN_PROBLEMS]
+    rows = [
+        (item.question[:200], item.answer[:80], "held out" if at in held else "training")
+        for at, item in enumerate(first)
+    ]
+    yield blocks.table("Problems", ["Prompt", "Answer", "Used for"], rows)
+    sentence = (
+        f"{counted(len(problems.items), 'problem')}: {len(trained_on):,} to train on and {len(held_out):,} held out."
+    )
+    if not held_out:
+        sentence += " With none held out, the run cannot show whether it generalises."
+    yield caption(sentence)
+    if lacking := sum(not parts.can_score(item.answer, state.reward) for item in problems.items[:500]):
+        among = "" if len(problems.items) <= 500 else " of the first 500"
+        yield blocks.warning(
+            f"The reward cannot score {lacking:,}{among}: they lack the kind of answer that its rules need. Choose "
+            "another rule under Reward."
+        )
+
+
+def reward_title(state: TrainState) -> str:
+    def named(listed: list[parts.Part]) -> str:
+        return " + ".join(
+            ("" if part.weight == 1 else f"{part.weight:g} × ") + RULES[part.rule].title for part in listed
+        )
+
+    return f"Reward: {named(state.reward)}" + (f". Check: {named(state.check)}" if state.check else "")
+
+
+def reward(state: TrainState) -> Iterator[Child]:
+    yield from reward_editor.editor(state, "reward", "reward", state.reward)
+    yield reward_editor.fault_of(state.reward)
+    yield Text("Check: watched, and never trained on", "heading")
+    yield from reward_editor.editor(state, "check", "check", state.check)
+    yield reward_editor.fault_of(state.check)
+    yield blocks.box(
+        "compose", controls.textarea(state, "trial.reply"), controls.text(state, "trial.answer", placeholder="Answer")
+    )
+    yield Slot("trial")
+
+
+def tried_reply(state: TrainState) -> Iterator[Child]:
+    """It follows typing, so it never waits for a download."""
+    if not state.trial.reply:
+        return
+    lists: dict[reward_editor.Which, list[parts.Part]] = {"reward": state.reward, "check": state.check}
+    for which, listed in lists.items():
+        if not listed or reward_editor.fault_of(listed):
+            continue
+        if not parts.is_ready(listed):
+            yield blocks.row(reward_editor.load_button(which))
+        elif any(RULES[part.rule].needs_tokens for part in listed) and not inputs.known_model(state.bar):
+            yield caption(f"The {which} counts tokens, and the model is not loaded yet.")
+        else:
+            fields: Json = {"replies": [state.trial.reply], "answer": state.trial.answer, "model": state.bar.model}
+            fields |= {"reward": [part.model_dump() for part in listed]}
+            request = parse(ScoreRequest, fields | {"max_new_tokens": state.form.max_new_tokens})
+            scores = [of_part[0] for of_part in scores_of_texts(request)]
+            terms = (
+                f"{name} cannot tell without its answer" if score is None else f"{part.weight:g} × {score:.3g} ({name})"
+                for part, name, score in zip(listed, parts.names_of(listed), scores, strict=True)
+            )
+            total = parts.total(listed, scores)
+            yield Text(
+                f"{which.capitalize()} {'none' if total is None else f'{total:.3g}'}: {' + '.join(terms)}", "verdict"
+            )
+
+
+def _preset(state: TrainState) -> str | None:
+    return matching_preset(state.form.algorithm, state.settings.model_dump())
+
+
+def settings_title(state: TrainState) -> str:
+    form, settings = state.form, state.settings
+    kl = f"β {settings.kl_weight:g}" if settings.kl_weight else "no KL"
+    return (
+        f"Training: {settings.formula.title}, {kl}, {form.prompts_per_step} prompts × {form.group_size} rollouts of "
+        f"{form.max_new_tokens} tokens, rank {form.rank}"
+    )
+
+
+def settings(state: TrainState) -> Iterator[Child]:
+    algorithm, model = state.form.algorithm, inputs.known_model(state.bar)
+    presets = (
+        Button(
+            name,
+            assign={f"{algorithm}.{key}": value for key, value in preset.items()},
+            style="chip",
+            pressed=name == _preset(state),
+        )
+        for name, preset in PRESETS[algorithm].items()
+    )
+    yield blocks.row(
+        controls.select(state, "form.algorithm", {"grpo": "GRPO", "ppo": "PPO"}),
+        *presets,
+        controls.check(state, f"{algorithm}.kl"),
+        controls.number(state, f"{algorithm}.beta"),
+    )
+    numbers = ["prompts_per_step", "group_size", "max_new_tokens", "temperature", "learning_rate", "rank", "epochs"]
+    numbers += ["seed", "held_out", "evaluate_every", "evaluated", "samples"]
+    yield blocks.box(
+        "grid",
+        *(controls.number(state, f"form.{name}") for name in numbers),
+        controls.select(
+            state, "form.mode", {None: "As the problems say", "chat": "Chat", "raw": "Raw text"}, hint=None
+        ),
+        controls.text(state, "form.system"),
+        controls.check(state, "form.thinking") if model and model.can_think else None,
+    )

@@ -1,0 +1,111 @@
+"""What the browser holds for the Train tab."""
+
+import hashlib
+import json
+from functools import partial
+from typing import Annotated, Literal
+
+import pydantic_core
+from pydantic import Field
+
+from rl.problems import reading
+from rl.problems.sets import ProblemSet
+from rl.problems.tasks import TASKS, problems_of
+from rl.requests import Algorithm, AnySettings, Drawing, GrpoSettings, PpoSettings, SetSchedule
+from rl.rewards.parts import Part, Parts
+from runtime.base.schema import OneOf, Schema
+from runtime.requests import Name
+from runtime.services import services
+from ui.framework.messages import label_of
+from ui.framework.state import Owners
+from ui.tabs.reward_editor import Which
+from ui.viewer.state import FOLDS, LogState
+from ui.viewer.tables import kept_table
+
+TaskName = Annotated[str, OneOf(TASKS)]
+
+
+class Source(Schema):
+    kind: Literal["task", "lines", "file", "hub"] = "task"
+    task: TaskName = "sums"
+    lines: str = Field("", title="Problems, one on each line, with the answer after “ | ”")
+    dataset: str = Field("", max_length=200, title="Data set")
+    dataset_file: str = Field("", max_length=500, title="File in it")
+    prompt_field: Name | None = Field(None, title="Prompt column")
+    second_field: Name | None = Field(None, title="followed by")
+    answer_field: Annotated[str, Field(max_length=500)] | None = Field(None, title="Answer column")
+
+
+class TrainForm(SetSchedule, Drawing):
+    algorithm: Algorithm = Field("grpo", title="Algorithm")
+
+
+class Trial(Schema):
+    reply: str = Field("", max_length=10_000, title="Try a reply")
+    answer: str = Field("", max_length=1000, title="Its answer")
+
+
+class TrainState(LogState):
+    owners = Owners(
+        drafts=("source.lines", "source.dataset", "source.dataset_file", "trial.reply", "trial.answer", "form.system"),
+        results=("log_id", "trained_id", "made_from", "tried_id", "tried_from", "table_id"),
+        selection=("view",),
+        folds=(*FOLDS, "problems", "reward", "settings", "export"),
+    )
+
+    source: Source = Field(default_factory=Source)
+    table_id: str | None = None
+    reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="number")], title="Reward")
+    check: Parts = Field(default_factory=list, title="Check")
+    trial: Trial = Field(default_factory=Trial)
+    form: TrainForm = Field(default_factory=TrainForm)
+    grpo: GrpoSettings = Field(default_factory=GrpoSettings)
+    ppo: PpoSettings = Field(default_factory=PpoSettings)
+    tried_id: str | None = None
+    tried_from: dict[str, str] = Field(default_factory=dict)  # as `fingerprints` gives them
+    trained_id: str | None = None
+    made_from: dict[str, str] = Field(default_factory=dict)
+
+    def parts_in(self, which: Which) -> list[Part]:
+        return self.reward if which == "reward" else self.check
+
+    @property
+    def settings(self) -> AnySettings:
+        return (self.grpo if self.form.algorithm == "grpo" else self.ppo).model_copy(update={"reward": self.reward})
+
+    def problems(self) -> ProblemSet:
+        source = self.source
+        if source.kind == "task":
+            return problems_of(source.task)
+        if source.kind == "lines":
+            return reading.from_lines(source.lines, "chat")
+        table = kept_table(self.table_id)
+        prompts = [name for name in (source.prompt_field, source.second_field) if name]
+        read = partial(reading.from_table, table, prompts, source.answer_field, "chat")
+        return services.cache.derive((reading.from_table, self.table_id, *prompts, source.answer_field), read)
+
+    def fingerprints(self, *, of_training: bool = True) -> dict[str, str]:
+        """A short digest of each input, by its label, to tell later which have changed."""
+        source = self.source
+        problems = {"task": source.task, "lines": source.lines}.get(source.kind) or (
+            self.table_id,
+            source.model_dump(include={"prompt_field", "second_field", "answer_field"}),
+        )
+        names = TrainForm.model_fields.keys() - {"steps"} if of_training else {*Drawing.model_fields, "group_size"}
+        inputs: dict[str, object] = {
+            "Problems": problems,
+            "Reward": self.reward,
+            "Model": self.bar.model or services.catalogue.default().spec.id,
+        }
+        inputs |= {label_of(TrainState, f"form.{name}"): getattr(self.form, name) for name in sorted(names)}
+        if of_training:
+            inputs |= {"Check": self.check, "Objective": self.settings.model_dump(exclude={"reward"})}
+        return {label: _digest(value) for label, value in inputs.items()}
+
+    def changed_since(self, then: dict[str, str]) -> list[str]:
+        return [label for label, now in self.fingerprints().items() if then.get(label, now) != now]
+
+
+def _digest(value: object) -> str:
+    same_in_any_language = json.loads(pydantic_core.to_json(value), parse_int=float)
+    return hashlib.sha256(repr(same_in_any_language).encode()).hexdigest()[:8]

@@ -1,0 +1,103 @@
+"""Draws the Train tab: what to train on, and then the run."""
+
+from collections.abc import Iterator
+
+from rl.logs.run_file import Evaluation
+from rl.problems.tasks import TASKS
+from runtime.base.errors import Refusal
+from runtime.services import services
+from ui.framework import blocks, controls, prices
+from ui.framework.block_types import Block, Button, Slot
+from ui.framework.blocks import Child, caption, fold
+from ui.framework.messages import in_page_words
+from ui.framework.tab import Hints
+from ui.tabs import results
+from ui.tabs.train import setup, signal
+from ui.tabs.train.state import TrainState
+from ui.viewer import view
+
+_OWN_SOURCES = {"lines": "Paste lines", "file": "Upload a file", "hub": "From the Hub"}
+
+
+def draw(state: TrainState) -> Iterator[Child]:
+    is_task = state.source.kind == "task"
+    yield blocks.box(
+        "inputs",
+        _sources(state),
+        *([caption(TASKS[state.source.task].lesson)] if is_task else setup.own_problems(state)),
+        _buttons(state),
+        fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
+        fold("reward", setup.reward_title(state), state.open, lambda: setup.reward(state)),
+        fold("settings", setup.settings_title(state), state.open, lambda: setup.settings(state)),
+    )
+    if tried := services.store.find(state.tried_id or "", Evaluation):
+        close = Button("Close", assign={"tried_id": None}, style="quiet")
+        yield blocks.card(
+            "The base model on this task", Slot("tried"), *signal.draw(tried), blocks.row(close), style="card more"
+        )
+    yield from view.draw(state, findings_first=False)
+    yield fold("export", "Take it to a real trainer", state.open, lambda: _export(state))
+
+
+def hints(state: TrainState) -> Hints:
+    is_trained_here = state.log_id is not None and state.made_from.get("log") == state.log_id[:8]
+    return {
+        "problems": _preview(state) if state.source.kind != "task" or state.open.get("problems") else [],
+        "trial": results.guarded(lambda: setup.tried_reply(state)) if state.open.get("reward") else [],
+        "tried": results.outdated(state.changed_since(state.tried_from), "“Try the task”"),
+        "outdated": results.outdated(state.changed_since(state.made_from) if is_trained_here else [], "Train"),
+    }
+
+
+def _preview(state: TrainState) -> list[Child]:
+    try:
+        return list(setup.preview(state))
+    except Refusal as refusal:
+        return [blocks.warning(in_page_words(TrainState, refusal.message, {"prompt_fields": "source.prompt_field"})[0])]
+
+
+def _sources(state: TrainState) -> Block:
+    source = state.source
+    tasks = (
+        Button(
+            task.title,
+            "choose_task",
+            {"task": name},
+            style="chip",
+            pressed=source.kind == "task" and source.task == name,
+        )
+        for name, task in TASKS.items()
+    )
+    own = (
+        Button(title, assign={"source.kind": kind}, style="chip", pressed=source.kind == kind)
+        for kind, title in _OWN_SOURCES.items()
+        if kind != "hub" or services.config.open_models
+    )
+    return blocks.row(caption("Train on"), *tasks, caption("or your own problems:"), *own)
+
+
+def _buttons(state: TrainState) -> Block:
+    adapters = blocks.listed(state.adapter_names(state.bar.adapters))
+    with_adapters = [
+        Button("Train on", "train_on", hint=f"Goes on from {adapters}"),
+        prices.slot("train_on"),
+        Button("Chat with the result", "chat_with_result", style="quiet"),
+    ]
+    return blocks.row(
+        Button("Train", "run", style="primary", hint="Starts from the base model. Stop keeps the progress."),
+        prices.slot("run"),
+        controls.number(state, "form.steps"),
+        Button(
+            "Try the task", "try_task", hint="Samples the base model, to see whether there is anything to learn from"
+        ),
+        prices.slot("try_task"),
+        *(with_adapters if adapters else []),
+    )
+
+
+def _export(state: TrainState) -> Iterator[Child]:
+    yield caption("A zip with these problems, this reward and these settings. Its log opens in Logs.")
+    yield blocks.row(
+        Button("Project for TRL", "project_file", {"library": "trl"}, disabled=state.form.algorithm == "ppo"),
+        Button("Project for verl", "project_file", {"library": "verl"}),
+    )

@@ -1,0 +1,70 @@
+"""What the viewer's buttons do, in whichever tab it stands."""
+
+from rl.export import curves
+from rl.logs import browsing
+from rl.requests import Algorithm, Question
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema
+from runtime.base.tasks import Task
+from runtime.services import services
+from ui.framework.state import Index, speaker
+from ui.framework.tab import Action, Download, Goto
+from ui.viewer.state import LogState
+
+_MOST_SAVED_ROLLOUTS = 20_000
+
+
+class _GroupChoice(Schema):
+    tab: Algorithm
+    index: Index
+
+
+def restore(_: LogState) -> Task[None]:
+    """A log is read where it is drawn, so there is nothing to compute again."""
+    yield from ()
+
+
+def open_group(state: LogState, args: _GroupChoice) -> Goto:
+    log, model = state.log(), services.catalogue.model(state.bar.model)
+    recipe = browsing.as_import(log, args.index, model, state.view, state.view.weights_for(log))
+    scorer = speaker(model.id, state.adapter_names(state.bar.adapters))
+    cut = " It is cut as you chose." if state.view.first_rollouts or state.view.first_tokens else ""
+    question = recipe.model_dump(include=set(Question.model_fields) - {"answer", "seed", "critic_samples"})
+    assign = {f"form.{name}": value for name, value in (question | {"answer": ""}).items()} | {
+        "shown": recipe.model_dump(exclude_unset=True) | state.bar.policy() | {"model": model.id},
+        "note": f"A group of step {log.group_step[args.index]:,} of {log.name}.{cut} {browsing.whose_numbers(scorer)}",
+        "note_basis": "",
+    }
+    assign |= dict.fromkeys(("group_id", "origin", "update_id", "scored"))
+    assign |= {"rewards": {}, "values": {}, "rollout": 0, "position": 0}
+    return Goto(args.tab, assign | ({"settings.critic_kind": "auto"} if args.tab == "ppo" else {}), "restore")
+
+
+def curves_file(state: LogState) -> Download:
+    log = state.log()
+    return Download("curves.csv", curves.curves_csv(log, state.view.weights_for(log)).encode())
+
+
+def groups_file(state: LogState) -> Download:
+    log, view = state.log(), state.view
+    listed = browsing.matching(log, view, view.weights_for(log))
+    if (count := log.sizes[listed].sum()) > _MOST_SAVED_ROLLOUTS:
+        raise Refusal(f"These groups have {count:,} rollouts; the limit is {_MOST_SAVED_ROLLOUTS:,}. List fewer.")
+    text = curves.rollouts_csv(log, listed.tolist(), view.weights_for(log), view.estimator_for(log))
+    return Download("groups.csv", text.encode())
+
+
+def run_file(state: LogState) -> Download:
+    run = state.log().run
+    if run is None:
+        raise Refusal("Only a run of the Train tab can be saved so.")
+    return Download("run.json", run.model_dump_json().encode())
+
+
+VIEWER_ACTIONS = (
+    Action(restore, on_result=True),
+    Action(open_group, needs=("view",)),
+    Action(curves_file, needs=("view",)),
+    Action(groups_file, needs=("view",)),
+    Action(run_file),
+)

@@ -1,0 +1,156 @@
+"""The list of a log's groups, and one of them as conversations."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from rl.conversations import Turn, prompt_turns, reply_turns
+from rl.logs import browsing
+from rl.logs.digest import KINDS, Weights, advantages, digest
+from rl.logs.record import Log
+from ui.framework import blocks, controls
+from ui.framework.block_types import Block, Button, Text
+from ui.framework.blocks import Child, caption, excerpt, fold
+from ui.viewer.curves import KIND_NAMES
+from ui.viewer.state import LogState
+
+UNFILTERED = {
+    **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group")},
+    "view.search": "",
+    "view.page": 0,
+}
+
+_PAGE = 12
+_FIRST_LETTERS = 1500
+_MOST_LETTERS = 200_000
+_MOST_ROLLOUTS = 128
+_ORDERS = {
+    "step": "by step",
+    "lowest": "lowest reward first",
+    "highest": "highest reward first",
+    "spread": "widest spread first",
+    "longest": "longest replies first",
+}
+
+
+def figure_of(value: float, sign: str = "") -> str:
+    return "none" if np.isnan(value) else f"{round(value, 6) + 0.0:{sign}.3g}"
+
+
+def browser(state: LogState, log: Log, weights: Weights) -> Block:
+    view = state.view
+    found = browsing.matching(log, view, weights)
+    page = min(view.page, max(len(found) - 1, 0) // _PAGE)
+    listed = found[page * _PAGE :][:_PAGE].tolist()
+    if not listed:
+        return blocks.card("Groups", _filters(state), caption("No group matches."))
+    chosen = view.group if view.group in listed else listed[0]
+    assert chosen is not None
+    summed = digest(log, weights)
+    rows: blocks.Rows = [
+        [
+            str(log.group_step[group]),
+            Button(_question_of(log, group), assign={"view.group": group}, style="quiet"),
+            figure_of(summed.group_reward[group]),
+            KIND_NAMES[KINDS[summed.kind[group]]],
+        ]
+        for group in listed
+    ]
+    is_last = (page + 1) * _PAGE >= len(found)
+    paging = blocks.row(
+        Button("Previous", assign={"view.page": max(page - 1, 0)}, style="quiet", disabled=not page),
+        caption(f"{page * _PAGE + 1:,} to {page * _PAGE + len(listed):,} of {len(found):,}"),
+        Button("Next", assign={"view.page": page + 1}, style="quiet", disabled=is_last),
+    )
+    table = blocks.table("Groups", ["Step", "Prompt", "Reward", "Kind"], rows, listed.index(chosen))
+    sides = blocks.box("stack", table, paging), blocks.box("stack", *_group(state, log, chosen, weights))
+    return blocks.card("Groups", _filters(state), blocks.box("columns wide-right", *sides))
+
+
+def _question_of(log: Log, group: int) -> str:
+    turns = prompt_turns(log.prompts.iloc[group])
+    return excerpt(turns[-1].content if turns else "", 48)
+
+
+def _filters(state: LogState) -> Block:
+    view, anew = state.view, {"view.page": 0}
+    narrowed = [f"the finding “{view.finding.replace('_', ' ')}”"] if view.finding else []
+    narrowed += [] if view.prompt_of is None else ["one prompt"]
+    is_filtered = narrowed or view.step is not None or view.kind or view.search
+    return blocks.row(
+        controls.number(state, "view.step", placeholder="all", assign=anew, hint=None),
+        controls.select(state, "view.kind", {None: "any"} | KIND_NAMES, assign=anew),
+        controls.select(state, "view.order", _ORDERS, assign=anew),
+        controls.text(state, "view.search", assign=anew),
+        Text(f"Only {blocks.listed(narrowed)}", "badge") if narrowed else None,
+        Button("Show all groups", assign=UNFILTERED, style="quiet") if is_filtered else None,
+    )
+
+
+def _group(state: LogState, log: Log, group: int, weights: Weights) -> Iterator[Child]:
+    *earlier, last = prompt_turns(log.prompts.iloc[group]) or [Turn("user", "")]
+    rows, answer = log.rows(group), log.answers.iloc[group]
+    yield blocks.row(
+        *(Button(f"Open in {tab.upper()}", "open_group", {"tab": tab, "index": group}) for tab in ("grpo", "ppo")),
+        Button(
+            "Follow this prompt",
+            assign=UNFILTERED | {"view.prompt_of": group, "view.order": "step"},
+            style="quiet",
+            hint="Lists its groups in every step",
+        ),
+    )
+    if len(rows) > 16 or log.length[rows.start : rows.stop].max() > 1000 or state.view.first_tokens:
+        yield blocks.row(
+            caption("To open less:"),
+            *(controls.number(state, f"view.first_{name}", placeholder="all") for name in ("rollouts", "tokens")),
+        )
+    if earlier:
+        title = f"Before it: {blocks.listed(list(dict.fromkeys(turn.role[:20] for turn in earlier)))}"
+        yield fold("earlier", title, state.open, lambda: map(_whole, earlier))
+    yield blocks.box("bubble user", *_text(state, last.content, "rest"))
+    yield caption(f"Step {log.group_step[group]:,}." + (f" Expected answer: {excerpt(answer, 120)}" if answer else ""))
+    rewards, gains = digest(log, weights).reward, advantages(log, weights, state.view.estimator_for(log))
+    shown = rows[:_MOST_ROLLOUTS]
+    yield blocks.box("replies", *(_rollout(state, log, row, rewards[row], gains[row]) for row in shown))
+    if len(shown) < len(rows):
+        yield caption(f"The first {len(shown)} of {len(rows):,} rollouts. The CSV has them all.")
+
+
+def _rollout(state: LogState, log: Log, row: int, reward: float, advantage: float) -> Block:
+    facts = [f"{name} {figure_of(scores[row])}" for name, scores in list(log.parts.items())[:8]]
+    facts = facts if len(facts) > 1 or log.total is not None else []
+    facts += [f"check {name} {figure_of(scores[row])}" for name, scores in log.checks.items()]
+    if log.advantage is not None:
+        facts.append(f"logged advantage {figure_of(log.advantage[row], '+')}")
+    if log.ended is not None and log.ended[row] == 0:
+        facts.append("cut off")
+    head = blocks.row(
+        blocks.chip(f"reward {figure_of(reward)}"),
+        blocks.chip(f"advantage {figure_of(advantage, '+')}", advantage / 2),
+        caption(" · ".join(facts)),
+    )
+    *before, last = reply_turns(log.replies.iloc[row]) or [Turn("assistant", "")]
+    hidden = [*before, *([Turn(last.role, "", last.reasoning, last.calls)] if last.reasoning or last.calls else [])]
+    kinds = {"reasoning": any(turn.reasoning for turn in hidden), "tool calls": any(turn.calls for turn in hidden)}
+    title = blocks.listed([name for name, has in (kinds | {"earlier turns": bool(before)}).items() if has])
+    folded = fold(f"reasoning{row}", title.capitalize(), state.open, lambda: map(_whole, hidden)) if hidden else None
+    body = _text(state, last.content, f"rest{row}") if last.content.strip() else [blocks.warning("The reply is empty.")]
+    return blocks.box("bubble assistant", head, folded, *body)
+
+
+def _text(state: LogState, text: str, name: str) -> Iterator[Block]:
+    if len(text) <= _FIRST_LETTERS:
+        yield Text(text, "message")
+        return
+    is_open = bool(state.open.get(name))
+    # A reply's answer is at its end, so both ends are shown.
+    half = _MOST_LETTERS // 2 if is_open else _FIRST_LETTERS // 3
+    yield Text(text if len(text) <= 2 * half else f"{text[:half]}\n[…]\n{text[-half:]}", "message")
+    label = "Show less" if is_open else f"Show all {len(text):,} characters"
+    yield blocks.row(Button(label, assign={f"open.{name}": not is_open}, style="quiet"))
+
+
+def _whole(turn: Turn) -> Block:
+    pieces = ((turn.reasoning, "message faint"), (turn.content, "message"), (turn.calls, "code"))
+    texts = (Text(text[:_MOST_LETTERS], style) for text, style in pieces if text)
+    return blocks.box("stack", Text(turn.role[:40], "heading"), *texts)

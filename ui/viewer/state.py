@@ -1,0 +1,87 @@
+"""Which log is shown, and where in it the visitor is looking."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from rl.logs.browsing import Cut, Filter
+from rl.logs.digest import ESTIMATORS, Weights, usual_estimator
+from rl.logs.following import FollowedFolder
+from rl.logs.record import Log
+from runtime.base.errors import Refusal
+from runtime.base.schema import OneOf, Schema
+from runtime.requests import Name
+from runtime.services import services
+from ui.framework.portable import PUBLIC_MARK
+from ui.framework.state import Index, State
+from ui.viewer import recordings
+
+FOLDER_ID = f"{PUBLIC_MARK}folder"
+FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest")
+
+_MOST_SEEN = 20
+_Weight = Annotated[float | None, Field(ge=-1e6, le=1e6, title="Weight")]
+
+
+class Viewing(Cut, Filter):
+    page: Index = 0
+    group: Index | None = None
+    weights: dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], _Weight] = Field(default_factory=dict)  # by part
+    estimator: Annotated[str, OneOf(ESTIMATORS)] | None = Field(None, title="Advantages")
+    overlay_id: Name | None = Field(None, title="Overlay")
+
+    def weights_for(self, log: Log) -> Weights:
+        edits = [self.weights.get(str(at)) for at in range(len(log.weights))]
+        if all(edit is None for edit in edits):
+            return None
+        return tuple(usual if edit is None else edit for usual, edit in zip(log.weights.values(), edits, strict=True))
+
+    def estimator_for(self, log: Log) -> str:
+        return self.estimator or usual_estimator(log)
+
+
+class Seen(Schema):
+    id: Name
+    name: str
+
+
+class LogState(State):
+    log_id: Name | None = Field(None, title="Run")  # in the store, or the name of one that the app has itself
+    view: Viewing = Field(default_factory=Viewing)
+    seen: Annotated[list[Seen], Field(max_length=_MOST_SEEN)] = Field(default_factory=list)  # this visit's logs
+
+    def log(self) -> Log:
+        return log_named(self.log_id or "")
+
+    def show(self, log_id: str, name: str, *, replacing: str | None = None) -> None:
+        others = [seen for seen in self.seen if seen.id != replacing]
+        if log_id == self.log_id or any(seen.id == log_id for seen in others):
+            return
+        names = (name, *(f"{name} ({number})" for number in range(2, len(others) + 2)))
+        free = next(name for name in names if name not in {seen.name for seen in others})
+        self.seen = [*others, Seen(id=log_id, name=free)][-_MOST_SEEN:]
+        self.log_id, self.view = log_id, Viewing(overlay_id=self.view.overlay_id)
+
+    def known_logs(self) -> dict[str, str]:
+        """Each one's name, by id."""
+        folder = {FOLDER_ID: f"Folder: {Path(services.config.logs).resolve().name}"} if services.config.logs else {}
+        recorded = {PUBLIC_MARK + name: f"Recorded: {title}" for name, title in recordings.TITLES.items()}
+        return {seen.id: seen.name for seen in reversed(self.seen)} | folder | recorded
+
+
+@cache
+def _followed(folder: str) -> FollowedFolder:
+    return FollowedFolder(Path(folder).expanduser().resolve())
+
+
+def log_named(log_id: str) -> Log:
+    name = log_id.removeprefix(PUBLIC_MARK)
+    if log_id == FOLDER_ID and services.config.logs:
+        return _followed(services.config.logs).log()
+    if name in recordings.TITLES:
+        return recordings.recorded(name)
+    if (log := services.store.find(log_id, Log)) is None:
+        raise Refusal("This log has expired: the server was restarted, or it lay unused for too long.")
+    return log
