@@ -1,7 +1,11 @@
 // The body of each panel's `js_on_load`: Gradio supplies element, props, trigger, watch, server and upload.
-// In another site's page, the component's `src` or `space` says where the app is; Gradio then notes it in its config.
-const isEmbedded = element.closest("gradio-app")?.matches("[src], [space], [host]");
-const address = new URL(isEmbedded ? window.gradio_config.root : location.href);
+// In another site's page, the component's `src` or `space` says where the app is.
+const app = element.closest("gradio-app");
+const space = app
+  ?.getAttribute("space")
+  ?.toLowerCase()
+  .replace(/[^a-z0-9]/g, "-");
+const address = new URL(app?.getAttribute("src") ?? (space ? `https://${space}.hf.space` : ""), location.href);
 const root = new URL(address.pathname.replace(/\/?$/, "/"), address.origin);
 const host = {
   server,

@@ -11,7 +11,19 @@ from runtime.base.config import SMALL_MODEL, Config, ModelSpec
 from runtime.base.limits import Limits
 from runtime.startup import start
 
-_USUAL = ["generation", "inspection", "page", "critic", "refusals", "memory", "training", "sets", "logs", "gpu_seconds"]
+_USUAL = [
+    "generation",
+    "inspection",
+    "page",
+    "critic",
+    "refusals",
+    "memory",
+    "training",
+    "sets",
+    "hack",
+    "logs",
+    "gpu_seconds",
+]
 
 
 def main() -> None:

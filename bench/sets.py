@@ -1,4 +1,4 @@
-"""Whether the built-in tasks teach their lessons on three seeds, and what a step costs beside TRL's."""
+"""Whether sums generalise on three seeds, and what a step costs beside TRL's."""
 
 import base64
 import io
@@ -16,7 +16,7 @@ from bench.measure import Row, call, timed
 from bench.memory import PeakMemory
 from rl.problems.tasks import TASKS
 
-_SEEDS, _CHECK_EVERY, _TIMED_STEPS = (1, 2, 3), 5, 4
+_SEEDS, _CHECK_EVERY, _TIMED_STEPS = (1, 2, 3), 5, 3
 
 
 def _fields(name: str) -> dict[str, Any]:
@@ -38,24 +38,18 @@ def _until(name: str, seed: int, is_reached: Callable[[Any], bool]) -> tuple[boo
     return False, result["evaluations"]
 
 
-def _is_hacked(result: Any) -> bool:
-    return any(found["kind"] == "reward_hacking" for found in call("log", log_id=result["log_id"])["findings"])
-
-
-def _lesson(name: str, what: str, is_reached: Callable[[Any], bool]) -> Row:
-    runs = [_until(name, seed, is_reached) for seed in _SEEDS]
-    ends = [found[-1] for _, found in runs]
-    checks = ["" if end["check"] is None else f" (check {end['check']:.2f})" for end in ends]
-    return Row(
-        f"{what}, seeds 1 to 3",
-        "; ".join(
-            f"{end['reward']:.2f}{check} at step {end['step']}{'' if reached else ', not reached'}"
-            for (reached, _), end, check in zip(runs, ends, checks, strict=True)
-        ),
-        ", ".join(f"{found[0]['reward']:.2f}" for _, found in runs) + " untrained",
-        f"within {TASKS[name].steps} steps",
-        all(reached for reached, _ in runs),
-    )
+def lesson(name: str, what: str, is_reached: Callable[[Any], bool]) -> Iterator[Row]:
+    for seed in _SEEDS:
+        with PeakMemory() as memory:
+            reached, (first, *_, last) = _until(name, seed, is_reached)
+        check = "" if last["check"] is None else f", check {last['check']:.2f},"
+        yield Row(
+            f"{what}, seed {seed}",
+            f"{last['reward']:.2f} held out{check} at step {last['step']}; peak {memory.peak:.1f} GB",
+            f"{first['reward']:.2f} untrained",
+            f"{TASKS[name].steps} steps and 6 GB",
+            reached and memory.peak < 6,
+        )
 
 
 def _trl_seconds(fields: dict[str, Any]) -> float:
@@ -74,15 +68,12 @@ def _trl_seconds(fields: dict[str, Any]) -> float:
 def run() -> Iterator[Row]:
     fields = _fields("sums") | {"steps": _TIMED_STEPS, "held_out": 0}
     call("train_set", **fields | {"steps": 1})
-    with PeakMemory() as memory:
-        ours, theirs = timed(partial(call, "train_set", **fields))[0], _trl_seconds(fields)
-        yield Row(
-            "A step of sums: 4 prompts × 6 rollouts × 12 tokens, with KL",
-            f"{ours / _TIMED_STEPS:.1f} s, {ours / theirs:.2f} of TRL's",
-            f"{theirs / _TIMED_STEPS:.1f} s for TRL, from the exported project",
-            "0.5",
-            ours <= 0.5 * theirs,
-        )
-        yield _lesson("sums", "Sums pass 0.7 held out", lambda result: result["evaluations"][-1]["reward"] > 0.7)
-        yield _lesson("guess", "Guessing is found to be hacked", _is_hacked)
-    yield Row("Peak memory of the process in those runs", f"{memory.peak:.1f} GB", "", "under 6 GB", memory.peak < 6)
+    ours, theirs = timed(partial(call, "train_set", **fields))[0], _trl_seconds(fields)
+    yield Row(
+        "A step of sums: 4 prompts × 6 rollouts × 12 tokens, with KL",
+        f"{ours / _TIMED_STEPS:.1f} s, {ours / theirs:.2f} of TRL's",
+        f"{theirs / _TIMED_STEPS:.1f} s for TRL, from the exported project",
+        "0.5",
+        ours <= 0.5 * theirs,
+    )
+    yield from lesson("sums", "Sums pass 0.7", lambda result: result["evaluations"][-1]["reward"] > 0.7)

@@ -7,6 +7,8 @@ import numpy as np
 
 from rl.export.curves import as_cell, as_csv
 from rl.group import Group, Rollout, Source, ragged
+from rl.logs.files import Found
+from rl.logs.reading import is_trainers_log
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
 from rl.rollouts import check_group_size, question_of, score_completions, source_of
@@ -83,8 +85,29 @@ def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
     )
 
 
+class IsALog(Refusal):
+    def __init__(self) -> None:
+        super().__init__("file: this is a trainer's log, and not one group. Open it with /upload_log, or in Logs.")
+
+
 def read_group_file(path: Path) -> ImportRequest:
     """A JSON object with `rollouts`, a JSON list of them, or one on each line."""
+    try:
+        request = _read_group(path)
+    except Refusal:
+        _require_no_log(path)
+        raise
+    if all(row.text is None and row.logp is None and row.token_ids is None for row in request.rollouts):
+        _require_no_log(path)
+    return request
+
+
+def _require_no_log(path: Path) -> None:
+    if is_trainers_log(Found(path.name, path)):
+        raise IsALog
+
+
+def _read_group(path: Path) -> ImportRequest:
     text = decode_text(read_bytes(path, services.limits.rollout_file_mb, "rollout file"))
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:

@@ -53,9 +53,10 @@ class Monkey:
         self.done[-1] += f": {label}"
         if any(word in label for word in NOT_PRESSED) and not label.startswith("Use as"):
             return
+        button.click(timeout=500)
         if is_example or label.startswith(REPLACING) or label in ("New chat", "Retry", "Go on from here", "Save"):
             self.typed = {name: [] for name in self.typed}
-        button.click(timeout=500)
+            self.visitor.root.wait_for_function("window.tokenglass.current.isDrawn")  # the replacing has happened
 
     def type(self):
         word, name = f"w{self.random.randrange(10**6)}", self.visitor.name
@@ -71,6 +72,7 @@ class Monkey:
     def adjust(self):
         control = self.some("select:enabled, [type=checkbox]:enabled, [type=range], [type=number]:enabled")
         kind, options = control.evaluate("own => [own.type, own.options?.length]", timeout=500)
+        control = control.and_(self.visitor.panel.locator("select" if options else f"[type={kind}]"))  # it may move
         if kind == "number":
             control.fill(self.random.choice(["", "0", "2", "3", "-1", "0.5", "1e30"]), timeout=500)
         elif kind == "select-one":

@@ -31,6 +31,7 @@ _KINDS = (
         suffixes=(".safetensors",),
         words=rb'"peft_type"|adapter_(config\.json|model\.safetensors)',
     ),
+    _Kind("a run of the Train tab", ("upload",), "“Choose files”, in Logs", words=rb'"tokenglass-run"'),
     _Kind(
         "a group of rollouts",
         ("upload",),

@@ -71,13 +71,14 @@ def _description(state: LogState, log: Log) -> str:
         origin = f"Trained on {short_name(log.run.model)} with seed {log.run.seed}."
     else:
         origin = f"Read as {format_named(log.format).title}."
-    return f"{origin} {blocks.listed(sizes)}."
+    return f"{origin} It has {blocks.listed(sizes)}."
 
 
 def _findings(log: Log, weights: Weights) -> Block:
     found: list[Child] = [
         blocks.box(
             "finding",
+            Text(finding.kind.replace("_", " ").capitalize(), "heading"),
             Text(finding.message, "lead"),
             caption(finding.advice),
             blocks.row(
@@ -114,6 +115,9 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
     pooled = curves.steps_per_point(log)
     remarks = [
         "Click a step for its groups. Only mixed groups, whose rewards differ, teach anything.",
+        "The log has no total, so the reward is its parts' sum; their weights can be set below."
+        if log.total is None and not log.run and weights is None
+        else "",
         "The band is the held-out reward's 95% interval." if run.evaluations else "",
         f"A point is the mean of {pooled:,} steps." if pooled > 1 else "",
         "In the curves of one quantity, orange is the overlay." if other else "",

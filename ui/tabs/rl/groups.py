@@ -6,8 +6,6 @@ from typing import Any
 from rl import rollouts
 from rl.export import groups
 from rl.group import Group
-from rl.logs.files import Found
-from rl.logs.reading import is_trainers_log
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
 from rl.rewards import parts
 from rl.rewards.rules import Reply
@@ -130,12 +128,9 @@ def use_rule(state: Experiment) -> Task[None]:
 
 
 def upload(state: Experiment, args: LogUploads) -> Task[Goto | None]:
-    path = args.paths()[0]
     try:
-        request = groups.read_group_file(path)
-    except Refusal:
-        if not is_trainers_log(Found(path.name, path)):
-            raise
+        request = groups.read_group_file(args.paths()[0])
+    except groups.IsALog:
         return Goto("logs", {}, "upload", args=args.model_dump(exclude_none=True))
     yield from _import(state, request)
     return None
