@@ -20,7 +20,7 @@ from ui.framework.tab import Action
 Which = Literal["reward", "check"]
 
 _EXPLAINED = {
-    "exact": "1 if the reply is the answer, apart from case and punctuation",
+    "exact": "1 if the reply is the answer, apart from case and a closing full stop",
     "contains": "1 if the answer stands anywhere in the reply",
     "number": "1 if the reply's last number is the answer",
     "boxed": "1 if the last \\boxed{}, or what follows ####, is the answer",
