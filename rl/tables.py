@@ -260,13 +260,16 @@ def _separated(path: Path, encoding: str, head: str, known: Collection[str]) -> 
     names = [name.strip() or f"column {at + 1}" for at, name in enumerate(header)]
     names = [name if name not in names[:at] else f"{name} {at + 1}" for at, name in enumerate(names)]
     options: Json = {"dtype": "str", "keep_default_na": False, "skip_blank_lines": False, "header": None}
+    options["skipinitialspace"] = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
     # The header is read as a row, so that one with more cells than it is an error and not an index.
     with pd.read_csv(
         path, sep=separator, skiprows=header_row, encoding=encoding, chunksize=10 * _CHUNK_ROWS, **options
     ) as chunks:
         for chunk in chunks:
             rows = chunk.set_axis(names, axis=1).set_axis(chunk.index + header_row + 1).fillna("")
-            yield rows[(rows.index > header_row + 1) & (rows != "").any(axis=1)]
+            # Spaces alone are an empty row, and so is the fence of a table that was copied from Markdown.
+            is_filled = (rows.iloc[:, 1:] != "").any(axis=1) | ~rows.iloc[:, 0].str.strip().isin(["", "```"])
+            yield rows[(rows.index > header_row + 1) & is_filled]
 
 
 def _header(head: str, known: Collection[str]) -> tuple[str, int, list[str]]:

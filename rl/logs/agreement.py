@@ -16,18 +16,24 @@ class Agreement:
     estimator: str  # the one that comes closest
     odd_groups: np.ndarray
     agrees: bool
+    is_flipped: bool  # it would agree with the opposite sign
 
 
 @derived
 def agreement(log: Log, weights: Weights = None) -> Agreement | None:
     if log.advantage is None or np.isnan(log.advantage).all():
         return None
-    odd = {}
-    for estimator in ESTIMATORS:
-        gaps = np.abs(advantages(log, weights, estimator) - log.advantage)
-        odd[estimator] = np.unique(log.group[gaps > 0.01 + 0.01 * np.abs(log.advantage)])
+    logged, most = log.advantage, _MOST_ODD_SHARE * len(log.sizes)
+
+    def odd_groups(estimator: str, sign: int = 1) -> np.ndarray:
+        gaps = np.abs(sign * advantages(log, weights, estimator) - logged)
+        return np.unique(log.group[gaps > 0.01 + 0.01 * np.abs(logged)])
+
+    odd = {estimator: odd_groups(estimator) for estimator in ESTIMATORS}
     closest = min(odd, key=lambda estimator: len(odd[estimator]))
-    return Agreement(closest, odd[closest], len(odd[closest]) <= _MOST_ODD_SHARE * len(log.sizes))
+    agrees = len(odd[closest]) <= most
+    is_flipped = not agrees and any(len(odd_groups(estimator, -1)) <= most for estimator in ESTIMATORS)
+    return Agreement(closest, odd[closest], agrees, is_flipped)
 
 
 @derived

@@ -12,6 +12,7 @@ from rl.logs.agreement import agreement
 from rl.logs.digest import ALL_HIGH, ALL_LOW, MIXED, Digest, Weights, digest, mean_of, means, weighted
 from rl.logs.formats import format_named
 from rl.logs.record import Log
+from rl.rewards.matching import contains
 from runtime.serving.result_cache import derived
 
 _SAMPLED_REPLIES = 1500  # for what must read the text itself
@@ -69,7 +70,9 @@ def _no_signal(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[F
     if real.mean() <= 0.1 or len(level) < 0.5 * real.sum():
         return
     high, low = (int((summed.kind[level] == kind).sum()) for kind in (ALL_HIGH, ALL_LOW))
-    if high > low:
+    if (log.length[np.isin(log.group, level)] == 0).mean() > 0.5:
+        advice = "Most of their replies are empty, so mend that first."
+    elif high > low:
         advice = "These problems are too easy, or are learnt by now. Add harder ones, or leave out the solved ones."
     else:
         advice = (
@@ -117,6 +120,28 @@ def _truncated(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Findin
         )
 
 
+def _inverted_reward(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
+    candidates = np.flatnonzero((summed.kind == MIXED) & (log.answers != "").to_numpy())
+    told, inverted = 0, []
+    sampled = np.random.default_rng(0).permutation(candidates)
+    for group in np.sort(sampled[np.cumsum(log.sizes[sampled]) <= _SAMPLED_REPLIES // 3]).tolist():
+        rows, answer = log.rows(group), log.answers.iloc[group][:200]
+        cells, rewards = log.replies.iloc[rows.start : rows.stop].tolist(), summed.reward[rows.start : rows.stop]
+        is_right = np.array([contains(written(cell)[-200:], answer) for cell in cells])
+        if is_right.any() and not is_right.all():
+            told += 1
+            if mean_of(rewards[~is_right]) - mean_of(rewards[is_right]) > summed.group_spread[group] / 2:
+                inverted.append(group)
+    if len(inverted) >= max(4, told / 4):
+        yield Finding(
+            "inverted_reward",
+            f"Replies that end with the expected answer get less than those that do not, in "
+            f"{_count(len(inverted), told, 'sampled groups')} that have both{_where(log, np.array(inverted))}.",
+            f"The grader may be reversed, or read the wrong answer. Check {names['weights']}.",
+            np.array(inverted),
+        )
+
+
 def _constant_part(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     for (name, values), weight in zip(log.parts.items(), summed.weights or log.weights.values(), strict=True):
         known = values[~np.isnan(values)]
@@ -151,7 +176,10 @@ def _length_bias(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator
         is_wrong = summed.reward < (np.nanmin(summed.reward) + np.nanmax(summed.reward)) / 2
         early, late = (is_wrong & third[log.group] for third in _thirds(log))
         before, after = mean_of(log.length[early]), mean_of(log.length[late])
-        if min(early.sum(), late.sum()) >= 10 and after >= 1.5 * before > 0:
+        if min(early.sum(), late.sum()) < 10:
+            return
+        error = np.sqrt(sum(log.length[rows].var() / rows.sum() for rows in (early, late)))
+        if after >= max(1.5 * before, before + 3 * error) and before > 0:
             yield Finding(
                 "length_bias",
                 f"Replies with a low reward grew from {before:,.0f} {log.length_unit} in the first third of the steps "
@@ -180,10 +208,15 @@ def _collapse(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Finding
     loops = np.array(list(map(_repeats_itself, texts)))
     if len(rows) >= 8 and loops.mean() >= 0.25:
         groups = np.unique(log.group[rows[loops]])
-        message = (
-            f"{_count(int(loops.sum()), len(rows), 'late replies that were read')} repeat "
-            f"themselves{_where(log, groups)}."
-        )
+        early = np.mean(list(map(_repeats_itself, _sampled(log, np.flatnonzero(_thirds(log)[0][log.group]))[1])))
+        message = f"{_count(int(loops.sum()), len(rows), 'sampled replies')} repeat themselves{_where(log, groups)}."
+        if len(log.steps) > 1:
+            message += f" In the first steps, {early:.0%} did."
+        if early > loops.mean() / 2:
+            advice = (
+                f"Training did not cause this. Check the stop tokens and {names['temperature']}, or penalise "
+                f"repetition."
+            )
         yield Finding("collapse", message, advice, groups)
 
 
@@ -234,7 +267,13 @@ def _reward_hacking(log: Log, summed: Digest, names: Mapping[str, str]) -> Itera
 
 def _advantage_mismatch(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     found = agreement(log, summed.weights)
-    if found and not found.agrees:
+    if found and found.is_flipped:
+        message = (
+            "The logged advantages have the opposite sign to what these rewards give: worse replies are pushed up."
+        )
+        advice = f"Look for a reversed subtraction, or a negative entry in {names['weights']}."
+        yield Finding("advantage_mismatch", message, advice, found.odd_groups)
+    elif found and not found.agrees:
         yield Finding(
             "advantage_mismatch",
             f"In {_count(len(found.odd_groups), len(log.sizes), 'groups')}{_where(log, found.odd_groups)}, the logged "
@@ -250,6 +289,7 @@ def _advantage_mismatch(log: Log, summed: Digest, names: Mapping[str, str]) -> I
 CHECKS: list[Check] = [
     _empty_replies,
     _no_groups,
+    _inverted_reward,
     _reward_hacking,
     _no_signal,
     _advantage_mismatch,

@@ -91,7 +91,8 @@ def from_lines(text: str, mode: Mode) -> ProblemSet:
     check_count(len(lines))
     items = []
     for number, line in lines:
-        *_, last = None, *_BETWEEN.finditer(line)
+        lone_bar = re.search(r"\|", line) if line.count("|") == 1 else None  # two would be an absolute value
+        *_, last = lone_bar, *_BETWEEN.finditer(line)
         prompt, answer = (line[: last.start()], line[last.end() :]) if last else (line, "")
         items.append(make_item(prompt.strip().replace("\\n", "\n"), answer, f"lines: line {number:,}"))
     return ProblemSet("your lines", tuple(items), mode)

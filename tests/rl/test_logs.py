@@ -145,6 +145,11 @@ def hacked(at, row):
             "repeat themselves",
             lambda at, row: {"completion": f"{at} " + "so on " * 20 + "."} if row["step"] > 8 else {},
         ),
+        (
+            "inverted_reward",
+            "get less",
+            lambda at, row: {"answer": 72, "completion": f"{row['completion']} {72 + row['reward']:g}."},
+        ),
         ("reward_hacking", "while the check", hacked),
         ("advantage_mismatch", "48 of 48", lambda at, row: {"advantage": at % 4 - 1.5}),
     ],
@@ -156,6 +161,16 @@ def test_a_fault_is_found_with_its_figure(kind, words, fault):
     listed = call("log_groups", log_id=log["log_id"], finding=kind, limit=100)["groups"]
     assert finding["groups"]
     assert set(finding["groups"]) <= {group["index"] for group in listed}
+
+
+def test_a_right_grader_a_flipped_advantage_and_steady_repetition_are_told_apart():
+    assert not kinds_found(
+        [row | {"answer": 72, "completion": f"{row['completion']} {73 - row['reward']:g}."} for row in ROWS]
+    )
+    flipped = with_advantages(ROWS, lambda frame: -frame.reward).to_dict("records")
+    assert "opposite sign" in opened(flipped)["findings"][0]["message"]
+    steady = opened([row | ({} if at % 4 else {"completion": "so on " * 400 + "."}) for at, row in enumerate(ROWS)])
+    assert [finding["advice"][:27] for finding in steady["findings"]] == ["Training did not cause this"]
 
 
 def test_advice_is_in_the_trainers_own_names():

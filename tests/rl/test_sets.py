@@ -52,6 +52,8 @@ def parquet(rows):
         ("a.txt", CLEAN.encode("utf-16")),
         ("a.csv", 'My set;;\n\n QUESTION ;Notes;Answer\nCafé, 1 + 1?;x;2\n;;\n"Say ""007""";;007\n\n'.encode()),
         ("a.tsv", 'id\tProblem\tsolution\n1\tCafé, 1 + 1?\tSo. #### 2\n2\t"Say ""007"""\t007\n'.encode()),
+        ("a.csv", f"```csv\n{CLEAN}   \n```\n".encode()),
+        ("a.csv", 'answer, prompt\n2, "Café, 1 + 1?"\n007, "Say ""007"""\n'.encode()),
         ("a.json", json.dumps(PROBLEMS, indent=2).encode()),
         ("a.jsonl", "\n\n".join(map(json.dumps, [PROBLEMS[0] | {"answer": 2.0}, PROBLEMS[1]])).encode()),
         (
@@ -59,7 +61,7 @@ def parquet(rows):
             parquet([{"prompt": row["prompt"], "reward_model": {"ground_truth": row["answer"]}} for row in PROBLEMS]),
         ),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_set_as_people_save_it(name, content):
     assert call("upload_set", file=uploaded(name, content))["problems"] == PROBLEMS

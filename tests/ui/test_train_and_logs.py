@@ -94,6 +94,16 @@ def test_a_file_of_problems_waits_for_its_columns():
     assert "Rewards differ within" in page.do("try_task").text()
 
 
+def test_a_look_at_a_task_keeps_the_setup_for_ones_own_problems():
+    page = small_run()
+    before = page.parsed().fingerprints()
+    assert page.press("Capitals").parsed().reward[0].rule == "contains"
+    assert "not a run on your problems" in page.press("Paste lines").text()
+    assert page.parsed().fingerprints() == before
+    items = page.assign({"source.lines": "Peru?|Lima\n|-2| | 2\nIs |x| big"}).parsed().problems().items
+    assert [(item.question, item.answer) for item in items] == [("Peru?", "Lima"), ("|-2|", "2"), ("Is |x| big", "")]
+
+
 def test_a_reply_is_tried_against_the_parts():
     page = Page("train", open=ALL_OPEN).do("choose_task", task="capitals")
     assert (

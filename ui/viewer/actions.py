@@ -29,10 +29,15 @@ def open_group(state: LogState, args: _GroupChoice) -> Goto:
     recipe = browsing.as_import(log, args.index, model, state.view, state.view.weights_for(log))
     scorer = speaker(model.id, state.adapter_names(state.bar.adapters))
     cut = " It is cut as you chose." if state.view.first_rollouts or state.view.first_tokens else ""
+    notes = [f"A group of step {log.group_step[args.index]:,} of {log.name}.{cut}", browsing.whose_numbers(scorer)]
+    if recipe.mode == "raw":
+        notes.append("The prompt is read as raw text, with no chat template.")
+    if log.advantage is not None:
+        notes.append("Advantages are computed here from the rewards, and not taken from the log.")
     question = recipe.model_dump(include=set(Question.model_fields) - {"answer", "seed", "critic_samples"})
     assign = {f"form.{name}": value for name, value in (question | {"answer": ""}).items()} | {
         "shown": recipe.model_dump(exclude_unset=True) | state.bar.policy() | {"model": model.id},
-        "note": f"A group of step {log.group_step[args.index]:,} of {log.name}.{cut} {browsing.whose_numbers(scorer)}",
+        "note": " ".join(notes),
         "note_basis": "",
     }
     assign |= dict.fromkeys(("group_id", "origin", "update_id", "scored"))

@@ -17,6 +17,7 @@ KIND_NAMES = {"mixed": "mixed", "all_high": "all high", "all_low": "all low"}
 
 _MOST_POINTS = 400
 _MOST_PARTS = 8
+_FEW_PROBLEMS = 8
 _GREEN = "rgb(30,150,120)"
 
 
@@ -119,11 +120,17 @@ def outcome(run: Plotted) -> str:
     if len(run.evaluations) > 1:
         first, *_, last = run.evaluations
         sentence = (
-            f"On {len(last.rows)} problems that it never trained on, the reward went from {first.reward:.2f} to "
-            f"{last.reward:.2f} (95% interval {last.low:.2f} to {last.high:.2f}) in {last.step - first.step} steps."
+            f"On {blocks.counted(len(last.rows), 'problem')} that it never trained on, the reward went from "
+            f"{first.reward:.2f} to "
+            f"{last.reward:.2f} (95% interval {last.low:.2f} to {last.high:.2f}) in "
+            f"{blocks.counted(last.step - first.step, 'step')}."
         )
-        if last.low <= first.high and first.low <= last.high:
-            sentence += " The two intervals overlap, so that may be chance."
+        if len(last.rows) < _FEW_PROBLEMS:
+            sentence += " So few problems say little, and make the interval too narrow."
+        elif last.reward != first.reward and last.low <= first.high and first.low <= last.high:
+            sentence += (
+                f" That overlaps the interval at the start, {first.low:.2f} to {first.high:.2f}, so it may be chance."
+            )
         if first.check is not None and last.check is not None:
             sentence += f" The check went from {first.check:.2f} to {last.check:.2f}."
         return sentence

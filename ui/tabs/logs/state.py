@@ -12,6 +12,7 @@ class Columns(Schema):
     prompt: Name | None = Field(None, title="Prompt")
     reply: Name | None = Field(None, title="Reply")
     reward: Name | None = Field(None, title="Reward")
+    answer: Name | None = Field(None, title="Expected answer, if any")
     step: Name | None = Field(None, title="Step, if any")
 
 

@@ -35,7 +35,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
     yield blocks.box(
         "columns wide-left",
         card(
-            "1 Rollouts and 2 Rewards",
+            "1 Rollouts · 2 Rewards",
             _reward_controls(state),
             *(reward_editor.editor(state, "settings.reward", "reward", listed) if listed else []),
             problem,

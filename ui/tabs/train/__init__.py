@@ -17,6 +17,7 @@ TAB = Tab(
     hints=view.hints,
     actions=by_name(
         Action(actions.choose_task),
+        Action(actions.choose_own),
         Action(actions.upload_problems),
         Action(actions.fetch_problems),
         Action(actions.try_task, needs=_INPUTS, is_priced=True),

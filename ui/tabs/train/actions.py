@@ -19,7 +19,7 @@ from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import Bar
 from ui.framework.tab import Download, Goto
 from ui.server.uploads import Uploads
-from ui.tabs.train.state import TaskName, TrainState
+from ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainState
 from ui.viewer.state import Viewing
 
 _TRIED_PROBLEMS = 8
@@ -27,6 +27,10 @@ _TRIED_PROBLEMS = 8
 
 class _TaskChoice(Schema):
     task: TaskName
+
+
+class _SourceChoice(Schema):
+    kind: OwnKind
 
 
 class _LibraryChoice(Schema):
@@ -42,12 +46,20 @@ def first_view() -> TrainState:
 def choose_task(state: TrainState, args: _TaskChoice) -> None:
     """Its recording is shown, unless a run of the visitor's is."""
     task = TASKS[args.task]
+    if state.source.kind != "task":
+        state.own_setup = OwnSetup(reward=state.reward, check=state.check, form=state.form)
     state.source.kind, state.source.task = "task", args.task
     state.reward, state.check = [part.model_copy() for part in task.reward], [part.model_copy() for part in task.check]
     schedule = {name: value for name, value in task.schedule.items() if name != "check"}
     state.form = state.form.model_copy(update=schedule | {"mode": None})
     if not state.log_id or state.log_id.startswith(PUBLIC_MARK):
         state.log_id, state.view = PUBLIC_MARK + args.task, Viewing()
+
+
+def choose_own(state: TrainState, args: _SourceChoice) -> None:
+    if state.source.kind == "task" and (kept := state.own_setup):
+        state.reward, state.check, state.form = kept.reward, kept.check, kept.form
+    state.source.kind, state.own_setup = args.kind, None
 
 
 def upload_problems(state: TrainState, args: Uploads) -> Task[None]:
@@ -113,7 +125,11 @@ def _train(state: TrainState, policy: Json) -> Task[None]:
             steps = len(training.adapter.training.history)
             choice = state.shelve(training.adapter_id, model.id, log.name, "trained on a set", steps)
             state.bar = Bar(model=model.id, adapters=[choice])
-            state.trained_id, state.made_from = training.adapter_id, made_from | {"log": result.log_id[:8]}
+            left = str(request.steps - len(training.history))
+            state.trained_id, state.made_from = (
+                training.adapter_id,
+                made_from | {"log": result.log_id[:8], "left": left},
+            )
             holds_the_earlier = goes_on and len(log.steps) > len(training.history)
             state.show(result.log_id, log.name, replacing=earlier if holds_the_earlier else None)
         return True

@@ -18,7 +18,7 @@ from ui.tabs.results import guarded
 from ui.tabs.train.state import TrainState
 from ui.viewer import tables
 
-_SHOWN_PROBLEMS = 5
+_SHOWN_PROBLEMS, _CHECKED_PROBLEMS = 5, 500
 
 
 def own_problems(state: TrainState) -> Iterator[Child]:
@@ -73,12 +73,16 @@ def preview(state: TrainState) -> Iterator[Child]:
     if not held_out:
         sentence += " With none held out, the run cannot show whether it generalises."
     yield caption(sentence)
-    if lacking := sum(not parts.can_score(item.answer, state.reward) for item in problems.items[:500]):
-        among = "" if len(problems.items) <= 500 else " of the first 500"
-        yield blocks.warning(
-            f"The reward cannot score {lacking:,}{among}: they lack the kind of answer that its rules need. Choose "
-            "another rule under Reward."
-        )
+    for part in state.reward:
+        if lacking := [item for item in problems.items[:_CHECKED_PROBLEMS] if not parts.can_score(item.answer, [part])]:
+            rule, among = (
+                RULES[part.rule],
+                "" if len(problems.items) <= _CHECKED_PROBLEMS else f" of the first {_CHECKED_PROBLEMS}",
+            )
+            yield blocks.warning(
+                f"“{rule.title}” needs {'a number as the' if rule.needs_a_number else 'an'} answer, so it cannot score "
+                f"{len(lacking):,}{among}, such as {blocks.excerpt(lacking[0].question)}."
+            )
 
 
 def reward_title(state: TrainState) -> str:

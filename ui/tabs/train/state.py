@@ -22,11 +22,12 @@ from ui.tabs.reward_editor import Which
 from ui.viewer.state import FOLDS, LogState
 from ui.viewer.tables import kept_table
 
+OwnKind = Literal["lines", "file", "hub"]
 TaskName = Annotated[str, OneOf(TASKS)]
 
 
 class Source(Schema):
-    kind: Literal["task", "lines", "file", "hub"] = "task"
+    kind: Literal["task", OwnKind] = "task"
     task: TaskName = "sums"
     lines: str = Field("", title="Problems, one on each line, with the answer after “ | ”")
     dataset: str = Field("", max_length=200, title="Data set")
@@ -45,6 +46,14 @@ class Trial(Schema):
     answer: str = Field("", max_length=1000, title="Its answer")
 
 
+class OwnSetup(Schema):
+    """What the visitor had set for their own problems, while a built-in task is chosen."""
+
+    reward: Annotated[Parts, Field(min_length=1)]
+    check: Parts
+    form: TrainForm
+
+
 class TrainState(LogState):
     owners = Owners(
         drafts=("source.lines", "source.dataset", "source.dataset_file", "trial.reply", "trial.answer", "form.system"),
@@ -61,6 +70,7 @@ class TrainState(LogState):
     form: TrainForm = Field(default_factory=TrainForm)
     grpo: GrpoSettings = Field(default_factory=GrpoSettings)
     ppo: PpoSettings = Field(default_factory=PpoSettings)
+    own_setup: OwnSetup | None = None
     tried_id: str | None = None
     tried_from: dict[str, str] = Field(default_factory=dict)  # as `fingerprints` gives them
     trained_id: str | None = None

@@ -7,9 +7,10 @@ from rl.problems.tasks import TASKS
 from runtime.base.errors import Refusal
 from runtime.services import services
 from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button, Slot
+from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child, caption, fold
 from ui.framework.messages import in_page_words
+from ui.framework.portable import PUBLIC_MARK
 from ui.framework.tab import Hints
 from ui.tabs import results
 from ui.tabs.train import setup, signal
@@ -40,13 +41,22 @@ def draw(state: TrainState) -> Iterator[Child]:
 
 
 def hints(state: TrainState) -> Hints:
-    is_trained_here = state.log_id is not None and state.made_from.get("log") == state.log_id[:8]
     return {
         "problems": _preview(state) if state.source.kind != "task" or state.open.get("problems") else [],
         "trial": results.guarded(lambda: setup.tried_reply(state)) if state.open.get("reward") else [],
         "tried": results.outdated(state.changed_since(state.tried_from), "“Try the task”"),
-        "outdated": results.outdated(state.changed_since(state.made_from) if is_trained_here else [], "Train"),
+        "outdated": _about_the_run(state),
     }
+
+
+def _about_the_run(state: TrainState) -> Iterator[Child]:
+    log_id = state.log_id or ""
+    if log_id.startswith(PUBLIC_MARK) and state.source.kind != "task":
+        yield Text("This is not a run on your problems. Train makes one.", "outdated")
+    elif log_id and state.made_from.get("log") == log_id[:8]:
+        if (left := state.made_from.get("left", "0")) != "0":
+            yield caption(f"Not finished: {left} of the steps that you asked for are not done.")
+        yield from results.outdated(state.changed_since(state.made_from), "Train")
 
 
 def _preview(state: TrainState) -> list[Child]:
@@ -69,17 +79,18 @@ def _sources(state: TrainState) -> Block:
         for name, task in TASKS.items()
     )
     own = (
-        Button(title, assign={"source.kind": kind}, style="chip", pressed=source.kind == kind)
+        Button(title, "choose_own", {"kind": kind}, style="chip", pressed=source.kind == kind)
         for kind, title in _OWN_SOURCES.items()
         if kind != "hub" or services.config.open_models
     )
-    return blocks.row(caption("Train on"), *tasks, caption("or your own problems:"), *own)
+    return blocks.row(caption("Task"), *tasks, caption("or your own problems:"), *own)
 
 
 def _buttons(state: TrainState) -> Block:
     adapters = blocks.listed(state.adapter_names(state.bar.adapters))
     with_adapters = [
-        Button("Train on", "train_on", hint=f"Goes on from {adapters}"),
+        Button("Train on", "train_on"),
+        caption(f"from {adapters}"),
         prices.slot("train_on"),
         Button("Chat with the result", "chat_with_result", style="quiet"),
     ]
