@@ -9,6 +9,10 @@ from transformers import Cache
 
 from runtime.models import memory
 from runtime.models.network import Network
+from runtime.serving.heap import return_freed_pages
+
+# Layers. What each keeps pins the heap above its freed activations, which would add up to what checkpoints save.
+_FREE_EVERY = 4
 
 
 @contextmanager
@@ -16,19 +20,21 @@ def checkpointed(network: Network, tokens: int) -> Iterator[None]:
     """For a pass of so many tokens from position 0. One that fits a batch is left alone."""
     with ExitStack() as stack:
         if memory.graph_bytes(network.model, tokens) > memory.batch_bytes(network.model):
-            for layer in network.layers:
+            for at, layer in enumerate(network.layers):
                 if "forward" in vars(layer):  # accelerate's own wrapper
                     stack.callback(setattr, layer, "forward", layer.forward)
                 else:
                     stack.callback(delattr, layer, "forward")
-                layer.forward = _recomputed(layer.forward)
+                layer.forward = _recomputed(layer.forward, frees=network.model.on_cpu and at % _FREE_EVERY == 0)
         yield
 
 
-def _recomputed(forward: Callable[..., Any]) -> Callable[..., Any]:
+def _recomputed(forward: Callable[..., Any], *, frees: bool) -> Callable[..., Any]:
     def call(*args: Any, **options: Any) -> Any:
         def compute() -> Any:
             nonlocal args, options
+            if frees:
+                return_freed_pages()
             given, named = args, options
             # Only the first time may write to the cache.
             args = tuple(map(_unless_cache, args))
