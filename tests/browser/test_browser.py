@@ -189,7 +189,7 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
             assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
             if width == 1366:
                 main = visitor.panel.locator(".tg-strip" if title == "Chat" else "div.tg-figure").first
-                for box in (main.bounding_box(), visitor.panel.locator(".tg-primary").bounding_box()):
+                for box in (main.bounding_box(), visitor.panel.locator(".tg-primary, .tg-dropzone").bounding_box()):
                     assert box["y"] + box["height"] <= 768
 
 

@@ -24,6 +24,8 @@ def explore(visitor, title):
         visitor.choose("Layer", "1").choose("Head", "2").press("Ablate this head").pick(3).unfold("All heads")
     elif title == "Layers":
         visitor.fill("Text to trace", "The cat sat on").press("Trace").pick(1)
+    elif title in ("Train", "Logs"):
+        visitor.choose("Run", "Recorded: Guess the number").choose("Overlay", "Recorded: Sums").fill("Step", 20)
     else:
         visitor.fill("Prompt", "Hello").press("Sample").fill("Reward of rollout 2", 3).fill("Drift", 0.5).pick(
             1, "Rollout 2"
@@ -75,7 +77,7 @@ def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, sc
                 assert "embed" not in visitor.root.get_by_role("link", name="Open in Tokenglass").get_attribute("href")
                 assert visitor.root.evaluate("document.documentElement.scrollWidth") <= width
                 assert visitor.root.evaluate("document.body.classList.contains('dark')") == (scheme == "dark")
-                visitor.panel.locator(".tg-strip > span").first.click()
+                visitor.panel.locator(".tg-strip > span, .tg-finding button").first.click()
                 assert seen(visitor.idle()) != expected
         blog.shutdown()
 
