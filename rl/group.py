@@ -12,7 +12,7 @@ from rl.conversations import Turn
 from rl.requests import Settings
 from rl.rewards import parts
 from rl.rewards.rules import Reply
-from runtime.adapters.lookup import Adapter
+from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Prepared
 from runtime.services import services

@@ -14,7 +14,6 @@ from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
 from rl.scoring import Completions, score
 from runtime import gpu
 from runtime.adapters.lookup import resolve
-from runtime.adapters.lora import applied
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import Prepared, prepare, require_room
@@ -107,7 +106,7 @@ class _GroupJob:
     def run(self, network: Network) -> Task[Group]:
         source, adapter = self.source, self.source.policy.adapter
         head = adapter.training.value_head if adapter.training else None
-        with applied(network, adapter.lora):
+        with adapter.active(network):
             if self.completions:
                 yield Progress("Scoring the completions")
                 rollouts = self._scored(network)
@@ -121,7 +120,7 @@ class _GroupJob:
             if self.critic_samples:
                 yield Progress("Estimating values", 0, Group(rollouts, self.max_new_tokens))
                 forks = yield from monte_carlo.fork(network, source, ids, self.critic_samples, self.max_new_tokens)
-        if adapter.lora:
+        if not adapter.is_base:
             yield Progress("Scoring under the base model")
             rollouts = tuple(
                 replace(rollout, ref_logp=row[: len(rollout.tokens)])

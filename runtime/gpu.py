@@ -28,6 +28,7 @@ _MOVED_BYTES_PER_SECOND = 2e9
 _READ_BYTES_PER_SECOND = 1e9  # of a model that is not packed
 _SECONDS_PER_LAYER_PASS = 0.0015
 _FLOPS = 2e13
+_CPU_FLOPS = 5e10  # two cores of a Space
 
 _CLIENT_FACTOR = 1.5  # on some GPUs, `spaces` asks for this many times our duration
 _LEAST_WORK_SECONDS = 10
@@ -89,6 +90,13 @@ def work_seconds(model: Model, workload: Workload) -> float:
         return workload.budget
     launches = workload.passes * len(model.anatomy.layers) * _SECONDS_PER_LAYER_PASS
     return launches + workload.tokens * 2 * model.anatomy.parameters / _FLOPS
+
+
+def expected_seconds(model: Model, workload: Workload) -> float:
+    """On whichever device the model is."""
+    if model.on_cpu:
+        return workload.tokens * 2 * model.anatomy.parameters / _CPU_FLOPS
+    return work_seconds(model, workload)
 
 
 def run(job: Job[T]) -> Task[T]:

@@ -84,20 +84,25 @@ class AdapterUse(Schema):
     scale: Strength = Field(1.0, title="Strength")
 
 
+class SteerUse(AdapterUse):
+    scale: float = Field(1.0, ge=-100, le=100)
+
+
 class ModelRequest(Schema):
     model: Name | None = None
 
 
 class PolicyRequest(ModelRequest):
-    """A model, and the adapters on it."""
+    """A model, and the adapters and steering vectors on it."""
 
     adapter: Name | None = None
     adapter_scale: Strength = 1.0
     adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
+    steer: Annotated[list[SteerUse], at_most("adapters")] = Field(default_factory=list)
 
     def stack(self) -> list[AdapterUse]:
         first = [AdapterUse(id=self.adapter, scale=self.adapter_scale)] if self.adapter else []
-        return first + self.adapters
+        return [*first, *self.adapters, *self.steer]
 
 
 class Template(Schema):
@@ -200,6 +205,7 @@ class AttentionLayersRequest(QueryRequest):
 class InspectRequest(QueryRequest):
     layer: NonNegativeInt | None = None  # the last layer by default
     top_k: Annotated[int, Field(ge=1, le=100)] = 10
+    follow: Phrases = Field(default_factory=list, description="Texts of one token each, to find in `layer`")
 
 
 class AppendRequest(RunRequest):

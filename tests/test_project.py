@@ -44,7 +44,7 @@ SOURCES = [
 
 ORDER = {
     "runtime": "services base text requests serving models gpu interventions adapters generation attention layers "
-    "startup",
+    "causes startup",
     "rl": "tables conversations objectives rewards requests trying presets advantages losses group scoring critics "
     "preview rollouts problems logs training export",
     "ui": "server framework viewer tabs sharing bar api opening page command",
@@ -224,7 +224,7 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
         assert server.call("status")["limits"]["beams"] == 3
         for title in TABS:
             expect(
-                visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg").first
+                visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg, .tg-heads").first
             ).to_be_visible()
 
 

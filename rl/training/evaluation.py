@@ -15,7 +15,6 @@ from rl.rewards.parts import Part
 from rl.rollouts import draw_groups
 from runtime import gpu
 from runtime.adapters.lookup import resolve
-from runtime.adapters.lora import applied
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task, relay
 from runtime.generation.sampling import working_bytes
@@ -118,7 +117,7 @@ class _EvaluateJob:
         return self.exam.workload(services.catalogue.model(self.model))
 
     def run(self, network: Network) -> Task[list[Group]]:
-        with applied(network, self.policy.adapter.lora):
+        with self.policy.adapter.active(network):
             return (yield from self.exam.take(network, self.policy))
 
 

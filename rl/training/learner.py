@@ -13,9 +13,10 @@ from rl.critics import value_head
 from rl.losses import Batch, Terms, terms
 from rl.requests import DEFAULT_RANK, AnySettings
 from rl.scoring import Completions, Scores
-from runtime.adapters.lookup import Adapter
+from runtime.adapters.adapter import Adapter
 from runtime.adapters.lora import Factors, Lora, hooked, to_device
 from runtime.base.errors import Refusal
+from runtime.interventions.applying import intervening
 from runtime.models.model import Model
 from runtime.models.network import Network, to_numpy
 
@@ -68,7 +69,7 @@ class Learner:
         self.value_head = state.value_head
         self.history = state.history
         self.has_stepped = False
-        self._log_id = state.log_id
+        self._log_id, self._steering = state.log_id, start.steering
         self.factors = to_device(network, fresh_lora(network.model, seed, rank) | start.lora)
         self._network = network
         self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
@@ -78,7 +79,7 @@ class Learner:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        with hooked(self._network, self.factors):
+        with hooked(self._network, self.factors), intervening(self._network, self._steering):
             yield
 
     def backward(self, completions: Completions, batch: Batch, settings: AnySettings, *, quick: bool = False) -> Terms:
@@ -124,5 +125,8 @@ class Learner:
         state = self._optimiser.state_dict()["state"]
         moments = {at: {name: to_numpy(x) for name, x in moment.items()} for at, moment in state.items()}
         return Adapter(
-            self._network.model.id, lora, TrainingState(moments, self.value_head, self.history, self._log_id)
+            self._network.model.id,
+            lora,
+            TrainingState(moments, self.value_head, self.history, self._log_id),
+            self._steering,
         )

@@ -13,7 +13,8 @@ from rl.training.evaluation import Exam, marked
 from rl.training.learner import Diverged, Learner, StepSummary, TrainingState, fresh_lora
 from rl.training.loop import Recipe, train_step
 from runtime import gpu
-from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import keep_adapter
 from runtime.base.errors import NotFinite, Refusal
 from runtime.base.tasks import Progress, Task, relay, with_partials
 from runtime.models.model import Model
@@ -144,7 +145,7 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
     recipe, start = plan.recipe, plan.recipe.policy.adapter
     lora = fresh_lora(model, recipe.request.seed, recipe.request.rank) | start.lora
     latest = before_last_step = Training(
-        adapter_id, Adapter(model.id, lora, start.training or TrainingState({}, None, ()))
+        adapter_id, replace(start, lora=lora, training=start.training or TrainingState({}, None, ()))
     )
 
     def take(news: _Stepped | Evaluation) -> Training:

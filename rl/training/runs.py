@@ -21,7 +21,7 @@ from runtime.base.tasks import Task, with_partials
 from runtime.models.model import Model
 from runtime.services import services
 
-_NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "seconds", "answer", "rewards", "values"}
+_NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "steer", "seconds", "answer", "rewards", "values"}
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from rl.rewards import parts
 from rl.scoring import Completions, score, working_bytes
 from rl.training.learner import Learner
 from runtime import gpu
-from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import keep_adapter
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.models.network import Network
@@ -66,7 +67,7 @@ class _UpdateJob:
         with learner.active():
             before = score(network, completions)
         # The same pass gives old_logp and logp, so the first ratio is 1 even in half precision.
-        reference = score(network, completions) if self.source.policy.adapter.lora else before
+        reference = before if self.source.policy.adapter.is_base else score(network, completions)
         batch = replace(batch_of(self.group, self.settings)[0], old_logp=before.logp, ref_logp=reference.logp)
         first, push = pushes(before.logp, batch, self.settings)
 

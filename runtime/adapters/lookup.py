@@ -1,50 +1,43 @@
 """The adapters that a request names: trained, uploaded, configured by the owner, or on the Hub."""
 
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from runtime.adapters import peft_files
-from runtime.adapters.lora import Lora, stack
+from runtime.adapters import files, peft_files
+from runtime.adapters.adapter import Adapter, stack
 from runtime.base.errors import Refusal
 from runtime.models import hub
 from runtime.models.model import Model
-from runtime.requests import PolicyRequest
+from runtime.requests import PolicyRequest, SteerUse
 from runtime.services import services
-
-
-@dataclass(frozen=True)
-class Adapter:
-    model: str
-    lora: Lora
-    training: Any = None  # what a trainer needs to go on from here
 
 
 def resolve(model: Model, request: PolicyRequest) -> Adapter:
     """A request's adapters as one, which is empty for the base model."""
-    uses = [(get_adapter(model, use.id), use.scale) for use in request.stack()]
+    uses = [
+        (get_adapter(model, use.id, "steer" if isinstance(use, SteerUse) else "adapter"), use.scale)
+        for use in request.stack()
+    ]
     if len(uses) == 1 and uses[0][1] == 1:
         return uses[0][0]
-    return Adapter(model.id, stack([(adapter.lora, scale) for adapter, scale in uses if scale]))
+    return stack(model.id, uses)
 
 
-def get_adapter(model: Model, name: str) -> Adapter:
+def get_adapter(model: Model, name: str, field: str = "adapter") -> Adapter:
     if name in model.spec.adapters:
         return _published(model, model.spec.adapters[name], owners=True)
     if "/" in name:
         if not (services.config.open_models and hub.is_hub_id(name)):
-            raise Refusal("adapter: that adapter is not offered here. Upload its files instead.")
+            raise Refusal(f"{field}: that adapter is not offered here. Upload its files instead.")
         return _published(model, name, owners=False)
-    adapter = stored_adapter(name)
+    adapter = stored_adapter(name, field)
     if adapter.model != model.id:
-        raise Refusal(f"adapter: it was made for {adapter.model}, not for {model.id}.")
+        raise Refusal(f"{field}: it was made for {adapter.model}, not for {model.id}.")
     return adapter
 
 
-def stored_adapter(adapter_id: str) -> Adapter:
-    return services.store.get(
-        adapter_id, Adapter, "adapter", "Run /update or /train again, or upload it again", "expired"
-    )
+def stored_adapter(adapter_id: str, field: str = "adapter") -> Adapter:
+    again = "Run /steering_vector again" if field == "steer" else "Run /update or /train again, or upload it again"
+    return services.store.get(adapter_id, Adapter, field, again, "expired")
 
 
 def keep_adapter(adapter: Adapter, adapter_id: str | None = None) -> str:
@@ -63,6 +56,6 @@ def _published(model: Model, source: str, *, owners: bool) -> Adapter:
         except Refusal as refusal:
             raise Refusal(f"adapter: it is unavailable. {refusal}") from None
         paths = [folder / name for name in names if (folder / name).exists()]
-        adapter = Adapter(model.id, peft_files.read_files(paths, model))
+        adapter = files.read_files(paths, model)
         services.store.put(adapter, key)
     return adapter

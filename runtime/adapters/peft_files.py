@@ -1,13 +1,9 @@
 """Adapters in PEFT's file format, read and written."""
 
-import io
 import json
 import math
 import re
-import zipfile
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -20,7 +16,7 @@ from torch import Tensor
 
 from runtime.adapters.lora import Factors, Lora, validate
 from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size, decode_text, parse_json, read_bytes
+from runtime.base.files import check_size, decode_text, parse_json
 from runtime.base.schema import parse
 from runtime.base.tasks import finish
 from runtime.models.model import Model
@@ -31,7 +27,6 @@ WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 _FORMAT_VERSION = "1"
 _CONFIG_MB = 2
 _KEY = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<factor>[AB])(?:\.default)?\.weight")
-_PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 _UNSUPPORTED = (
     "modules_to_save",
     "lora_bias",
@@ -71,29 +66,7 @@ class _Config(BaseModel):
     alpha_pattern: dict[str, _SavedAlpha] | None = None
 
 
-def read_files(paths: Sequence[Path], model: Model, alpha: float | None = None) -> Lora:
-    return read_named(
-        ((path.name, read_bytes(path, services.limits.adapter_mb, "adapter")) for path in paths), model, alpha
-    )
-
-
-def read_named(files: Iterable[tuple[str, bytes]], model: Model, alpha: float | None = None) -> Lora:
-    """A safetensors file with its config or an alpha, or a zip of the two."""
-    found: dict[str, bytes] = {}
-    for file_name, data in files:
-        for name, content in _unzip(data) if file_name.endswith(".zip") else [(file_name, data)]:
-            if name.endswith(_PICKLES):
-                raise Refusal(f"{name} is a pickle file, which can run code. Save the adapter as safetensors.")
-            role = CONFIG if name.endswith(".json") else WEIGHTS
-            if role in found:
-                raise Refusal(f"{name}: give one safetensors file and at most one {CONFIG}.")
-            found[role] = content
-    if WEIGHTS not in found:
-        raise Refusal(f"The adapter's weights are missing: add its {WEIGHTS}.")
-    return _read(found[WEIGHTS], found.get(CONFIG), model, alpha)
-
-
-def _read(weights: bytes, config_file: bytes | None, model: Model, alpha: float | None = None) -> Lora:
+def read(weights: bytes, config_file: bytes | None, model: Model, alpha: float | None = None) -> Lora:
     config = _read_config(config_file)
     alpha = alpha or config.lora_alpha
     if alpha is None:
@@ -112,8 +85,8 @@ def _read(weights: bytes, config_file: bytes | None, model: Model, alpha: float 
     return lora
 
 
-def write(lora: Lora, model: Model) -> bytes:
-    """A zip of the folder that `PeftModel.from_pretrained` loads."""
+def write(lora: Lora, model: Model) -> dict[str, bytes]:
+    """The files of the folder that `PeftModel.from_pretrained` loads."""
     # An alpha is positive by custom, so a negative strength goes into B.
     lora = {path: Factors(old.a, -old.b, -old.scale) if old.scale < 0 else old for path, old in lora.items()}
     shapes = {path: (len(factors.a), factors.scale) for path, factors in lora.items()}
@@ -135,11 +108,8 @@ def write(lora: Lora, model: Model) -> bytes:
         for path, factors in lora.items()
         for name, values in (("A", factors.a), ("B", factors.b))
     }
-    archive = io.BytesIO()
-    with zipfile.ZipFile(archive, "w") as files:
-        files.writestr(CONFIG, json.dumps(config, indent=2))
-        files.writestr(WEIGHTS, safetensors.numpy.save(tensors, {"format": "pt", "tokenglass": _FORMAT_VERSION}))
-    return archive.getvalue()
+    weights = safetensors.numpy.save(tensors, {"format": "pt", "tokenglass": _FORMAT_VERSION})
+    return {CONFIG: json.dumps(config, indent=2).encode(), WEIGHTS: weights}
 
 
 def _loading_class(model: Model) -> dict[str, Any]:
@@ -148,19 +118,6 @@ def _loading_class(model: Model) -> dict[str, Any]:
         return {"task_type": "CAUSAL_LM"}
     whole = transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING[type(model.config)]
     return {"task_type": None, "auto_mapping": {"base_model_class": whole.__name__, "parent_library": whole.__module__}}
-
-
-def _unzip(data: bytes) -> list[tuple[str, bytes]]:
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            wanted = (WEIGHTS, CONFIG, "adapter_model.bin")
-            members = [member for member in archive.infolist() if Path(member.filename).name in wanted]
-            check_size(sum(member.file_size for member in members), services.limits.adapter_mb, "unpacked adapter")
-            return [(Path(member.filename).name, archive.open(member).read(member.file_size)) for member in members]
-    except Refusal:
-        raise
-    except Exception as error:  # noqa: BLE001 (each decompressor has errors of its own)
-        raise Refusal(f"The zip file cannot be read: {summary(error)}.") from None
 
 
 def _read_config(data: bytes | None) -> _Config:

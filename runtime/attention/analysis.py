@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 
 from runtime import gpu
+from runtime.adapters.adapter import Adapter, base_of
 from runtime.adapters.lookup import resolve
-from runtime.adapters.lora import Lora, applied
 from runtime.attention import lens
 from runtime.attention.capture import Capture, capture
 from runtime.attention.checking import checked, least_bytes
@@ -28,7 +28,7 @@ class _AnalyzeJob:
     model: str
     encoded: Encoded
     sources: tuple[Source, ...]
-    lora: Lora
+    adapter: Adapter
     interventions: tuple[Intervention, ...]
     compare: bool
     max_new_tokens: int
@@ -47,20 +47,20 @@ class _AnalyzeJob:
     def run(self, network: Network) -> Task[list[Capture]]:
         encoded = self.encoded
         if self.max_new_tokens:
-            with applied(network, self.lora), intervening(network, self.interventions):
+            with self.adapter.active(network), intervening(network, self.interventions):
                 for step in sample(network, [self.encoded], GREEDY, self.max_new_tokens):
                     encoded = encoded.extended(step.tokens)
                     yield Progress("Continuing the text", step.fraction)
         yield Progress(f"Recording {len(encoded):,} tokens")
-        captures = [capture(network, encoded, self.lora, self.interventions)]
+        captures = [capture(network, encoded, self.adapter, self.interventions)]
         if self.passes > 1:
             yield Progress("Recording the same tokens for comparison")
-            captures.append(capture(network, encoded, self.baseline_lora, ()))
+            captures.append(capture(network, encoded, self.baseline_adapter, ()))
         return captures
 
     @property
-    def baseline_lora(self) -> Lora:
-        return self.lora if self.interventions else {}
+    def baseline_adapter(self) -> Adapter:
+        return self.adapter if self.interventions else base_of(self.model)
 
 
 def get_run(run_id: str) -> Run:
@@ -71,15 +71,15 @@ def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
     model = yield from services.catalogue.choose(request.model)
     encoded = _encode(model, request)
     sources: list[Source] = request.sources or ["input"] * len(encoded)
-    lora = resolve(model, request).lora
+    adapter = resolve(model, request).without_training()
     interventions = _ablations(model, request.ablate)
     job = _AnalyzeJob(
         model=model.id,
         encoded=encoded,
         sources=tuple(sources),
-        lora=lora,
+        adapter=adapter,
         interventions=interventions,
-        compare=request.compare and bool(lora) and not interventions,
+        compare=request.compare and not adapter.is_base and not interventions,
         max_new_tokens=request.max_new_tokens,
     )
     return (yield from _record(model, job))
@@ -113,7 +113,7 @@ def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
         model=model.id,
         encoded=encoded,
         sources=sources,
-        lora=run.lora,
+        adapter=run.adapter,
         interventions=run.interventions,
         compare=run.baseline is not None and not run.interventions,
         max_new_tokens=request.max_new_tokens,
@@ -136,8 +136,8 @@ def _compute(model: Model, job: _AnalyzeJob) -> Task[Run]:
     yield Progress("Checking the record")
     generated: list[Source] = ["predicted"] * (len(captured.encoded) - len(job.sources))
     sources = [*job.sources, *generated]
-    run = checked(model, captured, sources, job.lora, job.interventions)
-    return replace(run, baseline=checked(model, baseline[0], sources, job.baseline_lora, ())) if baseline else run
+    run = checked(model, captured, sources, job.adapter, job.interventions)
+    return replace(run, baseline=checked(model, baseline[0], sources, job.baseline_adapter, ())) if baseline else run
 
 
 def _encode(model: Model, request: AnalyzeRequest) -> Encoded:

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runtime.adapters.lora import Lora, applied
+from runtime.adapters.adapter import Adapter
 from runtime.attention.record import DeltaFactors, MapFactors, SoftmaxFactors
 from runtime.base.errors import require_finite
 from runtime.generation.prompts import Encoded
@@ -49,9 +49,9 @@ class Capture:
     last_logits: np.ndarray
 
 
-def capture(network: Network, encoded: Encoded, lora: Lora, interventions: Sequence[Intervention]) -> Capture:
+def capture(network: Network, encoded: Encoded, adapter: Adapter, interventions: Sequence[Intervention]) -> Capture:
     recorder = _Recorder(network)
-    with applied(network, lora), intervening(network, interventions), recorder.listening():
+    with adapter.active(network), intervening(network, interventions), recorder.listening():
         logits, _ = network.forward(torch.tensor([encoded.ids]), encoded.pictures)
     require_finite(logits)
     return Capture(encoded, recorder.layers, recorder.normed, to_numpy(logits[0, -1]))

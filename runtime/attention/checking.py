@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.adapters.lora import Lora
+from runtime.adapters.adapter import Adapter
 from runtime.attention import maps
 from runtime.attention.capture import Capture, Evidence
 from runtime.attention.record import NO_LENS, Layer, MapFactors, Run, Unavailable
@@ -34,7 +34,7 @@ def least_bytes(model: Model, tokens: int) -> int:
 
 
 def checked(
-    model: Model, captured: Capture, sources: Sequence[Source], lora: Lora, interventions: Sequence[Intervention]
+    model: Model, captured: Capture, sources: Sequence[Source], adapter: Adapter, interventions: Sequence[Intervention]
 ) -> Run:
     """Empties the capture as it goes, so that the two are never held whole together."""
     encoded, normed = captured.encoded, captured.normed
@@ -55,7 +55,7 @@ def checked(
         layers=tuple(layers),
         normed=tuple(normed) if has_lens else NO_LENS,
         last_logits=captured.last_logits,
-        lora=lora,
+        adapter=adapter,
         interventions=tuple(interventions),
         halved=halve,
     )

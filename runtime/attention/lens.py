@@ -28,7 +28,7 @@ class Column:
 
 def _unscaled_readout(run: Run) -> Readout:
     readout = services.catalogue.unembedding(run.model)
-    factors = run.lora.get(services.catalogue.model(run.model).anatomy.head)
+    factors = run.adapter.lora.get(services.catalogue.model(run.model).anatomy.head)
     return readout.updated(factors.a, factors.b * factors.scale) if factors else readout
 
 
@@ -55,28 +55,27 @@ def readout_of(run: Run) -> Readout:
     return replace(_unscaled_readout(run), scale=scale)
 
 
-def _probabilities(run: Run, layers: range, position: int) -> Tensor:
+def _logits(run: Run, layers: range, position: int) -> Tensor:
     """[layers, vocabulary]"""
     readout = readout_of(run)
     assert not isinstance(run.normed, Unavailable)
-    hidden = torch.stack([torch.from_numpy(run.normed[layer][position]).float() for layer in layers])
-    probs = readout(hidden).softmax(dim=-1)
+    logits = readout(torch.stack([torch.from_numpy(run.normed[layer][position]).float() for layer in layers]))
     if position == len(run.tokens) - 1 and layers[-1] == len(run.layers) - 1:
-        probs[-1] = _final_prediction(run)  # the same, but for the rounding of a half-precision head
-    return probs
-
-
-def _final_prediction(run: Run) -> Tensor:
-    return torch.from_numpy(run.last_logits).softmax(dim=-1)
+        logits[-1] = torch.from_numpy(run.last_logits)  # the same, but for the rounding of a half-precision head
+    return logits
 
 
 @derived
-def distribution(run: Run, position: int, layer: int | None = None) -> np.ndarray:
-    """Probabilities of the token after `position`: read from a layer, or the model's own."""
+def logits(run: Run, position: int, layer: int | None = None) -> np.ndarray:
+    """For the token after `position`: read from a layer, or the model's own."""
     index = run.layer(layer).index
     if position == len(run.tokens) - 1 and index == len(run.layers) - 1:
-        return _final_prediction(run).numpy()
-    return _probabilities(run, range(index, index + 1), position)[0].numpy()
+        return run.last_logits
+    return _logits(run, range(index, index + 1), position)[0].numpy()
+
+
+def distribution(run: Run, position: int, layer: int | None = None) -> np.ndarray:
+    return torch.from_numpy(logits(run, position, layer)).softmax(dim=-1).numpy()
 
 
 def candidates(run: Run, position: int, layer: int | None = None, count: int = 10) -> list[Candidate]:
@@ -89,7 +88,7 @@ def candidates(run: Run, position: int, layer: int | None = None, count: int = 1
 @derived
 def column(run: Run, position: int, followed: int | None = None) -> Column:
     """`followed` defaults to the model's own prediction."""
-    probs = _probabilities(run, range(len(run.layers)), position)
+    probs = _logits(run, range(len(run.layers)), position).softmax(dim=-1)
     top = probs.topk(3)
     followed = int(top.indices[-1, 0]) if followed is None else followed
     followed_probs = probs[:, followed].clone()

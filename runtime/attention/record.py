@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from runtime.adapters.lora import Lora
+from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Encoded
 from runtime.interventions.kinds import Intervention, ZeroHead
@@ -66,7 +66,7 @@ class Run:
     layers: tuple[Layer, ...]
     normed: tuple[np.ndarray, ...] | Unavailable  # each layer's output after the final norm: [tokens, hidden]
     last_logits: np.ndarray
-    lora: Lora
+    adapter: Adapter
     interventions: tuple[Intervention, ...]
     halved: bool  # kept in float16
     baseline: "Run | None" = None  # the same tokens with no intervention, or else with no adapter

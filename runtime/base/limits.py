@@ -34,6 +34,9 @@ class Limits(Schema):
     rollout_new_tokens: PositiveInt = 256
     beams: PositiveInt = 8
     embed_texts: PositiveInt = 16
+    pairs: PositiveInt = 32
+    steering_texts: PositiveInt = 64
+    sweep_seconds: PositiveFloat = 30
     attention_cells: PositiveInt = 2048 * 2048
 
     group_size: PositiveInt = 16

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 
 from runtime import gpu
+from runtime.adapters.adapter import Adapter, base_of
 from runtime.adapters.lookup import resolve
-from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Pace, Progress, Task
@@ -56,7 +56,7 @@ class Replies:
 
 @dataclass(frozen=True)
 class _Speaker:
-    lora: Lora
+    adapter: Adapter
     start: tuple[int, ...]
 
 
@@ -142,7 +142,7 @@ class _ChatJob:
             yield Progress("Reading the prompt")
             earlier = self.earlier[number] if number < len(self.earlier) else None
             transcript = _Transcript(self, network.model, len(speaker.start), earlier)
-            with applied(network, speaker.lora):
+            with speaker.adapter.active(network):
                 reply = yield from self._speak(network, speaker.start, transcript, replies, deadline)
             replies += (reply,)
             if reply.finish_reason is None:
@@ -244,9 +244,9 @@ def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replie
         settings["seed"] = None
     elif request.seed is None:
         settings["seed"] = secrets.randbelow(MAX_SEED + 1)
-    speakers = [_Speaker(resolve(model, request).lora, start)]
+    speakers = [_Speaker(resolve(model, request).without_training(), start)]
     if beside_base:
-        speakers.append(_Speaker({}, ()))
+        speakers.append(_Speaker(base_of(model.id), ()))
     reader = replace(prepared.reader, stops=tuple(request.stop))
     job = _ChatJob(model.id, prepared.encoded, reader, tuple(speakers), settings=settings, max_new_tokens=new_tokens)
     try:

@@ -7,8 +7,8 @@ import torch
 from torch.nn import functional
 
 from runtime import gpu
+from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import resolve
-from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import require_room
@@ -31,7 +31,7 @@ class _EmbedJob:
     model: str
     texts: tuple[str, ...]
     ids: tuple[tuple[int, ...], ...]
-    lora: Lora
+    adapter: Adapter
 
     def workload(self) -> gpu.Workload:
         peak = memory.layer_bytes(services.catalogue.model(self.model), max(map(len, self.ids)))
@@ -39,7 +39,7 @@ class _EmbedJob:
 
     def run(self, network: Network) -> Task[Embeddings]:
         vectors = []
-        with applied(network, self.lora), final_hidden(network) as hidden:
+        with self.adapter.active(network), final_hidden(network) as hidden:
             # One at a time: with no padding, a text's vector cannot depend on its neighbours.
             for number, ids in enumerate(self.ids):
                 yield Progress("Embedding", number / len(self.texts))
@@ -61,5 +61,5 @@ def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
             raise Refusal(f"texts[{index}]: it is empty. Type some text.")
         ids.append(model.encode_raw(text))
         require_room(len(ids[-1]), 0, model.context)
-    job = _EmbedJob(model.id, tuple(request.texts), tuple(ids), resolve(model, request).lora)
+    job = _EmbedJob(model.id, tuple(request.texts), tuple(ids), resolve(model, request).without_training())
     return (yield from services.cache.once(job, Embeddings, gpu.run(job)))

@@ -1,18 +1,21 @@
 """Every kind of intervention."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 @dataclass(frozen=True)
 class Intervention(ABC):
-    site: ClassVar[str]  # a key of `SITES`
+    spares_first_token: ClassVar[bool] = False
 
     layer: int
+    site: str = field(kw_only=True)  # a key of `SITES`
 
     @abstractmethod
     def edit(self, values: Tensor) -> Tensor:
@@ -21,9 +24,42 @@ class Intervention(ABC):
 
 @dataclass(frozen=True)
 class ZeroHead(Intervention):
-    site = "head"
-
     head: int
+    site: str = field(default="attention head", kw_only=True)
 
     def edit(self, values: Tensor) -> Tensor:
         return values.index_fill(2, torch.tensor([self.head], device=values.device), 0)
+
+
+@dataclass(frozen=True)
+class Steer(Intervention):
+    """Adds a vector to a layer's output. The first token is where attention rests, and changing it garbles a text."""
+
+    spares_first_token = True
+
+    vector: np.ndarray
+    site: str = field(default="output", kw_only=True)
+
+    def edit(self, values: Tensor) -> Tensor:
+        return values + torch.tensor(self.vector).to(values)
+
+
+@dataclass(frozen=True)
+class Patch(Intervention):
+    """Writes in other values. The batch holds the same prompts once for each variant, and each variant has its places.
+
+    Tokens that follow the prompts are left alone, unless they get zeros at a place that has no position.
+    """
+
+    written: Tensor | None  # [prompts, tokens, ...]; None is zeros
+    places: Tensor  # true or false: [variants, tokens or 1, ...]
+
+    def edit(self, values: Tensor) -> Tensor:
+        by_variant, places = values.unflatten(0, (len(self.places), -1)), self.places.to(values.device)
+        if self.written is None and places.shape[1] == 1:
+            return by_variant.masked_fill(places[:, None], 0).flatten(0, 1)
+        known = places.shape[1] if self.written is None else self.written.shape[1]
+        later = (0, 0) * (values.ndim - 2) + (0, values.shape[1] - known)
+        places = functional.pad(places.expand(-1, known, *places.shape[2:]), later)
+        written = 0 if self.written is None else functional.pad(self.written, later)
+        return torch.where(places[:, None], written, by_variant).flatten(0, 1)

@@ -1,9 +1,12 @@
 """The named places in a layer at which values can be read or changed."""
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor
 
+from runtime.base.errors import Refusal
+from runtime.interventions import stream
 from runtime.models.attention_function import Call, tapped
 from runtime.models.hooks import Hooks
 from runtime.models.network import Network
@@ -13,8 +16,38 @@ Edit = Callable[[Tensor], Tensor]
 Attach = Callable[[Network, Hooks, int, Edit], None]
 
 
-def _heads(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
-    """[batch, tokens, heads, size]: each head's output, before the projection that mixes them."""
+def _by_token(network: Network, edit: Edit, values: Tensor) -> Tensor:
+    """Edits values as [batch, tokens, hidden], also where a family runs them as one list of tokens."""
+    shape = (*network.fed, network.model.anatomy.hidden)
+    if values.shape not in (shape, (network.fed.numel(), shape[-1])):
+        raise Refusal(f"The layers of {network.model.id} do not pass on one vector for each token.")
+    return edit(values.reshape(shape)).reshape(values.shape)
+
+
+def _residual(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+    """A layer's input."""
+    hooks.on_input(network.layers[layer], partial(_by_token, network, edit))
+
+
+def _output(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+    hooks.on_output(network.layers[layer], partial(_by_token, network, edit))
+
+
+def _block(role: str, network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+    """What a block adds to the residual stream. `stream.layer_sums` tells whether it is that."""
+    if block := stream.blocks_of(network.layers[layer]).get(role):
+        hooks.on_output(block.writer, partial(_by_token, network, edit))
+
+
+def _head(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+    """[batch, tokens, heads, size]: each head's output as it enters the projection that mixes them, after any gate."""
+    heads = network.model.anatomy.layers[layer].heads
+    if projection := stream.head_projection(network, layer):
+        hooks.on_input(projection, lambda values: edit(values.reshape(*network.fed, heads, -1)).reshape(values.shape))
+
+
+def _attention_head(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+    """As `_head`, but straight from the attention function, which more families have than a known projection."""
     facts = network.model.anatomy.layers[layer]
 
     def tap(call: Call, output: Tensor) -> Tensor:
@@ -22,10 +55,17 @@ def _heads(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
         return edit(output) if is_here else output
 
     if facts.delta_net:
-        projection = network.part(facts.delta_net).out_proj
-        hooks.before(projection, lambda inputs: edit(inputs[0].unflatten(2, (facts.heads, -1))).flatten(2))
+        _head(network, hooks, layer, edit)
     else:
         hooks.enter_context(tapped(tap))
 
 
-SITES: dict[str, Attach] = {"head": _heads}
+SITES: dict[str, Attach] = {
+    "residual": _residual,
+    "output": _output,
+    "attention": partial(_block, "attention"),
+    "mlp": partial(_block, "mlp"),
+    "other": partial(_block, "other"),
+    "head": _head,
+    "attention head": _attention_head,
+}

@@ -11,8 +11,8 @@ from torch.nn import functional
 from transformers import cache_utils
 
 from runtime import gpu
+from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import resolve
-from runtime.adapters.lora import Lora, applied
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
@@ -33,7 +33,7 @@ from runtime.text.tokens import Candidate
 class _TraceJob:
     model: str
     encoded: Encoded
-    lora: Lora
+    adapter: Adapter
     backward: bool
     max_new_tokens: int
 
@@ -46,7 +46,7 @@ class _TraceJob:
 
     def run(self, network: Network) -> Task[Trace]:
         probes = Probes(network)
-        with applied(network, self.lora):
+        with self.adapter.active(network):
             yield Progress("Tracing the forward pass")
             trace = self._forward(network, probes)
             if self.backward:
@@ -169,5 +169,7 @@ def trace(request: TraceRequest) -> Task[Kept[Trace]]:
             raise Refusal(
                 f"backward: it takes 2 to {services.limits.backward_tokens:,} tokens, and got {len(encoded):,}."
             )
-    job = _TraceJob(model.id, encoded, resolve(model, request).lora, request.backward, request.max_new_tokens)
+    job = _TraceJob(
+        model.id, encoded, resolve(model, request).without_training(), request.backward, request.max_new_tokens
+    )
     return (yield from services.cache.once(job, Trace, gpu.run(job)))

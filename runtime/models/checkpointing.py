@@ -1,13 +1,14 @@
 """Trades time for memory in a long backward pass: each layer is computed again when its gradient is due."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 from torch.utils.checkpoint import checkpoint
 from transformers import Cache
 
 from runtime.models import memory
+from runtime.models.hooks import Hooks
 from runtime.models.network import Network
 from runtime.serving.heap import return_freed_pages
 
@@ -18,14 +19,10 @@ _FREE_EVERY = 4
 @contextmanager
 def checkpointed(network: Network, tokens: int) -> Iterator[None]:
     """For a pass of so many tokens from position 0. One that fits a batch is left alone."""
-    with ExitStack() as stack:
+    with Hooks() as hooks:
         if memory.graph_bytes(network.model, tokens) > memory.batch_bytes(network.model):
             for at, layer in enumerate(network.layers):
-                if "forward" in vars(layer):  # accelerate's own wrapper
-                    stack.callback(setattr, layer, "forward", layer.forward)
-                else:
-                    stack.callback(delattr, layer, "forward")
-                layer.forward = _recomputed(layer.forward, frees=network.model.on_cpu and at % _FREE_EVERY == 0)
+                hooks.instead(layer, _recomputed(layer.forward, frees=network.model.on_cpu and at % _FREE_EVERY == 0))
         yield
 
 

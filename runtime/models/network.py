@@ -1,10 +1,10 @@
 """A model's weights in memory. They are shared between visitors and never written to."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from runtime.models.model import Model
 from runtime.models.readout import Readout
 from runtime.models.vision import Picture, picture_inputs
 
+T = TypeVar("T")
 _LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8))
 
 
@@ -52,6 +53,11 @@ class Network:
     quick_step: QuickStep | None = None
     checked: Shortcuts | None = None  # on ZeroGPU, only inside the worker
     adapted: bool = field(default=False, init=False)
+    # About the pass that is running, for hooks:
+    passes: int = field(default=0, init=False)
+    fed: torch.Size = field(default=torch.Size(), init=False)  # rows and tokens
+    first_tokens: Tensor | None = field(default=None, init=False)  # true where a text begins; None after a cache
+    _findings: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
     def shortcuts(self) -> Shortcuts:
@@ -81,6 +87,12 @@ class Network:
         """How many hooks are on the model. Between jobs the number never changes."""
         return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for part in self.module.modules())
 
+    def finding(self, probe: Callable[["Network"], T]) -> T:
+        """A fact about these weights, which `probe` works out the first time that it is asked for."""
+        if probe not in self._findings:
+            self._findings[probe] = probe(self)
+        return self._findings[probe]
+
     def part(self, path: str) -> Any:
         return self.module.get_submodule(path)
 
@@ -109,6 +121,9 @@ class Network:
 
         `present` is false at padding, for the tokens in the cache and the new ones.
         """
+        self.passes, self.fed, self.first_tokens = self.passes + 1, ids.shape, None
+        if cache is None:
+            self.first_tokens = (torch.ones_like(ids) if present is None else present).cumsum(dim=1) <= 1
         if cache is not None and self.quick_step and self.quick_step.serves(ids):
             raise_if_cancelled()
             return self.quick_step(ids, cache, present), cache

@@ -11,6 +11,8 @@ from runtime.base.errors import Refusal, summary
 from runtime.models import caches
 from runtime.models.network import Network, Shortcuts
 
+# How a family that does not take a shortcut may fail at it.
+FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
 _LENGTHS = (11, 7)
 _NEW_TOKENS = 3
 _log = logging.getLogger("tokenglass")
@@ -18,11 +20,11 @@ _log = logging.getLogger("tokenglass")
 
 @torch.inference_mode()
 def find_shortcuts(network: Network) -> Shortcuts:
-    long, short = (_some_text(network, length) for length in _LENGTHS)
+    long, short = (some_text(network, length) for length in _LENGTHS)
     forked = long[:-_NEW_TOKENS] + short[-_NEW_TOKENS:]
     plain = {text: network.forward(torch.tensor([text]), keep=0)[0][0] for text in (long, forked, short)}
     common = len(long) - _NEW_TOKENS
-    if not _agree(network, network.forward(torch.tensor([long[:common]]), keep=0)[0][0], plain[long][:common]):
+    if not agree(network, network.forward(torch.tensor([long[:common]]), keep=0)[0][0], plain[long][:common]):
         raise Refusal("It is not a causal language model: what it predicts for a token depends on later ones.")
 
     def works(name: str, texts: Sequence[tuple[int, ...]], at_once: bool) -> bool:
@@ -36,7 +38,7 @@ def find_shortcuts(network: Network) -> Shortcuts:
     return Shortcuts(steps=steps, pads=pads, extends=extends)
 
 
-def _some_text(network: Network, length: int) -> tuple[int, ...]:
+def some_text(network: Network, length: int) -> tuple[int, ...]:
     words = network.model.vocabulary
     ids = words.encode("The kettle is on, and the cat sat on the mat. How are you today? " * 2)
     return tuple(token % words.size for token in ids[length : 2 * length + _NEW_TOKENS])
@@ -58,16 +60,16 @@ def _through_the_cache(network: Network, texts: Sequence[tuple[int, ...]], at_on
 
 def _succeeds(network: Network, name: str, compute: Callable[[], Tensor], expected: Tensor) -> bool:
     try:
-        if _agree(network, compute(), expected):
+        if agree(network, compute(), expected):
             return True
         reason = "its logits differ"
-    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+    except FAILURES as error:
         reason = summary(error)
     _log.info("%s runs without %s: %s", network.model.id, name, reason)
     return False
 
 
-def _agree(network: Network, found: Tensor, expected: Tensor) -> bool:
+def agree(network: Network, found: Tensor, expected: Tensor) -> bool:
     found, expected = (logits.float() - logits.float().mean(dim=-1, keepdim=True) for logits in (found, expected))
     errors = (found - expected).norm(dim=-1) / expected.norm(dim=-1).clamp(min=1e-9)
     # Rounding can change a token's experts, so in low precision single positions may differ.

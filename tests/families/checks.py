@@ -14,27 +14,11 @@ from runtime.adapters import lora
 from runtime.base.errors import Refusal
 from runtime.models.hooks import Hooks
 from runtime.services import services
+from tests.families.causes import assert_attribution, assert_steering, assert_sweep
+from tests.families.plain import hidden_of, layers_of, logits_of, part_of
 from tests.helpers import call, close, ids_of
 
 RAW = {"mode": "raw", "text": "The kettle is on and the cat sat on the mat. The kettle is on"}
-
-
-def logits_of(plain, ids):
-    return plain(input_ids=torch.tensor([ids]), use_cache=False).logits[0]
-
-
-def part_of(plain, path):
-    """The app may have loaded a multimodal wrapper around the same decoder."""
-    parts = dict(plain.named_modules(remove_duplicate=False))
-    return parts[path if path in parts else path.replace(".language_model", "")]
-
-
-def layers_of(name, plain):
-    return [part_of(plain, layer.path) for layer in services.catalogue.model(name).anatomy.layers]
-
-
-def hidden_of(output):
-    return output if isinstance(output, torch.Tensor) else output[0]
 
 
 def assert_candidates(found, logits):
@@ -170,7 +154,25 @@ def trace(name, plain):
     assert len(longer["layers"][0]["token_rms"]) == len(longer["tokens"])
 
 
-CHECKS = [chat, rollouts, update, maps, lens, ablation, trace]
+def patching(name, plain):
+    for site in ("residual", "head"):
+        assert_sweep(name, plain, site, "denoise", cells=3)
+
+
+def blocks(name, plain):
+    for site in ("attention", "mlp"):
+        assert_sweep(name, plain, site, "noise", cells=2)
+
+
+def attribution(name, plain):
+    assert_attribution(name, plain)
+
+
+def steering(name, plain):
+    assert_steering(name, plain)
+
+
+CHECKS = [chat, rollouts, update, maps, lens, ablation, trace, patching, blocks, attribution, steering]
 
 
 def verdict(check, name, plain):

@@ -47,6 +47,7 @@ _MEANINGS = {
     "set_id": "From /import_set or /upload_set",
     "sources": "Where each of `token_ids` came from",
     "start": "The first query's position",
+    "steer": "Steering vectors from /steering_vector, each with its `id` and `scale`",
     "stop": "For a reply, texts that end it; for a map, the position after the last query",
     "text": "The prompt, or the text to append",
     "texts": "The texts to embed",

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from rl.problems.tasks import TASKS
-from runtime.adapters import peft_files
-from runtime.adapters.lookup import Adapter, keep_adapter, stored_adapter
+from runtime.adapters import files, peft_files
+from runtime.adapters.lookup import keep_adapter, stored_adapter
 from runtime.base.config import hardware
 from runtime.base.schema import Json, Schema
 from runtime.base.tasks import Task, with_partials
@@ -143,16 +143,14 @@ def upload_video(request: _VideoRequest) -> Json:
 def upload_adapter(request: _AdapterFiles) -> Json:
     """An id for `adapter`, from a LoRA's safetensors file and its config or alpha."""
     model = services.catalogue.model(request.model)
-    lora = peft_files.read_files(request.paths(), model, request.alpha)
-    return {"adapter": keep_adapter(Adapter(model.id, lora)), "modules": len(lora)}
+    adapter = files.read_files(request.paths(), model, request.alpha)
+    return {"adapter": keep_adapter(adapter), "modules": len(adapter.lora)}
 
 
 def export_adapter(request: _AdapterRequest) -> Json:
     """A zip of a standard PEFT adapter, in base64."""
     adapter = stored_adapter(request.adapter)
-    return {
-        "zip_base64": base64.b64encode(peft_files.write(adapter.lora, services.catalogue.model(adapter.model))).decode()
-    }
+    return {"zip_base64": base64.b64encode(files.write(adapter, services.catalogue.model(adapter.model))).decode()}
 
 
 ENDPOINTS = [

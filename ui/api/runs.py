@@ -9,6 +9,7 @@ from runtime.attention.record import Run, Unavailable
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.base.tasks import Task
+from runtime.causes.pairs import one_token
 from runtime.layers import tracing
 from runtime.layers.record import Stats
 from runtime.services import services
@@ -98,10 +99,24 @@ def inspect(request: requests.InspectRequest) -> Json:
     sources = {"lens": (run, run.layer(request.layer).index), "next": (run, None)}
     if run.baseline:
         sources["next_before"] = (run.baseline, None)
-    return {
-        name: [candidate.as_json() for candidate in lens.candidates(source, query, layer, request.top_k)]
-        for name, (source, layer) in sources.items()
-    }
+    listed = {name: _candidates(source, query, layer, request.top_k) for name, (source, layer) in sources.items()}
+    return listed | {"followed": _followed(run, query, request)}
+
+
+def _candidates(run: Run, query: int, layer: int | None, count: int) -> list[Json]:
+    logits = lens.logits(run, query, layer)
+    return [top.as_json() | {"logit": float(logits[top.token.id])} for top in lens.candidates(run, query, layer, count)]
+
+
+def _followed(run: Run, query: int, request: requests.InspectRequest) -> list[Json]:
+    model = services.catalogue.model(run.model)
+    ids = [one_token(model, text, f"follow[{at}]") for at, text in enumerate(request.follow)]
+    logits, probs = lens.logits(run, query, request.layer), lens.distribution(run, query, request.layer)
+    return [
+        model.vocabulary.candidate(token, float(probs[token])).as_json()
+        | {"logit": float(logits[token]), "rank": 1 + int(np.count_nonzero(logits > logits[token]))}
+        for token in ids
+    ]
 
 
 def _stats(stats: Stats) -> Json:

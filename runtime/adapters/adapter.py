@@ -1,0 +1,44 @@
+"""All that a request adds to the base model: a LoRA, steering vectors, or both."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from runtime.adapters import lora as low_rank
+from runtime.adapters.lora import Lora
+from runtime.interventions.applying import intervening
+from runtime.interventions.kinds import Steer
+from runtime.models.network import Network
+
+
+@dataclass(frozen=True)
+class Adapter:
+    model: str
+    lora: Lora
+    training: Any = None  # what a trainer needs to go on from here
+    steering: tuple[Steer, ...] = ()
+
+    @property
+    def is_base(self) -> bool:
+        return not (self.lora or self.steering)
+
+    def without_training(self) -> "Adapter":
+        """For a job that only runs it: an optimiser's state is twice the adapter's size."""
+        return replace(self, training=None)
+
+    @contextmanager
+    def active(self, network: Network) -> Iterator[None]:
+        with low_rank.applied(network, self.lora), intervening(network, self.steering):
+            yield
+
+
+def base_of(model: str) -> Adapter:
+    return Adapter(model, {})
+
+
+def stack(model: str, uses: Sequence[tuple[Adapter, float]]) -> Adapter:
+    """Several adapters, each with its strength, as one."""
+    uses = [(adapter, strength) for adapter, strength in uses if strength]
+    steering = [replace(one, vector=one.vector * strength) for adapter, strength in uses for one in adapter.steering]
+    return Adapter(model, low_rank.stack([(adapter.lora, strength) for adapter, strength in uses]), None, (*steering,))

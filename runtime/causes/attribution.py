@@ -1,0 +1,123 @@
+"""Direct attribution: who writes the answer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from runtime import gpu
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import resolve
+from runtime.attention import lens
+from runtime.attention.capture import Capture, capture
+from runtime.attention.checking import checked, least_bytes
+from runtime.attention.record import Run
+from runtime.base.tasks import Progress, Task
+from runtime.causes import decomposition, pairs
+from runtime.causes.decomposition import Parts
+from runtime.causes.pairs import Batch, Posed
+from runtime.causes.records import Attribution, Scored, scored
+from runtime.causes.requests import AttributeRequest
+from runtime.generation.prompts import Encoded
+from runtime.models import memory
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.models.readout import Readout
+from runtime.services import services
+from runtime.serving.result_cache import Kept
+
+_LISTED_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class Attributed:
+    """The numbers, and what it takes to look closer at the first pair."""
+
+    numbers: Attribution
+    pairs: tuple[Posed, ...]  # with any proposed tokens
+    vectors: list[np.ndarray]  # by layer: what each head and then the MLP writes, after the final norm
+    run: Run
+
+    def promoted(self, layer: int, part: int) -> tuple[list[Scored], list[Scored]]:
+        model = services.catalogue.model(self.run.model)
+        return extremes(model, lens.readout_of(self.run), self.vectors[layer][part])
+
+
+def extremes(model: Model, readout: Readout, vector: np.ndarray) -> tuple[list[Scored], list[Scored]]:
+    """The tokens whose logits a vector raises and lowers most, against the mean of all."""
+    logits = replace(readout, bias=None, cap=None)(torch.from_numpy(vector))[: len(model.vocabulary.tokenizer)]
+    tops = ((logits - logits.mean()).topk(_LISTED_TOKENS, largest=largest) for largest in (True, False))
+    high, low = (scored(model, top.indices.tolist(), top.values.tolist()) for top in tops)
+    return high, low
+
+
+@dataclass(frozen=True)
+class _AttributeJob:
+    model: str
+    adapter: Adapter
+    pairs: tuple[Posed, ...]
+
+    def workload(self) -> gpu.Workload:
+        model, lengths = services.catalogue.model(self.model), [len(pair.clean) for pair in self.pairs]
+        peak = min(memory.batch_bytes(model), memory.layer_bytes(model, sum(lengths)))
+        peak += memory.layer_bytes(model, max(lengths)) + 2.5 * least_bytes(model, lengths[0])
+        return gpu.Workload(14 + 4 * len(set(lengths)), sum(lengths) + 4 * lengths[0], peak)
+
+    def run(self, network: Network) -> Task[tuple[dict[Posed, Posed], list[Parts], Capture]]:
+        """Each pair with its proposed tokens, each batch's parts, and a record of the first prompt."""
+        yield Progress("Splitting the answer into its parts")
+        decomposition.prepare(network)
+        completed: dict[Posed, Posed] = {}
+        found = []
+        with self.adapter.active(network):
+            biases = decomposition.value_biases(network)
+            for batch in pairs.batches(network.model, self.pairs, memory.layer_bytes(network.model, 1)):
+                seen = decomposition.record(network, batch.ids())
+                answered = Batch(tuple(map(pairs.completed, batch.pairs, seen.logits)))
+                completed |= dict(zip(batch.pairs, answered.pairs, strict=True))
+                found.append(decomposition.split(network, self.adapter, seen, answered.answers, biases))
+                decomposition.require_sum(network, found[-1])
+        return completed, found, capture(network, Encoded(self.pairs[0].clean), self.adapter, ())
+
+
+def mean_heads(found: list[Parts]) -> list[list[float]]:
+    return [torch.cat(rows).mean(dim=0).tolist() for rows in zip(*(parts.heads for parts in found), strict=True)]
+
+
+def _numbers(model: Model, first: Posed, found: list[Parts]) -> Attribution:
+    def mean(name: str) -> float:
+        return torch.cat([getattr(parts, name) for parts in found]).mean().item()
+
+    heads, notes = mean_heads(found), []
+    if model.anatomy.logit_cap:
+        notes.append("This model caps its logits softly, which is not a sum. These numbers are from before the cap.")
+    if not all(heads):
+        notes.append("Some layers have no heads that Tokenglass can tell apart. What they write counts as the rest.")
+    right, wrong = pairs.labels(model, [first.right, first.wrong])
+    return Attribution(
+        tokens=[token.label for token in model.vocabulary.spell(first.clean)],
+        right=right,
+        wrong=wrong,
+        logit_diff=mean("logit_diff"),
+        heads=heads,
+        mlp=[torch.cat(rows).mean().item() for rows in zip(*(parts.mlp for parts in found), strict=True)],
+        embedding=mean("embedding"),
+        rest=mean("rest"),
+        notes=notes,
+    )
+
+
+def _compute(model: Model, job: _AttributeJob) -> Task[Attributed]:
+    completed, found, captured = yield from gpu.run(job)
+    posed = tuple(completed[pair] for pair in job.pairs)
+    run = checked(model, captured, ["input"] * len(captured.encoded), job.adapter, ())
+    return Attributed(_numbers(model, posed[0], found), posed, found[0].vectors, run)
+
+
+def attribute(request: AttributeRequest) -> Task[Kept[Attributed]]:
+    model = yield from services.catalogue.choose(request.model)
+    posed = pairs.pose(model, request, propose=request.propose)
+    job = _AttributeJob(model.id, resolve(model, request).without_training(), posed)
+    kept = yield from services.cache.once(job, Attributed, _compute(model, job))
+    services.cache.remember(replace(job, pairs=kept.record.pairs), kept.id)  # a link names the proposed tokens
+    return kept

@@ -1,0 +1,168 @@
+"""Patches several cells together, and shows what the model then predicts, writes, and relies on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from runtime import gpu
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import resolve
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task
+from runtime.causes import decomposition, pairs, patching
+from runtime.causes.attribution import mean_heads
+from runtime.causes.pairs import Batch, Posed
+from runtime.causes.patching import Values
+from runtime.causes.records import Circuit, Outcome, scored
+from runtime.causes.requests import Cell, CircuitRequest, Kind, Site
+from runtime.generation.prompts import require_room
+from runtime.interventions.applying import intervening
+from runtime.interventions.kinds import Patch
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.services import services
+from runtime.serving.result_cache import Kept
+
+_LISTED_TOKENS = 5
+Place = tuple[Site, int, int]  # a `Cell`, as plain data that always pickles to the same bytes
+
+
+@dataclass(frozen=True)
+class _CircuitJob:
+    model: str
+    adapter: Adapter
+    pairs: tuple[Posed, ...]
+    places: tuple[Place, ...]
+    kind: Kind
+    max_new_tokens: int
+
+    def workload(self) -> gpu.Workload:
+        model, tokens = services.catalogue.model(self.model), sum(len(pair.clean) for pair in self.pairs)
+        written = 2 * (self.max_new_tokens + 1) * (len(self.pairs[0].clean) + self.max_new_tokens)
+        return gpu.Workload(
+            24 + 2 * self.max_new_tokens, 8 * tokens + written, 2 * tokens * patching.token_bytes(model)
+        )
+
+    def run(self, network: Network) -> Task[Circuit]:
+        yield Progress("Running both prompts")
+        sites = list(dict.fromkeys(site for site, _, _ in self.places))
+        for site in sites:
+            patching.require_site(network, site)
+        note = _why_not_attributed(network)
+        batches = pairs.batches(network.model, self.pairs, patching.token_bytes(network.model))
+        with self.adapter.active(network):
+            means = patching.mean_values(network, batches, sites, self.kind)
+            runs = [patching.run_unpatched(network, batch, sites, self.kind, means) for batch in batches]
+            baselines = patching.mean_baselines(self.kind, runs, len(self.pairs))
+            written = [run.written for run in runs]
+            before = yield from self._outcome(network, batches, written, (), attributes=not note)
+            after = yield from self._outcome(network, batches, written, self.places, attributes=not note)
+        if not note and (before.heads is None or after.heads is None):
+            note = "The heads' parts do not add up in this model, so they are not shown."
+            before.heads = after.heads = None
+        return Circuit(
+            cells=[Cell(site=site, layer=layer, index=index) for site, layer, index in self.places],
+            kind=self.kind,
+            clean=baselines.clean,
+            corrupt=baselines.corrupt,
+            effect=baselines.effect(after.logit_diff),
+            before=before,
+            after=after,
+            note=note,
+        )
+
+    def _outcome(
+        self,
+        network: Network,
+        batches: Sequence[Batch],
+        written: Sequence[dict[Site, Values]],
+        places: Sequence[Place],
+        *,
+        attributes: bool,
+    ) -> Task[Outcome]:
+        yield Progress("Patching" if places else "Running without the patches")
+        patches = [
+            _patches(network, places, values, batch.length) for batch, values in zip(batches, written, strict=True)
+        ]
+        total = 0.0
+        for batch, its_patches in zip(batches, patches, strict=True):
+            with intervening(network, its_patches):
+                total += batch.difference(network, corrupt=self.kind == "denoise")
+        of_first = {site: {layer: rows[:1] for layer, rows in values.items()} for site, values in written[0].items()}
+        ids, top = batches[0].ids(corrupt=self.kind == "denoise")[:1], None
+        # The text is read whole for each token, so that a patch meets its position in any family.
+        with intervening(network, _patches(network, places, of_first, batches[0].length)):
+            for _ in range(max(1, self.max_new_tokens)):
+                probs = network.forward(ids)[0][0, -1].float().softmax(dim=-1).cpu()
+                top = top or probs.topk(_LISTED_TOKENS)
+                if not self.max_new_tokens or int(probs.argmax()) in network.model.end_ids:
+                    break
+                ids = torch.cat([ids, probs.argmax().view(1, 1)], dim=1)
+        assert top is not None
+        prompt, reply = ids[0, : batches[0].length].tolist(), ids[0, batches[0].length :].tolist()
+        return Outcome(
+            logit_diff=total / len(self.pairs),
+            next=scored(network.model, top.indices.tolist(), top.values.tolist()),
+            text="".join(token.text for token in network.model.vocabulary.spell(reply, after=prompt)),
+            heads=self._heads(network, batches, patches) if attributes else None,
+        )
+
+    def _heads(
+        self, network: Network, batches: Sequence[Batch], patches: Sequence[list[Patch]]
+    ) -> list[list[float]] | None:
+        """None where the unpatched model's parts do not add up. A patch of a whole block rightly breaks the sum."""
+        biases, found = decomposition.value_biases(network), []
+        for batch, its_patches in zip(batches, patches, strict=True):
+            seen = decomposition.record(network, batch.ids(corrupt=self.kind == "denoise"), its_patches)
+            try:
+                found.append(decomposition.split(network, self.adapter, seen, batch.answers, biases))
+                if not its_patches:
+                    decomposition.require_sum(network, found[-1])
+            except Refusal:  # the circuit's note says so
+                return None
+        return mean_heads(found)
+
+
+def _why_not_attributed(network: Network) -> str:
+    try:
+        decomposition.prepare(network)
+    except Refusal as refusal:
+        return f"Which heads step in is not shown. {refusal}"
+    return ""
+
+
+def _patches(network: Network, places: Sequence[Place], written: dict[Site, Values], tokens: int) -> list[Patch]:
+    chosen: dict[tuple[Site, int], torch.Tensor] = {}
+    for site, layer, index in places:
+        width = patching.width(network, site, layer, tokens)
+        if index >= width:
+            raise Refusal(f"cells: Tokenglass cannot reach the heads of layer {layer} in {network.model.id}.")
+        if patching.has_site(network, site, layer):
+            chosen.setdefault((site, layer), torch.zeros(1, width, dtype=torch.bool))[0, index] = True
+    return [
+        patching.patch(site, layer, written[site][layer] if written else None, cells)
+        for (site, layer), cells in chosen.items()
+    ]
+
+
+def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
+    layers = model.anatomy.layers
+    for at, cell in enumerate(cells):
+        if cell.layer >= len(layers):
+            raise Refusal(f"cells[{at}]: {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.")
+        count, things = (layers[cell.layer].heads, "heads") if cell.site == "head" else (tokens, "positions")
+        if cell.index >= count:
+            raise Refusal(f"cells[{at}]: {cell.index} is out of range; there are {count} {things}, counted from 0.")
+
+
+def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
+    model = yield from services.catalogue.choose(request.model)
+    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
+    patching.check(posed, [cell.site for cell in request.cells], request.kind)
+    _check_cells(model, request.cells, len(posed[0].clean))
+    require_room(len(posed[0].clean), request.max_new_tokens, model.context)
+    places = tuple(dict.fromkeys((cell.site, cell.layer, cell.index) for cell in request.cells))
+    adapter = resolve(model, request).without_training()
+    job = _CircuitJob(model.id, adapter, posed, places, request.kind, request.max_new_tokens)
+    return (yield from services.cache.once(job, Circuit, gpu.run(job)))

@@ -1,0 +1,143 @@
+"""One patched run: what is written in, where, and how its effect is measured."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from runtime.base.errors import Refusal
+from runtime.causes.pairs import Batch, Posed, require_one_length
+from runtime.causes.requests import Kind, Site
+from runtime.interventions import stream
+from runtime.interventions.applying import reading
+from runtime.interventions.kinds import Patch
+from runtime.models import memory
+from runtime.models.model import Model
+from runtime.models.network import Network
+
+Values = dict[int, Tensor]  # a site's, by layer
+_LEAST_GAP = 1e-4
+
+
+def uses_corrupt(kind: Kind) -> bool:
+    return kind in ("denoise", "noise")
+
+
+def check(pairs: Sequence[Posed], sites: Sequence[Site], kind: Kind) -> None:
+    if kind == "mean":
+        require_one_length(pairs, "a mean by position")
+        if len({ids for pair in pairs for ids in (pair.clean, pair.corrupt) if ids}) < 2:
+            raise Refusal("kind: the mean of one prompt is that prompt. Add a second prompt, or patch with zeros.")
+    if any(site != "head" for site in sites):
+        require_one_length(pairs, "patching by position")
+    if uses_corrupt(kind) and all(pair.clean == pair.corrupt for pair in pairs):
+        raise Refusal("pairs[0].corrupt: it is the same as the first prompt. Change a word, or patch with zeros.")
+
+
+def require_site(network: Network, site: Site) -> None:
+    """Before anything is applied to the model."""
+    model, layers = network.model, range(len(network.layers))
+    if site == "head" and not any(stream.head_projection(network, layer) for layer in layers):
+        raise Refusal(f"site: Tokenglass cannot reach the heads of {model.id}.")
+    if site in ("attention", "mlp") and not any(site in layer.blocks for layer in stream.layer_sums(network)):
+        raise Refusal(f"site: {model.id} has no {site} block.")
+
+
+def token_bytes(model: Model) -> float:
+    """What a patched run holds for each token: the written values, each layer's input, the cache and one layer."""
+    kept = 3 * len(model.anatomy.layers) * model.anatomy.hidden * model.dtype.itemsize
+    return kept + memory.cache_bytes(model, 1) + memory.layer_bytes(model, 1)
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """The mean logit differences of the two unpatched runs."""
+
+    kind: Kind
+    clean: float
+    corrupt: float | None
+
+    @property
+    def unpatched(self) -> float:
+        return self.corrupt if self.kind == "denoise" and self.corrupt is not None else self.clean
+
+    def effect(self, logit_diff: float) -> float:
+        gap = self.clean - self.corrupt if uses_corrupt(self.kind) and self.corrupt is not None else 1
+        return (logit_diff - self.unpatched) / gap
+
+
+def baselines(kind: Kind, clean: float, corrupt: float | None) -> Baselines:
+    if uses_corrupt(kind) and abs(clean - (corrupt or 0)) < _LEAST_GAP:
+        raise Refusal(
+            f"pairs: both prompts give a logit difference of {clean:.3f}, so there is no gap to explain. The second "
+            "prompt should favour the wrong token."
+        )
+    return Baselines(kind, clean, corrupt)
+
+
+@dataclass(frozen=True)
+class Unpatched:
+    """One batch's two runs. The logit differences are summed over its pairs."""
+
+    clean: float
+    corrupt: float | None
+    written: dict[Site, Values]  # empty for zeros
+
+
+def run_unpatched(
+    network: Network, batch: Batch, sites: Sequence[Site], kind: Kind, means: dict[Site, Values]
+) -> Unpatched:
+    has_corrupt = all(pair.corrupt for pair in batch.pairs)
+    clean, of_clean = _read(network, batch, sites if kind == "denoise" else (), corrupt=False)
+    corrupt, of_corrupt = (
+        _read(network, batch, sites if kind == "noise" else (), corrupt=True) if has_corrupt else (None, {})
+    )
+    return Unpatched(clean, corrupt, of_clean or of_corrupt or means)
+
+
+def mean_baselines(kind: Kind, runs: Sequence[Unpatched], pairs: int) -> Baselines:
+    corrupt = [run.corrupt for run in runs if run.corrupt is not None]
+    mean_corrupt = sum(corrupt) / pairs if len(corrupt) == len(runs) else None
+    return baselines(kind, sum(run.clean for run in runs) / pairs, mean_corrupt)
+
+
+def _read(network: Network, batch: Batch, sites: Sequence[Site], *, corrupt: bool) -> tuple[float, dict[Site, Values]]:
+    with ExitStack() as stack:
+        values = {site: stack.enter_context(reading(network, site)) for site in sites}
+        return batch.difference(network, corrupt=corrupt), values
+
+
+def mean_values(
+    network: Network, all_batches: Sequence[Batch], sites: Sequence[Site], kind: Kind
+) -> dict[Site, Values]:
+    """Over both prompts of all pairs, position by position. Empty for any other kind."""
+    if kind != "mean":
+        return {}
+    totals: dict[Site, Values] = {site: {} for site in sites}
+    count = 0
+    for batch in all_batches:
+        for corrupt, pairs in ((False, batch.pairs), (True, tuple(pair for pair in batch.pairs if pair.corrupt))):
+            count += len(pairs)
+            for site, values in _read(network, Batch(pairs), sites, corrupt=corrupt)[1].items() if pairs else ():
+                for layer, rows in values.items():
+                    totals[site][layer] = rows.float().sum(dim=0, keepdim=True) + totals[site].get(layer, 0)
+    dtype = network.module.dtype
+    return {site: {layer: (total / count).to(dtype) for layer, total in sums.items()} for site, sums in totals.items()}
+
+
+def width(network: Network, site: Site, layer: int, tokens: int) -> int:
+    """The cells in one layer."""
+    if site != "head":
+        return tokens
+    return network.model.anatomy.layers[layer].heads if stream.head_projection(network, layer) else 0
+
+
+def has_site(network: Network, site: Site, layer: int) -> bool:
+    """A hybrid's layer may lack a block. Patching what it does not add changes nothing."""
+    return site not in ("attention", "mlp") or site in stream.blocks_of(network.layers[layer])
+
+
+def patch(site: Site, layer: int, written: Tensor | None, chosen: Tensor) -> Patch:
+    """`chosen` is [variants, cells], true for the heads or positions that each variant patches."""
+    return Patch(layer, written, chosen[:, None, :, None] if site == "head" else chosen[:, :, None], site=site)

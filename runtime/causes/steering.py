@@ -1,0 +1,131 @@
+"""Makes a steering vector from contrasting texts, and tries it."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from runtime import gpu
+from runtime.adapters.adapter import Adapter, stack
+from runtime.adapters.lookup import keep_adapter, resolve
+from runtime.base.errors import Refusal, require_finite
+from runtime.base.tasks import Progress, Task, visitor
+from runtime.causes.attribution import extremes
+from runtime.causes.decomposition import readout_with
+from runtime.causes.frozen import freeze
+from runtime.causes.pairs import Ids
+from runtime.causes.records import Scored, Steering
+from runtime.causes.requests import SteeringRequest
+from runtime.generation.prompts import Encoded, require_room
+from runtime.generation.sampling import GREEDY, sample, working_bytes
+from runtime.interventions.applying import at_last_token, reading
+from runtime.interventions.kinds import Steer
+from runtime.models.model import Model
+from runtime.models.network import Network, to_numpy
+from runtime.services import services
+
+
+@dataclass(frozen=True)
+class _Made:
+    vector: Adapter
+    numbers: Steering
+
+
+@dataclass(frozen=True)
+class _SteeringJob:
+    model: str
+    adapter: Adapter
+    positive: tuple[Ids, ...]
+    negative: tuple[Ids, ...]
+    layer: int
+    text: str
+    scale: float
+    max_new_tokens: int
+
+    def workload(self) -> gpu.Workload:
+        model, lengths = services.catalogue.model(self.model), list(map(len, self.positive + self.negative))
+        tried = len(model.encode_raw(self.text)) + self.max_new_tokens if self.text else 0
+        passes = len(lengths) + (2 * self.max_new_tokens if self.text else 0)
+        return gpu.Workload(passes + 2, sum(lengths) + 2 * tried, working_bytes(model, max(*lengths, tried)))
+
+    def run(self, network: Network) -> Task[_Made]:
+        outputs = []
+        with self.adapter.active(network), reading(network, "output", at_last_token) as found:
+            for number, ids in enumerate(texts := self.positive + self.negative):
+                yield Progress("Reading the texts", number / len(texts))
+                network.forward(torch.tensor([ids]))
+                if self.layer not in found:
+                    raise Refusal(f"layer: Tokenglass cannot reach the output of layer {self.layer} in {self.model}.")
+                outputs.append(found[self.layer][0])
+        rows = torch.stack(outputs)
+        require_finite(rows, "hidden states")
+        difference = rows[: len(self.positive)].mean(dim=0) - rows[len(self.positive) :].mean(dim=0)
+        vector = Adapter(self.model, {}, steering=(Steer(self.layer, to_numpy(difference)),))
+        toward, away = self._nearest(network, difference, found[max(found)])
+        yield Progress("Trying the vector")
+        numbers = Steering(
+            layer=self.layer,
+            norm=difference.norm().item(),
+            usual_norm=rows.norm(dim=1).mean().item(),
+            toward=toward,
+            away=away,
+            prompt=self.text,
+            scale=self.scale,
+            steered=self._continued(network, stack(self.model, [(self.adapter, 1), (vector, self.scale)])),
+            plain=self._continued(network, self.adapter),
+        )
+        return _Made(vector, numbers)
+
+    def _nearest(self, network: Network, vector: Tensor, last_output: Tensor) -> tuple[list[Scored], list[Scored]]:
+        """Read as if it reached the final norm unchanged."""
+        norm, readout = network.model.anatomy.final_norm, readout_with(network, self.adapter)
+        if norm is None or len(vector) != readout.weight.shape[1] or not vector.any():
+            return [], []
+        final = freeze(network.part(norm), last_output, network.module.dtype)
+        return extremes(network.model, readout, to_numpy(final(vector[None, None])[0, 0]))
+
+    def _continued(self, network: Network, adapter: Adapter) -> str:
+        if not (self.text and self.max_new_tokens):
+            return ""
+        prompt = Encoded(network.model.encode_raw(self.text))
+        with adapter.active(network):
+            ids = [step.tokens[0] for step in sample(network, [prompt], GREEDY, self.max_new_tokens)]
+        tokens = network.model.vocabulary.spell(ids, after=prompt.ids)
+        return "".join(token.text for token in tokens if not token.special)
+
+
+def _encoded(model: Model, texts: list[str], field: str) -> tuple[Ids, ...]:
+    for at, text in enumerate(texts):
+        if not text.strip():
+            raise Refusal(f"{field}[{at}]: it is empty. Type some text.")
+    encoded = tuple(map(model.encode_raw, texts))
+    require_room(max(map(len, encoded)), 0, model.context)
+    return encoded
+
+
+def make_vector(request: SteeringRequest) -> Task[tuple[str, Steering]]:
+    """The id that the vector is kept under, and what it is like."""
+    model = yield from services.catalogue.choose(request.model)
+    if request.layer >= (count := len(model.anatomy.layers)):
+        raise Refusal(f"layer: {request.layer} is out of range; {model.id} has {count} layers, counted from 0.")
+    positive, negative = _encoded(model, request.positive, "positive"), _encoded(model, request.negative, "negative")
+    require_room(len(model.encode_raw(request.text)), request.max_new_tokens if request.text else 0, model.context)
+    job = _SteeringJob(
+        model=model.id,
+        adapter=resolve(model, request).without_training(),
+        positive=positive,
+        negative=negative,
+        layer=request.layer,
+        text=request.text,
+        scale=float(request.scale),
+        max_new_tokens=request.max_new_tokens,
+    )
+    made = (yield from services.cache.once(job, _Made, gpu.run(job))).record
+    return keep_adapter(made.vector, _id_of(job, made.vector.steering[0].vector)), made.numbers
+
+
+def _id_of(job: _SteeringJob, vector: np.ndarray) -> str:
+    """Trying another strength makes the same vector, which should not stand on the shelf twice."""
+    return hashlib.sha256(f"{visitor.get().id} {job.model} {job.layer}".encode() + vector.tobytes()).hexdigest()[:32]

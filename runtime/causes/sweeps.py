@@ -1,0 +1,212 @@
+"""Patches every cell of a site in turn, exactly or by one gradient."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from runtime import gpu
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import resolve
+from runtime.base.errors import Refusal, require_finite
+from runtime.base.tasks import Progress, Task
+from runtime.causes import pairs, patching
+from runtime.causes.pairs import Batch, Posed
+from runtime.causes.patching import Baselines, Unpatched
+from runtime.causes.records import Sweep
+from runtime.causes.requests import Kind, PatchRequest, Site
+from runtime.interventions.applying import intervening, reading
+from runtime.interventions.resuming import can_resume, resumed
+from runtime.interventions.sites import SITES
+from runtime.models import caches, memory
+from runtime.models.hooks import Hooks
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.services import services
+from runtime.serving.result_cache import Kept
+
+_CPU_TOKENS = 1024  # in one pass: more would not be faster, and would leave the processor's cache
+
+
+class _Rerun:
+    """Runs one batch again and again under patches, computing only what they can change.
+
+    That is the positions from `start` on, after the cache of those before, and the layers from the patched one on.
+    """
+
+    def __init__(self, network: Network, batch: Batch, ids: Tensor, start: int, *, resumes: bool) -> None:
+        self._network, self._batch = network, batch
+        is_cacheable = network.shortcuts.extends and network.model.anatomy.rope_switch is None
+        self.start = start if is_cacheable else 0
+        self._ids = ids[:, self.start :]
+        self._cache = network.forward(ids[:, : self.start], cached=True)[1] if self.start else None
+        with ExitStack() as stack:
+            self._inputs = stack.enter_context(reading(network, "residual")) if resumes else {}
+            self.unpatched = self._run(1).item()
+
+    def patched(self, site: Site, layer: int, written: Tensor | None, chosen: Tensor) -> Tensor:
+        """The summed logit difference for each row of `chosen`."""
+        written = None if written is None else written[:, self.start :]
+        patch = patching.patch(site, layer, written, chosen if site == "head" else chosen[:, self.start :])
+        network, variants = self._network, len(chosen)
+        skipping = (
+            resumed(network, layer, self._inputs[layer].repeat(variants, 1, 1)) if self._inputs else nullcontext()
+        )
+        with skipping, intervening(network, [patch]):
+            return self._run(variants)
+
+    def _run(self, variants: int) -> Tensor:
+        cache = None
+        if self._cache is not None:
+            cache = caches.duplicate(self._cache)
+            cache.reorder_cache(torch.arange(len(self._ids), device=self._network.device).repeat(variants))
+        logits, _ = self._network.forward(self._ids.repeat(variants, 1), cache=cache)
+        return self._batch.differences(logits).sum(dim=1).cpu()
+
+
+@dataclass(frozen=True)
+class _SweepJob:
+    model: str
+    adapter: Adapter
+    pairs: tuple[Posed, ...]
+    site: Site
+    kind: Kind
+    method: Literal["exact", "gradient"]
+
+    @property
+    def start(self) -> int:
+        """The first position at which what is written can differ from what is there."""
+        if self.kind == "zero":
+            return 0
+        if self.kind == "mean":
+            others = [(self.pairs[0].clean, ids) for pair in self.pairs for ids in (pair.clean, pair.corrupt) if ids]
+        else:
+            others = [(pair.clean, pair.corrupt or ()) for pair in self.pairs]
+        return min(min(pairs.first_difference(one, other), len(one) - 1) for one, other in others)
+
+    def workload(self) -> gpu.Workload:
+        model, tokens = services.catalogue.model(self.model), sum(len(pair.clean) for pair in self.pairs)
+        layers, longest = model.anatomy.layers, max(len(pair.clean) for pair in self.pairs)
+        kept = tokens * patching.token_bytes(model)
+        if self.method == "gradient":
+            return gpu.Workload(8 + 2 * len(self.pairs), 6 * tokens, kept + memory.graph_bytes(model, longest))
+        start = 0 if model.anatomy.recurrent else self.start
+        cells = sum(layer.heads for layer in layers) if self.site == "head" else len(layers) * (longest - self.start)
+        patched = cells * (tokens - start * len(self.pairs)) // 2  # on average, half the layers are skipped
+        passes = len(layers) + patched // _tokens_at_once(model)
+        return gpu.Workload(8 + passes, 5 * tokens + patched, kept + memory.batch_bytes(model))
+
+    def run(self, network: Network) -> Task[Sweep]:
+        yield Progress("Running both prompts")
+        model = network.model
+        patching.require_site(network, self.site)
+        resumes = self.method == "exact" and can_resume(network)
+        per_token = memory.graph_bytes(model, 1) if self.method == "gradient" else patching.token_bytes(model)
+        batches = pairs.batches(model, self.pairs, per_token)
+        with self.adapter.active(network):
+            means = patching.mean_values(network, batches, [self.site], self.kind)
+            runs = [patching.run_unpatched(network, batch, [self.site], self.kind, means) for batch in batches]
+            baselines = patching.mean_baselines(self.kind, runs, len(self.pairs))
+            if self.method == "gradient":
+                changes = zip(*map(partial(self._estimate, network), batches, runs), strict=True)
+                return self._sweep(model, baselines, [sum(rows, torch.zeros(())) for rows in changes])
+            reruns = [_Rerun(network, batch, self._ids(batch), self.start, resumes=resumes) for batch in batches]
+            rows: list[Tensor] = []
+            for layer in range(len(network.layers)):
+                each = map(partial(self._exact, network, layer), batches, runs, reruns)
+                rows.append(sum(each, torch.zeros(())))
+                left = 1 - len(rows) / len(network.layers)
+                yield Progress(f"Patched layer {layer}", 1 - left**2, self._sweep(model, baselines, rows))
+        return self._sweep(model, baselines, rows)
+
+    def _ids(self, batch: Batch) -> Tensor:
+        return batch.ids(corrupt=self.kind == "denoise")
+
+    def _exact(self, network: Network, layer: int, batch: Batch, run: Unpatched, rerun: _Rerun) -> Tensor:
+        """The change of the summed logit difference for each cell of a layer."""
+        width = patching.width(network, self.site, layer, batch.length)
+        changes, written = torch.zeros(width, dtype=torch.float32), run.written.get(self.site, {}).get(layer)
+        if not (width and patching.has_site(network, self.site, layer)):
+            return changes
+        if written is None and self.kind != "zero":
+            raise Refusal(f"Tokenglass cannot reach the {self.site} outputs of layer {layer} in {self.model}.")
+        at_once = max(1, _tokens_at_once(network.model) // (len(batch.pairs) * (batch.length - rerun.start)))
+        fits = int(memory.batch_bytes(network.model) // (len(batch.pairs) * _row_bytes(network.model, batch.length)))
+        for cells in torch.arange(0 if self.site == "head" else self.start, width).split(max(1, min(at_once, fits))):
+            chosen = cells[:, None] == torch.arange(width)
+            changes[cells] = rerun.patched(self.site, layer, written, chosen) - rerun.unpatched
+        return changes
+
+    def _estimate(self, network: Network, batch: Batch, run: Unpatched) -> Iterator[Tensor]:
+        """For each layer: the gradient times the step from what is there to what would be written."""
+        present: dict[int, Tensor] = {}
+
+        def watch(layer: int, values: Tensor) -> Tensor:
+            present[layer] = values.clone() if values.requires_grad else values.clone().requires_grad_()
+            return present[layer].clone()
+
+        with torch.enable_grad(), Hooks() as hooks:
+            for layer in range(len(network.layers)):
+                SITES[self.site](network, hooks, layer, partial(watch, layer))
+            total = batch.differences(network.forward(self._ids(batch))[0]).sum()
+            if not present:
+                raise Refusal(f"Tokenglass cannot reach the {self.site} outputs of {self.model}.")
+            gradients = dict(zip(present, network.gradients(total, list(present.values())), strict=True))
+        for layer in range(len(network.layers)):
+            if layer not in present:
+                yield torch.zeros(patching.width(network, self.site, layer, batch.length), dtype=torch.float32)
+                continue
+            step = run.written.get(self.site, {}).get(layer, 0) - present[layer].detach().float()
+            changes = (gradients[layer] * step).sum(dim=(0, 1, 3) if self.site == "head" else (0, 2)).cpu()
+            require_finite(changes, "gradients")
+            yield changes
+
+    def _sweep(self, model: Model, baselines: Baselines, changes: list[Tensor]) -> Sweep:
+        differences = [[baselines.unpatched + total / len(self.pairs) for total in row.tolist()] for row in changes]
+        return Sweep(
+            site=self.site,
+            kind=self.kind,
+            method=self.method,
+            tokens=[token.label for token in model.vocabulary.spell(self.pairs[0].clean)],
+            layers=len(model.anatomy.layers),
+            clean=baselines.clean,
+            corrupt=baselines.corrupt,
+            logit_diff=differences,
+            effect=[list(map(baselines.effect, row)) for row in differences],
+        )
+
+
+def _row_bytes(model: Model, tokens: int) -> float:
+    return memory.cache_bytes(model, tokens) + memory.layer_bytes(model, tokens) + memory.logits_bytes(model, 1)
+
+
+def _tokens_at_once(model: Model) -> int:
+    return _CPU_TOKENS if model.on_cpu else max(1, int(memory.batch_bytes(model) // _row_bytes(model, 1)))
+
+
+def _fitting(model: Model, job: _SweepJob, method: str) -> _SweepJob:
+    if method != "gradient":
+        seconds, limits = gpu.expected_seconds(model, job.workload()), services.limits
+        longest = gpu.longest_work_seconds(model) if model.on_zerogpu else limits.job_seconds
+        if seconds <= (min(longest, limits.sweep_seconds) if method == "auto" and not model.quantization else longest):
+            return job
+        if method == "exact":
+            raise Refusal(
+                f"method: an exact sweep would take about {seconds:,.0f} seconds; the limit is {longest:g}. Estimate "
+                "it by gradient, or use fewer or shorter prompts."
+            )
+    model.require_gradients()
+    return replace(job, method="gradient")
+
+
+def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
+    model = yield from services.catalogue.choose(request.model)
+    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
+    patching.check(posed, [request.site], request.kind)
+    adapter = resolve(model, request).without_training()
+    job = _fitting(model, _SweepJob(model.id, adapter, posed, request.site, request.kind, "exact"), request.method)
+    return (yield from services.cache.once(job, Sweep, gpu.run(job)))

@@ -1,0 +1,49 @@
+"""Endpoints that find which parts of a model cause an answer."""
+
+from runtime.base.schema import Json
+from runtime.base.tasks import Task, with_partials
+from runtime.causes import attribution, circuits, pairs, requests, steering, sweeps
+from runtime.causes.records import Sweep
+from runtime.services import services
+from ui.api.endpoint import Endpoint
+
+
+def _tokens(request: requests.Question) -> Task[Json]:
+    """The first prompt's, in the shape that the other endpoints give."""
+    model = yield from services.catalogue.choose(request.model)
+    first = pairs.pose(model, request.model_copy(update={"pairs": request.pairs[:1]}), propose=True)[0]
+    return {"tokens": [token.as_json() for token in model.vocabulary.spell(first.clean)]}
+
+
+def patch(request: requests.PatchRequest) -> Task[Json]:
+    """Replace each cell of a site in turn, and stream the logit difference layer by layer."""
+    tokens = yield from _tokens(request)
+
+    def as_json(sweep: Sweep) -> Json:
+        return sweep.model_dump() | tokens
+
+    return as_json((yield from with_partials(sweeps.sweep(request), as_json)).record)
+
+
+def attribute(request: requests.AttributeRequest) -> Task[Json]:
+    """Split the logit difference into what each head and MLP writes directly."""
+    return (yield from attribution.attribute(request)).record.numbers.model_dump() | (yield from _tokens(request))
+
+
+def circuit(request: requests.CircuitRequest) -> Task[Json]:
+    """Patch several cells together: the prediction, the text that follows, and each head's part, before and after."""
+    return (yield from circuits.apply_circuit(request)).record.model_dump()
+
+
+def steering_vector(request: requests.SteeringRequest) -> Task[Json]:
+    """An id for `steer`: the mean output of a layer on the positive texts, minus that on the negative ones."""
+    vector, numbers = yield from steering.make_vector(request)
+    return {"vector": vector} | numbers.model_dump()
+
+
+ENDPOINTS = [
+    Endpoint(patch, requests.PatchRequest, streams=True),
+    Endpoint(attribute, requests.AttributeRequest),
+    Endpoint(circuit, requests.CircuitRequest),
+    Endpoint(steering_vector, requests.SteeringRequest),
+]
