@@ -14,6 +14,7 @@ from runtime.startup import start
 _USUAL = [
     "generation",
     "inspection",
+    "causes",
     "page",
     "critic",
     "refusals",
@@ -33,6 +34,7 @@ def main() -> None:
     device = "cuda" if torch.cuda.is_available() else "cpu"
     models = [
         ModelSpec(id=SMALL_MODEL, device=device),
+        ModelSpec(id="openai-community/gpt2", device=device),
         ModelSpec(id="plain", source=SMALL_MODEL, device="cpu", tuned_cpu=False),
         ModelSpec(id="int8", source=SMALL_MODEL, device="cpu", quantization="int8"),
         ModelSpec(id="bfloat16", source=SMALL_MODEL, device="cpu", dtype="bfloat16"),

@@ -45,7 +45,7 @@
 /** @typedef {{type: "figure", name: string, data: Values[], layout: Values, pick?: Pick, zoom?: Zoom}} Figure */
 /**
  * @typedef {{type: "heads", heads: [number, number][], selected: [number, number | string], ablated: number[],
- *   sprite?: string, values?: string[], shades?: number[]}} Heads
+ *   sprite?: string, values?: string[], shades?: number[], name?: string, field?: string}} Heads
  */
 /**
  * @typedef {Box | Fold | Slot | Text | Link | Button | Upload | Control | Strip | Chip | Meter | Table | Picture

@@ -188,7 +188,7 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
             assert "SmolLM2-135M-Instruct" in visitor.open(title).text()
             assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
             if width == 1366:
-                main = visitor.panel.locator(".tg-strip" if title == "Chat" else "div.tg-figure").first
+                main = visitor.panel.locator(".tg-strip" if title == "Chat" else "div.tg-figure, .tg-heads").first
                 for box in (main.bounding_box(), visitor.panel.locator(".tg-primary, .tg-dropzone").bounding_box()):
                     assert box["y"] + box["height"] <= 768
 
@@ -213,3 +213,19 @@ def test_the_whole_loop_on_a_question_never_asked_before(visitor):
     visitor.button("Inspect this reply").click()
     assert all(words in visitor.at("attention").text() for words in ("with GRPO training", "Adapted", "least expected"))
     expect(visitor.bar).to_contain_text("Shelf (2)")
+
+
+def test_from_a_reply_to_its_causes_and_on_to_a_steered_chat(visitor):
+    settle_chat(visitor, 4)
+    visitor.fill("Message", "Name a fruit.").press("Send").press("Tokens").pick(1, "Reply tokens")
+    visitor.button("Why this token?").click()
+    assert "add up to the logit difference" in visitor.at("causes").text()
+    visitor.fill("Prompt", "The opposite of hot is").fill("Second prompt", "The opposite of very cold is")
+    assert "They part at position 3" in visitor.text()
+    visitor.fill("Second prompt", "The opposite of cold is").fill("Right token", "cold").fill("Wrong token", "hot")
+    visitor.press("Ask").choose("With", "The first prompt's values (what is enough)")
+    assert "Estimated" in visitor.choose("Method", "Estimated by gradient").press("Sweep").text()
+    assert "Patched exactly" in visitor.press("Check it exactly").text()
+    assert "Patched" in visitor.press("Make the top 3 the circuit").press("Apply").text()
+    visitor.unfold("Steer the model").press("Make the vector").button("Chat with it").click()
+    assert "Base model" in visitor.at("chat").fill("Message", "How are you?").press("Send").text()

@@ -15,11 +15,12 @@ PROMPTS = {
     "chat": "Message",
     "attention": "Text to look inside",
     "layers": "Text to trace",
+    "causes": "Prompt",
     "grpo": "Prompt",
     "ppo": "Prompt",
 }
 # These put other text in the prompt's box on purpose, or fetch a file.
-REPLACING = ("Undo", "Redo", "Use as RL prompt", "Inspect this reply", "Trace layers", "Open in")
+REPLACING = ("Undo", "Redo", "Use as RL prompt", "Inspect this reply", "Trace layers", "Open in", "Why this")
 NOT_PRESSED = ("PNG", "Download", "Save as", "Offline", " as ", "config", "verl", "Copy", "Project", "reward model")
 DESCRIBE = "button => [button.textContent, button.matches('.tg-examples .tg-chip')]"
 

@@ -24,6 +24,9 @@ def explore(visitor, title):
         visitor.choose("Layer", "1").choose("Head", "2").press("Ablate this head").pick(3).unfold("All heads")
     elif title == "Layers":
         visitor.fill("Text to trace", "The cat sat on").press("Trace").pick(1)
+    elif title == "Causes":
+        visitor.fill("Prompt", "The cat sat").press("Ask").choose("Patch", "MLPs").press("Sweep")
+        visitor.press("Make the top 3 the circuit").press("Apply")
     elif title in ("Train", "Logs"):
         visitor.choose("Run", "Recorded: Guess the number").choose("Overlay", "Recorded: Sums").fill("Step", 20)
     else:
@@ -77,7 +80,7 @@ def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, sc
                 assert "embed" not in visitor.root.get_by_role("link", name="Open in Tokenglass").get_attribute("href")
                 assert visitor.root.evaluate("document.documentElement.scrollWidth") <= width
                 assert visitor.root.evaluate("document.body.classList.contains('dark')") == (scheme == "dark")
-                visitor.panel.locator(".tg-strip > span, .tg-finding button").first.click()
+                visitor.panel.locator(".tg-heads button, .tg-strip > span, .tg-finding button").first.click()
                 assert seen(visitor.idle()) != expected
         blog.shutdown()
 

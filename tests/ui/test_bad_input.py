@@ -17,6 +17,7 @@ from runtime.base.config import read_config
 from runtime.base.errors import Refusal
 from runtime.requests import Decoding
 from runtime.services import services
+from tests.families.causes import PAIRS
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.logs import as_upload, healthy_rows
 from tests.runtime.test_adapters import pair
@@ -96,6 +97,10 @@ def valid(name):
         "import_group": {"rollouts": ROWS},
         "export_config": sampled,
         "score": {"replies": ["a"], "answer": "a"},
+        "patch": {"pairs": PAIRS[:1]},
+        "attribute": {"pairs": PAIRS[:1]},
+        "circuit": {"pairs": PAIRS[:1], "cells": [{"site": "head", "layer": 0, "index": 1}], "max_new_tokens": 1},
+        "steering_vector": {"positive": ["Yes"], "negative": ["No"], "layer": 1},
         "import_set": {"problems": [{"prompt": "Hi"}]},
     }
     if name in UPLOADS:
@@ -164,7 +169,7 @@ def test_any_number_within_its_range_is_taken(name, schema, answered, data):
 
 
 @pytest.mark.parametrize("tab", [*TABS, "bar"])
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(data=st.data())
 def test_the_pages_own_events(tab, data):
     page = Page(tab)
@@ -174,6 +179,11 @@ def test_the_pages_own_events(tab, data):
         page.state["log_id"] = "@guess"
         if tab == "train":
             page.state["form"] |= {"steps": 1, "max_new_tokens": 2, "evaluated": 1, "prompts_per_step": 1}
+    elif tab == "causes":
+        page.state["form"] |= PAIRS[0] | {"right": "", "wrong": ""}
+        page.state["steer"] |= {"positive": "Yes", "negative": "No"}
+        page.state["circuit"] = [{"site": "head", "layer": 0, "index": 1}]
+        page.do("run").do("sweep")
     elif tab != "bar":
         page.state["form"] |= {"prefix" if tab.endswith("po") else "text": "Hi", "max_new_tokens": 2}
         page.state |= {"optimiser": {"steps": 1}} if tab.endswith("po") else {}

@@ -3,8 +3,8 @@
 import re
 from functools import partial
 
-from runtime.adapters import peft_files
-from runtime.adapters.lookup import Adapter, get_adapter, keep_adapter, resolve
+from runtime.adapters import files
+from runtime.adapters.lookup import get_adapter, keep_adapter, resolve
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
@@ -57,7 +57,7 @@ def _add(state: BarState, adapter_id: str, model: str, label: str, detail: str) 
 
 def upload_adapter(state: BarState, args: Uploads) -> None:
     model, paths = services.catalogue.model(state.bar.model), args.paths()
-    adapter_id = keep_adapter(Adapter(model.id, peft_files.read_files(paths, model, state.alpha)))
+    adapter_id = keep_adapter(files.read_files(paths, model, state.alpha))
     name = next((path.stem for path in paths if path.suffix.lower() != ".json"), "adapter")
     _add(state, adapter_id, model.id, name, "uploaded")
 
@@ -84,7 +84,7 @@ def download(state: BarState, args: _Place) -> Download:
     if entry := state.shelf.get(args.key or ""):
         name, policy = re.sub(r"\W+", "-", entry.label).strip("-") or name, {"model": entry.model, "adapter": entry.id}
     model = services.catalogue.model(policy["model"])
-    lora = resolve(model, parse(PolicyRequest, policy)).lora
-    if not lora:
+    adapter = resolve(model, parse(PolicyRequest, policy))
+    if adapter.is_base:
         raise Refusal("There is no adapter to download, or its strength is 0.")
-    return Download(f"{name}.zip", peft_files.write(lora, model))
+    return Download(f"{name}.zip", files.write(adapter, model))

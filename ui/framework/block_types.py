@@ -187,3 +187,5 @@ class Heads(Block):
     sprite: str | None = None
     values: Sequence[str] | None = None
     shades: Sequence[int] | None = None
+    name: str | None = None
+    field: str | None = None  # a click sets `layer` and `head` in this, or else in the state itself

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
-from runtime.adapters import peft_files
-from runtime.adapters.lookup import Adapter, keep_adapter
+from runtime.adapters import files
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import keep_adapter
 from runtime.base.schema import Json
 from runtime.generation import media
 from runtime.requests import Name
@@ -55,7 +56,7 @@ def replace_expired(state: State, args: _Replacement) -> None:
     else:
         old = state.shelved(args.id)
         model = services.catalogue.model(old.model if old else state.bar.model)
-        new = keep_adapter(Adapter(model.id, peft_files.read_files(paths, model)))
+        new = keep_adapter(files.read_files(paths, model))
         state.shelve(new, model.id, paths[0].stem, "uploaded")
         if old:
             old.removed = True

@@ -1,19 +1,32 @@
 """A tab's state on its way out of this server or into it, by link or by file."""
 
+import json
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from runtime.base.errors import Refusal
-from runtime.base.schema import Json
+from runtime.base.schema import Json, Schema
 from runtime.services import services
 
 # These name results in this server's memory. What they show is computed again from the rest of the state.
-_RESULT_IDS = ("run_id", "trace_id", "embeddings_id", "group_id", "reply_id", "update_id", "trained_id")
+_RESULT_IDS = (
+    "run_id",
+    "trace_id",
+    "embeddings_id",
+    "group_id",
+    "reply_id",
+    "update_id",
+    "trained_id",
+    "detail_id",
+    "vector_id",
+)
 _OF_THIS_VISIT = ("shelf", "streaming", "trained_from", "seen", "table_id", "tried_id", "tried_from", "made_from")
 # A log is private to whoever holds its id, unless it is the app's own.
 _LOG_IDS, PUBLIC_MARK = ("log_id", "overlay_id"), "@"
 _RECIPES = ("shown", "embedded")
 _MOST_DEPTH = 12
+
+R = TypeVar("R", bound=Schema)
 
 
 def objects(tree: Any, depth: int = 0) -> Iterator[Json]:
@@ -25,6 +38,13 @@ def objects(tree: Any, depth: int = 0) -> Iterator[Json]:
     for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
         if isinstance(child, dict | list):
             yield from objects(child, depth + 1)
+
+
+def compact(result: R) -> R:
+    """With five significant digits, which is more than the page shows and a third of the length in a link."""
+    return result.model_validate(
+        json.loads(result.model_dump_json(), parse_float=lambda text: float(f"{float(text):.5g}"))
+    )
 
 
 def result_ids(data: Json) -> set[str]:
@@ -74,6 +94,7 @@ def drop_foreign_models(data: Json) -> list[str]:
     offered = services.catalogue.offered_ids()
     for holder in list(objects(data)):
         holder.pop("adapter", None)  # the page only ever writes `adapters`
+        holder.pop("steer", None)
         if holder.get("model") not in (None, *offered):
             problems.append(
                 f"This app does not offer the model {str(holder['model'])[:80]}, so its results are left out."

@@ -67,6 +67,7 @@ class Origin(Schema, Generic[F]):
 
 class State(Schema):
     owners: ClassVar[Owners] = Owners()
+    holds_its_numbers: ClassVar[bool] = False  # so a link shows them, also without the adapter that made them
 
     bar: Bar = Field(default_factory=Bar)
     shelf: dict[Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")], Shelved] = Field(default_factory=dict)

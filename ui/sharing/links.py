@@ -22,6 +22,8 @@ from ui.tabs.registry import TABS, TabName
 VERSION = 1
 
 _MOST_UNPACKED = 1_000_000
+_COMPUTED_WITHOUT_ADAPTER = "The adapter could not travel in the link: these numbers are the base model's."
+_SHOWN_WITHOUT_ADAPTER = "These numbers came with the link, but their adapter could not: new ones would be without it."
 _DAMAGED = "This link is damaged, perhaps cut short; what could be read is shown."
 
 
@@ -57,7 +59,7 @@ def write(tab: str, state: State) -> tuple[str, list[str]]:
         missing.append("images or video")
     if portable.rename(data, "adapters", portable.configured_adapter):
         missing.append("a trained or uploaded adapter")
-        data["note"] = "The adapter could not travel in the link: these numbers are the base model's."
+        data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
         data["note_basis"] = ""
     packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 9)
     query = urlencode({"tab": tab, "s": f"{VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"})

@@ -9,8 +9,8 @@ from typing import Annotated, Literal
 from PIL import Image
 from pydantic import Base64Bytes, Field
 
-from runtime.adapters import peft_files
-from runtime.adapters.lookup import Adapter, get_adapter, keep_adapter, stored_adapter
+from runtime.adapters import files
+from runtime.adapters.lookup import get_adapter, keep_adapter, stored_adapter
 from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import Json, Schema, parse
 from runtime.generation.media import Media, decode_image, get_media, keep_media
@@ -59,7 +59,7 @@ def write(tab: str, state: State) -> bytes:
             adapter = (
                 get_adapter(services.catalogue.model(state.bar.model), name) if "/" in name else stored_adapter(name)
             )
-            archive = peft_files.write(adapter.lora, services.catalogue.model(adapter.model))
+            archive = files.write(adapter, services.catalogue.model(adapter.model))
             packed = base64.b64encode(archive).decode()
             adapters[name] = {"model": adapter.model, "zip": packed, "label": state.adapter_name(name)}
         return name
@@ -96,8 +96,8 @@ def read(path: Path) -> tuple[str, State, list[str]]:
     def open_adapter(name: str) -> str | None:
         saved = view.adapters.get(name)
         if name not in adapters and saved and saved.model in services.catalogue.offered_ids():
-            lora = peft_files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
-            adapters[name] = keep_adapter(Adapter(saved.model, lora))
+            adapter = files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
+            adapters[name] = keep_adapter(adapter)
         return adapters.get(name) or portable.configured_adapter(name)
 
     lost = portable.rename(view.state, "media", open_media) + portable.rename(view.state, "adapters", open_adapter)

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 from pydantic import Field
 
 from runtime.base.errors import Refusal
-from runtime.base.schema import Schema, parse
+from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
 from runtime.generation.prompts import prepare
 from runtime.models.model import Model
-from runtime.requests import Bos, InspectTokens, Mode, PrepareRequest, Prompt
+from runtime.requests import AnalyzeRequest, Bos, InspectTokens, Mode, PrepareRequest, Prompt
 from runtime.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button
@@ -106,11 +106,23 @@ def token_count(bar: Bar, form: TextForm) -> Child:
     return blocks.caption(f"In the box, {size}: fits") if fits else blocks.warning(f"{size}: too long")
 
 
-def example_buttons(tab: str) -> Block:
+def example_buttons(tab: str, reveals: Mapping[str, str] | None = None) -> Block:
+    """`reveals` has the card to scroll to, for the examples whose result is not the first."""
+    titles = [example["title"] for example in examples(tab)]
     buttons = (
-        Button(example["title"], "example", {"index": at}, style="chip") for at, example in enumerate(examples(tab))
+        Button(title, "example", {"index": at}, style="chip", reveals=(reveals or {}).get(title))
+        for at, title in enumerate(titles)
     )
     return blocks.box("examples", *buttons)
+
+
+def arrival_in_attention(shown: AnalyzeRequest, form: Json, note: str) -> Json:
+    """The fields with which Attention opens on another tab's tokens."""
+    form = TextForm(**form).model_dump()
+    bar = parse(Bar, shown.model_dump(include={"model", "adapters"})).model_dump()
+    cleared = dict.fromkeys(("run_id", "query", "key", "window", "followed", "find"))
+    recipe = {"shown": shown.model_dump(exclude_unset=True), "origin": {"form": form, "bar": bar}}
+    return cleared | recipe | {"form": form, "note": note, "note_basis": ""}
 
 
 def take_linked_prompt(form: Any, parameters: Mapping[str, Any], field: str = "text") -> None:

@@ -2,7 +2,7 @@
 
 from ui.framework.expiry import EXPIRY_ACTIONS
 from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.attention import actions, view
+from ui.tabs.attention import actions, effects, view
 from ui.tabs.attention.state import AttentionState
 
 TAB = Tab(
@@ -18,6 +18,8 @@ TAB = Tab(
         Action(actions.append_typed, takes=("typed",), on_result=True),
         Action(actions.ablate, on_result=True),
         Action(actions.example, is_public=True),
+        Action(effects.measure_effects, on_result=True, is_priced=True),
+        Action(effects.why_this_token),
         Action(actions.pick_pair),
         Action(actions.pick_layer),
         *EXPIRY_ACTIONS,

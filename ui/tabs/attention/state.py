@@ -5,6 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from runtime.attention import analysis, maps
+from runtime.base.schema import Schema
+from runtime.causes.records import Grid
 from runtime.requests import AnalyzeRequest, Head
 from ui.framework.state import AsGiven, Index, Origin, Owners, State
 from ui.tabs.attention.map_figures import Focus
@@ -16,10 +18,16 @@ class AttentionForm(TextForm):
     text: str = Field("", title="Text to look inside")
 
 
+class HeadEffects(Schema):
+    grid: Grid
+    method: Literal["exact", "gradient"]
+    basis: str  # a digest of the question that it answers
+
+
 class AttentionState(State):
     owners = Owners(
         drafts=("form.text", "typed"),
-        results=("shown", "run_id", "origin"),
+        results=("shown", "run_id", "origin", "effects"),
         selection=(
             *("layer", "head", "query", "key", "window", "follow", "followed", "sought"),
             *("skip_first", "colour", "score", "difference"),
@@ -40,7 +48,8 @@ class AttentionState(State):
     follow: bool = False  # the window moves to hold the selection, until another is dragged
     skip_first: bool = Field(True, title="Leave the first token out of the colour scale")
     colour: Literal["attention", "source"] = Field("attention", title="Colour the text by")
-    score: Literal["thumbnails", "previous_token", "first_token", "induction", "entropy"] = "thumbnails"
+    score: Literal["thumbnails", "previous_token", "first_token", "induction", "entropy", "effect"] = "thumbnails"
+    effects: HeadEffects | None = None
     followed: Index | None = None
     sought: str = Field("", max_length=200, title="Or type one")  # followed unless a token was clicked
     difference: bool = Field(False, title="Difference")

@@ -14,13 +14,14 @@ from ui.framework.block_types import Button, Slot
 from ui.framework.blocks import Child, caption, card, fold, quoted
 from ui.framework.tab import Hints
 from ui.tabs import inputs, results
-from ui.tabs.attention import lens_figures, map_figures
+from ui.tabs.attention import effects, lens_figures, map_figures
 from ui.tabs.attention.head_figures import MEANINGS, head_grid
 from ui.tabs.attention.map_figures import Focus
 from ui.tabs.attention.state import AttentionState, focus_of, window_of
 from ui.tabs.results import guarded
 
 _ZOOMED_TOKENS = 32
+_WHY = Button("Why this token?", "why_this_token", style="quiet", hint="Finds the heads that write the followed token")
 _HALVED = "A run this long is kept in float16, so a weight may be off by about 0.003."
 
 
@@ -65,7 +66,13 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
         blocks.box(
             "card", _map_controls(state, focus), *guarded(lambda: map_figures.attention_map(focus, queries, keys))
         ),
-        card("Next token", *guarded(lambda: lens_figures.next_tokens(focus)), _appending(state), Slot("typed")),
+        card(
+            "Next token",
+            *guarded(lambda: lens_figures.next_tokens(focus)),
+            _appending(state),
+            Slot("typed"),
+            blocks.row(_WHY),
+        ),
     )
     yield blocks.box(
         "columns more",
@@ -163,10 +170,13 @@ def _all_heads(state: AttentionState, focus: Focus) -> Iterator[Child]:
             Button(
                 name.replace("_", " ").capitalize(), assign={"score": name}, style="chip", pressed=name == state.score
             )
-            for name in MEANINGS
+            for name in (*MEANINGS, "effect")
         )
     )
-    yield from head_grid(focus, state.score, focus.run.ablated)
+    if state.score == "effect":
+        yield from effects.effect_grid(state, focus)
+    else:
+        yield from head_grid(focus, state.score, focus.run.ablated)
 
 
 def _display(state: AttentionState) -> Iterator[Child]:

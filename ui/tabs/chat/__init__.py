@@ -21,6 +21,7 @@ TAB = Tab(
         Action(actions.attach),
         Action(onward.inspect, on_result=True),
         Action(onward.trace, on_result=True),
+        Action(onward.why_this_token),
         Action(onward.use_as_prompt),
         *EXPIRY_ACTIONS,
     ),

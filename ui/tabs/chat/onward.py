@@ -1,5 +1,6 @@
 """From a turn of the conversation to the other tabs."""
 
+from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.generation.chat import Reply
 from runtime.generation.prompts import prepare
@@ -8,9 +9,11 @@ from runtime.services import services
 from ui.framework.blocks import percent, quoted
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
+from ui.tabs.causes.asking import about_a_token
 from ui.tabs.chat.actions import TurnChoice
 from ui.tabs.chat.conversation import prompt_of
 from ui.tabs.chat.state import ChatState, Turn, stored_reply
+from ui.tabs.results import within
 
 
 def _arrival(turn: Turn, note: str) -> Json:
@@ -48,6 +51,17 @@ def inspect(state: ChatState, args: TurnChoice) -> Goto:
     shown = prompt | {"token_ids": [*ids, *turn.ids], "sources": sources, "compare": True}
     selection = {"query": query, "key": None, "window": None, "followed": None, "find": None}
     return Goto("attention", _arrival(turn, note) | selection | {"shown": shown, "run_id": None}, "restore")
+
+
+def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
+    turn = args.of(state)
+    model = services.catalogue.model(turn.asked.model)
+    prompt = prepare(model, parse(Prompt, prompt_of(state.turns[: args.turn + 1]))).encoded
+    if prompt.pictures or not turn.ids:
+        raise Refusal("Causes are found for a model's own reply to text, without pictures.")
+    at, policy = within(state.position, len(turn.ids)), turn.asked.model_dump(include={"adapters"})
+    model.vocabulary.check(turn.ids, "token_ids")
+    return Goto("causes", about_a_token(model, [*prompt.ids, *turn.ids[:at]], turn.ids[at], policy), "restore")
 
 
 def trace(state: ChatState, args: TurnChoice) -> Goto:

@@ -60,4 +60,5 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
             f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, at an entropy of "
             f"{chosen.entropy:.2f} nats, before any temperature or filter."
         ),
+        blocks.row(Button("Why this token?", "why_this_token", {"turn": turn}, style="quiet")),
     ]

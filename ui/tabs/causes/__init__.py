@@ -1,0 +1,31 @@
+"""The Causes tab: which parts of the model write an answer, carry it, and can steer it."""
+
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
+from ui.tabs.causes import actions, examples, view
+from ui.tabs.causes.state import CausesState
+
+TAB = Tab(
+    name="causes",
+    title="Causes",
+    state=CausesState,
+    draw=view.draw,
+    hints=view.hints,
+    actions=by_name(
+        Action(actions.run, needs=("form",), is_priced=True),
+        Action(actions.restore, on_result=True),
+        Action(actions.look_closer, on_result=True),
+        Action(actions.sweep, on_result=True, is_priced=True),
+        Action(actions.check_cell, on_result=True),
+        Action(actions.apply_circuit, on_result=True, is_priced=True),
+        Action(actions.make_vector, needs=("steer",), is_priced=True),
+        Action(actions.chat_with_vector),
+        Action(actions.open_attention),
+        Action(examples.example, is_public=True),
+        *EXPIRY_ACTIONS,
+    ),
+    example=examples.first_view,
+    from_link=actions.from_link,
+    fields={"text": "form.clean", "cells": "circuit_kind"},
+    carry_over=actions.carry_over,
+)

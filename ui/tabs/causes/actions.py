@@ -1,0 +1,154 @@
+"""What a visitor can do in the Causes tab."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json, parse
+from runtime.base.tasks import Task, with_partials
+from runtime.causes import attribution, circuits, pairs, patching, steering, sweeps
+from runtime.causes.records import Circuit, Sweep
+from runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, Kind, PatchRequest, SteeringRequest
+from runtime.requests import AnalyzeRequest
+from runtime.services import services
+from ui.framework.portable import compact
+from ui.framework.state import AdapterChoice
+from ui.framework.tab import Goto, typed_lines
+from ui.tabs import inputs, results
+from ui.tabs.causes import asking
+from ui.tabs.causes.state import CausesState, Part
+
+
+def _shown(state: CausesState) -> Json:
+    if state.shown is None:
+        raise Refusal("There is no question yet. Type a prompt, and press Ask.")
+    return state.shown.model_dump(exclude={"propose"})
+
+
+def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
+    """A model whose answer cannot be split may still be patched, so that is no failure."""
+    model = yield from services.catalogue.choose(request.model)
+    with asking.in_form_words():
+        posed = pairs.pose(model, request, propose=True)
+    try:
+        kept = yield from attribution.attribute(request)
+    except Refusal as refusal:
+        if refusal.remedy or any(pairs.OPEN in (pair.right, pair.wrong) for pair in posed):
+            raise
+        state.attribution, state.detail_id, state.unavailable = None, None, refusal.message
+    else:
+        state.attribution, state.detail_id, state.unavailable = compact(kept.record.numbers), kept.id, ""
+        posed = kept.record.pairs
+    state.shown = asking.with_answers(request.model_copy(update={"model": model.id}), posed)
+    state.maker = results.made_by(state, model.id, request)
+
+
+def run(state: CausesState) -> Task[None]:
+    model, before = (yield from services.catalogue.choose(state.bar.model)), state.shown
+    with asking.in_form_words():
+        request = asking.question(model, state.form, state.bar)
+    yield from _attribute(state, request)
+    state.origin, state.swept, state.checked, state.tested = state.inputs(), None, None, None
+    state.part = state.spot = None
+    state.circuit = [cell for cell in state.circuit if cell.site == "head" and before and before.model == model.id]
+    if not all(pair.corrupt for pair in request.pairs):
+        state.patching.kind = "zero" if patching.uses_corrupt(state.patching.kind) else state.patching.kind
+        state.circuit_kind = "zero" if patching.uses_corrupt(state.circuit_kind) else state.circuit_kind
+    state.say("")
+
+
+def restore(state: CausesState) -> Task[None]:
+    """Numbers that are there stay. What a click on a head needs is made again only where that costs nothing."""
+    if state.shown and not (state.attribution or state.unavailable):
+        yield from _attribute(state, state.shown)
+    elif state.shown and state.attribution and state.detail() is None:
+        has_its_adapters = results.made_by(state, state.shown.model or "", state.shown) == state.maker
+        if has_its_adapters and not services.catalogue.entry(state.shown.model).on_zerogpu:
+            yield from look_closer(state)
+
+
+def look_closer(state: CausesState) -> Task[None]:
+    state.detail_id = (yield from attribution.attribute(parse(AttributeRequest, _shown(state)))).id
+
+
+def sweep(state: CausesState) -> Task[None]:
+    def show(found: Sweep) -> bool:
+        state.swept, state.checked = compact(found), None
+        return True
+
+    with asking.in_form_words():
+        request = parse(PatchRequest, _shown(state) | state.patching.model_dump())
+        show((yield from with_partials(sweeps.sweep(request), show)).record)
+
+
+def _patch_together(state: CausesState, cells: list[Cell], kind: Kind, **fields: object) -> Task[Circuit]:
+    with asking.in_form_words():
+        listed = [cell.model_dump() for cell in cells]
+        request = parse(CircuitRequest, _shown(state) | {"cells": listed, "kind": kind} | fields)
+        return compact((yield from circuits.apply_circuit(request)).record)
+
+
+def check_cell(state: CausesState) -> Task[None]:
+    if state.swept and (cell := state.swept_cell()):
+        found = yield from _patch_together(state, [cell], state.swept.kind, max_new_tokens=0)
+        found.before.heads = found.after.heads = None
+        state.checked = found
+
+
+def apply_circuit(state: CausesState) -> Task[None]:
+    if not state.circuit:
+        raise Refusal("The circuit is empty. Click a head or a cell above, and add it.")
+    state.tested = yield from _patch_together(state, state.circuit, state.circuit_kind)
+
+
+def make_vector(state: CausesState) -> Task[None]:
+    """On the model alone: the vectors that are in use would else be part of the next one."""
+    model, form = (yield from services.catalogue.choose(state.bar.model)), state.steer
+    texts = {
+        name: [line for line in typed_lines(getattr(form, name)) if line.strip()] for name in ("positive", "negative")
+    }
+    for name, lines in texts.items():
+        if not lines:
+            raise Refusal(f"{name}: it is empty. Type a few short texts.")
+    layer = (
+        len(model.anatomy.layers) // 2 if form.layer is None else results.within(form.layer, len(model.anatomy.layers))
+    )
+    fields = {"model": model.id, "layer": layer, "text": form.trial, "scale": form.scale}
+    state.vector_id, numbers = yield from steering.make_vector(parse(SteeringRequest, texts | fields))
+    state.steering, state.steered_model = compact(numbers), model.id
+    state.shelve(state.vector_id, model.id, f"steering at {layer}", f"a steering vector for layer {layer}")
+
+
+def chat_with_vector(state: CausesState) -> Goto:
+    vector_id = state.vector_id or ""
+    choice = AdapterChoice(id=vector_id, scale=state.steer.scale, label=state.adapter_name(vector_id))
+    return Goto("chat", {"bar": {"model": state.steered_model, "adapters": [choice.model_dump()]}, "beside_base": True})
+
+
+def open_attention(state: CausesState, args: Part) -> Goto:
+    """On the record that attribution has already made, where that is still here."""
+    question = parse(AttributeRequest, _shown(state))
+    model, detail = services.catalogue.model(question.model), state.detail()
+    ids = list(pairs.pose(model, question)[0].clean)
+    shown = AnalyzeRequest(model=model.id, adapters=question.adapters, token_ids=ids)
+    run_id = services.store.put(detail.run, detail.run.key) if detail else None
+    first = question.pairs[0]
+    form = {"text": first.clean or model.vocabulary.decode(tuple(ids)), "mode": question.mode, "bos": question.bos}
+    arrival = inputs.arrival_in_attention(shown, form, "From Causes.")
+    place = {"layer": args.layer, "head": max(args.head, 0), "followed": first.right_id, "run_id": run_id}
+    return Goto("attention", arrival | place, None if run_id else "restore")
+
+
+def carry_over(state: CausesState, action: str, args: Json) -> Task[Json]:
+    yield from run(state)
+    return args
+
+
+def from_link(state: CausesState, parameters: Mapping[str, Any]) -> None:
+    if parameters.keys() & {"text", "mode", "model"}:
+        form, bar = state.form, state.bar
+        state.become(CausesState(bar=bar, steer=state.steer, form=form if "text" not in parameters else type(form)()))
+        inputs.take_linked_prompt(state.form, parameters, "clean")
+        state.form.right = parameters.get("answer", state.form.right)[:200]
+        state.origin = state.inputs()
+        state.shown = asking.question(services.catalogue.model(bar.model), state.form, bar)

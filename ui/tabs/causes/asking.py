@@ -1,0 +1,149 @@
+"""From what a visitor types to a question, and what the page says of it while they type."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from runtime.base.errors import Refusal
+from runtime.base.schema import parse
+from runtime.causes import pairs
+from runtime.causes.requests import AttributeRequest, Pair
+from runtime.models.model import Model
+from runtime.requests import Template
+from ui.framework import blocks
+from ui.framework.block_types import Block, Button, Text
+from ui.framework.blocks import Child, caption, chip
+from ui.framework.state import Bar
+from ui.tabs.causes.state import CausesForm
+from ui.tabs.inputs import mode_for
+
+_ABOUT_A_PAIR = re.compile(r"pairs(?:\[(\d+)\])?(?:\.([a-z]+)\w*)?: (.*)", re.DOTALL)
+_COLUMNS = {"clean": "prompt", "corrupt": "second prompt", "right": "right token", "wrong": "wrong token"}
+_ALIGNED_TOKENS = 64
+
+
+def as_meant(model: Model, form: CausesForm, prompt: str, word: str) -> str:
+    """A bare word follows the prompt after a space, which is part of its token. In quotes it stands as it is."""
+    if len(word) > 2 and word[0] == word[-1] == '"':
+        return word[1:-1].replace("\\n", "\n")
+    follows_a_word = mode_for(model, form.mode) == "raw" and not prompt[-1:].isspace()
+    if not (follows_a_word and word[:1].isalnum()):
+        return word
+    is_better_spaced = word[0].isalpha() or len(model.vocabulary.encode_continuation(f" {word}")) == 1
+    return f" {word.rstrip()}" if is_better_spaced else word
+
+
+def as_typed(model: Model, form: CausesForm, token_id: int) -> str:
+    text = model.vocabulary.candidate(token_id, 0).token.text
+    bare = text.strip()
+    return bare if bare and as_meant(model, form, form.clean, bare) == text else '"' + text.replace("\n", "\\n") + '"'
+
+
+def _rows(form: CausesForm) -> Iterator[list[str]]:
+    yield [form.clean, form.corrupt, form.right, form.wrong]
+    for number, line in enumerate(filter(str.strip, form.more.splitlines()), 1):
+        cells = [cell.strip() for cell in re.split(r"[|\t]", line)]
+        if len(cells) not in (3, 4):
+            raise Refusal(f"more: line {number} has {len(cells)} parts. Write: prompt | second prompt | right | wrong.")
+        yield cells if len(cells) == 4 else [cells[0], "", *cells[1:]]
+
+
+def _template(model: Model, form: CausesForm) -> Template:
+    return Template(mode=mode_for(model, form.mode), thinking=form.thinking, bos=form.bos)
+
+
+def question(model: Model, form: CausesForm, bar: Bar) -> AttributeRequest:
+    listed = [
+        {"clean": clean, "corrupt": corrupt if corrupt.strip() else None}
+        | {"right": as_meant(model, form, clean, right), "wrong": as_meant(model, form, clean, wrong)}
+        for clean, corrupt, right, wrong in _rows(form)
+    ]
+    fields = _template(model, form).model_dump() | bar.policy() | {"model": model.id}
+    return parse(AttributeRequest, fields | {"pairs": listed, "propose": True})
+
+
+def with_answers(request: AttributeRequest, posed: tuple[pairs.Posed, ...]) -> AttributeRequest:
+    """With the tokens that the model proposed, so that later questions are about the same ones."""
+    answered = [
+        Pair.model_validate(pair.model_dump(exclude_defaults=True) | {"right_id": ids.right, "wrong_id": ids.wrong})
+        for pair, ids in zip(request.pairs, posed, strict=True)
+    ]
+    return request.model_copy(update={"pairs": answered})
+
+
+@contextmanager
+def in_form_words() -> Iterator[None]:
+    """A refusal about a pair names the box, or the line, that the pair was typed in."""
+    try:
+        yield
+    except Refusal as refusal:
+        match = _ABOUT_A_PAIR.fullmatch(refusal.message)
+        if match is None:
+            raise
+        number, name, reason = int(match[1] or 0), match[2], match[3]
+        place = f"more: line {number}, {_COLUMNS.get(name, 'pair')}" if number else name or "corrupt"
+        raise Refusal(f"{'more' if 'limit' in reason and not name else place}: {reason}", refusal.remedy) from None
+
+
+def preview(model: Model, form: CausesForm) -> Iterator[Child]:
+    """The first pair as the model will read it."""
+    if not form.clean.strip():
+        return
+    template = _template(model, form)
+    clean = pairs.encode(model, template, form.clean, "clean")
+    corrupt = pairs.encode(model, template, form.corrupt, "corrupt") if form.corrupt.strip() else ()
+    if corrupt:
+        yield _aligned(model, clean, corrupt)
+    if corrupt and len(corrupt) != len(clean):
+        drop = Button(
+            "Leave the second prompt out", assign={"form.corrupt": "", "patching.kind": "zero"}, style="quiet"
+        )
+        yield blocks.box("notice", Text(f"Second prompt: {pairs.unequal(model, clean, corrupt)}"), drop)
+    for name in ("right", "wrong"):
+        ids = model.vocabulary.encode_continuation(as_meant(model, form, form.clean, getattr(form, name)))
+        if len(ids) > 1:
+            yield _too_many_tokens(model, form, name, ids)
+
+
+def _aligned(model: Model, clean: pairs.Ids, corrupt: pairs.Ids) -> Block:
+    start = max(0, pairs.first_difference(clean, corrupt) - _ALIGNED_TOKENS // 2)
+    positions = range(start, min(max(len(clean), len(corrupt)), start + _ALIGNED_TOKENS))
+    rows: blocks.Rows = []
+    for ids, shade in ((clean, 0.6), (corrupt, -0.6)):
+        labels = [*(token.label for token in model.vocabulary.spell(ids[: positions.stop])), *[""] * positions.stop]
+        rows.append([chip(labels[at], shade * (clean[at : at + 1] != corrupt[at : at + 1])) for at in positions])
+    return blocks.table("Both prompts, token by token", list(map(str, positions)), rows)
+
+
+def _too_many_tokens(model: Model, form: CausesForm, name: str, ids: pairs.Ids) -> Block:
+    first = next((token for token in ids if model.vocabulary.decode((token,)).strip()), ids[0])
+    label = pairs.labels(model, [first])[0]
+    # A space that is a token of its own comes first, and so belongs to the prompts.
+    spaced = {f"form.{field}": f"{text} " for field in ("clean", "corrupt") if (text := getattr(form, field))}
+    taken = {f"form.{name}": as_typed(model, form, first)} | (spaced if first != ids[0] else {})
+    return blocks.box(
+        "notice",
+        Text(f"The {name} token is {len(ids)} tokens:"),
+        *(chip(label, 0.3) for label in pairs.labels(model, ids[:8])),
+        caption("Only the next one can be measured."),
+        Button(f"Use “{label}”", assign=taken, style="quiet"),
+    )
+
+
+def about_a_token(model: Model, ids: list[int], token_id: int, policy: dict[str, object]) -> dict[str, object]:
+    """The fields with which the tab opens on the question why `token_id` follows these exact tokens."""
+    form = CausesForm(clean=model.vocabulary.decode(tuple(ids)), bos=False)
+    form.right = as_typed(model, form, token_id)
+    bar = parse(Bar, policy | {"model": model.id})
+    shown = bar.policy() | {"bos": False, "pairs": [{"token_ids": ids, "right_id": token_id}], "propose": True}
+    cleared = dict.fromkeys(("attribution", "detail_id", "swept", "checked", "tested", "part", "spot"))
+    return cleared | {
+        "form": form.model_dump(),
+        "origin": {"form": form.model_dump(), "bar": bar.model_dump()},
+        "shown": shown,
+        "unavailable": "",
+        "circuit": [],
+        "patching.kind": "zero",
+        "circuit_kind": "zero",
+        "note": "",
+    }

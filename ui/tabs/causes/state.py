@@ -1,0 +1,117 @@
+"""What the browser holds for the Causes tab. Its results are small, so it holds their numbers too."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from runtime.base.schema import Schema
+from runtime.causes.attribution import Attributed
+from runtime.causes.records import Attribution, Circuit, Steering, Sweep
+from runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
+from runtime.requests import Bos, Mode, Strength
+from runtime.services import services
+from ui.framework.state import AsGiven, Index, Origin, Owners, State
+
+MLP = -1  # in place of a head's number
+
+
+class CausesForm(Schema):
+    clean: str = Field("", title="Prompt")
+    corrupt: str = Field("", title="Second prompt")
+    right: str = Field("", max_length=200, title="Right token")
+    wrong: str = Field("", max_length=200, title="Wrong token")
+    more: str = Field("", title="More pairs, one on each line: prompt | second prompt | right | wrong")
+    mode: Mode = Field("raw", title="Mode")
+    thinking: bool = Field(False, title="Thinking")
+    bos: Bos = None
+
+
+class PatchingForm(Patching):
+    method: Method = Field("auto", title="Method")
+
+
+class SteerForm(Schema):
+    positive: str = Field("", title="Texts to steer toward, one on each line")
+    negative: str = Field("", title="Texts to steer away from, one on each line")
+    layer: Index | None = Field(None, title="Layer")
+    scale: Strength = Field(1.5, title="Strength")
+    trial: str = Field("", title="A text to continue")
+
+
+class Part(Schema):
+    layer: Index = 0
+    head: int = Field(0, ge=MLP, lt=2**31)
+
+
+class Spot(Schema):
+    layer: Index = 0
+    position: Index = 0
+
+
+class CausesState(State):
+    holds_its_numbers = True
+    owners = Owners(
+        drafts=(
+            *("form.clean", "form.corrupt", "form.right", "form.wrong", "form.more"),
+            *("steer.positive", "steer.negative", "steer.trial"),
+        ),
+        results=(
+            *("shown", "origin", "maker", "attribution", "unavailable", "detail_id", "swept", "checked", "tested"),
+            *("steering", "vector_id", "steered_model"),
+        ),
+        selection=("part", "spot"),
+        folds=("pairs", "steer"),
+    )
+
+    form: CausesForm = Field(default_factory=CausesForm)
+    shown: Annotated[AttributeRequest, AsGiven] | None = None  # the question that the results answer
+    origin: Origin[CausesForm] | None = None
+    maker: str = ""
+    attribution: Attribution | None = None
+    unavailable: str = ""  # why this model has no attribution
+    detail_id: str | None = None
+    part: Part | None = None
+    patching: PatchingForm = Field(default_factory=PatchingForm)
+    swept: Sweep | None = None
+    spot: Spot | None = None
+    checked: Circuit | None = None  # one cell of an estimated sweep
+    circuit: Cells = Field(default_factory=list)
+    circuit_kind: Kind = Field("zero", title="Replace them with")
+    tested: Circuit | None = None
+    steer: SteerForm = Field(default_factory=SteerForm)
+    steering: Steering | None = None
+    vector_id: str | None = None
+    steered_model: str = ""
+
+    def described_by_note(self) -> set[str]:
+        return {"maker"}
+
+    def inputs(self) -> Origin[CausesForm]:
+        return Origin[CausesForm](form=self.form.model_copy(), bar=self.bar.model_copy())
+
+    def detail(self) -> Attributed | None:
+        return services.store.find(self.detail_id or "", Attributed)
+
+    def chosen_part(self) -> Part | None:
+        """The selected head or MLP, or else the head that writes most toward the right token."""
+        found, part = self.attribution, self.part
+        if found is None:
+            return part
+        if part and part.layer < len(found.heads) and part.head < len(found.heads[part.layer]):
+            return part
+        heads = [(value, layer, head) for layer, row in enumerate(found.heads) for head, value in enumerate(row)]
+        _, layer, head = max(heads or [(value, layer, MLP) for layer, value in enumerate(found.mlp)])
+        return Part(layer=layer, head=head)
+
+    def swept_cell(self) -> Cell | None:
+        """The selected cell of the sweep, or else its strongest."""
+        if self.swept is None:
+            return None
+        site, grid = self.swept.site, self.swept.effect
+        place = (self.part and (self.part.layer, self.part.head)) if site == "head" else None
+        if site != "head" and self.spot:
+            place = self.spot.layer, self.spot.position
+        if not (place and place[0] < len(grid) and 0 <= place[1] < len(grid[place[0]])):
+            cells = [(abs(value), layer, at) for layer, row in enumerate(grid) for at, value in enumerate(row)]
+            place = max(cells)[1:] if cells else None
+        return Cell(site=site, layer=place[0], index=place[1]) if place else None

@@ -1,0 +1,99 @@
+"""Who writes the answer: direct attribution on a picture of the model, and one part up close."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from runtime.attention import maps
+from runtime.causes.attribution import Attributed
+from runtime.causes.records import Attribution, Scored
+from runtime.causes.requests import Cell
+from ui.framework import blocks
+from ui.framework.block_types import Block, Button, Text
+from ui.framework.blocks import Child, caption, chip, percent, quoted
+from ui.tabs.causes.state import MLP, CausesState, Part
+from ui.tabs.model_grid import model_grid, ranked
+
+
+def in_circuit(state: CausesState) -> list[tuple[int, int]]:
+    return [(cell.layer, cell.index) for cell in state.circuit if cell.site == "head"]
+
+
+def circuit_button(state: CausesState, cell: Cell) -> Button:
+    others = [other.model_dump() for other in state.circuit if other != cell]
+    if cell in state.circuit:
+        return Button("Take out of the circuit", assign={"circuit": others}, style="quiet")
+    return Button("Add to the circuit", assign={"circuit": [*others, cell.model_dump()]}, style="quiet")
+
+
+def verdict(found: Attribution, pairs: int) -> str:
+    if pairs > 1:
+        subject = f"Over {pairs} pairs, the right token {'leads' if found.logit_diff >= 0 else 'trails'} the wrong one"
+    else:
+        subject = f"“{found.right}” {'leads' if found.logit_diff >= 0 else 'trails'} “{found.wrong}”"
+    sentence = f"{subject} by {abs(found.logit_diff):.2f} logits."
+    parts = [(value, f"head {layer}.{head}") for value, layer, head in ranked(found.heads)]
+    parts = sorted([*parts, *((value, f"the MLP of layer {layer}") for layer, value in enumerate(found.mlp))])
+    if toward := [f"{name} ({value:+.2f})" for value, name in parts[::-1][:2] if value > 0]:
+        sentence += f" Most for it: {blocks.listed(toward)}."
+    if parts[0][0] < 0:
+        sentence += f" Most against it: {parts[0][1]} ({parts[0][0]:+.2f})."
+    return sentence
+
+
+def picture(state: CausesState, found: Attribution, part: Part) -> list[Block]:
+    grid = model_grid("Direct attribution", found.heads, "part", (part.layer, part.head), in_circuit(state), found.mlp)
+    heads = sum(map(sum, found.heads))
+    total = (
+        f"Blue writes the right token and orange the wrong one. Heads {heads:+.2f}, MLPs {sum(found.mlp):+.2f}, "
+        f"embedding {found.embedding:+z.2f} and biases and the rest {found.rest:+z.2f} add up to the logit difference, "
+        f"{found.logit_diff:+.2f}."
+    )
+    return [grid, caption(" ".join([total, *found.notes]))]
+
+
+def close_up(state: CausesState, found: Attribution, part: Part) -> Iterator[Child]:
+    is_mlp = part.head == MLP
+    value = found.mlp[part.layer] if is_mlp else found.heads[part.layer][part.head]
+    name = f"The MLP of layer {part.layer}" if is_mlp else f"Head {part.layer}.{part.head}"
+    yield Text(f"{name} writes {value:+z.2f}", "subtitle")
+    detail = state.detail()
+    if detail is None or part.layer >= len(detail.vectors) or part.head >= len(detail.vectors[part.layer]):
+        yield blocks.row(
+            caption("Its tokens and its attention are not at hand."), Button("Compute them", "look_closer")
+        )
+    else:
+        promoted, suppressed = detail.promoted(part.layer, part.head)
+        yield token_list("Promotes", promoted)
+        yield token_list("Suppresses", suppressed)
+        if not is_mlp:
+            yield from _attention(detail, part)
+    cell = Cell(
+        site="mlp" if is_mlp else "head", layer=part.layer, index=len(found.tokens) - 1 if is_mlp else part.head
+    )
+    yield blocks.row(
+        circuit_button(state, cell),
+        None if is_mlp else Button("Open in Attention", "open_attention", part.model_dump(), style="quiet"),
+    )
+
+
+def token_list(title: str, tokens: Sequence[Scored]) -> Block:
+    shades = blocks.scaled(np.array([token.value for token in tokens]))
+    chips = (
+        chip(token.label, 0.7 * shade, hint=f"{token.value:+.2f} logits")
+        for token, shade in zip(tokens, shades, strict=True)
+    )
+    return blocks.box("row tokens", Text(title, "heading"), *chips)
+
+
+def _attention(detail: Attributed, part: Part) -> Iterator[Block]:
+    run, layer = detail.run, detail.run.layers[part.layer]
+    if layer not in run.mapped_layers:
+        return
+    weights = maps.row(layer, part.head, len(run.tokens) - 1)
+    key = int(np.abs(weights).argmax())
+    share = (
+        f"a weight of {weights[key]:+.3g}" if layer.kind == "linear" else f"{percent(weights[key])} of its attention"
+    )
+    yield blocks.strip(run.tokens, "Its attention from the last token", blocks.scaled(weights))
+    yield caption(f"In the first prompt, it gives {share} to {quoted(run.tokens[key])} at position {key}.")
