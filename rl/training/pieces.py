@@ -9,6 +9,7 @@ from typing import Literal
 from rl.group import Problem
 from rl.logs.run_file import Evaluation, LoggedStep
 from rl.scoring import working_bytes
+from rl.training.checkpoints import Keeper
 from rl.training.evaluation import Exam, marked
 from rl.training.learner import Diverged, Learner, StepSummary, TrainingState, fresh_lora
 from rl.training.loop import Recipe, train_step
@@ -148,6 +149,13 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
         adapter_id, replace(start, lora=lora, training=start.training or TrainingState({}, None, ()))
     )
 
+    checkpoints = Keeper(start, recipe.request)
+
+    def kept(training: Training) -> Training:
+        keep_adapter(training.adapter, adapter_id)
+        checkpoints.note(adapter_id, training.adapter)
+        return training
+
     def take(news: _Stepped | Evaluation) -> Training:
         nonlocal latest, before_last_step
         if isinstance(news, Evaluation):
@@ -155,7 +163,7 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
         else:
             before_last_step, history = latest, (*latest.history, news.adapter.training.history[-1])
             latest = replace(latest, adapter=news.adapter, history=history, steps=(*latest.steps, news.logged))
-        return _kept(latest)
+        return kept(latest)
 
     used, piece_plan = 0.0, plan
     while True:
@@ -164,7 +172,7 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
         except Refusal as refusal:
             if in_one_call or refusal.remedy != "cpu" or not latest.history:
                 raise
-            return _kept(
+            return kept(
                 replace(latest, finish_reason="quota", message=f"Stopped after {len(latest.history)} steps. {refusal}")
             )
         used += end.seconds
@@ -172,18 +180,13 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
             # Logits that are not finite come from the step before, so that one is dropped too.
             good = latest if end.reason == "loss" else before_last_step
             message = f"Training stopped, and keeps the last good adapter. {end.message}"
-            return _kept(replace(good, finish_reason="diverged", message=message))
+            return kept(replace(good, finish_reason="diverged", message=message))
         if end.reason == "steps":
-            return _kept(replace(latest, finish_reason="steps"))
+            return kept(replace(latest, finish_reason="steps"))
         if used + _MARGIN * end.slowest_step > seconds or (in_one_call and end.reason == "time"):
             message = (
                 f"Stopped after {len(latest.history)} steps, within the budget of {seconds:g} s. Train again to go on."
             )
-            return _kept(replace(latest, finish_reason="time", message=message))
+            return kept(replace(latest, finish_reason="time", message=message))
         going_on = replace(recipe, policy=replace(recipe.policy, adapter=latest.adapter))
         piece_plan = replace(plan, recipe=going_on, problems=plan.problems[len(latest.history) :], evaluate_first=False)
-
-
-def _kept(training: Training) -> Training:
-    keep_adapter(training.adapter, training.adapter_id)
-    return training

@@ -1,6 +1,6 @@
 """All that a request adds to the base model: a LoRA, steering vectors, or both."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +9,7 @@ from runtime.adapters import lora as low_rank
 from runtime.adapters.lora import Lora
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Steer
+from runtime.models.anatomy import Anatomy
 from runtime.models.network import Network
 
 
@@ -26,6 +27,11 @@ class Adapter:
     def without_training(self) -> "Adapter":
         """For a job that only runs it: an optimiser's state is twice the adapter's size."""
         return replace(self, training=None)
+
+    def without_layers(self, anatomy: Anatomy, layers: Collection[int]) -> "Adapter":
+        prefixes = tuple(f"{facts.path}." for facts in anatomy.layers if facts.index in layers)
+        lora = {path: factors for path, factors in self.lora.items() if not path.startswith(prefixes)}
+        return Adapter(self.model, lora, steering=tuple(one for one in self.steering if one.layer not in layers))
 
     @contextmanager
     def active(self, network: Network) -> Iterator[None]:

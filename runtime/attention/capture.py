@@ -50,11 +50,17 @@ class Capture:
 
 
 def capture(network: Network, encoded: Encoded, adapter: Adapter, interventions: Sequence[Intervention]) -> Capture:
+    with adapter.active(network), intervening(network, interventions):
+        return recorded_pass(network, encoded)[0]
+
+
+def recorded_pass(network: Network, encoded: Encoded, keep: int = 1) -> tuple[Capture, Tensor]:
+    """Of the model as it is now. The logits of the last `keep` positions come with it."""
     recorder = _Recorder(network)
-    with adapter.active(network), intervening(network, interventions), recorder.listening():
-        logits, _ = network.forward(torch.tensor([encoded.ids]), encoded.pictures)
+    with recorder.listening():
+        logits, _ = network.forward(torch.tensor([encoded.ids]), encoded.pictures, keep=keep)
     require_finite(logits)
-    return Capture(encoded, recorder.layers, recorder.normed, to_numpy(logits[0, -1]))
+    return Capture(encoded, recorder.layers, recorder.normed, to_numpy(logits[0, -1])), logits[0]
 
 
 def _copied(tensor: Tensor) -> np.ndarray:

@@ -18,6 +18,8 @@ Hardware = Literal["zerogpu", "cuda", "cpu"]
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+RECORDED_ADAPTER = "recorded-sums"  # of the small model; `make examples` trains it
+RECORDED_FOLDER = Path(__file__).resolve().parents[2] / "assets" / "recordings" / RECORDED_ADAPTER
 _COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
 # Every cold ZeroGPU worker moves all the packed models, at the cost of whoever called it.
 _UNPACKED_MODEL = "google/gemma-4-E2B-it"
@@ -123,4 +125,7 @@ def _offered(configured: list[ModelSpec], named: list[str]) -> list[ModelSpec]:
     if wants_cpu_model and all(spec.device != "cpu" for spec in specs):
         name = f"{SMALL_MODEL}@cpu" if SMALL_MODEL in ids else SMALL_MODEL
         specs.append(ModelSpec(id=name, source=SMALL_MODEL, device="cpu"))
+    for spec in specs:
+        if (spec.source or spec.id) == SMALL_MODEL and RECORDED_FOLDER.is_dir():
+            spec.adapters.setdefault(RECORDED_ADAPTER, str(RECORDED_FOLDER))
     return specs

@@ -1,6 +1,6 @@
 """Every limit, with its default. The owner changes them in the config file's `[limits]` table."""
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from runtime.base.schema import Schema
 
@@ -36,6 +36,8 @@ class Limits(Schema):
     embed_texts: PositiveInt = 16
     pairs: PositiveInt = 32
     steering_texts: PositiveInt = 64
+    compared_problems: PositiveInt = 32
+    checkpoints: NonNegativeInt = 5  # of one training run
     sweep_seconds: PositiveFloat = 30
     attention_cells: PositiveInt = 2048 * 2048
 

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
 from runtime.base.errors import Refusal
 from runtime.interventions import stream
@@ -24,23 +25,43 @@ def _by_token(network: Network, edit: Edit, values: Tensor) -> Tensor:
     return edit(values.reshape(shape)).reshape(values.shape)
 
 
+def _runs_each_layer_once(network: Network) -> bool:
+    calls: list[int] = []
+    with Hooks() as hooks, torch.no_grad():
+        for index, layer in enumerate(network.layers):
+            hooks.before(layer, partial(lambda at, _: calls.append(at), index))
+        network.forward(torch.zeros(1, 2, dtype=torch.long))
+    return len(calls) == len(set(calls))
+
+
+def _require_single_runs(network: Network) -> None:
+    if not network.finding(_runs_each_layer_once):
+        raise Refusal(f"{network.model.id} runs some layers several times, so a layer is not one place in it.")
+
+
+def _layer(network: Network, index: int) -> nn.Module:
+    _require_single_runs(network)
+    return network.layers[index]
+
+
 def _residual(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
     """A layer's input."""
-    hooks.on_input(network.layers[layer], partial(_by_token, network, edit))
+    hooks.on_input(_layer(network, layer), partial(_by_token, network, edit))
 
 
 def _output(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
-    hooks.on_output(network.layers[layer], partial(_by_token, network, edit))
+    hooks.on_output(_layer(network, layer), partial(_by_token, network, edit))
 
 
 def _block(role: str, network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
     """What a block adds to the residual stream. `stream.layer_sums` tells whether it is that."""
-    if block := stream.blocks_of(network.layers[layer]).get(role):
+    if block := stream.blocks_of(_layer(network, layer)).get(role):
         hooks.on_output(block.writer, partial(_by_token, network, edit))
 
 
 def _head(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
     """[batch, tokens, heads, size]: each head's output as it enters the projection that mixes them, after any gate."""
+    _require_single_runs(network)
     heads = network.model.anatomy.layers[layer].heads
     if projection := stream.head_projection(network, layer):
         hooks.on_input(projection, lambda values: edit(values.reshape(*network.fed, heads, -1)).reshape(values.shape))

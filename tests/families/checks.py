@@ -1,5 +1,6 @@
 """Each of the app's results on one model, against plain transformers. A check passes, is refused, or is wrong."""
 
+import copy
 import sys
 from unittest import mock
 
@@ -14,7 +15,8 @@ from runtime.adapters import lora
 from runtime.base.errors import Refusal
 from runtime.models.hooks import Hooks
 from runtime.services import services
-from tests.families.causes import assert_attribution, assert_steering, assert_sweep
+from tests.families.causes import assert_attribution, assert_steering, assert_sweep, hooked
+from tests.families.changes import assert_changes
 from tests.families.plain import hidden_of, layers_of, logits_of, part_of
 from tests.helpers import call, close, ids_of
 
@@ -172,7 +174,15 @@ def steering(name, plain):
     assert_steering(name, plain)
 
 
-CHECKS = [chat, rollouts, update, maps, lens, ablation, trace, patching, blocks, attribution, steering]
+def changes(name, plain):
+    vector_id, vector = assert_steering(name, plain)
+    steered = copy.deepcopy(plain)
+    layers = layers_of(name, steered)
+    hooked(layers[min(1, len(layers) - 1)], "output", lambda x: torch.cat([x[:, :1], x[:, 1:] + vector], dim=1))
+    assert_changes(name, steered, plain, steer=[{"id": vector_id}])
+
+
+CHECKS = [chat, rollouts, update, maps, lens, ablation, trace, patching, blocks, attribution, steering, changes]
 
 
 def verdict(check, name, plain):

@@ -1,0 +1,1 @@
+"""What an adapter changed on a set of problems."""

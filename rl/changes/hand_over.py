@@ -1,0 +1,156 @@
+"""A new skill, or a new way to begin? The trained model writes the first k tokens, and the other one the rest."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt, model_validator
+
+from rl.changes.posing import HandOverRequest, Ids, as_reply, pose, written
+from rl.group import Problem
+from rl.rewards import parts
+from rl.training.evaluation import interval, mean_reward, passes_of, require_scores
+from runtime import gpu
+from runtime.adapters.adapter import Adapter
+from runtime.base.schema import Schema
+from runtime.base.tasks import Task
+from runtime.generation.sampling import Start, working_bytes
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.requests import Sampling
+from runtime.services import services
+from runtime.serving.result_cache import Kept
+
+_ROWS_AT_ONCE = 256  # for an estimate of the passes
+
+
+class Estimate(Schema):
+    """A mean over the problems, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+class HandedOver(Schema):
+    tokens: NonNegativeInt
+    reward: Estimate
+    alone: float  # what those first tokens earn with nothing after them
+    opening: str  # of the first problem's first sample
+    rest: str
+
+
+class HandOver(Schema):
+    problems: NonNegativeInt
+    curve: Annotated[list[HandedOver], Field(min_length=2)]  # from none of the reply to all of it
+    gain: Estimate  # from the first point to the last, problem by problem
+    pass_before: Annotated[list[Estimate], Field(min_length=1)]  # for k from 1
+    pass_after: list[Estimate]
+
+    @model_validator(mode="after")
+    def _aligned(self) -> "HandOver":
+        if len(self.pass_before) != len(self.pass_after):
+            raise ValueError("its two pass@k curves differ in length")
+        return self
+
+
+def cuts(length: int) -> list[int]:
+    """0 to 6, and then 8, 16, 32 and so on, below the length."""
+    return [cut for cut in (*range(7), *(2**power for power in range(3, length.bit_length()))) if cut < length]
+
+
+@dataclass(frozen=True)
+class _HandOverJob:
+    model: str
+    after: Adapter
+    before: Adapter
+    problems: tuple[Problem, ...]
+    samples: int
+    length: int
+    temperature: float
+    seed: int
+
+    def workload(self) -> gpu.Workload:
+        model, rounds = services.catalogue.model(self.model), len(cuts(self.length)) + 1
+        rows, longest = len(self.problems) * self.samples, max(len(problem.prompt) for problem in self.problems)
+        passes = rounds * (self.length + 2) * math.ceil(rows / _ROWS_AT_ONCE)
+        tokens = rounds * (len(self.problems) * longest + rows * self.length)
+        return gpu.Workload(passes, tokens, working_bytes(model, longest + self.length, rows))
+
+    def run(self, network: Network) -> Task[dict[int, list[Ids]]]:
+        """All rows for each cut. A row has the same random numbers in every cut, so only the models differ."""
+        prompts = [problem.prompt.encoded for problem in self.problems]
+        settings = Sampling(temperature=self.temperature, seed=self.seed)
+        starts = [Start(at) for at in range(len(prompts)) for _ in range(self.samples)]
+        with self.after.active(network):
+            own = yield from written(network, prompts, settings, self.length, starts, "Sampling the trained model")
+        rows = {}
+        with self.before.active(network):
+            for cut in cuts(self.length):
+                begun = [Start(start.prompt, ids[:cut]) for start, ids in zip(starts, own, strict=True)]
+                told = f"Handing over after token {cut}" if cut else "Sampling the other model"
+                is_over = cut >= max(map(len, own))
+                rows[cut] = (
+                    own if is_over else (yield from written(network, prompts, settings, self.length, begun, told))
+                )
+        return rows | {self.length: own}
+
+
+def _estimate(values: Sequence[float] | np.ndarray) -> Estimate:
+    low, high = interval(values)
+    return Estimate(mean=float(np.mean(values)), low=low, high=high)
+
+
+def _compute(model: Model, job: _HandOverJob, reward: list[parts.Part]) -> Task[HandOver]:
+    rows = yield from gpu.run(job)
+
+    def rewards(replies: Sequence[Ids]) -> list[parts.Scores]:
+        """By problem."""
+        groups = (replies[start : start + job.samples] for start in range(0, len(replies), job.samples))
+        return [
+            parts.totals(reward, [as_reply(model, problem, ids, job.length) for ids in group])
+            for problem, group in zip(job.problems, groups, strict=True)
+        ]
+
+    def means(scores: list[parts.Scores]) -> np.ndarray:
+        return np.array([mean_reward(of_problem) or 0.0 for of_problem in scores])
+
+    def point(cut: int) -> HandedOver:
+        tokens = model.vocabulary.spell(rows[cut][0], after=job.problems[0].prompt.encoded.ids)
+        opening, rest = ("".join(one.text for one in part if not one.special) for part in (tokens[:cut], tokens[cut:]))
+        alone = float(means(rewards([ids[:cut] for ids in rows[cut]])).mean())
+        return HandedOver(tokens=cut, reward=_estimate(means(earned[cut])), alone=alone, opening=opening, rest=rest)
+
+    def passes(cut: int) -> list[Estimate]:
+        return list(map(_estimate, np.array([passes_of(of_problem, reward) for of_problem in earned[cut]]).T))
+
+    earned = {cut: rewards(replies) for cut, replies in rows.items()}
+    return HandOver(
+        problems=len(job.problems),
+        curve=list(map(point, rows)),
+        gain=_estimate(means(earned[job.length]) - means(earned[0])),
+        pass_before=passes(0),
+        pass_after=passes(job.length),
+    )
+
+
+def hand_over(request: HandOverRequest) -> Task[Kept[HandOver]]:
+    """Problems that the reward cannot score are left out."""
+    model = yield from services.catalogue.choose(request.model)
+    after, before = request.sides(model)
+    problems = yield from pose(model, request)
+    require_scores([problem.answer for problem in problems], request.reward)
+    job = _HandOverJob(
+        model=model.id,
+        after=after,
+        before=before,
+        problems=tuple(problem for problem in problems if parts.can_score(problem.answer, request.reward)),
+        samples=request.samples,
+        length=request.max_new_tokens,
+        temperature=float(request.temperature),
+        seed=request.seed,
+    )
+    key = job, [part.model_dump() for part in request.reward]
+    return (yield from services.cache.once(key, HandOver, _compute(model, job, request.reward)))

@@ -1,0 +1,63 @@
+"""A comparison on a set's problems: what is asked, and the replies of many rows at once."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt
+
+from rl.group import Problem
+from rl.problems.sets import get_set
+from rl.requests import Drawing, Samples
+from rl.rewards import parts
+from rl.rewards.rules import Reply
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task
+from runtime.changes.requests import Comparison
+from runtime.generation.prompts import Encoded
+from runtime.generation.sampling import Start, sample
+from runtime.models.model import Model
+from runtime.models.network import Network
+from runtime.requests import Name, Sampling, at_most
+from runtime.services import services
+
+Ids = tuple[int, ...]
+
+
+class OnSetRequest(Drawing, Comparison):
+    set_id: Name
+    indices: Annotated[list[NonNegativeInt], Field(min_length=1), at_most("compared_problems")] | None = None
+    reward: parts.Parts = Field(default_factory=list, title="Reward")
+
+
+class HandOverRequest(OnSetRequest):
+    reward: Annotated[parts.Parts, Field(min_length=1)] = Field(title="Reward")
+    samples: Samples = 8
+
+
+def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
+    problems, most = get_set(request.set_id), services.limits.compared_problems
+    count = len(problems.items)
+    if request.indices is None and count > most:
+        raise Refusal(f"indices: the set has {count:,} problems; choose at most {most:,} of them.")
+    if request.indices and max(request.indices) >= count:
+        raise Refusal(f"indices: {max(request.indices)} is out of range; the set has {count:,}, counted from 0.")
+    parts.check(request.reward)
+    yield from parts.load_models(request.reward)
+    return tuple(problems.problem(index, model, request) for index in request.indices or range(count))
+
+
+def written(
+    network: Network, prompts: Sequence[Encoded], settings: Sampling, length: int, starts: Sequence[Start], told: str
+) -> Task[list[Ids]]:
+    rows: list[list[int]] = [[] for _ in starts]
+    for step in sample(network, prompts, settings, length, starts):
+        for row, token in zip(step.rows, step.tokens, strict=True):
+            rows[row].append(token)
+        yield Progress(told, step.fraction)
+    return list(map(tuple, rows))
+
+
+def as_reply(model: Model, problem: Problem, ids: Ids, length: int) -> Reply:
+    prompt = problem.prompt
+    text = prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text
+    return Reply(text, problem.answer, ids, bool(ids) and ids[-1] in model.end_ids, length)

@@ -1,0 +1,40 @@
+"""Both models' attention and lens at one token of the reply, from their recorded runs."""
+
+import numpy as np
+import torch
+
+from runtime.attention import lens, maps
+from runtime.attention.record import Layer, Run, Unavailable
+from runtime.base.errors import Refusal
+from runtime.causes.pairs import labels
+from runtime.changes.records import Inside, LensLayer
+from runtime.changes.replies import Changes
+from runtime.services import services
+
+
+def inside(found: Changes, position: int) -> Inside:
+    after, before = found.run, found.run.baseline
+    assert before is not None
+    query = len(found.numbers.prompt_ids) + position - 1
+    heads = [_variation(ours, theirs, query) for ours, theirs in zip(after.layers, before.layers, strict=True)]
+    return Inside(position=position, heads=heads, lens=_lens(after, before, query))
+
+
+def _variation(ours: Layer, theirs: Layer, query: int) -> list[float]:
+    """A linear layer's weights are signed and have no fixed sum, so each counts by its share of their total size."""
+    if isinstance(ours.factors, Unavailable) or isinstance(theirs.factors, Unavailable):
+        return []
+    rows = [maps.head_weights(side, range(ours.heads), np.array([query])) for side in (ours.factors, theirs.factors)]
+    if ours.kind == "linear":
+        rows = [torch.nn.functional.normalize(row, p=1, dim=-1) for row in rows]
+    return ((rows[0] - rows[1]).abs().sum(dim=(1, 2)) / 2).tolist()
+
+
+def _lens(after: Run, before: Run, query: int) -> list[LensLayer]:
+    try:
+        ours, theirs = (lens.column(run, query, after.encoded.ids[query + 1]) for run in (after, before))
+    except Refusal:  # the page says that this model has no lens
+        return []
+    tops = (labels(services.catalogue.model(after.model), side.top_ids[:, 0].tolist()) for side in (theirs, ours))
+    columns = zip(theirs.probs.tolist(), ours.probs.tolist(), *tops, strict=True)
+    return [LensLayer(before=old, after=new, top_before=was, top_after=now) for old, new, was, now in columns]

@@ -1,0 +1,85 @@
+"""Results about one reply's changes. They are small and plain, so that a page or a link can hold them whole."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from runtime.base.schema import Schema
+from runtime.causes.records import Grid
+
+LogProb = Annotated[float, Field(le=0)]
+
+
+class Contender(Schema):
+    label: str
+    before: float
+    after: float
+
+
+class ChangedToken(Schema):
+    id: NonNegativeInt
+    label: str
+    special: bool = False
+    logp: LogProb
+    base_logp: LogProb
+    js: float
+    contenders: list[Contender]  # the likeliest of either model at this position, and the token itself
+    recovered: list[float]  # by layer; empty where the layers' outputs cannot be patched
+
+    @property
+    def gap(self) -> float:
+        return self.logp - self.base_logp
+
+
+class Variant(Schema):
+    """Another adapter's own greedy reply, and what it makes of the reply in question."""
+
+    text: str
+    logp: list[LogProb]
+
+
+class Checkpoint(Variant):
+    step: NonNegativeInt
+
+
+class Remainder(Variant):
+    layers: list[NonNegativeInt]  # switched off
+
+
+class ChangedReply(Schema):
+    prompt_ids: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    text: str
+    tokens: Annotated[list[ChangedToken], Field(min_length=1)]
+    checkpoints: list[Checkpoint] = Field(default_factory=list)
+    note: str = ""  # why nothing is `recovered`
+
+    @model_validator(mode="after")
+    def _aligned(self) -> "ChangedReply":
+        if any(len(checkpoint.logp) != len(self.tokens) for checkpoint in self.checkpoints):
+            raise ValueError("its checkpoints do not fit its tokens")
+        return self
+
+    @property
+    def largest(self) -> int:
+        return max(range(len(self.tokens)), key=lambda at: self.tokens[at].js)
+
+    @property
+    def ids(self) -> list[int]:
+        return [token.id for token in self.tokens]
+
+
+class LensLayer(Schema):
+    """The chosen token's probability in one layer's lens, and that layer's top guess."""
+
+    before: float
+    after: float
+    top_before: str
+    top_after: str
+
+
+class Inside(Schema):
+    """Both models at the position that predicts one token of the reply."""
+
+    position: NonNegativeInt
+    heads: Grid  # the total variation between the two attention rows
+    lens: list[LensLayer]

@@ -1,0 +1,37 @@
+"""What may be asked about an adapter's changes."""
+
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt
+
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import resolve
+from runtime.base.errors import Refusal
+from runtime.models.model import Model
+from runtime.requests import AdapterUse, PolicyRequest, Prompt, at_most
+
+Layers = Annotated[list[NonNegativeInt], Field(max_length=512)]
+
+
+class Comparison(PolicyRequest):
+    against: Annotated[list[AdapterUse], at_most("adapters")] = Field(
+        default_factory=list, description="Adapters to compare with, in place of the base model"
+    )
+
+    def sides(self, model: Model) -> tuple[Adapter, Adapter]:
+        """After, and before."""
+        if not self.stack():
+            raise Refusal("adapter: there is nothing to compare. Name an adapter or a steering vector.")
+        before = resolve(model, PolicyRequest(adapters=self.against))
+        return resolve(model, self).without_training(), before.without_training()
+
+
+class ChangesRequest(Prompt, Comparison):
+    max_new_tokens: Annotated[int, Field(ge=1), at_most("rollout_new_tokens")] = 24
+    reply_ids: Annotated[list[NonNegativeInt], at_most("rollout_new_tokens")] = Field(
+        default_factory=list, description="A reply to read, in place of the greedy one"
+    )
+
+
+class RemainderRequest(ChangesRequest):
+    layers: Annotated[Layers, Field(min_length=1)] = Field(description="Those in which the adapter is switched off")

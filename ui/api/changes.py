@@ -1,0 +1,61 @@
+"""Endpoints that show what an adapter or a steering vector changed."""
+
+from pydantic import Field, NonNegativeInt
+
+from rl.changes import answers, posing
+from rl.changes import hand_over as handing_over
+from rl.training import checkpoints
+from runtime.base.errors import Refusal
+from runtime.base.schema import Json
+from runtime.base.tasks import Task
+from runtime.changes import replies
+from runtime.changes.inside import inside
+from runtime.changes.requests import ChangesRequest, RemainderRequest
+from runtime.services import services
+from ui.api.endpoint import Endpoint
+
+
+class _Changes(ChangesRequest):
+    position: NonNegativeInt | None = Field(None, description="The reply's token to locate; by default `largest`")
+    checkpoints: bool = Field(False, description="Also run the adapters that were kept along its training")
+
+
+def changes(request: _Changes) -> Task[Json]:
+    """The adapted model's reply as both models read it, and the layers and heads behind one token's change."""
+    found = (yield from replies.changes(request, checkpoints.of(request) if request.checkpoints else ())).record
+    numbers, tokens = found.numbers, found.numbers.tokens
+    position = numbers.largest if request.position is None else request.position
+    if position >= len(tokens):
+        raise Refusal(f"position: {position} is out of range; the reply has {len(tokens)} tokens, counted from 0.")
+    return {
+        "run_id": services.store.put(found.run, found.run.key),
+        "tokens": [token.as_json() for token in found.run.tokens[len(numbers.prompt_ids) :]],
+        **{name: [getattr(token, name) for token in tokens] for name in ("logp", "base_logp", "js")},
+        "largest": numbers.largest,
+        "recovered": tokens[position].recovered,
+        **inside(found, position).model_dump(),
+        **numbers.model_dump(include={"text", "checkpoints", "note"}),
+    }
+
+
+def switch_off(request: RemainderRequest) -> Task[Json]:
+    """With the adapter off in some layers: the greedy reply, and the log-probabilities of the whole adapter's reply."""
+    return (yield from replies.remainder(request)).record.model_dump()
+
+
+def changes_on_set(request: posing.OnSetRequest) -> Task[Json]:
+    """Both models' greedy replies to a set's problems and to unrelated texts, with each token's divergence."""
+    return (yield from answers.answers(request)).record.model_dump()
+
+
+def hand_over(request: posing.HandOverRequest) -> Task[Json]:
+    """The reward when the adapted model writes the first k tokens and the base model the rest; pass@k of both."""
+    return (yield from handing_over.hand_over(request)).record.model_dump()
+
+
+ENDPOINTS = [
+    Endpoint(changes, _Changes),
+    Endpoint(switch_off, RemainderRequest),
+    Endpoint(changes_on_set, posing.OnSetRequest),
+    Endpoint(hand_over, posing.HandOverRequest),
+]
