@@ -7,7 +7,7 @@ import torch
 import transformers
 from huggingface_hub.utils import disable_progress_bars
 
-from runtime.base.config import SMALL_MODEL, Config, ModelSpec
+from runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, Config, ModelSpec
 from runtime.base.limits import Limits
 from runtime.startup import start
 
@@ -15,6 +15,7 @@ _USUAL = [
     "generation",
     "inspection",
     "causes",
+    "changes",
     "page",
     "critic",
     "refusals",
@@ -33,7 +34,7 @@ def main() -> None:
     names = parser.parse_args().names or _USUAL
     device = "cuda" if torch.cuda.is_available() else "cpu"
     models = [
-        ModelSpec(id=SMALL_MODEL, device=device),
+        ModelSpec(id=SMALL_MODEL, device=device, adapters={RECORDED_ADAPTER: str(RECORDED_FOLDER)}),
         ModelSpec(id="openai-community/gpt2", device=device),
         ModelSpec(id="plain", source=SMALL_MODEL, device="cpu", tuned_cpu=False),
         ModelSpec(id="int8", source=SMALL_MODEL, device="cpu", quantization="int8"),

@@ -7,17 +7,26 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from dataclasses import replace
 from pathlib import Path
+
+import numpy as np
 
 from rl.export.projects import project
 from rl.problems.sets import keep_set
 from rl.problems.tasks import TASKS, problems_of
 from rl.requests import GrpoSettings, TrainSetRequest
-from rl.training.runs import train_set
-from runtime.base.config import SMALL_MODEL, load_config
+from rl.training import checkpoints
+from rl.training.runs import SetTraining, train_set
+from runtime.adapters import peft_files
+from runtime.adapters.lookup import get_adapter
+from runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
 from runtime.base.tasks import finish
+from runtime.requests import PolicyRequest
 from runtime.services import services
 from runtime.startup import start
+from ui.tabs.changes import actions
+from ui.tabs.changes.state import RECORDING, ChangesForm, ChangesState, Given, recorded_bar
 from ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
 
 
@@ -27,10 +36,37 @@ def asked(task: str, **fields: object) -> tuple[TrainSetRequest, GrpoSettings]:
 
 
 def record_task(task: str) -> None:
-    run = finish(train_set(*asked(task))).log.run
+    result = finish(train_set(*asked(task)))
+    run = result.log.run
     assert run is not None
     (FOLDER / f"{task}.json").write_text(run.model_dump_json(), encoding="utf-8")
     print(task, "held out:", ", ".join(f"{found.reward:.2f}" for found in run.evaluations), flush=True)
+    if task == "sums":
+        record_changes(result)
+
+
+def record_changes(result: SetTraining) -> None:
+    """Keeps the adapter in half precision, and what the Changes tab finds in it as it is kept."""
+    model, adapter = services.catalogue.model(None), result.training.adapter
+    lora = {
+        path: replace(factors, a=factors.a.astype(np.float16), b=factors.b.astype(np.float16))
+        for path, factors in adapter.lora.items()
+    }
+    RECORDED_FOLDER.mkdir(exist_ok=True)
+    for name, content in peft_files.write(lora, model).items():
+        (RECORDED_FOLDER / name).write_bytes(content)
+    model.spec.adapters[RECORDED_ADAPTER] = str(RECORDED_FOLDER)
+    kept = replace(get_adapter(model, RECORDED_ADAPTER), training=adapter.training)
+    earlier = PolicyRequest(adapter=result.training.adapter_id)
+    checkpoints.Keeper(kept, earlier).note(RECORDED_ADAPTER, kept)
+
+    task, bar = TASKS["sums"], recorded_bar()
+    assert bar is not None
+    given = [Given.of(problems_of("sums").items[index]) for index in result.held_out]
+    form = ChangesForm(source="given", given=given, given_as="held-out problem", max_new_tokens=task.max_new_tokens)
+    state = ChangesState(bar=bar, form=form, reward=task.reward)
+    finish(actions.run(state))
+    RECORDING.write_text(state.findings().model_dump_json(), encoding="utf-8")
 
 
 def record_trl() -> None:

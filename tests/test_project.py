@@ -44,9 +44,9 @@ SOURCES = [
 
 ORDER = {
     "runtime": "services base text requests serving models gpu interventions adapters generation attention layers "
-    "causes startup",
+    "causes changes startup",
     "rl": "tables conversations objectives rewards requests trying presets advantages losses group scoring critics "
-    "preview rollouts problems logs training export",
+    "preview rollouts problems logs training changes export",
     "ui": "server framework viewer tabs sharing bar api opening page command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}

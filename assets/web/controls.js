@@ -106,14 +106,16 @@ export function control(block, surface) {
     }
     input.disabled = Boolean(now.disabled);
     if (now.kind === "textarea") input.style.minHeight = `${1.4 * (now.rows ?? 1) + 1.15}em`;
-    if (now.options && optionsHaveChanged(now.options)) {
+    if (now.kind === "select" && now.options && optionsHaveChanged(now.options)) {
       input.replaceChildren(...now.options.map(([, name]) => make("option", "", name)));
     }
     const held = now.disabled ? null : surface.value(now.field);
     const isBeingCleared = isTyped && held === null && document.activeElement === input;
     const value = (isBeingCleared ? null : (held ?? now.fallback)) ?? null;
     if (kind.read(input, now) !== value) kind.write(input, value, now);
-    setText(output, String(value));
+    const stop = now.kind === "slider" ? now.options?.[Number(input.value)]?.[1] : undefined;
+    setAttribute(input, "aria-valuetext", stop);
+    setText(output, stop ?? String(value));
   }
   return { element, update };
 }

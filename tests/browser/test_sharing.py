@@ -27,6 +27,8 @@ def explore(visitor, title):
     elif title == "Causes":
         visitor.fill("Prompt", "The cat sat").press("Ask").choose("Patch", "MLPs").press("Sweep")
         visitor.press("Make the top 3 the circuit").press("Apply")
+    elif title == "Changes":
+        visitor.pick(1, "The reply, coloured by its change").press("Unrelated texts")
     elif title in ("Train", "Logs"):
         visitor.choose("Run", "Recorded: Guess the number").choose("Overlay", "Recorded: Sums").fill("Step", 20)
     else:

@@ -8,7 +8,7 @@ from urllib.parse import urlparse
 
 from playwright.sync_api import expect, sync_playwright
 
-TABS = ["Chat", "Attention", "Layers", "Causes", "GRPO", "PPO", "Train", "Logs"]
+TABS = ["Chat", "Attention", "Layers", "Causes", "GRPO", "PPO", "Train", "Logs", "Changes"]
 _FRESH_DRAW = Path(__file__).with_name("fresh_draw.js").read_text().rstrip(";\n")
 _IDLE = """name => {
   const page = window.tokenglass;

@@ -111,6 +111,10 @@ def valid(name):
     if name in ("log", "log_groups", "open_log_group"):
         log = {"log_id": call("upload_log", **valid("upload_log"))["log_id"]}
         return log | ({"index": 0} if name == "open_log_group" else {})
+    if name in ("changes", "switch_off", "changes_on_set", "hand_over"):
+        adapted = {"adapter": call("steering_vector", **requests["steering_vector"])["vector"], "max_new_tokens": 2}
+        on_a_set = {"set_id": call("upload_set", **valid("upload_set"))["set_id"], "reward": [{"rule": "exact"}]}
+        return adapted | {"changes": prompt, "switch_off": prompt | {"layers": [1]}}.get(name, on_a_set)
     if name == "export_adapter":
         return {"adapter": call("update", **group)["adapter"]}
     return requests.get(name, {})
@@ -179,6 +183,10 @@ def test_the_pages_own_events(tab, data):
         page.state["log_id"] = "@guess"
         if tab == "train":
             page.state["form"] |= {"steps": 1, "max_new_tokens": 2, "evaluated": 1, "prompts_per_step": 1}
+    elif tab == "changes":
+        page.state["bar"]["adapters"] = [{"id": valid("changes")["adapter"]}]
+        page.state["form"] |= {"lines": "Hi | a", "max_new_tokens": 2, "samples": 1}
+        page.do("run")
     elif tab == "causes":
         page.state["form"] |= PAIRS[0] | {"right": "", "wrong": ""}
         page.state["steer"] |= {"positive": "Yes", "negative": "No"}

@@ -66,6 +66,7 @@ def asked(**form):
 def test_a_word_of_several_tokens_is_shown_and_mended():
     page = asked(right="Tokenglass")
     page.state["bar"]["model"] = GPT2
+    call("load", model=GPT2)
     assert "The right token is 3 tokens" in page.text()
     assert page.act("run").told["field"] == "form.right"
     assert page.press("Use “·Tok”").do("run").state["attribution"]["right"] == "·Tok"

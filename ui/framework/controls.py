@@ -1,6 +1,6 @@
 """Inputs for a state's fields. Their labels and ranges are the schema's, so the page offers what the server takes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ui.framework.block_types import Control, ControlKind
@@ -46,3 +46,8 @@ def slider(state: State, path: str, step: float, **options: Any) -> Control:
     low = facts.find("gt") + step if facts.find("ge") is None else facts.find("ge")
     options.setdefault("fallback", facts.default)
     return _control("slider", state, path, min=low, max=facts.highest, step=step, **options)
+
+
+def stops(state: State, path: str, names: Sequence[str], **options: Any) -> Control:
+    """A slider over a few named places. The field holds a place's number."""
+    return _control("slider", state, path, min=0, max=len(names) - 1, step=1, options=list(enumerate(names)), **options)

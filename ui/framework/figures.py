@@ -113,6 +113,12 @@ def line(
     return {"type": "scatter", "mode": "lines+markers", "x": list(x), "y": np.asarray(y).tolist()} | style | settings
 
 
+def between(x: Sequence[float], lows: Sequence[float], highs: Sequence[float], colour: str) -> Spec:
+    """An interval's band."""
+    shade = {"fill": "toself", "fillcolor": colour.replace("rgb", "rgba").replace(")", ",0.16)"), "line": {"width": 0}}
+    return line([*x, *reversed(x)], [*highs, *reversed(lows)], mode="lines", hoverinfo="skip", showlegend=False) | shade
+
+
 def bars(values: Sequence[float] | np.ndarray, **settings: Any) -> Spec:
     heights = np.asarray(values).tolist()
     colours = [BLUE if value >= 0 else ORANGE for value in heights]

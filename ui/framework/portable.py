@@ -20,7 +20,18 @@ _RESULT_IDS = (
     "detail_id",
     "vector_id",
 )
-_OF_THIS_VISIT = ("shelf", "streaming", "trained_from", "seen", "table_id", "tried_id", "tried_from", "made_from")
+_OF_THIS_VISIT = (
+    "against",
+    "fingerprints",
+    "shelf",
+    "streaming",
+    "trained_from",
+    "seen",
+    "table_id",
+    "tried_id",
+    "tried_from",
+    "made_from",
+)
 # A log is private to whoever holds its id, unless it is the app's own.
 _LOG_IDS, PUBLIC_MARK = ("log_id", "overlay_id"), "@"
 _RECIPES = ("shown", "embedded")
@@ -40,10 +51,10 @@ def objects(tree: Any, depth: int = 0) -> Iterator[Json]:
             yield from objects(child, depth + 1)
 
 
-def compact(result: R) -> R:
-    """With five significant digits, which is more than the page shows and a third of the length in a link."""
+def compact(result: R, digits: int = 5) -> R:
+    """With a few significant digits: more than the page shows, and a fraction of the length in a link."""
     return result.model_validate(
-        json.loads(result.model_dump_json(), parse_float=lambda text: float(f"{float(text):.5g}"))
+        json.loads(result.model_dump_json(), parse_float=lambda text: float(f"{float(text):.{digits}g}"))
     )
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
+import pydantic_core
 from pydantic import BaseModel, Field, PlainSerializer, field_validator
 
 from runtime.base.schema import Json, Schema
@@ -84,6 +85,9 @@ class State(Schema):
         """The fields on which the truth of an example's note depends, as pydantic's `include` takes them."""
         return set()
 
+    def pack(self) -> None:
+        """Before the state leaves this server: takes in the numbers on screen that only the store holds."""
+
     def say(self, note: str, *, while_unchanged: bool = False) -> None:
         self.note, self.note_basis = note, self._digest() if while_unchanged else ""
 
@@ -131,6 +135,12 @@ class State(Schema):
             setattr(self, name, getattr(other, name))
 
 
+def digest(value: object) -> str:
+    """Short, and enough to tell later whether an input has changed."""
+    same_in_any_language = json.loads(pydantic_core.to_json(value), parse_int=float)
+    return hashlib.sha256(repr(same_in_any_language).encode()).hexdigest()[:8]
+
+
 def shelf_key(adapter_id: str, model: str) -> str:
     """An id may hold dots, which a field's path may not."""
     return hashlib.sha256(f"{model} {adapter_id}".encode()).hexdigest()[:12]
@@ -138,6 +148,7 @@ def shelf_key(adapter_id: str, model: str) -> str:
 
 def labelled_dump(state: State) -> Json:
     """The state for a link or a file. Those have no shelf, so each adapter in use takes its present name along."""
+    state.pack()
     data = state.model_dump()
     for choice in data["bar"]["adapters"]:
         choice["label"] = state.adapter_name(choice["id"])

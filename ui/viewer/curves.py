@@ -61,9 +61,7 @@ def _by_step(name: str, data: Sequence[Spec], step: int | None, height: int = 17
 def _held_out(run: Plotted, colour: str, prefix: str) -> Iterator[Spec]:
     found = run.evaluations
     steps = [each.step for each in found]
-    outline = [each.high for each in found] + [each.low for each in reversed(found)]
-    shade = {"fill": "toself", "fillcolor": colour.replace("rgb", "rgba").replace(")", ",0.16)"), "line": {"width": 0}}
-    yield figures.line(steps + steps[::-1], outline, mode="lines", hoverinfo="skip", showlegend=False) | shade
+    yield figures.between(steps, [each.low for each in found], [each.high for each in found], colour)
     yield figures.line(steps, [each.reward for each in found], colour, name=f"{prefix}held out")
     if checked := [each for each in found if each.check is not None]:
         values = [each.check or 0.0 for each in checked]

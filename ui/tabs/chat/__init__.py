@@ -22,6 +22,7 @@ TAB = Tab(
         Action(onward.inspect, on_result=True),
         Action(onward.trace, on_result=True),
         Action(onward.why_this_token),
+        Action(onward.see_changes),
         Action(onward.use_as_prompt),
         *EXPIRY_ACTIONS,
     ),

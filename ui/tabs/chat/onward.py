@@ -10,6 +10,8 @@ from ui.framework.blocks import percent, quoted
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
 from ui.tabs.causes.asking import about_a_token
+from ui.tabs.changes.asking import arrival
+from ui.tabs.changes.state import Given
 from ui.tabs.chat.actions import TurnChoice
 from ui.tabs.chat.conversation import prompt_of
 from ui.tabs.chat.state import ChatState, Turn, stored_reply
@@ -64,11 +66,24 @@ def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
     return Goto("causes", about_a_token(model, [*prompt.ids, *turn.ids[:at]], turn.ids[at], policy), "restore")
 
 
+def see_changes(state: ChatState, args: TurnChoice) -> Goto:
+    turn, most = args.of(state), services.limits.rollout_new_tokens
+    prompt = prompt_of(state.turns[: args.turn + 1])
+    given = parse(Given, {"messages": prompt.get("messages") or [{"role": "user", "content": prompt["text"]}]})
+    if any(message.media for message in given.messages):
+        raise Refusal("Changes compares replies to text, without pictures.")
+    given.reply_ids = turn.ids[:most]
+    drawing = {"mode": turn.asked.mode, "thinking": turn.asked.thinking, "max_new_tokens": len(given.reply_ids) or 1}
+    uses = [use.model_dump() | {"label": state.adapter_name(use.id)} for use in turn.asked.adapters]
+    bar = {"model": turn.asked.model, "adapters": uses}
+    return Goto("changes", arrival([given], "chat message", drawing, []) | {"bar": bar}, "arrive")
+
+
 def trace(state: ChatState, args: TurnChoice) -> Goto:
-    arrival = _arrival(args.of(state), "From the chat.")
-    arrival["form"]["backward"] = False  # the origin holds the same form
+    fields = _arrival(args.of(state), "From the chat.")
+    fields["form"]["backward"] = False  # the origin holds the same form
     shown = prompt_of(state.turns[: args.turn + 1])
-    return Goto("layers", arrival | {"shown": shown, "trace_id": None, "position": None}, "restore")
+    return Goto("layers", fields | {"shown": shown, "trace_id": None, "position": None}, "restore")
 
 
 def use_as_prompt(state: ChatState, args: TurnChoice) -> Goto:

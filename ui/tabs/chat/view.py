@@ -104,6 +104,7 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
     tokens = {"examined": None if is_examined else index, "position": None}
     yield blocks.row(
         Button("Inspect this reply", "inspect", target, style="quiet") if turn.ids else None,
+        Button("See what changed", "see_changes", target, style="quiet") if turn.ids and turn.asked.adapters else None,
         Button("Tokens", assign=tokens, style="quiet", pressed=is_examined) if turn.ids else None,
         Button("Trace layers", "trace", target, style="quiet"),
         Button("Use as RL prompt", "use_as_prompt", target, style="quiet"),

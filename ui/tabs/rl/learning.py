@@ -1,7 +1,7 @@
 """Real updates and training, from the GRPO and PPO tabs."""
 
 from rl.problems.tasks import like
-from rl.requests import UpdateRequest
+from rl.requests import Drawing, UpdateRequest
 from rl.training import runs
 from rl.training import update as updating
 from rl.training.pieces import Training
@@ -12,8 +12,12 @@ from runtime.services import services
 from ui.framework.blocks import excerpt
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
+from ui.tabs.changes.asking import arrival
+from ui.tabs.changes.state import Given
 from ui.tabs.inputs import mode_for
-from ui.tabs.rl.state import Experiment, TrainedFrom
+from ui.tabs.rl.state import Experiment, RolloutsForm, TrainedFrom
+
+_COMPARED_PROBLEMS = 12
 
 
 def apply(state: Experiment) -> Task[None]:
@@ -49,11 +53,24 @@ def train(state: Experiment) -> Task[None]:
         raise Refusal(result.message)
 
 
-def chat_with_result(state: Experiment) -> Goto:
-    """With the prompt that was trained on, and the template too, or the adapter would meet another text."""
+def _trained_on(state: Experiment) -> RolloutsForm:
     is_trained = any(choice.id == state.trained_id for choice in state.bar.adapters)
     made_from = state.trained_from if is_trained else state.origin
-    form = made_from.form if made_from else state.form
+    return made_from.form if made_from else state.form
+
+
+def see_changes(state: Experiment) -> Goto:
+    """On the problem itself and, where it is arithmetic, on others of its kind."""
+    form = _trained_on(state)
+    given = [Given.of(item) for item in like(form.prefix, form.answer, _COMPARED_PROBLEMS)]
+    given[0].messages[:0] = form.earlier
+    drawing = form.model_dump(include=set(Drawing.model_fields))
+    return Goto("changes", arrival(given, "problem", drawing, state.settings.parts), "arrive")
+
+
+def chat_with_result(state: Experiment) -> Goto:
+    """With the prompt that was trained on, and the template too, or the adapter would meet another text."""
+    form = _trained_on(state)
     template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking")}
     return Goto("chat", template, add={"draft": form.prefix})
 

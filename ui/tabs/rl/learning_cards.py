@@ -69,6 +69,7 @@ def training(state: Experiment) -> Iterator[Child]:
         prices.slot("train"),
         controls.number(state, "optimiser.steps"),
         Button("Train on many like this", "train_on_many", style="quiet"),
+        Button("See what changed", "see_changes", style="quiet") if state.bar.adapters else None,
         Button("Chat with the result", "chat_with_result", style="quiet") if state.bar.adapters else None,
         caption(
             f"From {results.made_by(state, model.id, state.bar)}, for at most {piece_seconds(model):.0f} s. Stop keeps "

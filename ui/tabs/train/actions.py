@@ -19,6 +19,8 @@ from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import Bar
 from ui.framework.tab import Download, Goto
 from ui.server.uploads import Uploads
+from ui.tabs.changes.asking import arrival
+from ui.tabs.changes.state import Given
 from ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainState
 from ui.viewer.state import Viewing
 
@@ -146,6 +148,19 @@ def chat_with_result(state: TrainState) -> Goto:
     trained_on, held_out = problems.split(form.held_out, form.seed)
     template = {"form.system": form.system, "form.mode": form.mode or problems.mode, "form.thinking": form.thinking}
     return Goto("chat", template, add={"draft": problems.items[(held_out or trained_on)[0]].question})
+
+
+def see_changes(state: TrainState) -> Goto:
+    """Of the adapters in use, on the held-out problems. With none in use, of the recorded run."""
+    if not state.bar.adapters:
+        return Goto("changes", {}, "show_recording")
+    problems, form = state.problems(), state.form
+    trained_on, held_out = problems.split(form.held_out, form.seed)
+    chosen = some_of(held_out or trained_on, services.limits.compared_problems, form.seed)
+    drawing = form.model_dump(include=set(Drawing.model_fields)) | {"mode": form.mode or problems.mode}
+    noun = "held-out problem" if held_out else "training problem"
+    given = [Given.of(problems.items[index]) for index in chosen]
+    return Goto("changes", arrival(given, noun, drawing, state.reward), "arrive")
 
 
 def project_file(state: TrainState, args: _LibraryChoice) -> Download:

@@ -1,11 +1,8 @@
 """What the browser holds for the Train tab."""
 
-import hashlib
-import json
 from functools import partial
 from typing import Annotated, Literal
 
-import pydantic_core
 from pydantic import Field
 
 from rl.problems import reading
@@ -17,7 +14,7 @@ from runtime.base.schema import OneOf, Schema
 from runtime.requests import Name
 from runtime.services import services
 from ui.framework.messages import label_of
-from ui.framework.state import Owners
+from ui.framework.state import Owners, digest
 from ui.tabs.reward_editor import Which
 from ui.viewer.state import FOLDS, LogState
 from ui.viewer.tables import kept_table
@@ -110,12 +107,7 @@ class TrainState(LogState):
         inputs |= {label_of(TrainState, f"form.{name}"): getattr(self.form, name) for name in sorted(names)}
         if of_training:
             inputs |= {"Check": self.check, "Objective": self.settings.model_dump(exclude={"reward"})}
-        return {label: _digest(value) for label, value in inputs.items()}
+        return {label: digest(value) for label, value in inputs.items()}
 
     def changed_since(self, then: dict[str, str]) -> list[str]:
         return [label for label, now in self.fingerprints().items() if then.get(label, now) != now]
-
-
-def _digest(value: object) -> str:
-    same_in_any_language = json.loads(pydantic_core.to_json(value), parse_int=float)
-    return hashlib.sha256(repr(same_in_any_language).encode()).hexdigest()[:8]

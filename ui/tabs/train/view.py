@@ -103,6 +103,7 @@ def _buttons(state: TrainState) -> Block:
         ),
         prices.slot("try_task"),
         *(with_adapters if adapters else []),
+        Button("See what changed", "see_changes") if adapters or state.log_id == f"{PUBLIC_MARK}sums" else None,
     )
 
 

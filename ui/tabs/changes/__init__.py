@@ -1,0 +1,31 @@
+"""The Changes tab: what an adapter changed, in the replies and inside the model."""
+
+from ui.framework.expiry import EXPIRY_ACTIONS
+from ui.framework.tab import Action, Tab, by_name
+from ui.tabs.changes import actions, view
+from ui.tabs.changes.state import ChangesState, first_view
+from ui.tabs.reward_editor import EDITOR_ACTIONS
+
+TAB = Tab(
+    name="changes",
+    title="Changes",
+    state=ChangesState,
+    draw=view.draw,
+    hints=view.hints,
+    actions=by_name(
+        Action(actions.run, needs=("form", "reward"), is_priced=True),
+        Action(actions.arrive),
+        Action(actions.restore, on_result=True),
+        Action(actions.read, on_result=True, gives_way=True, is_priced=True),
+        Action(actions.look_inside, on_result=True),
+        Action(actions.test_skill, on_result=True, is_priced=True),
+        Action(actions.switch_off, needs=("off",), on_result=True, is_priced=True),
+        Action(actions.open_attention),
+        Action(actions.open_causes),
+        Action(actions.show_recording),
+        *EDITOR_ACTIONS,
+        *EXPIRY_ACTIONS,
+    ),
+    recorded=first_view,
+    fields={"lines": "form.lines", "layers": "off"},
+)

@@ -1,0 +1,150 @@
+"""What a visitor can do in the Changes tab."""
+
+from rl.changes import answers, hand_over
+from rl.changes.posing import HandOverRequest, OnSetRequest
+from rl.training import checkpoints
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema, parse
+from runtime.base.tasks import Task
+from runtime.changes import replies
+from runtime.changes.inside import inside
+from runtime.changes.records import ChangedReply
+from runtime.changes.requests import ChangesRequest, RemainderRequest
+from runtime.requests import AnalyzeRequest
+from runtime.services import services
+from runtime.text.tokens import Source
+from ui.framework.portable import compact
+from ui.framework.state import Bar, Index
+from ui.framework.tab import Goto
+from ui.tabs import inputs
+from ui.tabs.causes.asking import about_a_token
+from ui.tabs.changes import asking
+from ui.tabs.changes.state import ChangesState, Findings, first_view
+
+
+class _Row(Schema):
+    row: Index | None = None  # by default the one that changed most
+
+
+class _Place(Schema):
+    layer: Index | None = None
+    head: Index | None = None
+
+
+def _ask(state: ChangesState) -> Task[Findings]:
+    bar = asking.compared(state)
+    if bar is None:
+        raise Refusal("There is no adapter to compare. Train one, or put one from the Shelf to use.")
+    model = yield from services.catalogue.choose(bar.model)
+    return Findings(shown=asking.question(state, model, bar))
+
+
+def _show(state: ChangesState, found: Findings) -> None:
+    for name in Findings.model_fields:
+        setattr(state, name, getattr(found, name))
+    state.is_recorded = False
+    state.detail_id = state.position = state.checkpoint = state.part = state.cut = None
+    state.say("")
+
+
+def run(state: ChangesState) -> Task[None]:
+    """On ZeroGPU a press is one call, so there each further question waits for its own."""
+    found = yield from _ask(state)
+    asked = asking.shown(found)
+    found.answers = compact((yield from answers.answers(parse(OnSetRequest, asking.on_set(asked)))).record, 3)
+    _show(state, found)
+    if not services.catalogue.entry(asked.model).on_zerogpu:
+        yield from read(state, _Row())
+        if asked.reward:
+            yield from test_skill(state)
+
+
+def arrive(state: ChangesState) -> Task[None]:
+    """From another tab. For one reply on ZeroGPU, the one call goes to its tokens."""
+    found = yield from _ask(state)
+    asked = asking.shown(found)
+    if len(asked.problems) > 1 or not services.catalogue.entry(asked.model).on_zerogpu:
+        yield from run(state)
+    else:
+        _show(state, found)
+        yield from read(state, _Row(row=0))
+
+
+def restore(_: ChangesState) -> Task[None]:
+    """The state holds all that is shown."""
+    yield from ()
+
+
+def read(state: ChangesState, args: _Row) -> Task[None]:
+    found, row = state.findings(), args.row
+    if row is None:
+        rows = found.answers.rows if found.answers else []
+        gains = [((each.reward_after or 0) - (each.reward_before or 0), max(each.js)) for each in rows]
+        row = gains.index(max(gains)) if gains else 0
+    request = parse(ChangesRequest, asking.on_reply(found, row))
+    kept = yield from replies.changes(request, checkpoints.of(request))
+    state.row, state.reply, state.detail_id = row, compact(kept.record.numbers, 4), kept.id
+    state.inside = compact(inside(kept.record, state.reply.largest), 3)
+    state.remainder = state.position = state.checkpoint = state.part = None
+
+
+def _read_reply(state: ChangesState) -> tuple[Findings, ChangedReply]:
+    found = state.findings()
+    if found.reply is None:
+        raise Refusal("No reply is read yet. Choose a prompt above.")
+    return found, found.reply
+
+
+def look_inside(state: ChangesState) -> Task[None]:
+    found, reply = _read_reply(state)
+    request = parse(ChangesRequest, asking.on_reply(found, found.row) | {"reply_ids": reply.ids})
+    state.detail_id = (yield from replies.changes(request)).id
+
+
+def test_skill(state: ChangesState) -> Task[None]:
+    asked = asking.shown(state.findings())
+    if not asked.reward:
+        raise Refusal("This needs a reward. Give the prompts answers, and compare again.")
+    request = parse(HandOverRequest, asking.on_set(asked) | {"samples": state.form.samples})
+    state.skill, state.cut = compact((yield from hand_over.hand_over(request)).record, 3), None
+
+
+def switch_off(state: ChangesState) -> Task[None]:
+    found, reply = _read_reply(state)
+    fields = asking.on_reply(found, found.row) | {"reply_ids": reply.ids, "layers": asking.layers_in(state.off)}
+    state.remainder = compact((yield from replies.remainder(parse(RemainderRequest, fields))).record, 4)
+
+
+def open_attention(state: ChangesState, args: _Place) -> Goto:
+    """At the position that predicts the chosen token. Attention compares with the base model."""
+    found, reply = _read_reply(state)
+    asked, position = asking.shown(found), state.chosen(reply)
+    sources: list[Source] = ["input"] * len(reply.prompt_ids)
+    sources += ["predicted"] * len(reply.tokens)
+    ids, detail = [*reply.prompt_ids, *reply.ids], services.store.find(state.detail_id or "", replies.Changes)
+    shown = AnalyzeRequest(
+        model=asked.model, adapters=asked.after.adapters, token_ids=ids, sources=sources, compare=True
+    )
+    is_at_hand = detail and list(detail.run.encoded.ids) == ids and not asked.before.adapters
+    run_id = services.store.put(detail.run, detail.run.key) if detail and is_at_hand else None
+    prompt = asking.on_reply(found, found.row)
+    form = {"text": prompt.get("text") or prompt["messages"][-1]["content"], "mode": prompt["mode"]}
+    place = {"layer": args.layer, "head": "mean" if args.head is None else args.head, "difference": True}
+    token = {"query": len(reply.prompt_ids) + position - 1, "followed": reply.ids[position], "run_id": run_id}
+    arrival = inputs.arrival_in_attention(shown, form, "From Changes.")
+    return Goto("attention", arrival | place | token, None if run_id else "restore")
+
+
+def open_causes(state: ChangesState) -> Goto:
+    found, reply = _read_reply(state)
+    asked, position = asking.shown(found), state.chosen(reply)
+    model, policy = services.catalogue.model(asked.model), asked.after.model_dump(include={"adapters"})
+    model.vocabulary.check([*reply.prompt_ids, *reply.ids], "token_ids")
+    ids = [*reply.prompt_ids, *reply.ids[:position]]
+    return Goto("causes", about_a_token(model, ids, reply.ids[position], policy), "restore")
+
+
+def show_recording(state: ChangesState) -> None:
+    lines = state.form.lines
+    state.become(first_view().model_copy(update={"shelf": state.shelf, "bar": Bar(model=state.bar.model)}))
+    state.form.lines = lines

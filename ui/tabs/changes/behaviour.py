@@ -1,0 +1,171 @@
+"""The cards about what the models write: the replies, their tokens, and the hand-over."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from rl.changes.answers import HARDLY_MOVED, Answered, Answers
+from rl.changes.hand_over import Estimate, HandOver
+from runtime.changes.records import ChangedReply
+from ui.framework import blocks, controls, figures
+from ui.framework.block_types import Block, Button, Pick, Strip, Text
+from ui.framework.blocks import Child, caption, chip, counted, percent
+from ui.framework.figures import BLUE, GREY, Spec
+from ui.tabs.changes import sentences
+from ui.tabs.changes.state import Asked, ChangesState, Findings
+from ui.tabs.results import within
+
+_FIRST_ROWS = 4
+_FULL_COLOUR = 0.3  # nats
+
+
+def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> Block:
+    def said(text: str, reward: float | None) -> Block:
+        earned = None if reward is None else chip(f"{reward:.3g}", 0.5 * reward, hint="Its reward")
+        return blocks.box("said", earned, Text(text.strip() or "(empty)"))
+
+    cells = [
+        [
+            Button(row.prompt[:200], "read", {"row": at}, style="quiet", hint="Read its reply token by token"),
+            said(row.before, row.reward_before),
+            said(row.after, row.reward_after),
+        ]
+        for at, row in enumerate(rows, first)
+    ]
+    return blocks.table(name, ["Prompt", "Before", "After"], cells, found.row - first if found.reply else None)
+
+
+def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers) -> Iterator[Child]:
+    yield Text(sentences.about_answers(asked, listed), "lead")
+    shows_all, shows_unrelated = bool(state.open.get("all")), bool(state.open.get("unrelated"))
+    yield _table("Replies before and after", found, listed.rows[: None if shows_all else _FIRST_ROWS], 0)
+    if shows_unrelated:
+        yield _table("Unrelated replies", found, listed.unrelated, len(listed.rows))
+    more = Button(f"All {len(listed.rows)}", assign={"open.all": not shows_all}, style="chip", pressed=shows_all)
+    yield blocks.row(
+        more if len(listed.rows) > _FIRST_ROWS else None,
+        Button(
+            "Unrelated texts", assign={"open.unrelated": not shows_unrelated}, style="chip", pressed=shows_unrelated
+        ),
+        caption(
+            f"Greedy replies of at most {counted(asked.drawing.max_new_tokens, 'token')}. Click a prompt to read one."
+        ),
+    )
+
+
+def tokens(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Child]:
+    position = state.chosen(reply)
+    token, prompts = reply.tokens[position], [each.messages[-1].content for each in asked.problems]
+    prompts += [row.prompt for row in found.answers.unrelated] if found.answers else []
+    yield Text(sentences.about_reply(reply), "lead")
+    strip = Strip(
+        "The reply, coloured by its change",
+        [each.label for each in reply.tokens],
+        ["special" if each.special else "" for each in reply.tokens],
+        [round(100 * min(1, max(each.js, 0) / _FULL_COLOUR)) for each in reply.tokens],
+        field="position",
+        selected=position,
+        assign={"part": None},
+    )
+    odds = [[chip(each.label), blocks.meter(each.before), blocks.meter(each.after)] for each in token.contenders]
+    yield blocks.columns(
+        blocks.box(
+            "stack large",
+            caption(blocks.excerpt(prompts[within(found.row, len(prompts))], 200)),
+            strip,
+            caption(
+                f"The colour is the Jensen-Shannon divergence between the two predictions: {token.js:.3f} nats at "
+                f"“{token.label}”, of at most 0.693. Under {HARDLY_MOVED} counts as hardly moved."
+            ),
+        ),
+        blocks.table("Both predictions", ["Token", "Before", "After"], odds, 0),
+    )
+    if len(reply.checkpoints) > 1:
+        yield _training(state, reply, position)
+
+
+def _training(state: ChangesState, reply: ChangedReply, position: int) -> Block:
+    steps, label = [each.step for each in reply.checkpoints], reply.tokens[position].label
+    chances = [math.exp(each.logp[position]) for each in reply.checkpoints]
+    at = within(state.checkpoint, len(steps))
+    line = figures.line(steps, chances, customdata=[[number] for number in range(len(steps))])
+    y = figures.axis("probability", tickformat=".0%", rangemode="tozero")
+    marker = figures.band(steps[at] - 0.2, steps[at] + 0.2)
+    slider = controls.stops(state, "checkpoint", list(map(str, steps)), fallback=at)
+    return blocks.columns(
+        blocks.box(
+            "stack",
+            slider,
+            Text(f"After {counted(steps[at], 'step')}, “{label}” had {percent(chances[at])}, and the reply was:"),
+            blocks.box("bubble assistant", Text(reply.checkpoints[at].text.strip() or "(empty)", "message")),
+        ),
+        figures.figure(
+            "The token's probability along the training",
+            [line],
+            figures.axis("training step"),
+            y,
+            160,
+            shapes=[marker],
+            pick=Pick(custom=["checkpoint"]),
+        ),
+    )
+
+
+def over_the_set(listed: Answers) -> Iterator[Child]:
+    means = sentences.mean_by_position(listed)
+    yield Text(sentences.about_the_set(listed), "subtitle")
+    x, y = figures.index_axis("position in the reply", len(means)), figures.axis("mean divergence", rangemode="tozero")
+    lists = (
+        blocks.box(
+            "row tokens",
+            Text(title, "heading"),
+            *(chip(f"{each.label} {each.value:+.2f}", np.clip(each.value, -1, 1)) for each in moved),
+        )
+        for title, moved in (("Most raised", listed.raised), ("Most lowered", listed.lowered))
+        if moved
+    )
+    yield blocks.columns(
+        figures.figure("Where in a reply the change lies", [figures.bars(means)], x, y, 170),
+        blocks.box("stack", *lists, caption("Each is a token's change of probability, summed along a reply.")),
+    )
+
+
+def _with_interval(
+    x: Sequence[int], values: Sequence[Estimate], colour: str, name: str, dash: str = "solid"
+) -> list[Spec]:
+    lows, highs = [each.low for each in values], [each.high for each in values]
+    line = figures.line(x, [each.mean for each in values], colour, dash, name=name)
+    return [figures.between(x, lows, highs, colour), line]
+
+
+def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]:
+    yield Text(sentences.about_skill(asked, found), "lead")
+    curve, places = found.curve, range(len(found.curve))
+    at = curve.index(sentences.turning_point(found) or curve[1]) if state.cut is None else within(state.cut, len(curve))
+    names = [*(str(point.tokens) for point in curve[:-1]), "all"]
+    data = _with_interval(places, [point.reward for point in curve], BLUE, "the whole reply")
+    data.append(figures.line(places, [point.alone for point in curve], GREY, "dot", name="those tokens alone"))
+    x = figures.labelled_axis("tokens that the adapter writes", dict(enumerate(names)))
+    handing = figures.figure(
+        "Hand-over", data, x, figures.axis("reward"), 240, shapes=[figures.band(at - 0.1, at + 0.1)], pick=Pick(x="cut")
+    )
+    tries = range(1, len(found.pass_before) + 1)
+    passes = _with_interval(tries, found.pass_before, GREY, "before", dash="dot")
+    passes += _with_interval(tries, found.pass_after, BLUE, "after")
+    y = figures.axis("pass@k", tickformat=".0%", range=[0, 1.03])
+    sample = blocks.box("handed", Text(curve[at].opening, "opening"), Text(curve[at].rest))
+    yield blocks.columns(
+        blocks.box(
+            "stack",
+            handing,
+            controls.stops(state, "cut", names, fallback=at),
+            blocks.box("bubble assistant", sample),
+            caption(f"One sample. The adapter wrote what is underlined, and {asked.before.name} the rest."),
+        ),
+        blocks.box(
+            "stack",
+            figures.figure("Pass at k", passes, figures.index_axis("samples, k", len(tries)), y, 240),
+            caption(f"{sentences.about_passes(found)} The bands are 95% intervals over the problems."),
+        ),
+    )

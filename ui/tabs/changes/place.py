@@ -1,0 +1,104 @@
+"""The card about where in the network one token's change lies."""
+
+from collections.abc import Iterator
+
+from runtime.changes.records import ChangedReply, ChangedToken, Inside
+from ui.framework import blocks, controls, figures, prices
+from ui.framework.block_types import Block, Button, Text
+from ui.framework.blocks import Child, caption
+from ui.tabs.changes import asking, sentences
+from ui.tabs.changes.state import ChangesState, Findings
+from ui.tabs.model_grid import model_grid, ranked
+
+_LEAST_VARIATION = 0.005
+
+
+def draw(state: ChangesState, found: Findings, reply: ChangedReply) -> Iterator[Child]:
+    position = state.chosen(reply)
+    token, inside = reply.tokens[position], state.inside_of(found)
+    is_located = bool(token.recovered) and abs(token.gap) >= sentences.LEAST_GAP
+    yield Text(sentences.about_layers(token), "lead") if token.recovered else blocks.warning(reply.note)
+    yield blocks.columns(_layers(token) if is_located else None, _lens(token, inside) if inside else None)
+    if inside:
+        yield from _heads(state, inside)
+    else:
+        yield blocks.row(
+            caption("The heads and the lens for this token are not at hand."), Button("Compute them", "look_inside")
+        )
+    yield from _switching_off(state, found, token, position)
+    yield blocks.row(Button(f"Why “{token.label}”? Open it in Causes", "open_causes", style="quiet"))
+
+
+def _layers(token: ChangedToken) -> Block:
+    layers, carrying = range(len(token.recovered)), sentences.carrying_layers(token)
+    data = [
+        figures.bars(sentences.steps_of(token), name="added by this layer"),
+        figures.line(layers, token.recovered, figures.GREY, name="recovered so far"),
+    ]
+    x, y = figures.index_axis("layer", len(layers)), figures.axis("share of the change", tickformat=".0%")
+    return blocks.box(
+        "stack",
+        figures.figure(
+            "The change by layer", data, x, y, 220, shapes=[figures.band(carrying[0] - 0.5, carrying[-1] + 0.5)]
+        ),
+        caption("Patching: each layer's output with the adapter is written into the model without it."),
+    )
+
+
+def _lens(token: ChangedToken, inside: Inside) -> Block:
+    if not inside.lens:
+        return caption("This model has no logit lens.")
+    layers = range(len(inside.lens))
+
+    def line(side: str, colour: str, dash: str) -> figures.Spec:
+        tops = [figures.escaped(getattr(each, f"top_{side}")) for each in inside.lens]
+        hover = "layer %{x}: %{y:.1%}<br>its top guess: %{text}"
+        chances = [getattr(each, side) for each in inside.lens]
+        return figures.line(layers, chances, colour, dash, name=side, text=tops, hovertemplate=hover)
+
+    data = [line("before", figures.GREY, "dot"), line("after", figures.BLUE, "solid")]
+    x, y = figures.index_axis("layer", len(layers)), figures.axis("probability", tickformat=".0%", rangemode="tozero")
+    last = inside.lens[-1]
+    return blocks.box(
+        "stack",
+        figures.figure("The lens of both", data, x, y, 220),
+        caption(
+            f"The logit lens of “{token.label}”. The last layer's top guess was “{last.top_before}”, and is "
+            f"“{last.top_after}”."
+        ),
+    )
+
+
+def _heads(state: ChangesState, inside: Inside) -> Iterator[Child]:
+    order = ranked(inside.heads)
+    if not order or order[0][0] < _LEAST_VARIATION:
+        yield caption("No head's attention moved here." if order else "This model has no attention maps.")
+        return
+    chosen = (cell for cell in order if state.part and cell[1:] == (state.part.layer, state.part.head))
+    value, layer, head = next(chosen, order[0])
+    most = blocks.listed([f"{at}.{number} ({moved:.2f})" for moved, at, number in order[:3]])
+    yield Text(f"The heads whose attention moved most: {most}.", "subtitle")
+    yield model_grid("How far each head's attention moved", inside.heads, "part", (layer, head))
+    yield blocks.row(
+        caption(f"Head {layer}.{head} moved {blocks.percent(value)} of its attention to other tokens."),
+        Button("Open it in Attention", "open_attention", {"layer": layer, "head": head}, style="quiet"),
+    )
+
+
+def _switching_off(state: ChangesState, found: Findings, token: ChangedToken, position: int) -> Iterator[Child]:
+    carrying = list(sentences.carrying_layers(token))
+    others = [layer for layer in range(len(token.recovered)) if layer not in carrying]
+    offers = {"Those that carry it": carrying, "All others": others} if carrying and others else {}
+    yield blocks.box(
+        "row actions",
+        controls.text(state, "off", placeholder="0-9, 12", submit="switch_off"),
+        Button("See what is left", "switch_off"),
+        prices.slot("switch_off"),
+        *(
+            Button(label, "switch_off", assign={"off": asking.as_ranges(layers)}, style="chip")
+            for label, layers in offers.items()
+        ),
+    )
+    if (left := found.remainder) and position < len(left.logp):
+        yield Text(f"{sentences.about_remainder(left, token, position)} The reply is then:")
+        yield blocks.box("bubble assistant", Text(left.text.strip() or "(empty)", "message"))

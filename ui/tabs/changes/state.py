@@ -1,0 +1,161 @@
+"""What the browser holds for the Changes tab. Its results are small, so it holds their numbers too."""
+
+from functools import cache
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from rl.changes.answers import Answers
+from rl.changes.hand_over import HandOver
+from rl.conversations import Turn
+from rl.problems.sets import Item
+from rl.requests import Answer, Drawing, Samples
+from rl.rewards.parts import Part, Parts
+from runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
+from runtime.base.schema import Schema
+from runtime.changes.inside import inside
+from runtime.changes.records import ChangedReply, Inside, Remainder
+from runtime.changes.replies import Changes
+from runtime.requests import AdapterUse, Message, Name, TokenIds, at_most
+from runtime.services import services
+from ui.framework.portable import compact
+from ui.framework.state import AdapterChoice, Bar, Index, Owners, State
+from ui.tabs.results import within
+from ui.tabs.reward_editor import Which
+from ui.viewer.recordings import FOLDER
+
+RECORDING = FOLDER / "changes.json"
+RESULTS = ("answers", "reply", "row", "inside", "skill", "remainder")
+
+
+class Given(Schema):
+    """A problem that came from another tab."""
+
+    messages: Annotated[list[Message], Field(min_length=1), at_most("messages")]
+    answer: Answer = ""
+    reply_ids: TokenIds = Field(default_factory=list)  # to read, in place of the greedy reply
+
+    @staticmethod
+    def of(item: Item) -> "Given":
+        return Given.model_validate({"messages": [turn.as_message() for turn in item.turns], "answer": item.answer})
+
+    def item(self) -> Item:
+        return Item(tuple(Turn(message.role, message.content) for message in self.messages), self.answer)
+
+
+Problems = Annotated[list[Given], at_most("compared_problems")]
+
+
+class ChangesForm(Drawing):
+    source: Literal["given", "lines"] = Field("lines", title="Prompts")
+    given: Problems = Field(default_factory=list, title="Prompts")
+    given_as: str = Field("", max_length=100, title="Prompts")  # such as "held-out problems"
+    lines: str = Field("", title="Your prompts, one on each line, with any answer after “ | ”")
+    against: Name | None = Field(None, title="Against")
+    samples: Samples = 8
+
+
+class Side(Schema):
+    adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
+    count: Index  # a link may lose some of them
+    name: str
+
+
+class Asked(Schema):
+    """The comparison that the results are of."""
+
+    model: Name
+    after: Side
+    before: Side
+    drawing: Drawing
+    problems: Annotated[Problems, Field(min_length=1)]
+    noun: str  # for the problems
+    reward: Parts
+    fingerprints: dict[str, str] = Field(default_factory=dict)
+
+
+class Findings(Schema):
+    shown: Asked | None = None
+    answers: Answers | None = None
+    row: Index = 0  # the problem that `reply` answers; those after the last are the unrelated texts
+    reply: ChangedReply | None = None
+    inside: Inside | None = None
+    skill: HandOver | None = None
+    remainder: Remainder | None = None
+
+
+class Head(Schema):
+    layer: Index = 0
+    head: Index = 0
+
+
+class ChangesState(State, Findings):
+    holds_its_numbers = True
+    owners = Owners(
+        drafts=("form.lines", "form.system"),
+        results=("shown", *RESULTS, "is_recorded", "detail_id"),
+        selection=("position", "checkpoint", "part", "cut"),
+        folds=("all", "unrelated", "settings"),
+    )
+
+    form: ChangesForm = Field(default_factory=ChangesForm)
+    reward: Parts = Field(default_factory=list, title="Reward")
+    is_recorded: bool = False  # what is not here is the recording's, which keeps a link short
+    detail_id: str | None = None
+    position: Index | None = None
+    checkpoint: Index | None = Field(None, title="Training step")
+    part: Head | None = None
+    cut: Index | None = Field(None, title="Hand over after")
+    off: str = Field("", max_length=200, title="Switch the adapter off in layers")
+
+    def parts_in(self, _: Which) -> list[Part]:
+        return self.reward
+
+    def findings(self) -> Findings:
+        own = {name: getattr(self, name) for name in Findings.model_fields}
+        if not self.is_recorded:
+            return Findings.model_construct(**own)
+        replaced = ("row", "reply", "inside", "remainder") if self.reply else ("inside", "remainder")
+        return recording().model_copy(update={name: own[name] for name in replaced if self.reply or own[name]})
+
+    def chosen(self, reply: ChangedReply) -> int:
+        return reply.largest if self.position is None else within(self.position, len(reply.tokens))
+
+    def inside_of(self, found: Findings) -> Inside | None:
+        """For the chosen token: as it was kept, or from the runs if those are still here."""
+        if found.reply is None:
+            return None
+        position, detail = self.chosen(found.reply), services.store.find(self.detail_id or "", Changes)
+        if found.inside and found.inside.position == position:
+            return found.inside
+        is_of_this_reply = detail is not None and detail.numbers.ids == found.reply.ids
+        return compact(inside(detail, position), 3) if detail and is_of_this_reply else None
+
+    def pack(self) -> None:
+        found = self.findings()
+        if (now := self.inside_of(found)) != found.inside and now:
+            self.inside = now
+
+
+@cache
+def recording() -> Findings:
+    found = Findings.model_validate_json(RECORDING.read_bytes())
+    if found.shown and (bar := recorded_bar()):
+        found.shown.model = bar.model or ""
+    return found
+
+
+def recorded_bar() -> Bar | None:
+    """The recorded adapter on its model, if that is offered: on the CPU, where there is a choice."""
+    offered = [entry for entry in services.catalogue.offered() if RECORDED_ADAPTER in entry.spec.adapters]
+    if not offered:
+        return None
+    entry = min(offered, key=lambda entry: (entry.on_zerogpu, entry.spec.id != SMALL_MODEL))
+    return Bar(model=entry.spec.id, adapters=[AdapterChoice(id=RECORDED_ADAPTER, label="the recorded sums run")])
+
+
+def first_view() -> ChangesState:
+    asked = recording().shown
+    assert asked is not None
+    form = ChangesForm(**asked.drawing.model_dump(), source="given", given=asked.problems, given_as=asked.noun)
+    return ChangesState(is_recorded=True, form=form, reward=asked.reward).model_copy(deep=True)

@@ -1,0 +1,99 @@
+"""Draws the Changes tab, as four questions."""
+
+from collections.abc import Iterator
+
+from runtime.services import services
+from ui.framework import blocks, controls, prices
+from ui.framework.block_types import Block, Button, Text
+from ui.framework.blocks import Child, caption, card, counted, fold
+from ui.framework.tab import Hints
+from ui.tabs import results, reward_editor
+from ui.tabs.changes import asking, behaviour, place
+from ui.tabs.changes.state import Asked, ChangesState, Findings
+from ui.tabs.results import guarded
+
+
+def draw(state: ChangesState) -> Iterator[Child]:
+    found = state.findings()
+    yield _inputs(state)
+    if asked := found.shown:
+        maker = f"{blocks.short_name(asked.model)} with {asked.after.name}, against {asked.before.name}"
+        recorded = "A real run of GRPO on sums, recorded earlier." if state.is_recorded else ""
+        yield results.provenance(maker, recorded, state.current_note())
+        yield card("What does it say now?", *_answers(state, found, asked))
+        yield card("Which tokens changed?", *_tokens(state, found, asked))
+        yield card("A new skill, or a new habit?", *_skill(state, found, asked))
+        if reply := found.reply:
+            yield card("Where in the network?", *guarded(lambda: place.draw(state, found, reply)))
+
+
+def hints(state: ChangesState) -> Hints:
+    asked, now = state.findings().shown, asking.fingerprints(state)
+    then = asked.fingerprints if asked else {}
+    return {
+        "outdated": results.outdated([label for label in now if then.get(label, now[label]) != now[label]], "Compare")
+    }
+
+
+def _inputs(state: ChangesState) -> Block:
+    form, bar = state.form, asking.compared(state)
+    model = (bar or state.bar).model or services.catalogue.default().spec.id
+    others = {entry.id: entry.label for entry in state.shelf.values() if entry.model == model and not entry.removed}
+    is_given = form.source == "given" and bool(form.given)
+    given = Button(
+        counted(len(form.given), form.given_as), assign={"form.source": "given"}, style="chip", pressed=is_given
+    )
+    return blocks.box(
+        "inputs",
+        blocks.row(
+            Text(asking.names(state, bar), "badge") if bar else caption("Train an adapter, or use one from the Shelf."),
+            controls.select(state, "form.against", {None: "the base model"} | others),
+            caption("on"),
+            given if form.given else None,
+            Button("Your own prompts", assign={"form.source": "lines"}, style="chip", pressed=not is_given),
+            Button("Compare", "run", style="primary"),
+            prices.slot("run"),
+            None if state.is_recorded else Button("Back to the recorded run", "show_recording", style="quiet"),
+        ),
+        None if is_given else controls.textarea(state, "form.lines", rows=2, placeholder="What is 12 + 5? | 17"),
+        fold("settings", "Reward and sampling", state.open, lambda: _settings(state)),
+    )
+
+
+def _settings(state: ChangesState) -> Iterator[Child]:
+    yield None if state.reward else caption("With no reward here, a reply earns 1 if it contains its answer.")
+    yield from reward_editor.editor(state, "reward", "reward", state.reward)
+    yield blocks.box(
+        "grid",
+        *(controls.number(state, f"form.{name}") for name in ("max_new_tokens", "samples", "temperature", "seed")),
+        controls.select(
+            state, "form.mode", {None: "As the model has it", "chat": "Chat", "raw": "Raw text"}, hint=None
+        ),
+        controls.text(state, "form.system"),
+    )
+
+
+def _answers(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
+    if found.answers:
+        yield from behaviour.answers(state, found, asked, found.answers)
+    else:
+        yield caption("Compare sets both models' own replies side by side.")
+
+
+def _tokens(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
+    if found.reply:
+        yield from behaviour.tokens(state, found, asked, found.reply)
+    else:
+        yield blocks.box("row actions", Button("Read the reply that changed most", "read"), prices.slot("read"))
+    if found.answers and len(found.answers.rows) > 1:
+        yield from behaviour.over_the_set(found.answers)
+
+
+def _skill(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
+    if found.skill:
+        yield from behaviour.skill(state, asked, found.skill)
+    elif not asked.reward:
+        yield caption("This needs a reward. Give your prompts answers, or choose a reward that needs none.")
+    else:
+        about = caption(f"The adapter writes the first few tokens, and {asked.before.name} finishes.")
+        yield blocks.box("row actions", about, Button("Try the hand-over", "test_skill"), prices.slot("test_skill"))
