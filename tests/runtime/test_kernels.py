@@ -116,22 +116,36 @@ def test_a_tap_on_attention_sees_every_step():
     assert tap.call_count == (1 + 4) * len(network.layers)
 
 
+@pytest.mark.parametrize("onednn", {False, torch.backends.mkldnn.is_available()})
 @pytest.mark.parametrize("rows_to_split", [range(0), range(4, 49), range(1, 257)])
-def test_a_split_product_is_the_plain_one_on_any_processor(rows_to_split, monkeypatch):
+def test_a_product_and_its_gradient_are_the_plain_ones_on_any_processor(rows_to_split, onednn, monkeypatch):
     monkeypatch.setattr(kernels, "_rows_to_split", lambda: rows_to_split)
+    monkeypatch.setattr(kernels, "_prefers_onednn", lambda: onednn)
     torch.manual_seed(0)
     for shape in [(24,), (1, 1, 24), (5, 1, 24), (2, 30, 24), (300, 24)]:
-        for outputs in (7, 48):
-            inputs, weight = torch.randn(shape), torch.randn(outputs, 24)
-            torch.testing.assert_close(kernels.split_matmul(inputs, weight), inputs @ weight.T)
+        for weight in (torch.randn(7, 24), torch.randn(48, 24), torch.randn(24, 48).T):
+            inputs = torch.randn(shape, requires_grad=True)
+            products = kernels.split_matmul(inputs, weight), inputs @ weight.T
+            torch.testing.assert_close(*products)
+            torch.testing.assert_close(
+                *(torch.autograd.grad(each.sin().sum(), inputs) for each in products), atol=1e-4, rtol=0
+            )
 
 
 @pytest.mark.parametrize(
-    ("has_mkl", "maker", "splits"),
-    [(True, "AuthenticAMD", [1, 8]), (True, "GenuineIntel", [8]), (False, "AuthenticAMD", [])],
+    ("has_mkl", "maker", "vectors", "splits"),
+    [
+        (True, "AuthenticAMD", "AVX2", [1, 8]),
+        (True, "AuthenticAMD", "AVX512", [1]),
+        (True, "GenuineIntel", "AVX512", [8]),
+        (False, "AuthenticAMD", "AVX2", []),
+    ],
 )
-def test_one_row_is_split_only_where_mkl_leaves_cores_idle(has_mkl, maker, splits, tmp_path, monkeypatch):
+def test_rows_are_split_only_where_mkl_leaves_cores_idle(has_mkl, maker, vectors, splits, tmp_path, monkeypatch):
     (tmp_path / "cpuinfo").write_text(f"vendor_id\t: {maker}\n")
     monkeypatch.setattr(kernels, "_CPU_DESCRIPTION", tmp_path / "cpuinfo")
     monkeypatch.setattr(torch.backends.mkl, "is_available", lambda: has_mkl)
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    for name in ("_is_amd_with_mkl", "_prefers_onednn"):
+        monkeypatch.setattr(kernels, name, getattr(kernels, name).__wrapped__)
     assert [rows for rows in (1, 8, 1000) if rows in kernels._rows_to_split.__wrapped__()] == splits

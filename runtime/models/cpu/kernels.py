@@ -3,22 +3,50 @@
 import platform
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.pytorch_utils import Conv1D
 
 _HALF_ROWS = 8
 _CPU_DESCRIPTION = Path("/proc/cpuinfo")
 
 
 @cache
-def _rows_to_split() -> range:
-    """Where splitting beats MKL's own product. By maker and not by timing, so that a machine always rounds alike."""
-    if not torch.backends.mkl.is_available():
-        return range(0)
+def _is_amd_with_mkl() -> bool:
+    """Products are chosen by the processor and not by timing, so that a machine always rounds alike."""
     processor = _CPU_DESCRIPTION.read_text() if _CPU_DESCRIPTION.exists() else platform.processor()
-    return range(1, 257) if "AuthenticAMD" in processor else range(4, 49)
+    return torch.backends.mkl.is_available() and "AuthenticAMD" in processor
+
+
+@cache
+def _prefers_onednn() -> bool:
+    """On AMD, MKL leaves AVX-512 unused, and takes twice as long."""
+    is_there = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return is_there and _is_amd_with_mkl() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+@cache
+def _rows_to_split() -> range:
+    """Where splitting beats the library's own product."""
+    if _is_amd_with_mkl():
+        return range(1, 5 if _prefers_onednn() else 257)
+    return range(4, 49) if torch.backends.mkl.is_available() else range(0)
+
+
+class _OneDnnProduct(torch.autograd.Function):
+    """The weight is frozen, so only the inputs get a gradient."""
+
+    @staticmethod
+    def forward(context: Any, inputs: Tensor, weight: Tensor) -> Tensor:
+        context.weight = weight
+        return torch.ops.mkldnn._linear_pointwise(inputs.contiguous(), weight, None, "none", [], "")
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _OneDnnProduct.apply(gradient, context.weight.T), None
 
 
 def split_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
@@ -27,15 +55,22 @@ def split_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
     With few rows MKL can leave all but one core idle, while a batched product uses them all. Nothing is copied.
     """
     outputs, width = weight.shape
-    parts = torch.get_num_threads()
-    if inputs.numel() // width not in _rows_to_split() or parts == 1 or outputs % parts:
-        return functional.linear(inputs, weight)
-    columns = inputs.reshape(-1, width).T.expand(parts, -1, -1)
-    product = torch.bmm(weight.view(parts, -1, width), columns)
+    parts, rows = torch.get_num_threads(), inputs.numel() // width
+    if rows not in _rows_to_split() or parts == 1 or outputs % parts or not weight.is_contiguous():
+        is_onednns = _prefers_onednn() and rows and weight.dtype == torch.float32 and not weight.requires_grad
+        return _OneDnnProduct.apply(inputs, weight) if is_onednns else functional.linear(inputs, weight)
+    product = torch.bmm(weight.view(parts, -1, width), inputs.reshape(-1, width).T.expand(parts, -1, -1))
     return product.view(outputs, -1).T.contiguous().view(*inputs.shape[:-1], outputs)
 
 
-class _SplitLinear(nn.Linear):
+class _TransposedLinear(Conv1D):
+    """GPT-2's linear layer."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return split_matmul(inputs, self.weight.T) + self.bias
+
+
+class SplitLinear(nn.Linear):
     def forward(self, inputs: Tensor) -> Tensor:
         product = split_matmul(inputs, self.weight)
         return product if self.bias is None else product + self.bias
@@ -64,4 +99,6 @@ def attend_one_query(
 def speed_up(module: nn.Module) -> None:
     for part in module.modules():
         if type(part) is nn.Linear and part.weight.is_contiguous():
-            part.__class__ = _SplitLinear if part.weight.dtype == torch.float32 else _WideningLinear
+            part.__class__ = SplitLinear if part.weight.dtype == torch.float32 else _WideningLinear
+        elif type(part) is Conv1D and part.weight.dtype == torch.float32 and _prefers_onednn():
+            part.__class__ = _TransposedLinear

@@ -7,10 +7,10 @@ the rotary angles are the model's own; prefills, and steps that anything looks i
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from runtime.models import attention_function
-from runtime.models.cpu.kernels import attend_one_query
+from runtime.models.cpu.kernels import SplitLinear, attend_one_query, split_matmul
 
 
 class LlamaStep:
@@ -35,28 +35,53 @@ class LlamaStep:
         positions = torch.tensor([[cache.get_seq_length()]]) if present is None else present.sum(1, keepdim=True) - 1
         rotation = _rotation(*self._decoder.rotary_emb(hidden, positions))
         mask = None if present is None else present[:, None, None]
+        hidden = hidden[:, 0]
         for layer in self._layers:
             hidden = layer(hidden, rotation, cache, mask)
-        return self._head(self._norm(hidden))
+        return self._head(self._norm(hidden)[:, None])
 
 
 class _Layer:
     def __init__(self, layer: Any) -> None:
         attention, mlp = layer.self_attn, layer.mlp
-        projections = attention.q_proj, attention.k_proj, attention.v_proj, attention.o_proj
-        self.linears = (*projections, mlp.gate_proj, mlp.up_proj, mlp.down_proj)
+        self._products = (
+            _Product(attention.q_proj, attention.k_proj, attention.v_proj),
+            _Product(attention.o_proj),
+            _Product(mlp.gate_proj, mlp.up_proj),
+            _Product(mlp.down_proj),
+        )
+        self.linears = [linear for product in self._products for linear in product.linears]
         self._norms = _Norm(layer.input_layernorm), _Norm(layer.post_attention_layernorm)
         self._index, self._scale, self._activation = attention.layer_idx, attention.scaling, mlp.act_fn.forward
+        self._heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
 
     def __call__(self, hidden: Tensor, rotation: Tensor, cache: Any, mask: Tensor | None) -> Tensor:
-        query, key, value, output, gate, up, down = map(_unwrapped, self.linears)
-        heads = len(hidden), -1, 1, rotation.shape[-1]
-        normed = self._norms[0](hidden)
-        queries, keys, values = query(normed).view(heads), key(normed).view(heads), value(normed).view(heads)
-        keys, values = cache.update(keys @ rotation, values, self._index)
-        hidden = hidden + output(attend_one_query(queries @ rotation, keys, values, self._scale, mask).flatten(2))
-        normed = self._norms[1](hidden)
-        return hidden + down(self._activation(gate(normed)) * up(normed))
+        projections, output, gate_and_up, down = self._products
+        heads, kv_heads = self._heads
+        projected = projections(self._norms[0](hidden)).view(len(hidden), heads + 2 * kv_heads, -1)
+        queries, keys, _ = (projected @ rotation).unsqueeze(2).split((heads, kv_heads, kv_heads), dim=1)
+        keys, values = cache.update(keys, projected[:, -kv_heads:, None], self._index)
+        hidden = hidden + output(attend_one_query(queries, keys, values, self._scale, mask).flatten(1))
+        gate, up = gate_and_up(self._norms[1](hidden)).chunk(2, dim=1)
+        return hidden + down(self._activation(gate) * up)
+
+
+class _Product:
+    """Linear layers of the same input, as one product. Their weights become views of one tensor."""
+
+    def __init__(self, *linears: Any) -> None:
+        self.linears = linears
+        self._hooks = [hooks for linear in linears for hooks in (linear._forward_hooks, linear._forward_pre_hooks)]
+        self._weight: Tensor | None = None
+        if all(isinstance(one, SplitLinear) and one.bias is None for one in linears):
+            self._weight = torch.cat([linear.weight for linear in linears])
+            for linear, rows in zip(linears, self._weight.split([one.out_features for one in linears]), strict=True):
+                linear.weight.data = rows
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if self._weight is None or any(self._hooks):  # an adapter is a hook
+            return torch.cat([linear(inputs[:, None])[:, 0] for linear in self.linears], dim=1)
+        return split_matmul(inputs, self._weight)
 
 
 class _Norm:
@@ -74,14 +99,9 @@ class _Norm:
         return torch.addcmul(self._zeros, hidden, self._weight, value=factor)
 
 
-def _unwrapped(linear: nn.Module) -> Any:
-    """An adapter is a hook; without one, the module's call is only a detour."""
-    return linear if linear._forward_hooks or linear._forward_pre_hooks else linear.forward
-
-
 def _rotation(cos: Tensor, sin: Tensor) -> Tensor:
-    """RoPE as a matrix, so that it is one operation: [size, size], or [rows, 1, size, size] where rows differ."""
+    """RoPE as a matrix, so that it is one operation: [size, size], or [rows, size, size] where rows differ."""
     half = cos.shape[-1] // 2
     sines = sin[..., :half]
     matrices = cos.diag_embed() + sines.diag_embed(half) - sines.diag_embed(-half)
-    return matrices[0, 0] if len(matrices) == 1 else matrices
+    return matrices[0, 0] if len(matrices) == 1 else matrices[:, 0]
