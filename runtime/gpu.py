@@ -12,7 +12,7 @@ import spaces
 import torch
 
 from runtime.base.errors import Refusal, explain, summary
-from runtime.base.tasks import Done, Progress, Task, cancellation, visitor
+from runtime.base.tasks import Done, Progress, Task, Visitor, cancellation, visitor, without_turns
 from runtime.models import memory
 from runtime.models.model import Model
 from runtime.models.network import Network
@@ -40,6 +40,7 @@ class Workload:
     tokens: int  # tokens through the model in all of them
     memory: float = 0  # bytes at its peak, beside the weights
     budget: float | None = None  # seconds after which the job ends by itself
+    takes_turns: bool = False  # it yields TURN often
 
 
 class Job(Protocol[T_co]):
@@ -116,21 +117,26 @@ def run(job: Job[T]) -> Task[T]:
         raise Refusal(f"Computing this on {model.id} uses some of your GPU quota. {asked}", "spend")
     yield from services.catalogue.open(job.model)
     if not model.on_zerogpu:
-        return (yield from services.queue.run(_execute(job)))
+        share = workload.memory / memory.batch_bytes(model) if workload.takes_turns else None
+        return (yield from services.queue.run(_execute(job), share))
     return (yield from in_background(_through_worker(job, seconds), "Waiting for a GPU"))
 
 
 def _execute(job: Job[T]) -> Task[T]:
     network = yield from services.catalogue.resident(job.model)
+    if job.workload().takes_turns:  # as a decorator it also steps aside at each yield
+        return (yield from torch.inference_mode()(job.run)(network))
     with torch.no_grad():  # grad mode belongs to the thread, so it is set for each job
         return (yield from job.run(network))
 
 
-@spaces.GPU(duration=lambda _, seconds: seconds)
-def _in_worker(job: Job[Any], seconds: int) -> Generator[Progress | Done | Refusal, None, None]:
-    cancellation.set(None)  # a worker inherits the flag of the request that forked it, and outlives that request
+@spaces.GPU(duration=lambda _, seconds, __: seconds)
+def _in_worker(job: Job[Any], seconds: int, asker: Visitor) -> Generator[Progress | Done | Refusal, None, None]:
+    # A worker inherits the context of the request that forked it, and outlives that request.
+    cancellation.set(None)
+    visitor.set(asker)
     try:
-        yield Done((yield from _execute(job)))
+        yield Done((yield from without_turns(_execute(job))))
     except Exception as error:
         # As a value: raised, it would lose its message and discard the warm worker.
         yield explain(error)
@@ -142,7 +148,7 @@ def _through_worker(job: Job[T], seconds: int) -> Task[T]:
     outcome: Done | Refusal = Refusal("The GPU worker ended without a result.", "cpu")
     try:
         # Read to the end, so that the GPU is released before the result is used.
-        with closing(_in_worker(job, seconds)) as updates:
+        with closing(_in_worker(job, seconds, visitor.get())) as updates:
             for update in updates:
                 if isinstance(update, Progress):
                     yield update

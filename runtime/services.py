@@ -7,6 +7,7 @@ if TYPE_CHECKING:  # these modules use `services` themselves
     from runtime.base.limits import Limits
     from runtime.models.catalogue import Catalogue
     from runtime.serving.job_queue import JobQueue
+    from runtime.serving.prefix_cache import PrefixCache
     from runtime.serving.result_cache import ResultCache
     from runtime.serving.store import Store
 
@@ -16,6 +17,7 @@ class Services:
     limits: "Limits"
     store: "Store"
     cache: "ResultCache"
+    prefixes: "PrefixCache"
     queue: "JobQueue"
     catalogue: "Catalogue"
 

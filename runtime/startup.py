@@ -7,6 +7,7 @@ from runtime.models.catalogue import Catalogue
 from runtime.models.model import building
 from runtime.services import services
 from runtime.serving.job_queue import JobQueue
+from runtime.serving.prefix_cache import PrefixCache
 from runtime.serving.result_cache import ResultCache
 from runtime.serving.store import Store
 
@@ -16,6 +17,7 @@ def start(config: Config) -> None:
     services.limits = config.limits
     services.store = Store(config.limits.store_mb, config.limits.store_seconds)
     services.cache = ResultCache(services.store)
+    services.prefixes = PrefixCache(config.limits)
     services.queue = JobQueue(config.limits)
     services.catalogue = Catalogue(config.models)
     if hardware() == "zerogpu":  # a worker that was forked while a model is being built could never build one

@@ -8,9 +8,10 @@ from typing import Any
 from runtime.adapters import lora as low_rank
 from runtime.adapters.lora import Lora
 from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Steer
+from runtime.interventions.kinds import Intervention, Steer
 from runtime.models.anatomy import Anatomy
 from runtime.models.network import Network
+from runtime.serving.result_cache import fingerprint
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,10 @@ class Adapter:
     def without_training(self) -> "Adapter":
         """For a job that only runs it: an optimiser's state is twice the adapter's size."""
         return replace(self, training=None)
+
+    def fingerprint(self, interventions: Sequence[Intervention] = ()) -> bytes:
+        """Of all that is applied to the model."""
+        return fingerprint((self.lora, self.steering, tuple(interventions)))
 
     def without_layers(self, anatomy: Anatomy, layers: Collection[int]) -> "Adapter":
         prefixes = tuple(f"{facts.path}." for facts in anatomy.layers if facts.index in layers)

@@ -7,7 +7,7 @@ from runtime.adapters.adapter import Adapter, base_of
 from runtime.adapters.lookup import resolve
 from runtime.attention import lens
 from runtime.attention.capture import Capture, capture
-from runtime.attention.checking import checked, least_bytes
+from runtime.attention.checking import checked, is_halved, least_bytes
 from runtime.attention.record import Run
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
@@ -32,6 +32,7 @@ class _AnalyzeJob:
     interventions: tuple[Intervention, ...]
     compare: bool
     max_new_tokens: int
+    known: int = 0  # the first tokens, which an earlier run has recorded
 
     @property
     def passes(self) -> int:
@@ -52,10 +53,10 @@ class _AnalyzeJob:
                     encoded = encoded.extended(step.tokens)
                     yield Progress("Continuing the text", step.fraction)
         yield Progress(f"Recording {len(encoded):,} tokens")
-        captures = [capture(network, encoded, self.adapter, self.interventions)]
+        captures = [capture(network, encoded, self.adapter, self.interventions, self.known)]
         if self.passes > 1:
             yield Progress("Recording the same tokens for comparison")
-            captures.append(capture(network, encoded, self.baseline_adapter, ()))
+            captures.append(capture(network, encoded, self.baseline_adapter, (), self.known))
         return captures
 
     @property
@@ -118,26 +119,33 @@ def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
         compare=run.baseline is not None and not run.interventions,
         max_new_tokens=request.max_new_tokens,
     )
-    return (yield from _record(model, job))
+    lengths = len(encoded), len(encoded) + request.max_new_tokens
+    is_as_precise = all(is_halved(length) == run.halved for length in lengths)
+    return (yield from _record(model, job, run if added and is_as_precise else None, at))
 
 
-def _record(model: Model, job: _AnalyzeJob) -> Task[Kept[Run]]:
+def _record(model: Model, job: _AnalyzeJob, earlier: Run | None = None, known: int = 0) -> Task[Kept[Run]]:
     require_room(len(job.encoded), job.max_new_tokens, model.context)
-    kept = yield from services.cache.once(job, Run, _compute(model, job))
+    kept = yield from services.cache.once(
+        job, Run, _compute(model, replace(job, known=known if earlier else 0), earlier)
+    )
     # A share link asks for the finished ids.
     sources = tuple(token.source for token in kept.record.tokens)
     services.cache.remember(replace(job, encoded=kept.record.encoded, sources=sources, max_new_tokens=0), kept.id)
     return kept
 
 
-def _compute(model: Model, job: _AnalyzeJob) -> Task[Run]:
+def _compute(model: Model, job: _AnalyzeJob, earlier: Run | None) -> Task[Run]:
     services.store.require_room(job.passes * least_bytes(model, len(job.encoded)))
     captured, *baseline = yield from gpu.run(job)
     yield Progress("Checking the record")
     generated: list[Source] = ["predicted"] * (len(captured.encoded) - len(job.sources))
     sources = [*job.sources, *generated]
-    run = checked(model, captured, sources, job.adapter, job.interventions)
-    return replace(run, baseline=checked(model, baseline[0], sources, job.baseline_adapter, ())) if baseline else run
+    run = checked(model, captured, sources, job.adapter, job.interventions, earlier)
+    if not baseline:
+        return run
+    earlier_baseline = earlier.baseline if earlier else None
+    return replace(run, baseline=checked(model, baseline[0], sources, job.baseline_adapter, (), earlier_baseline))
 
 
 def _encode(model: Model, request: AnalyzeRequest) -> Encoded:

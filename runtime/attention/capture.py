@@ -17,6 +17,7 @@ from torch.nn import functional
 from runtime.adapters.adapter import Adapter
 from runtime.attention.record import DeltaFactors, MapFactors, SoftmaxFactors
 from runtime.base.errors import require_finite
+from runtime.generation import prefixes
 from runtime.generation.prompts import Encoded
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Intervention
@@ -47,14 +48,32 @@ class Capture:
     layers: dict[int, Evidence | None]  # None where attention was called in a way that cannot be rebuilt
     normed: list[np.ndarray]
     last_logits: np.ndarray
+    start: int = 0  # the first token whose queries and outputs it holds. It has the keys of all.
 
 
-def capture(network: Network, encoded: Encoded, adapter: Adapter, interventions: Sequence[Intervention]) -> Capture:
-    with adapter.active(network), intervening(network, interventions):
-        return recorded_pass(network, encoded)[0]
+def capture(
+    network: Network, encoded: Encoded, adapter: Adapter, interventions: Sequence[Intervention], known: int = 0
+) -> Capture:
+    """With a record of the first `known` tokens at hand, and their cache, only the others are read and recorded."""
+    edits = adapter.fingerprint(interventions)
+    cache, start = prefixes.find(network, edits, encoded, known)
+    if start < known or (cache is not None and not _sees_every_key(cache, len(encoded))):
+        cache, start = None, 0
+    recorder, is_kept = _Recorder(network, start), prefixes.can_extend(network, len(encoded))
+    with adapter.active(network), intervening(network, interventions), recorder.listening():
+        logits, cache = network.forward(
+            torch.tensor([encoded.ids[start:]]), encoded.pictures, cache=cache, cached=is_kept
+        )
+    require_finite(logits)
+    prefixes.keep(network, edits, encoded, cache)
+    return Capture(encoded, recorder.layers, recorder.normed, to_numpy(logits[0, -1]), start)
 
 
-def recorded_pass(network: Network, encoded: Encoded, keep: int = 1) -> tuple[Capture, Tensor]:
+def _sees_every_key(cache: Any, tokens: int) -> bool:
+    return all(tokens < layer.sliding_window for layer in cache.layers if layer.is_sliding)
+
+
+def recorded_pass(network: Network, encoded: Encoded, keep: int) -> tuple[Capture, Tensor]:
     """Of the model as it is now. The logits of the last `keep` positions come with it."""
     recorder = _Recorder(network)
     with recorder.listening():
@@ -70,7 +89,8 @@ def _copied(tensor: Tensor) -> np.ndarray:
 
 
 class _Recorder:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, start: int = 0) -> None:
+        self._start = start
         self.layers: dict[int, Evidence | None] = {}
         self.normed: list[np.ndarray] = []
         self._network = network
@@ -96,7 +116,7 @@ class _Recorder:
         index = self._network.layer_of.get(call.module)
         if index is None:
             return output
-        bounds, sinks = _bounds(call), call.options.get("s_aux")
+        bounds, sinks = _bounds(call, self._start), call.options.get("s_aux")
         heads = self._network.model.anatomy.layers[index].heads
         if bounds is None or index in self.layers or call.query.shape[:2] != (1, heads):
             self.layers[index] = None
@@ -153,13 +173,13 @@ def _unit(vectors: Tensor) -> Tensor:
     return vectors * torch.rsqrt(vectors.square().sum(dim=-1, keepdim=True) + 1e-6)
 
 
-def _bounds(call: Call) -> tuple[np.ndarray, np.ndarray] | None:
+def _bounds(call: Call, start: int) -> tuple[np.ndarray, np.ndarray] | None:
     """Each query's first and last key, read from the mask itself; None if what it sees is not one stretch."""
-    count = call.query.shape[2]
+    count = start + call.query.shape[2]
     if call.key.shape[2] != count:
         return None
     if call.mask is None:
-        return np.zeros(count, dtype=np.int64), np.arange(count)
+        return np.zeros(count - start, dtype=np.int64), np.arange(start, count)
     visible = (call.mask if call.mask.dtype == torch.bool else call.mask == 0)[0, 0].to(torch.uint8)
     first, last = visible.argmax(dim=1), count - 1 - visible.flip(1).argmax(dim=1)
     if not torch.equal(visible.sum(dim=1), last - first + 1):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from runtime.adapters.adapter import Adapter
+from runtime.attention.growing import Room
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Encoded
 from runtime.interventions.kinds import Intervention, ZeroHead
@@ -69,8 +70,17 @@ class Run:
     adapter: Adapter
     interventions: tuple[Intervention, ...]
     halved: bool  # kept in float16
+    room: Room
     baseline: "Run | None" = None  # the same tokens with no intervention, or else with no adapter
     key: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    def shared_bytes(self) -> dict[str, int]:
+        """For the store: how much of it lies in each piece of memory that other runs may hold too."""
+        maps = [layer.factors for layer in self.layers if not isinstance(layer.factors, Unavailable)]
+        arrays = [array for factors in maps for array in (factors.queries, factors.keys)]
+        arrays += [] if isinstance(self.normed, Unavailable) else self.normed
+        own = {self.room.key: sum(array.nbytes for array in arrays)}
+        return own | (self.baseline.shared_bytes() if self.baseline else {})
 
     def layer(self, index: int | None) -> Layer:
         return self.layers[_within(index, len(self.layers), "layer", "layers")]

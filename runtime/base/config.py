@@ -40,6 +40,7 @@ class ModelSpec(Schema):
     context: PositiveInt | None = None
     adapters: dict[str, str] = Field(default_factory=dict)
     packed: bool = True  # on ZeroGPU: loaded at start-up, or else inside each call that needs it
+    cuda_graphs: bool = False  # replay a reply's decoding step on a GPU
     tuned_cpu: bool = True  # false runs transformers' own layers alone, to compare with
 
     @model_validator(mode="after")

@@ -1,6 +1,6 @@
 """Every limit, with its default. The owner changes them in the config file's `[limits]` table."""
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from runtime.base.schema import Schema
 
@@ -85,5 +85,7 @@ class Limits(Schema):
     turn_seconds: PositiveFloat = 10
     zerogpu_call_seconds: PositiveFloat = 60  # half of an anonymous visitor's day
     zerogpu_train_seconds: PositiveFloat = 40
+    shared_replies: PositiveInt = 16
+    prefix_cache_mb: NonNegativeFloat = 1000
     jobs_per_visitor: PositiveInt = 8
     waiting_jobs: PositiveInt = 64

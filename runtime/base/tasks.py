@@ -26,6 +26,8 @@ class Done:
 
 
 Task = Generator[Progress, None, T]
+# Yielded by a job that takes turns, where it has nothing on the model. Nobody is told of it.
+TURN = Progress("Taking turns")
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,18 @@ def relay(task: Task[T], change: Callable[[Progress], Progress]) -> Task[T]:
             except StopIteration as end:
                 return end.value
             yield change(progress)
+
+
+def without_turns(task: Task[T]) -> Task[T]:
+    """For where there is nobody to take turns with."""
+    with closing(task):
+        while True:
+            try:
+                progress = next(task)
+            except StopIteration as end:
+                return end.value
+            if progress is not TURN:
+                yield progress
 
 
 def with_partials(task: Task[T], convert: Callable[[Any], object]) -> Task[T]:

@@ -4,10 +4,12 @@ import math
 import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
+from torch import Tensor
 
 from runtime import gpu
 from runtime.adapters.adapter import Adapter, base_of
@@ -15,7 +17,8 @@ from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Pace, Progress, Task
-from runtime.generation import beams, odds, sampling
+from runtime.generation import beams, odds, sampling, turns
+from runtime.generation.batches import Voice
 from runtime.generation.odds import Odds
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, is_greedy
@@ -44,6 +47,7 @@ class Reply:
     first_token_seconds: float
     seconds: float
     tokens_per_second: float
+    cached_tokens: int  # of the prompt, which were not read again
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ class _Transcript:
         self._speller = Speller(model.vocabulary, job.prompt.ids)
         self._odds: list[Odds] = []
         self._began = time.perf_counter() - (earlier.seconds if earlier else 0)
+        self.reused = earlier.cached_tokens if earlier else None
         self._first = earlier.first_token_seconds if earlier else None
         for token_id, chances in zip(earlier.ids, earlier.odds, strict=True) if earlier else ():
             self.add(token_id, chances)
@@ -104,6 +109,7 @@ class _Transcript:
             first_token_seconds=first,
             seconds=seconds,
             tokens_per_second=(streamed - 1) / (seconds - first) if has_pace else len(self._odds) / seconds,
+            cached_tokens=self.reused or 0,
         )
 
 
@@ -133,6 +139,7 @@ class _ChatJob:
             tokens=len(self.speakers) * (2 * length + width * self.max_new_tokens),
             memory=peak + memory.logits_bytes(model, given) / 3,
             budget=self.seconds,
+            takes_turns=width == 1,
         )
 
     def run(self, network: Network) -> Task[Replies]:
@@ -142,52 +149,60 @@ class _ChatJob:
             yield Progress("Reading the prompt")
             earlier = self.earlier[number] if number < len(self.earlier) else None
             transcript = _Transcript(self, network.model, len(speaker.start), earlier)
-            with speaker.adapter.active(network):
-                reply = yield from self._speak(network, speaker.start, transcript, replies, deadline)
+            reply = yield from self._speak(
+                Voice(network, speaker.adapter), speaker.start, transcript, replies, deadline
+            )
             replies += (reply,)
             if reply.finish_reason is None:
                 break
         return Replies(replies)
 
     def _speak(
-        self,
-        network: Network,
-        start: tuple[int, ...],
-        transcript: _Transcript,
-        before: tuple[Reply, ...],
-        deadline: float,
+        self, voice: Voice, start: tuple[int, ...], transcript: _Transcript, before: tuple[Reply, ...], deadline: float
     ) -> Task[Reply]:
+        network, settings = voice.network, self.options
         if start and not transcript.ids:
-            _add_until_the_end(transcript, start, self._replayed(network, start))
-        written = transcript.ids
-        drawn = len(written) - len(start)
+            logits, transcript.reused = yield from turns.scored(voice, self.prompt.extended(start[:-1]), len(start))
+            _add_until_the_end(transcript, start, _replayed(logits, start))
+        prompt, drawn = self.prompt.extended(transcript.ids), len(transcript.ids) - len(start)
         if transcript.has_ended or not self.max_new_tokens:
             return transcript.reply(final=True)
-        prompt, left = self.prompt.extended(written), self.max_new_tokens - drawn
-        if self.options.num_beams > 1:
-            best = yield from beams.search(network, prompt, self.options, left)
+        if settings.num_beams > 1:
+            with voice.active():
+                best = yield from beams.search(network, prompt, settings, self.max_new_tokens - drawn)
             _add_until_the_end(transcript, best.ids, best.chances)
             return transcript.reply(final=True)
 
-        pace = Pace()
-        steps = sampling.sample(network, [prompt], self.options, left, measure=odds.measure, drawn_before=drawn)
-        for count, step in enumerate(steps, 1):
-            transcript.add(step.tokens[0], odds.read(step.measures[0]))
-            if transcript.has_ended:
-                break
-            if count < left and time.monotonic() > deadline:
-                return transcript.reply(final=False)
-            if pace.due(slower=1 + (len(written) + count) / 200):  # a snapshot holds the whole reply
-                yield Progress("Writing", partial=Replies((*before, transcript.reply(final=False))))
+        numbers, chain = (
+            sampling.uniforms(settings, self.max_new_tokens, 1),
+            sampling.processors(network.model, settings),
+        )
+        sampler, pace = sampling.Sampler(network, settings, [sampling.Start()], numbers, odds.measure), Pace()
+        with closing(turns.Turns(voice, prompt, self.max_new_tokens - drawn)) as text:
+            yield from text.begin()
+            if transcript.reused is None:
+                transcript.reused = text.reused
+            for position in range(drawn, self.max_new_tokens):
+                (token,), (measured,) = sampler.choose(text, chain, {0: 0}, position)
+                transcript.add(token, odds.read(measured))
+                if transcript.has_ended:
+                    break
+                is_last = position + 1 == self.max_new_tokens
+                if not is_last and time.monotonic() > deadline:
+                    return transcript.reply(final=False)
+                if pace.due(slower=1 + (len(start) + position) / 200):  # a snapshot holds the whole reply
+                    yield Progress("Writing", partial=Replies((*before, transcript.reply(final=False))))
+                if not is_last:
+                    yield from text.advance(token)
         return transcript.reply(final=True)
 
-    def _replayed(self, network: Network, start: tuple[int, ...]) -> Iterator[Odds]:
-        logits = network.as_sampled(torch.tensor([self.prompt.ids + start[:-1]]), self.prompt.pictures, keep=len(start))
-        require_finite(logits)
-        tokens = torch.tensor(start, device=logits.device)
-        for rows, chosen in zip(logits[0].split(_REPLAYED_ROWS), tokens.split(_REPLAYED_ROWS), strict=True):
-            lines = torch.arange(len(rows), device=rows.device)
-            yield from map(odds.read, odds.measure(rows, lines, chosen).tolist())
+
+def _replayed(logits: Tensor, start: tuple[int, ...]) -> Iterator[Odds]:
+    require_finite(logits)
+    tokens = torch.tensor(start, device=logits.device)
+    for rows, chosen in zip(logits.split(_REPLAYED_ROWS), tokens.split(_REPLAYED_ROWS), strict=True):
+        lines = torch.arange(len(rows), device=rows.device)
+        yield from map(odds.read, odds.measure(rows, lines, chosen).tolist())
 
 
 def _add_until_the_end(transcript: _Transcript, ids: Sequence[int], chances: Iterable[Odds]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import torch
 import transformers
@@ -42,6 +43,18 @@ class Step:
     measures: list[list[float]]
     logits: Tensor  # the model's own; rows with the same history share a line
     fraction: float  # of all the work
+
+
+class Texts(Protocol):
+    logits: Tensor  # [rows, vocabulary]
+
+    @property
+    def ids(self) -> Tensor: ...
+
+
+def uniforms(settings: Sampling, positions: int, rows: int) -> Tensor:
+    generator = torch.Generator().manual_seed(settings.seed or 0)
+    return torch.rand(positions, rows, generator=generator, dtype=torch.float64)
 
 
 def is_greedy(settings: Sampling) -> bool:
@@ -91,8 +104,10 @@ def draw(scores: Tensor, lines: Tensor, uniform: Tensor) -> Tensor:
     return drawn.clamp(max=scores.shape[-1] - 1)  # past the end only for NaN, which is refused afterwards
 
 
-def processed(scores: Tensor, rows: Rows, chain: Sequence[Processor]) -> Tensor:
-    history = rows.ids.to(scores.device, non_blocking=True) if chain else rows.ids
+def processed(scores: Tensor, rows: Texts, chain: Sequence[Processor]) -> Tensor:
+    if not chain:
+        return scores
+    history = rows.ids.to(scores.device, non_blocking=True)
     for process in chain:
         scores = process(history, scores)
     return scores
@@ -125,17 +140,14 @@ def sample(
     starts: Sequence[Start] = (Start(),),
     *,
     measure: Measure | None = None,
-    drawn_before: int = 0,
 ) -> Iterator[Step]:
     """Generate a row for each start, up to the first end token.
 
     Rows with the same history are computed once, so each prompt has one prefill and forks share their trunk. The
     random numbers come from the CPU and belong to a row and a position, so neither the device nor the batches change
-    them. `drawn_before` goes on with a reply of which the prompt already holds so many tokens.
+    them.
     """
-    generator = torch.Generator().manual_seed(settings.seed or 0)
-    uniform = torch.rand(drawn_before + max_new_tokens, len(starts), generator=generator, dtype=torch.float64)
-    sampler = _Sampler(network, settings, starts, uniform[drawn_before:], measure)
+    sampler = Sampler(network, settings, starts, uniforms(settings, max_new_tokens, len(starts)), measure)
     size = max(
         1, int(memory.batch_bytes(network.model) // row_bytes(network.model, max(map(len, prompts)) + max_new_tokens))
     )
@@ -166,7 +178,7 @@ def batches_by_prompt(prompt_of_row: Sequence[int], size: int) -> Iterator[dict[
 
 
 @dataclass(frozen=True)
-class _Sampler:
+class Sampler:
     network: Network
     settings: Sampling
     starts: Sequence[Start]
@@ -178,7 +190,7 @@ class _Sampler:
         chain, length = processors(self.network.model, self.settings), len(self.uniform)
         for position in range(length):
             rows = list(line_of)
-            tokens, measures = self._choose(texts, chain, line_of, position)
+            tokens, measures = self.choose(texts, chain, line_of, position)
             yield Step(rows, tokens, measures, texts.logits, (position + 1) / length)
 
             ends, branches = self.network.model.end_ids, dict[tuple[int, int], int]()
@@ -191,8 +203,8 @@ class _Sampler:
                 return
             texts.advance([line for line, _ in branches], [token for _, token in branches])
 
-    def _choose(
-        self, texts: Rows, chain: Sequence[Processor], line_of: dict[int, int], position: int
+    def choose(
+        self, texts: Texts, chain: Sequence[Processor], line_of: dict[int, int], position: int
     ) -> tuple[list[int], list[list[float]]]:
         """All that the CPU needs comes back in one transfer, which is the only wait for the device in a step."""
         logits = texts.logits

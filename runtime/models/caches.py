@@ -35,3 +35,22 @@ def duplicate(cache: Any) -> Any:
     twin = copy.copy(cache)
     twin.layers = [copy.copy(layer) for layer in cache.layers]
     return twin
+
+
+def nbytes(cache: Any) -> int:
+    """Of a plain one."""
+    return sum(layer.keys.nbytes + layer.values.nbytes for layer in cache.layers if layer.is_initialized)
+
+
+def is_whole(cache: Any) -> bool:
+    """Whether a plain one still holds every token, and so can be cut back."""
+    return all(layer.keys.shape[2] == layer.get_seq_length() for layer in cache.layers if layer.is_initialized)
+
+
+def cut_back(cache: Any, tokens: int) -> Any:
+    """A copy of a plain one, less its last tokens."""
+    twin = duplicate(cache)
+    for layer in twin.layers if tokens else ():
+        if layer.is_initialized:
+            layer.crop(-tokens)
+    return twin

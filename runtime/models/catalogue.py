@@ -291,6 +291,7 @@ def _disposable_bytes(entry: Entry) -> int:
 
 def _free(entry: Entry) -> None:
     entry.network = None
+    services.prefixes.forget(entry.spec.id)
     gc.collect()
     if hardware() == "cuda":
         torch.cuda.empty_cache()

@@ -107,6 +107,12 @@ class Network:
             for name, value in inputs.items()
         }
 
+    def inputs_after(self, cache: Any, ids: Tensor) -> dict[str, Any]:
+        """Other texts may have been read since this cache was, so it carries its own images' position offset."""
+        if hasattr(self.module.base_model, "rope_deltas"):
+            self.module.base_model.rope_deltas = getattr(cache, "rope_deltas", None)
+        return {"input_ids": ids.to(self.device), "cache": cache}
+
     def forward(
         self,
         ids: Tensor,
@@ -127,7 +133,7 @@ class Network:
         if cache is not None and self.quick_step and self.quick_step.serves(ids):
             raise_if_cancelled()
             return self.quick_step(ids, cache, present), cache
-        inputs = self.inputs(ids, pictures) if cache is None else {"input_ids": ids.to(self.device), "cache": cache}
+        inputs = self.inputs(ids, pictures) if cache is None else self.inputs_after(cache, ids)
         if present is not None:
             positions = (present.cumsum(dim=1) - 1).clamp(min=0)[:, -ids.shape[1] :]
             inputs |= {"attention_mask": present.long().to(self.device), "position_ids": positions.to(self.device)}
@@ -135,7 +141,10 @@ class Network:
             # Not `logits_to_keep`: with it, Gemma 4 skips the other positions in its last layers too.
             hooks.before(self.part(self.model.anatomy.head), lambda states: states[0][:, -keep:])
             output = self.module(**inputs, use_cache=cached or cache is not None)
-        return output.logits[:, -keep:], output.get("cache")
+        cache = output.get("cache")
+        if cache is not None and hasattr(self.module.base_model, "rope_deltas"):
+            cache.rope_deltas = self.module.base_model.rope_deltas
+        return output.logits[:, -keep:], cache
 
     def as_sampled(self, ids: Tensor, pictures: tuple[Picture, ...] = (), *, keep: int) -> Tensor:
         """The logits that each of the last `keep` positions had when the text ended there."""

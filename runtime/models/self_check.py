@@ -29,7 +29,7 @@ def find_shortcuts(network: Network) -> Shortcuts:
 
     def works(name: str, texts: Sequence[tuple[int, ...]], at_once: bool) -> bool:
         expected = torch.stack([plain[text][-_NEW_TOKENS:] for text in texts])
-        return _succeeds(network, name, partial(_through_the_cache, network, texts, at_once), expected)
+        return succeeds(network, name, partial(_through_the_cache, network, texts, at_once), expected)
 
     steps = works("cached steps", [long, forked], at_once=False)
     pads = steps and works("padding", [short, long], at_once=False)
@@ -58,7 +58,7 @@ def _through_the_cache(network: Network, texts: Sequence[tuple[int, ...]], at_on
     return torch.cat(logits, dim=1)
 
 
-def _succeeds(network: Network, name: str, compute: Callable[[], Tensor], expected: Tensor) -> bool:
+def succeeds(network: Network, name: str, compute: Callable[[], Tensor], expected: Tensor) -> bool:
     try:
         if agree(network, compute(), expected):
             return True

@@ -1,7 +1,8 @@
 """Runs tasks off the caller's thread, so that closing one returns at once.
 
-Work on this process's models goes through one queue, a job at a time. That keeps one visitor's hooks from another's
-request, keeps a model from being unloaded under a job, and is faster than letting torch jobs share the cores.
+Work on this process's models goes through one queue, on one thread. That keeps one visitor's hooks from another's
+request, and is faster than letting torch jobs share the cores. Most jobs have the model to themselves until they end.
+Replies take turns token by token, with each other and with those jobs.
 """
 
 import math
@@ -10,14 +11,13 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
 from runtime.base.errors import Refusal, explain
 from runtime.base.limits import Limits
-from runtime.base.tasks import Cancelled, Done, Progress, Task, cancellation, visitor
+from runtime.base.tasks import TURN, Cancelled, Done, Progress, Task, Visitor, cancellation, visitor
 from runtime.serving.heap import return_freed_pages
 
 HEARTBEAT_SECONDS = 0.25
@@ -28,31 +28,47 @@ T = TypeVar("T")
 class _Ticket(Generic[T]):
     """One task: a worker thread drives it, and its caller follows."""
 
-    def __init__(self, task: Task[T]) -> None:
+    def __init__(self, task: Task[T], share: float | None = None) -> None:
         self.owner = visitor.get()
-        self.started: float | None = None
+        self.share = share
         self.cancelled = threading.Event()
         self._task = task
         self._context = copy_context()  # carries Gradio's request, from which ZeroGPU reads whose quota to use
         self._updates: queue.SimpleQueue[Progress | Done | Refusal] = queue.SimpleQueue()
+        self._spent = 0.0
+        self._since: float | None = None
 
-    def drive(self) -> None:
-        self._context.run(self._drive)
-        return_freed_pages()
+    @property
+    def seconds(self) -> float:
+        """For how long it has been driven."""
+        since = self._since
+        return self._spent + (0 if since is None else time.monotonic() - since)
 
-    def _drive(self) -> None:
-        self.started = time.monotonic()
+    def drive(self) -> bool:
+        """To its end, or for one turn if it takes turns. Returns whether it has more to do."""
+        self._since = time.monotonic()
+        goes_on = self._context.run(self._drive)
+        self._since, self._spent = None, self.seconds
+        if not goes_on:
+            return_freed_pages()
+        return goes_on
+
+    def _drive(self) -> bool:
         cancellation.set(self.cancelled)
         try:
-            with closing(self._task):
-                while not self.cancelled.is_set():
-                    self._updates.put(next(self._task))
+            while not self.cancelled.is_set():
+                if (progress := next(self._task)) is not TURN:
+                    self._updates.put(progress)
+                elif self.share is not None:
+                    return True
+            self._task.close()
         except StopIteration as end:
             self._updates.put(Done(end.value))
         except Cancelled:
-            return
+            return False
         except Exception as error:  # noqa: BLE001 (raised again in the caller's thread)
             self._updates.put(explain(error))
+        return False
 
     def follow(self, waiting: Callable[[], Progress], seconds: float = math.inf) -> Task[T]:
         latest = None
@@ -69,7 +85,7 @@ class _Ticket(Generic[T]):
                     if isinstance(update, Refusal):
                         raise update
                     latest = update
-                if self.started and time.monotonic() - self.started > seconds:
+                if self.seconds > seconds:
                     raise Refusal(f"Stopped at the limit of {seconds:g} seconds for one job.")
                 yield update
         finally:
@@ -82,18 +98,20 @@ class JobQueue:
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
         self._lock = threading.Lock()
         self._waiting: list[_Ticket[Any]] = []
+        self._sharing: list[_Ticket[Any]] = []
 
-    def run(self, task: Task[T]) -> Task[T]:
-        ticket = _Ticket(task)
+    def run(self, task: Task[T], share: float | None = None) -> Task[T]:
+        """With a `share` of the memory that replies may hold together, the task takes turns."""
+        ticket = _Ticket(task, share)
         with self._lock:
             self._admit(ticket)
-        self._thread.submit(self._serve_next)
+        self._thread.submit(self._serve)
         return (yield from ticket.follow(lambda: self._place(ticket), self._limits.job_seconds))
 
     def others_wait(self) -> bool:
         """For a job that can go on later, and so make way."""
         with self._lock:
-            return bool(self._line())
+            return bool(self._line() or self._sharing)
 
     def _line(self) -> list[_Ticket[Any]]:
         self._waiting = [ticket for ticket in self._waiting if not ticket.cancelled.is_set()]
@@ -112,13 +130,47 @@ class JobQueue:
             )
         line.append(ticket)
 
-    def _serve_next(self) -> None:
-        with self._lock:
-            if not self._line():
+    def _serve(self) -> None:
+        """After a job that had the model alone, the replies get as long as it took."""
+        owed = 0.0
+        while True:
+            with self._lock:
+                self._let_replies_in()
+                alone = next((ticket for ticket in self._line() if ticket.share is None), None)
+                is_replies_turn = bool(self._sharing) and (owed > 0 or alone is None)
+                if alone and not is_replies_turn:
+                    self._waiting.remove(alone)
+            began = time.monotonic()
+            if is_replies_turn:
+                self._give_each_reply_a_turn()
+                owed -= time.monotonic() - began
+            elif alone:
+                alone.drive()
+                self._send_to_the_back(alone.owner)
+                owed = min(time.monotonic() - began, self._limits.turn_seconds)
+            else:
                 return
-            ticket = self._waiting.pop(0)
-        ticket.drive()
-        served = ticket.owner
+
+    def _let_replies_in(self) -> None:
+        most = self._limits.shared_replies
+        for ticket in [ticket for ticket in self._line() if ticket.share is not None]:
+            neighbours = sum(other.owner.address == ticket.owner.address for other in self._sharing)
+            if neighbours >= most / 2:
+                continue
+            memory = sum(other.share or 0 for other in (*self._sharing, ticket))
+            if self._sharing and (len(self._sharing) >= most or memory > 1):
+                return  # a large one is not overtaken for ever
+            self._waiting.remove(ticket)
+            self._sharing.append(ticket)
+
+    def _give_each_reply_a_turn(self) -> None:
+        for ticket in list(self._sharing):
+            if not ticket.drive():
+                with self._lock:
+                    self._sharing.remove(ticket)
+                self._send_to_the_back(ticket.owner)
+
+    def _send_to_the_back(self, served: Visitor) -> None:
         with self._lock:
             # Whoever has just had the model goes behind everybody else, and so does their address.
             self._waiting.sort(key=lambda other: (other.owner.address == served.address, other.owner.id == served.id))

@@ -28,7 +28,7 @@ class Kept(Generic[T]):
     cached: bool = False
 
 
-def _fingerprint(job: object) -> bytes:
+def fingerprint(job: object) -> bytes:
     buffer = io.BytesIO()
     pickler = pickle.Pickler(buffer, protocol=5)
     pickler.fast = True  # no back-references, so that equal jobs give equal bytes
@@ -46,7 +46,7 @@ def _asker() -> tuple[str, str]:
 
 
 def _key(job: object) -> _Key:
-    return _Key(None if visitor.get().is_public else _asker(), _fingerprint(job))
+    return _Key(None if visitor.get().is_public else _asker(), fingerprint(job))
 
 
 class ResultCache:

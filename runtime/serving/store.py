@@ -1,6 +1,7 @@
 """Results by unguessable id, bounded in bytes and in age."""
 
 import dataclasses
+import math
 import secrets
 import sys
 import threading
@@ -39,11 +40,24 @@ class _Entry(NamedTuple):
     address: str
     session: tuple[str, str]
     irreplaceable: bool  # it cannot be computed again: an adapter, a picture
+    shared: dict[str, int]  # the bytes of `size` that lie in memory that other records may hold too, by its name
 
 
 def _entry(record: object, size: int, irreplaceable: bool = False) -> _Entry:
     owner = visitor.get()
-    return _Entry(record, size, owner.address, (owner.address, owner.id), irreplaceable)
+    shared = record.shared_bytes() if hasattr(record, "shared_bytes") else {}
+    return _Entry(record, size, owner.address, (owner.address, owner.id), irreplaceable, shared)
+
+
+def _charged(entries: dict[str, _Entry], newcomer: _Entry) -> dict[str, _Entry]:
+    """Shared memory counts once, for the newest record that holds it."""
+    counted, charged = Counter(newcomer.shared), {}
+    for key, entry in reversed(entries.items()):
+        charged[key] = (
+            entry._replace(size=entry.size - (Counter(entry.shared) & counted).total()) if entry.shared else entry
+        )
+        counted.update(Counter(entry.shared) - counted)
+    return dict(reversed(charged.items()))
 
 
 def _eviction_order(entries: dict[str, _Entry], newcomer: _Entry) -> list[str]:
@@ -71,15 +85,16 @@ def _protected(entries: dict[str, _Entry], order: list[str], room: float) -> set
 
 class Store:
     def __init__(self, megabytes: float, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        self._capacity = megabytes * MEGABYTE
         self._entries: TTLCache[str, _Entry] = TTLCache(
-            megabytes * MEGABYTE, seconds, timer=clock, getsizeof=lambda entry: entry.size
+            math.inf, seconds, timer=clock, getsizeof=lambda entry: entry.size
         )
         self._lock = threading.Lock()
 
     @property
     def bytes_used(self) -> int:
-        with self._lock:
-            return int(self._entries.currsize)
+        with self._lock, self._entries.timer:
+            return sum(entry.size for entry in _charged(dict(self._entries), _entry(None, 0)).values())
 
     def require_room(self, size: int) -> None:
         """Refuse now what `put` would refuse once it has been computed."""
@@ -90,19 +105,21 @@ class Store:
         """Keep a record under a new id, or in place of the one under `key`."""
         entry, key = _entry(record, size_of(record), irreplaceable), key or secrets.token_hex(16)
         with self._lock, self._entries.timer:  # which stops the clock
-            for old in [key, *self._displaced(entry, key)]:
-                self._entries.pop(old, None)
+            while displaced := self._displaced(entry, key):  # one that shared its memory frees less than its size
+                for old in displaced:
+                    del self._entries[old]
+            self._entries.pop(key, None)
             self._entries[key] = entry
         return key
 
     def _displaced(self, newcomer: _Entry, replaced: str = "") -> list[str]:
         """The results that must go. Nobody gets more than half the store at the cost of others."""
-        capacity = self._entries.maxsize
+        capacity = self._capacity
         check_size(newcomer.size, capacity / MEGABYTE, "result to keep")
         if self._entries.currsize + newcomer.size <= capacity:
             return []
         with self._entries.timer:
-            entries = {key: entry for key, entry in self._entries.items() if key != replaced}
+            entries = _charged({key: entry for key, entry in self._entries.items() if key != replaced}, newcomer)
         order = _eviction_order(entries, newcomer)
         protected = _protected(entries, order, capacity / 2 - (newcomer.size if newcomer.irreplaceable else 0))
         out_of_reach = sum(

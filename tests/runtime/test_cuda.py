@@ -10,7 +10,7 @@ from transformers.integrations import moe
 
 from runtime.generation import odds, sampling
 from runtime.generation.prompts import Encoded
-from runtime.models import attention_function, memory
+from runtime.models import attention_function, graphs, memory
 from runtime.models import catalogue as catalogue_module
 from runtime.models import model as model_module
 from runtime.requests import Sampling
@@ -35,7 +35,7 @@ def _some_gpu(monkeypatch):
 
     def drive(ticket, plainly=job_queue._Ticket.drive):
         with FakeGpu():
-            plainly(ticket)
+            return plainly(ticket)
 
     monkeypatch.setattr(job_queue._Ticket, "drive", drive)
     monkeypatch.setattr(memory, "device_bytes", lambda _: 40e9)
@@ -155,3 +155,29 @@ def test_unloading_returns_the_memory(folders, offer):
     loaded, size = torch.cuda.memory_allocated(), services.catalogue.network("gpu").memory_bytes
     call("unload", model="gpu")
     assert loaded - torch.cuda.memory_allocated() >= size
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "qwen3", "gemma2", "qwen3_5", "gemma4"])
+def test_cuda_graphs_give_the_plain_tokens(family, folders, offer, monkeypatch):
+    """Without a GPU, a recorded step is run again in place of a replay, on the same static tensors."""
+    record = mock.Mock(wraps=graphs.record if torch.cuda.is_available() else lambda step: step)
+    monkeypatch.setattr(graphs, "record", record)
+    monkeypatch.setattr(graphs, "_STEPS", 5)
+    steer = {"positive": ["Yes"], "negative": ["No"], "layer": 1}
+    replies = []
+    for name in (offer("gpu", folders[family], device="cuda", cuda_graphs=True), family):
+        asked = {"model": name, "steer": [{"id": call("steering_vector", model=name, **steer)["vector"]}]}
+        reply = call("chat", **asked, text="Hi", seed=1, max_new_tokens=14, banned_words=["<|im_end|>"])
+        replies.append([(token["id"], token["prob"]) for token in reply["tokens"]])
+    close(*replies, 1e-3)
+    assert record.call_count == 1 + 3  # the check, and then once for each cache
+
+
+def test_cuda_graphs_are_off_unless_asked_for_and_right(folders, offer, monkeypatch):
+    monkeypatch.setattr(graphs, "record", lambda step: lambda: step().flip(-1))
+    for options in ({}, {"cuda_graphs": True}):
+        name, asked = offer(f"gpu{len(options)}", folders["llama"], device="cuda", **options), {"text": "Hi", "seed": 1}
+        assert ids_of(call("chat", model=name, **asked, max_new_tokens=5)) == ids_of(
+            call("chat", **asked, max_new_tokens=5)
+        )
+        assert not graphs.are_wanted(services.catalogue.network(name))

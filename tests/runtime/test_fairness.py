@@ -231,7 +231,9 @@ def weights_of(archive):
 @pytest.fixture
 def space():
     """A server for each test: a job that one test cancels may still be ending, with its hooks, as the next begins."""
-    with Server(config="examples = false\n[limits]\nwaiting_jobs = 2", SPACE_ID="owner/name") as running:
+    with Server(
+        config="examples = false\n[limits]\nwaiting_jobs = 2\nshared_replies = 1", SPACE_ID="owner/name"
+    ) as running:
         running.call("load")
         yield running
 

@@ -106,6 +106,7 @@ def _reply(replies: chatting.Replies, cached: bool = False) -> Json:
         "cached": cached,
         "usage": {
             "prompt_tokens": len(reply.prompt),
+            "cached_tokens": reply.cached_tokens,
             "completion_tokens": len(reply.ids),
             "reasoning_tokens": reply.reading.reasoning_tokens,
             "total_tokens": len(reply.prompt) + len(reply.ids),

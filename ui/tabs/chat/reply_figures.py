@@ -21,6 +21,7 @@ def usage(reply: Reply, cached: bool) -> str:
     parts = [
         blocks.short_name(reply.model),
         f"{len(reply.prompt):,} + {len(reply.ids):,} tokens{thinking}",
+        f"{reply.cached_tokens:,} not read again" if reply.cached_tokens and not cached else "",
         f"{reply.tokens_per_second:.1f} tokens/s",
         f"first token in {reply.first_token_seconds:.2f} s",
         "" if reply.seed is None else f"seed {reply.seed}",

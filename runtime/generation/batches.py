@@ -1,0 +1,149 @@
+"""Replies of several visitors in one padded batch. A reply joins and leaves it between two steps."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from runtime.adapters import lora
+from runtime.adapters.adapter import Adapter
+from runtime.base.errors import Refusal, summary
+from runtime.base.tasks import cancellation
+from runtime.interventions.applying import intervening
+from runtime.models import batch_caches, graphs
+from runtime.models.network import Network
+from runtime.models.self_check import some_text, succeeds
+
+_SPARE_PADDING = 512  # tokens
+_PROBE_LENGTHS, _PROBE_STEPS = (11, 7), 3
+
+
+class Voice:
+    """A model with an adapter, which is on the model only during a pass."""
+
+    def __init__(self, network: Network, adapter: Adapter) -> None:
+        self.network, self.key = network, adapter.fingerprint()
+        self._steering, self._live = adapter.steering, lora.to_device(network, adapter.lora)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with lora.hooked(self.network, self._live), intervening(self.network, self._steering):
+            yield
+
+
+@dataclass(eq=False)
+class Seat:
+    length: int  # of its text in the cache
+    token: int | None = None  # to be read in the next step
+    logits: Tensor = field(init=False)
+
+
+class Batch:
+    def __init__(self, voice: Voice, cache: Any, seat: Seat, *, is_open: bool) -> None:
+        self.voice, self.seats, self.failure = voice, [seat], ""
+        self._is_open, self._is_known = is_open, batch_caches.is_known(cache)
+        self._cache = batch_caches.roomy(cache) if self._is_known else cache
+        self._static: graphs.StaticSteps | None = None
+
+    @property
+    def is_ready(self) -> bool:
+        return all(seat.token is not None for seat in self.seats)
+
+    @property
+    def _width(self) -> int:
+        return max(seat.length for seat in self.seats)
+
+    def takes(self, voice: Voice, seat: Seat) -> bool:
+        """Not where most of the batch would be padding."""
+        lengths = [other.length for other in (*self.seats, seat)]
+        is_alike = max(lengths) <= 2 * min(lengths) + _SPARE_PADDING
+        return self._is_open and not self.failure and voice.key == self.voice.key and is_alike
+
+    def join(self, cache: Any, seat: Seat) -> None:
+        self._release()
+        parts = [(self._cache, range(len(self.seats))), (cache, range(1))]
+        self._cache = batch_caches.roomy(batch_caches.gathered(parts, max(self._width, seat.length)))
+        self.seats.append(seat)
+
+    def leave(self, seat: Seat) -> Any:
+        """Returns its own cache, if that can be had."""
+        row = self.seats.index(seat)
+        self.seats.remove(seat)
+        if self.failure or not self._is_known:
+            return None
+        self._release()
+        own = batch_caches.gathered([(self._cache, [row])], seat.length)
+        if self.seats:
+            others = [other for other in range(len(self.seats) + 1) if other != row]
+            self._cache = batch_caches.roomy(batch_caches.gathered([(self._cache, others)], self._width))
+        return own
+
+    def step(self) -> None:
+        """It is everybody's step, so its caller's Stop does not cut it short, and its failure is everybody's."""
+        context = copy_context()
+        context.run(cancellation.set, None)
+        try:
+            logits = context.run(self._logits, torch.tensor([[seat.token] for seat in self.seats]))
+        except Exception as error:
+            self.failure = f"The model failed in a step that this reply shared: {summary(error)}"
+            raise
+        for seat, row in zip(self.seats, logits[:, -1].float().split(1), strict=True):
+            seat.length, seat.token, seat.logits = seat.length + 1, None, row
+
+    def require_sound(self) -> None:
+        if self.failure:
+            raise Refusal(self.failure)
+
+    def _logits(self, ids: Tensor) -> Tensor:
+        network, lengths = self.voice.network, [seat.length for seat in self.seats]
+        if self._static and self._static.is_full:
+            self._release()
+        if self._static is None and self._is_open and graphs.are_wanted(network):
+            self._static = graphs.StaticSteps(network, self._cache, lengths, self._width)
+        with self.voice.active():
+            if self._static:
+                return self._static(ids)
+            present = torch.arange(self._width + 1) >= self._width - torch.tensor(lengths)[:, None]
+            logits, self._cache = network.forward(ids, cache=self._cache, present=None if present.all() else present)
+        return logits
+
+    def _release(self) -> None:
+        if self._static:
+            self._cache, self._static = self._static.released(), None
+
+
+def running(_: Network) -> list[Batch]:
+    """As a `finding`, this is the network's one list of its batches."""
+    return []
+
+
+def can_share(network: Network) -> bool:
+    return network.shortcuts.pads and network.finding(_shares_rightly)
+
+
+def _shares_rightly(network: Network) -> bool:
+    """Two texts join, and then one goes on alone."""
+    texts = [some_text(network, length) for length in _PROBE_LENGTHS]
+    own = [network.forward(torch.tensor([text[:-_PROBE_STEPS]]), cached=True)[1] for text in texts]
+    if not batch_caches.is_known(own[0]):
+        return False
+
+    def stepped() -> Tensor:
+        seats, logits = [Seat(len(text) - _PROBE_STEPS) for text in texts], []
+        batch = Batch(Voice(network, Adapter(network.model.id, {})), own[0], seats[0], is_open=False)
+        batch.join(own[1], seats[1])
+        for step in range(_PROBE_STEPS):
+            if step == _PROBE_STEPS - 1:
+                batch.leave(seats[0])
+            for seat, text in zip(seats, texts, strict=True):
+                seat.token = text[seat.length]
+            batch.step()
+            logits.append(seats[1].logits)
+        return torch.cat([seats[0].logits, *logits])
+
+    long, short = (network.forward(torch.tensor([text]), keep=_PROBE_STEPS)[0][0] for text in texts)
+    return succeeds(network, "shared steps", stepped, torch.cat([long[-2:-1], short]))
