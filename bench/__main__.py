@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import transformers
@@ -13,6 +14,8 @@ from runtime.startup import start
 
 _USUAL = [
     "generation",
+    "serving",
+    "llama_cpp",
     "inspection",
     "causes",
     "changes",
@@ -49,8 +52,13 @@ def main() -> None:
     print(f"{SMALL_MODEL} on {machine}, torch {torch.__version__}, transformers {transformers.__version__}\n")
     print("| What | Tokenglass | Baseline | Target |\n|---|---|---|---|", flush=True)
     for name in names:
-        for row in importlib.import_module(f"bench.{name}").run():
-            print(row, flush=True)
+        with ThreadPoolExecutor(1) as own:  # its thread takes along the pool that torch gives it, which slows decoding
+            own.submit(_print_rows, name).result()
+
+
+def _print_rows(name: str) -> None:
+    for row in importlib.import_module(f"bench.{name}").run():
+        print(row, flush=True)
 
 
 if __name__ == "__main__":

@@ -10,12 +10,16 @@ from typing import Any
 import httpx
 from PIL import Image
 
+from runtime.base.config import RECORDED_ADAPTER
 from tests.harness.http_visitor import HttpVisitor
+from ui.viewer.recordings import FOLDER
 
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"
 _ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2000}
 _KINDS = ("chat", "page", "page", "rollouts", "train", "inspect", "inspect", "preview", "stop", "closed", "upload")
+_KINDS += ("causes", "changes", "train_set", "logs")
+_SEEDED = ("chat", "rollouts", "train", "causes", "changes", "train_set")
 _CLICKS = 6
 
 
@@ -26,8 +30,18 @@ def _unused() -> str:
 
 def _seeded(caller: Any, kind: str, seed: int) -> Any:
     if kind == "chat":
-        return caller.call("chat", {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]})[
-            "tokens"
+        # Its text, since a step that is shared rounds the probabilities otherwise.
+        return caller.call("chat", {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]})["text"]
+    if kind == "causes":
+        pair = {"clean": f"After {seed} comes", "right": " one", "wrong": " two"}
+        return caller.call("patch", {"pairs": [pair], "kind": "zero", "method": "gradient"})["effect"]
+    if kind == "changes":
+        asked = {"text": f"What is {seed} + 4?", "adapter": RECORDED_ADAPTER, "max_new_tokens": 4}
+        return caller.call("changes", asked)["js"]
+    if kind == "train_set":
+        sizes = {"steps": 1, "prompts_per_step": 2, "group_size": 2, "max_new_tokens": 6, "held_out": 0, "seed": seed}
+        return caller.call("train_set", sizes | {"set_id": caller.call("import_set", {"task": "sums"})["set_id"]})[
+            "history"
         ]
     group = {"prefix": _QUESTION, "seed": seed, "group_size": 3, "max_new_tokens": 6}
     if kind == "rollouts":
@@ -49,8 +63,7 @@ class Crowd:
         self.actions = self.expired = self.large_runs = 0
         self._url = url
         with HttpVisitor(url) as caller:
-            kinds = ("chat", "rollouts", "train")
-            self._alone = {(kind, seed): _seeded(caller, kind, seed) for kind in kinds for seed in range(_SEEDS)}
+            self._alone = {(kind, seed): _seeded(caller, kind, seed) for kind in _SEEDED for seed in range(_SEEDS)}
 
     def visit(self, number: int, deadline: float) -> None:
         time.sleep(number / 2)
@@ -94,6 +107,12 @@ class Crowd:
             for _ in range(_CLICKS):
                 selection = {name: choose.randrange(9) for name in ("layer", "head", "query")}
                 self._click(caller, "attention", {"run_id": run_id, **selection})
+        elif kind == "logs":
+            log = caller.upload("trl.zip", (FOLDER / "trl.zip").read_bytes())
+            state: dict[str, Any] = {"log_id": caller.call("upload_log", {"files": [log]})["log_id"]}
+            for _ in range(_CLICKS // 2):
+                self._click(caller, "logs", state | {"view": {"step": choose.randrange(1, 15)}})
+                self._click(caller, "changes", {"is_recorded": True, "position": choose.randrange(8)})
         elif kind == "preview":
             request = {"prefix": _QUESTION, "max_new_tokens": 8, "seed": choose.randrange(9999)}
             state = {"group_id": caller.call("rollouts", request)["group_id"], "rewards": {"0": 1}}
@@ -101,6 +120,7 @@ class Crowd:
                 self._click(caller, choose.choice(["grpo", "ppo"]), state | {"settings": {"drift": choose.random()}})
         else:
             seed = choose.randrange(_SEEDS)
+            caller.new_session()  # to which no cache answers
             self.matches.append(_seeded(caller, kind, seed) == self._alone[kind, seed])
 
     def _send_a_message(self, caller: Any) -> None:

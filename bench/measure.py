@@ -11,6 +11,7 @@ import transformers
 from runtime.base.config import SMALL_MODEL
 from runtime.base.tasks import Progress, Task, finish
 from runtime.services import services
+from runtime.serving.prefix_cache import PrefixCache
 from ui.api import ENDPOINTS
 
 _SENTENCES = (
@@ -34,8 +35,14 @@ class Row(NamedTuple):
 
 
 def call(name: str, /, **request: Any) -> Any:
-    """An endpoint in this process, never answered from the cache."""
+    """An endpoint in this process, with nothing from any cache."""
     services.cache.forget_jobs()
+    services.prefixes = PrefixCache(services.limits)
+    return going_on(name, **request)
+
+
+def going_on(name: str, /, **request: Any) -> Any:
+    """With whatever the calls before it have left in the caches."""
     return finish(ENDPOINTS[name].call(request))
 
 

@@ -19,6 +19,7 @@ _IMPORTS = "import os, gradio, transformers.modeling_layers; os._exit(0)"
 # Does what a pointer would, and waits until the answer is drawn and a frame has been painted.
 _REPAINT = """async (element, value) => {
   const panel = window.tokenglass.current;
+  performance.clearResourceTimings();
   const began = performance.now();
   if (value === null) element.click();
   else {
@@ -27,15 +28,16 @@ _REPAINT = """async (element, value) => {
   }
   while (!panel.isIdle) await new Promise((resolve) => setTimeout(resolve));
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
-  return [performance.now() - began, new Blob([JSON.stringify(panel.view)]).size];
+  const sizes = performance.getEntriesByType("resource").map((entry) => entry.decodedBodySize);
+  return [performance.now() - began, Math.max(0, ...sizes)];
 }"""
 
 
-def _repaints(what: str, moves: list[tuple[Any, Any]], most_ms: int) -> Row:
+def _repaints(what: str, moves: list[tuple[Any, Any]], most_ms: int, most_kb: int = 1000) -> Row:
     times, sizes = zip(*(element.evaluate(_REPAINT, value) for element, value in moves), strict=True)
     median = statistics.median(times)
     told = f"{median:.0f} ms, {max(sizes) / 1e3:.0f} kB"
-    return Row(what, told, "", f"{most_ms} ms, 1 MB", median <= most_ms and max(sizes) < 1e6)
+    return Row(what, told, "", f"{most_ms} ms, {most_kb:,} kB", median <= most_ms and max(sizes) <= 1000 * most_kb)
 
 
 def _attention(visitor: Any) -> Iterator[Row]:
@@ -43,13 +45,13 @@ def _attention(visitor: Any) -> Iterator[Row]:
     visitor.idle(seconds=900)
     assert visitor.tokens().count() == 4096
     tokens = [(visitor.panel.locator(".tg-strip > span").nth(4000 - 400 * step), None) for step in range(_CLICKS)]
-    yield _repaints("Click a token, 4,096 tokens", tokens, 300)
+    yield _repaints("Click a token, 4,096 tokens", tokens, 100, 100)
     visitor.pick(4095)
     layers = [(visitor.field("Layer"), 1 + 3 * step) for step in range(_CLICKS)]
     yield _repaints("Choose a layer, 4,096 tokens", layers, 300)
     yield _repaints("Choose a head, 4,096 tokens", [(visitor.field("Head"), 1 + step) for step in range(_CLICKS)], 300)
     visitor.choose("Head", "mean")
-    yield _repaints("Choose a layer with the mean of heads, 4,096 tokens", layers, 300)
+    yield _repaints("Choose a layer with the mean of heads, 4,096 tokens", layers, 250)
 
 
 def _preview(visitor: Any, title: str) -> Row:

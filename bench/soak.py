@@ -1,4 +1,4 @@
-"""Twenty visitors and a greedy one for ten minutes, on loopback: in process, then through the ZeroGPU worker."""
+"""Fifty visitors and a greedy one for twenty minutes, on loopback: in process, then through the ZeroGPU worker."""
 
 import contextlib
 import os
@@ -13,8 +13,9 @@ from bench.measure import Row
 from tests.harness.scheduler import Scheduler
 from tests.harness.server import SMOL, Server, wait_until
 
-_VISITORS, _GREEDY_CONNECTIONS = 20, 4
-_SECONDS = float(os.getenv("SOAK_SECONDS", "600"))
+_VISITORS, _GREEDY_CONNECTIONS = 50, 4
+_SECONDS = float(os.getenv("SOAK_SECONDS", "1200"))
+_PARTS = os.getenv("SOAK_PARTS", "process,zerogpu")
 _STORE_MB = 400
 _CONFIG = f"examples = false\n[limits]\nstore_mb = {_STORE_MB}\nupload_seconds = 20"
 _NOTICED_SECONDS = 2
@@ -50,7 +51,7 @@ def _soak(scheduler: Any) -> Iterator[Row]:
 def _fairness(crowd: Crowd) -> Iterator[Row]:
     seconds = [waited for waited, _ in crowd.waits]
     said = [told for waited, told in crowd.waits if waited > _NOTICED_SECONDS]
-    told = f"{sum(said)} of {len(said)}; median wait {statistics.median(seconds):.0f} s, longest {max(seconds):.0f} s"
+    told = f"{sum(said)} of {len(said)}; median wait {statistics.median(seconds):.1f} s, longest {max(seconds):.0f} s"
     yield Row("waiting visitors who were told so", told, "", "all", all(said))
     told = f"{crowd.expired}, beside {crowd.large_runs} greedy runs of 600 tokens"
     yield Row("clicks that met an evicted result", told, "", "none", not crowd.expired)
@@ -81,6 +82,8 @@ def _left_behind(server: Any, scheduler: Any, hooks_before: int, threads_before:
 
 
 def run() -> Iterator[Row]:
-    yield from (row._replace(what=f"In process: {row.what}") for row in _soak(None))
-    with Scheduler(gpus=1) as scheduler:
-        yield from (row._replace(what=f"ZeroGPU worker: {row.what}") for row in _soak(scheduler))
+    if "process" in _PARTS:
+        yield from (row._replace(what=f"In process: {row.what}") for row in _soak(None))
+    if "zerogpu" in _PARTS:
+        with Scheduler(gpus=1) as scheduler:
+            yield from (row._replace(what=f"ZeroGPU worker: {row.what}") for row in _soak(scheduler))

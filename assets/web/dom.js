@@ -40,8 +40,12 @@ export function shadeColour(shade) {
 export function changeDetector() {
   /** @type {string | undefined} */
   let last;
+  /** @type {unknown} */
+  let lastValue;
   return (/** @type {unknown} */ value) => {
+    if (value === lastValue) return false;
     const before = last;
+    lastValue = value;
     last = JSON.stringify(value);
     return last !== before;
   };

@@ -27,8 +27,8 @@ export function figure(block, surface) {
   const plot = Object.assign(make("div"), { role: "img", ariaLabel: block.name });
   const save = Object.assign(make("button", "tg-png", "PNG"), { ariaLabel: `Download ${block.name} as PNG` });
   const element = make("div", "tg-figure", plot, save);
-  const hasChanged = changeDetector();
-  let [width, inView, isStale, isNew] = [0, false, true, true];
+  const [dataHasChanged, frameHasChanged, shapesHaveChanged] = [changeDetector(), changeDetector(), changeDetector()];
+  let [width, inView, isStale, isNew, hasOldShapes] = [0, false, true, true, false];
 
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   let later;
@@ -37,13 +37,14 @@ export function figure(block, surface) {
   const draw = async (hasWaited = false) => {
     await loadPlotly();
     clearTimeout(later);
-    if (!isStale || !width || !element.isConnected) return;
+    if (!(isStale || hasOldShapes) || !width || !element.isConnected) return;
     if (!(inView || isNew || hasWaited)) {
       later = setTimeout(draw, UNSEEN_DELAY_MS, true);
       return;
     }
-    const needsListeners = isNew;
-    [isStale, isNew] = [false, false];
+    const [needsListeners, onlyShapes] = [isNew, !isStale];
+    [isStale, isNew, hasOldShapes] = [false, false, false];
+    if (onlyShapes) return plotly().relayout(plot, { shapes: structuredClone(block.layout.shapes) });
     const { data, layout } = structuredClone(block);
     await plotly().react(plot, data, { ...layout, width }, CONFIG);
     if (needsListeners && element.isConnected) listen(plot, () => block, surface);
@@ -78,7 +79,9 @@ export function figure(block, surface) {
   const update = (/** @type {Figure} */ now) => {
     block = now;
     element.style.height = `${now.layout.height}px`;
-    if (hasChanged(now)) isStale = true;
+    const { shapes, ...frame } = now.layout;
+    if ([dataHasChanged(now.data), frameHasChanged(frame)].includes(true)) isStale = true;
+    if (shapesHaveChanged(shapes)) hasOldShapes = true;
     draw();
   };
   return { element, update };

@@ -7,6 +7,7 @@ import { deliver, make } from "./dom.js";
 import { Jobs } from "./jobs.js";
 import { overlaps } from "./paths.js";
 import { holdsControl, render } from "./render.js";
+import { Savings } from "./savings.js";
 import { statusBar } from "./status.js";
 
 const TYPING_PAUSE_MS = 150;
@@ -37,6 +38,7 @@ export class Panel {
   #notices = make("div", "tg-stack tg-notices");
   #body = make("div", "tg-stack");
   #status = statusBar(() => this.#jobs.stop());
+  #savings = new Savings();
   #jobs;
 
   /** @param {string} name @param {TabState} state @param {Page} page */
@@ -208,12 +210,14 @@ export class Panel {
       while (this.#due && this.isShown) {
         const call = this.#due;
         this.#due = null;
-        const {
-          view = this.view,
-          slots,
-          problems,
-        } = await this.call(call, { state: this.state.values, visit: this.page.visit });
-        if (slots) Object.assign(this, { view, slots, problems });
+        const known = call === "draw" ? this.#savings.known : undefined;
+        const { view, slots, problems } = await this.call(call, {
+          state: this.state.values,
+          visit: this.page.visit,
+          known,
+        });
+        if (view) this.view = this.#savings.restored(view);
+        if (slots) Object.assign(this, { slots, problems });
         this.paint();
       }
     } finally {

@@ -11,9 +11,9 @@ from gradio import queueing, utils
 from gradio_client.utils import apply_diff
 
 from tests.harness.server import ROOT
-from tests.helpers import call, snapshots
+from tests.helpers import Page, call, snapshots
 from ui import bar
-from ui.framework import block_types
+from ui.framework import block_types, events
 from ui.framework.fields import facts_of
 from ui.server import gradio_internals
 from ui.tabs.registry import TABS
@@ -64,3 +64,13 @@ def test_the_browser_types_each_block_as_python_does(kind):
     source = (ROOT / "assets/web/types.js").read_text()
     described = re.search(rf'\{{\{{type: "{kind.__name__.lower()}",(.*?)\}}\}} {kind.__name__}\b', source, re.DOTALL)
     assert set(re.findall(r"(\w+)\??:", described[1])) == {field.name for field in dataclasses.fields(kind)}
+
+
+def test_a_drawing_leaves_out_what_the_browser_has():
+    page = Page("attention").assign({"form.text": "The kettle is on. " * 30}).do("run")
+    first = events.as_text(events.draw(page.tab, {"state": page.state, "known": []}))
+    known = re.findall(r'"#":"(\w+)"', first)
+    later = events.as_text(events.draw(page.tab, {"state": page.state | {"query": 5}, "known": known}))
+    assert (first.count('"bdata"'), later.count('"bdata"')) == (2, 1)
+    assert '"labels":{"#"' in later
+    assert len(later) < len(first) / 5

@@ -21,6 +21,7 @@ from ui.framework.blocks import present
 from ui.framework.expiry import drop_expired
 from ui.framework.fields import title_of
 from ui.framework.salvage import Problem, salvage
+from ui.framework.savings import spared
 from ui.framework.state import Bar, State
 from ui.framework.tab import Action, Download, Goto, Outcome, Tab
 from ui.server.visits import as_visitor
@@ -37,6 +38,7 @@ class _Event(Schema):
     opening: bool = False  # a first view or a link, which never spends GPU quota
     returning: bool = False  # the page was reloaded, so what it opens with is the visitor's own
     visit: Name | None = None
+    known: list[Name] | None = None  # the digests of the large parts that the browser has
     ticket: Name = "none"  # the browser's name for a job, by which it can stop it
 
 
@@ -57,7 +59,9 @@ def _plain(value: Any) -> Json:
 def draw(tab: Tab[Any], payload: Any) -> Json:
     event = parse(_Event, payload)
     state, problems = salvage(tab.state, event.state)
-    return {"view": present(tab.draw(state.without_drafts()))} | _hints(tab, state, problems, event.visit)
+    view = present(tab.draw(state.without_drafts()))
+    sent = view if event.known is None else spared(view, set(event.known), as_text)
+    return {"view": sent} | _hints(tab, state, problems, event.visit)
 
 
 def hints(tab: Tab[Any], payload: Any) -> Json:
