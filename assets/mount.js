@@ -11,7 +11,6 @@ const host = {
   server,
   upload,
   act: (event) => trigger("act", event),
-  navigate: (tab) => trigger("navigate", tab),
 };
 const mounted = import(new URL("tokenglass/web/page.js", root)).then((page) =>
   page.mount(element.querySelector(".tg"), host),

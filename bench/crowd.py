@@ -17,8 +17,23 @@ from ui.viewer.recordings import FOLDER
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"
 _ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2000}
-_KINDS = ("chat", "page", "page", "rollouts", "train", "inspect", "inspect", "preview", "stop", "closed", "upload")
-_KINDS += ("causes", "changes", "train_set", "logs")
+_KINDS = (
+    "chat",
+    "page",
+    "page",
+    "rollouts",
+    "train",
+    "inspect",
+    "inspect",
+    "preview",
+    "stop",
+    "closed",
+    "upload",
+    "causes",
+    "changes",
+    "train_set",
+    "logs",
+)
 _SEEDED = ("chat", "rollouts", "train", "causes", "changes", "train_set")
 _CLICKS = 6
 

@@ -81,12 +81,15 @@ def run() -> Iterator[Row]:
         try:
             with Visitor(browser, server.url) as first:
                 first.at("chat").open("PPO")  # the last example to be computed
-            seconds, visitor = timed(lambda: Visitor(browser, server.url).at("chat"))
             yield Row(
                 "From the command to a listening server", f"{started:.1f} s", f"{floor:.1f} s to import the libraries"
             )
-            yield Row("First page with its example, in a fresh profile", f"{seconds:.1f} s")
-            yield Row("Then Attention with its example", f"{timed(partial(_first_figure, visitor))[0]:.1f} s")
+            yield _opening("Start, in a fresh profile", browser, server.url, ".tg-answer", 1.5)
+            embed = f"{server.url}?tab=train&card=reward&embed=1"
+            yield _opening(
+                "An embedded card with its curves, in a fresh profile", browser, embed, ".scatterlayer .point", 2
+            )
+            visitor = Visitor(browser, server.url).at("chat")
             with visitor:
                 yield from (_preview(visitor, title) for title in ("GRPO", "PPO"))
                 yield from _attention(visitor)
@@ -94,5 +97,14 @@ def run() -> Iterator[Row]:
             server.stop()
 
 
-def _first_figure(visitor: Any) -> None:
-    visitor.open("Attention").panel.locator(".main-svg").first.wait_for()
+def _opening(what: str, browser: Any, url: str, drawn: str, most: float) -> Row:
+    """From the start of the navigation to the frame in which `drawn` is there."""
+    times = []
+    for _ in range(5):
+        with browser.new_context() as profile:
+            page = profile.new_page()
+            page.goto(url, wait_until="commit")
+            moment = page.wait_for_function("drawn => document.querySelector(drawn) && performance.now()", arg=drawn)
+            times.append(moment.json_value() / 1000)
+    seconds = statistics.median(times)
+    return Row(what, f"{seconds:.2f} s", "", f"{most:g} s", seconds <= most)

@@ -16,6 +16,7 @@ from runtime.base.config import CPU_MODELS, GPU_MODELS, SMALL_MODEL
 ROOT = Path(__file__).resolve().parent.parent
 
 _FOLDERS = ["runtime", "rl", "ui", "assets", "docs"]
+_OWN_FOLDERS = ["views"]  # if the checkout has them
 _FILES = ["README.md", "app.py", "tokenglass.toml"]
 _SUPPLIED = ("gradio", "spaces", "torch", "torchvision")  # the Space chooses their versions
 _PRELOADED = "*.json,*.txt,*.jinja,*.model,model*.safetensors"  # not the copies in other formats
@@ -36,9 +37,9 @@ def pinned_requirements() -> str:
     )
 
 
-def stage(folder: Path, hardware: str) -> None:
+def stage(folder: Path, space: str, hardware: str) -> None:
     """Writes what the Space should hold."""
-    for name in _FOLDERS:
+    for name in [*_FOLDERS, *(name for name in _OWN_FOLDERS if (ROOT / name).is_dir())]:
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in _FILES:
         if (ROOT / name).exists():
@@ -47,6 +48,7 @@ def stage(folder: Path, hardware: str) -> None:
     card = RepoCard.load(folder / "README.md")
     models = CPU_MODELS if hardware.startswith("cpu") else [*GPU_MODELS, SMALL_MODEL]
     card.data["preload_from_hub"] = [f"{model} {_PRELOADED}" for model in models]
+    card.data["thumbnail"] = f"https://huggingface.co/spaces/{space}/resolve/main/assets/web/preview.png"
     card.save(folder / "README.md")
 
 
@@ -61,7 +63,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
             options.space, repo_type="space", space_sdk="gradio", space_hardware=options.hardware, exist_ok=True
         )
         with tempfile.TemporaryDirectory() as folder:
-            stage(Path(folder), options.hardware)
+            stage(Path(folder), options.space, options.hardware)
             hub.upload_folder(
                 repo_id=options.space,
                 repo_type="space",

@@ -36,7 +36,9 @@ def asked(task: str, **fields: object) -> tuple[TrainSetRequest, GrpoSettings]:
 
 
 def record_task(task: str) -> None:
-    result = finish(train_set(*asked(task)))
+    result = finish(
+        train_set(*asked(task, **({"evaluate_every": 1} if task == "sums" else {})))
+    )  # Start plays each step
     run = result.log.run
     assert run is not None
     (FOLDER / f"{task}.json").write_text(run.model_dump_json(), encoding="utf-8")
@@ -63,7 +65,9 @@ def record_changes(result: SetTraining) -> None:
     task, bar = TASKS["sums"], recorded_bar()
     assert bar is not None
     given = [Given.of(problems_of("sums").items[index]) for index in result.held_out]
-    form = ChangesForm(source="given", given=given, given_as="held-out problem", max_new_tokens=task.max_new_tokens)
+    form = ChangesForm(
+        source="given", given=given, given_as="held-out problem", mode="chat", max_new_tokens=task.max_new_tokens
+    )
     state = ChangesState(bar=bar, form=form, reward=task.reward)
     finish(actions.run(state))
     RECORDING.write_text(state.findings().model_dump_json(), encoding="utf-8")

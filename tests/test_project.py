@@ -109,7 +109,10 @@ def test_the_map_has_every_folder_and_names_only_files_that_exist():
 def test_all_that_is_imported_is_required():
     used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"runtime", "rl", "ui"}
     assert {
-        {"PIL": "pillow", "re2": "google-re2", "pydantic_core": "pydantic"}.get(name, name) for name in used
+        {"PIL": "pillow", "re2": "google-re2", "pydantic_core": "pydantic", "markdown_it": "markdown-it-py"}.get(
+            name, name.replace("mdit_py_", "mdit-py-")
+        )
+        for name in used
     } <= set(REQUIREMENTS)
 
 

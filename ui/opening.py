@@ -17,9 +17,10 @@ from ui.framework.messages import notice
 from ui.framework.salvage import salvage
 from ui.framework.state import Bar, State
 from ui.framework.tab import Tab
+from ui.server.assets import teaching
 from ui.server.visits import as_visitor
 from ui.sharing import links
-from ui.tabs.registry import TABS
+from ui.tabs.registry import GROUPS, TABS
 
 _SHARED = {"bar", "shelf"}
 _log = logging.getLogger("tokenglass")
@@ -61,7 +62,7 @@ def warm_up() -> None:
 
 def _from_link(link: links.Link) -> dict[str, Json]:
     states = {name: _first_view(tab) for name, tab in TABS.items()}
-    if services.config.logs and not link.parameters:
+    if services.config.logs and link.tab == "start" and not link.parameters:
         link.tab = "logs"
     tab = TABS[link.tab]
     state = states[link.tab] = link.state or states[link.tab]
@@ -112,6 +113,9 @@ def boot(payload: Any) -> Json:
         "tab": link.tab,
         "returning": bool(shown),
         "embed": link.parameters.get("embed", False),
+        "card": link.parameters.get("card"),
+        "groups": [[name, [[tab.name, tab.title] for tab in tabs]] for name, tabs in GROUPS.items()],
+        **teaching(),
         "shared": {"bar": states[link.tab]["bar"], "shelf": states[link.tab]["shelf"] | shelf},
         "states": {name: {key: state[key] for key in state if key not in _SHARED} for name, state in states.items()},
         "rules": {tab.name: events.rules(tab) for tab in (*TABS.values(), bar.TAB)},

@@ -20,7 +20,7 @@ from ui.api import routes
 from ui.framework import panel
 from ui.server.assets import ASSETS, read_asset
 from ui.server.body_limit import BodyLimit
-from ui.server.gradio_internals import sent_with
+from ui.server.head import OwnHead
 from ui.sharing import dialog
 from ui.tabs.registry import TABS
 
@@ -35,18 +35,11 @@ def build() -> gr.Blocks:
         analytics_enabled=False,
         delete_cache=(_UPLOAD_SWEEP_SECONDS, services.limits.upload_seconds),
     ) as page:
-        top = panel.mount(bar.TAB, opening.boot, dialog.share, dialog.save)
-        with gr.Tabs(elem_id="tg-tabs") as tabs:
-            for tab in TABS.values():
-                with gr.Tab(tab.title, id=tab.name):
-                    panel.mount(tab)
-        top.navigate(_navigate, None, tabs, queue=False, show_progress="hidden", api_visibility="private")
+        panel.mount(bar.TAB, opening.boot, dialog.share, dialog.save)
+        for tab in TABS.values():
+            panel.mount(tab)
         routes.register(page)
     return page.queue(max_size=_THREADS)  # on ZeroGPU the default is 1
-
-
-def _navigate(event: gr.EventData) -> gr.Tabs:
-    return gr.Tabs(selected=next((name for name in TABS if name == sent_with(event)), "chat"))
 
 
 def serve(**options: Any) -> gr.Blocks:
@@ -74,7 +67,7 @@ def serve(**options: Any) -> gr.Blocks:
         ),
         css=read_asset("page.css"),
         favicon_path=ASSETS / "icon.svg",
-        app_kwargs={"routes": mounts, "middleware": [Middleware(BodyLimit)]},
+        app_kwargs={"routes": mounts, "middleware": [Middleware(BodyLimit), Middleware(OwnHead)]},
         max_file_size=int(most * MEGABYTE),
         max_threads=_THREADS,
         footer_links=["api"],

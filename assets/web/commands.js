@@ -3,13 +3,27 @@
 /** @import { Panel } from "./panel.js" */
 /** @import { Values } from "./types.js" */
 import { saveFile } from "./dom.js";
+import { saveFigure } from "./exporting.js";
 import { offlinePage } from "./offline.js";
 
 /** @type {Record<string, (panel: Panel, args: Values) => unknown>} */
 export const commands = {
   undo: ({ page }) => page.travel("undo"),
   redo: ({ page }) => page.travel("redo"),
-  share: ({ page }, { embed = null }) => page.share.show(embed),
+  share: ({ page }, { embed = null, card = null }) => page.share.show(embed, card),
+  go: ({ page }, { tab }) => page.show(tab),
+  tour: ({ page }) => page.tour.go(0),
+  edges: (panel) => {
+    document.body.classList.toggle("tg-edges");
+    panel.paint();
+  },
+  download: (panel, args) =>
+    args.kind === "CSV"
+      ? panel.call("numbers", {
+          state: panel.state.values,
+          args: { card: args.card, path: args.path, name: args.name },
+        })
+      : saveFigure(panel.view, args),
   copy: ({ page }) => page.share.copy(),
   save: (panel) => panel.call("save", panel.page.share.request),
   dismiss: (panel) => panel.notify(null),

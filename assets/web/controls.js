@@ -14,15 +14,18 @@ export function button(block, surface) {
     if (event.detail > 1 && !isRepeat) return;
     lastCommand = block.command;
     surface.press(block);
-    const cards = block.reveals ? [...(element.closest(".tg")?.querySelectorAll(".tg-title") ?? [])] : [];
-    cards.find((title) => title.textContent === block.reveals)?.scrollIntoView({ block: "start" });
+    if (block.reveals) surface.reveal?.(block.reveals);
   };
   const update = (/** @type {Button} */ now) => {
     block = now;
     setText(element, now.label);
-    setAttribute(element, "aria-pressed", now.pressed);
+    setAttribute(
+      element,
+      "aria-pressed",
+      now.command === "edges" ? Boolean(document.querySelector(".tg-edges")) : now.pressed,
+    );
     setAttribute(element, "title", now.hint);
-    setAttribute(element, "aria-label", /\w/.test(now.label) ? null : now.hint);
+    setAttribute(element, "aria-label", /\w/.test(now.label) && now.style !== "tool" ? null : now.hint);
     element.disabled = Boolean(now.disabled) || (now.command !== undefined && !surface.can(now.command));
   };
   return { element, update };
@@ -77,6 +80,7 @@ export function control(block, surface) {
   const kind = kinds[block.kind];
   const [input, label, output] = [make(kind.tag), make("span"), make("output")];
   setAttribute(input, "type", kind.type);
+  if (block.kind.startsWith("text")) input.dir = "auto";
   const element = make("label", `tg-control tg-is-${block.kind}`, label, input);
   if (block.kind === "slider") element.append(output);
   const isTyped = ["text", "textarea", "number"].includes(block.kind);

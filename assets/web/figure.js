@@ -1,6 +1,7 @@
-// A Plotly figure that reports clicks and zooms, follows its box's width, and downloads as PNG.
-/** @import { Fields, Figure, Part, Surface, Values } from "./types.js" */
-import { changeDetector, make, saveFile } from "./dom.js";
+// A Plotly figure that reports clicks and zooms, can be walked by the arrow keys, and follows its box's width.
+/** @import { Figure, Part, Surface, Values } from "./types.js" */
+import { changeDetector, make, setAttribute } from "./dom.js";
+import { choose, walking } from "./picking.js";
 
 const UNSEEN_DELAY_MS = 1500;
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
@@ -12,21 +13,27 @@ export const plotlyAddress = () => new URL("../plotly/plotly.min.js", import.met
 /** @returns {any} */
 const plotly = () => Reflect.get(window, "Plotly");
 
+/** Under a finger, a drag scrolls the page and does not zoom. */
+const isTouched = () => matchMedia("(pointer: coarse)").matches;
+
 /** Plotly is large, so it loads only when the first figure is drawn. */
-function loadPlotly() {
+export async function loadPlotly() {
   loading ??= plotly()
     ? Promise.resolve()
     : new Promise((onload, onerror) => {
         document.head.append(Object.assign(make("script"), { src: plotlyAddress(), onload, onerror }));
       });
-  return loading;
+  await loading;
+  return plotly();
 }
 
 /** @param {Figure} block @param {Surface} surface @returns {Part<Figure>} */
 export function figure(block, surface) {
   const plot = Object.assign(make("div"), { role: "img", ariaLabel: block.name });
-  const save = Object.assign(make("button", "tg-png", "PNG"), { ariaLabel: `Download ${block.name} as PNG` });
-  const element = make("div", "tg-figure", plot, save);
+  const element = make("div", "tg-figure", plot);
+  const walk = walking(() => block, surface);
+  plot.onkeydown = walk.onKey;
+  plot.onpointerdown = plot.onblur = walk.forget;
   const [dataHasChanged, frameHasChanged, shapesHaveChanged] = [changeDetector(), changeDetector(), changeDetector()];
   let [width, inView, isStale, isNew, hasOldShapes] = [0, false, true, true, false];
 
@@ -46,7 +53,7 @@ export function figure(block, surface) {
     [isStale, isNew, hasOldShapes] = [false, false, false];
     if (onlyShapes) return plotly().relayout(plot, { shapes: structuredClone(block.layout.shapes) });
     const { data, layout } = structuredClone(block);
-    await plotly().react(plot, data, { ...layout, width }, CONFIG);
+    await plotly().react(plot, data, { ...layout, width, dragmode: isTouched() ? false : layout.dragmode }, CONFIG);
     if (needsListeners && element.isConnected) listen(plot, () => block, surface);
   };
   const resizing = new ResizeObserver(([{ contentRect }]) => {
@@ -69,15 +76,10 @@ export function figure(block, surface) {
   resizing.observe(element);
   scrolling.observe(element);
 
-  save.onclick = async () => {
-    await loadPlotly();
-    const { data, layout, name } = structuredClone(block);
-    const onWhite = { data, layout: { ...layout, paper_bgcolor: "white" } };
-    const address = await plotly().toImage(onWhite, { format: "png", width, height: layout.height, scale: 2 });
-    saveFile(`${name}.png`, await (await fetch(address)).blob());
-  };
   const update = (/** @type {Figure} */ now) => {
     block = now;
+    setAttribute(plot, "tabindex", now.pick ? 0 : null);
+    setAttribute(plot, "aria-description", now.pick ? "The arrow keys move the selection." : null);
     element.style.height = `${now.layout.height}px`;
     const { shapes, ...frame } = now.layout;
     if ([dataHasChanged(now.data), frameHasChanged(frame)].includes(true)) isStale = true;
@@ -90,14 +92,7 @@ export function figure(block, surface) {
 /** @param {any} plot @param {() => Figure} current @param {Surface} surface */
 function listen(plot, current, surface) {
   plot.on("plotly_click", (/** @type {Values} */ { points: [point] }) => {
-    const { x, y, rows, custom = [], action } = current().pick ?? {};
-    if (action) surface.press({ action, args: { x: point.x, y: point.y } });
-    /** @type {Fields} */
-    const assign = {};
-    if (x) assign[x] = Math.round(point.x);
-    if (y) assign[y] = rows ? rows[Math.round(point.y)] : Math.round(point.y);
-    if (point.customdata) for (const [index, field] of custom.entries()) assign[field] = point.customdata[index];
-    if (Object.keys(assign).length) surface.assign(assign);
+    choose(current().pick ?? {}, point, surface);
   });
   plot.on("plotly_relayout", (/** @type {Values} */ change) => {
     const { zoom } = current();

@@ -1,12 +1,24 @@
 // The small blocks that hold no others.
 /** @import { Chip, Link, Meter, Part, Picture, Surface, Text, Tick } from "./types.js" */
 import { classes, make, setAttribute, setText, shadeColour } from "./dom.js";
+import { withTerms } from "./terms.js";
+
+/** @type {Record<string, "h1" | "h2" | "h3" | undefined>} */
+const HEADINGS = { headline: "h1", question: "h2", title: "h3" };
+const OUR_WORDS = ["question", "title", "lead", "subtitle", "caption"];
 
 /** @param {Text} block @returns {Part<Text>} */
 export function text(block) {
-  const element = make(block.style === "title" ? "h3" : "p", classes(block.style));
+  const element = make(HEADINGS[block.style] ?? "p", classes(block.style));
   if (block.style === "alert") element.role = "alert";
-  return { element, update: (now) => setText(element, now.text) };
+  if (!OUR_WORDS.includes(block.style)) {
+    element.dir = "auto";
+    return { element, update: (now) => setText(element, now.text) };
+  }
+  const update = (/** @type {Text} */ now) => {
+    if (element.textContent !== now.text) element.replaceChildren(...withTerms(now.text));
+  };
+  return { element, update };
 }
 
 /** @returns {Part<Link>} */

@@ -1,10 +1,10 @@
 // The current view as one HTML file: the same drawing code, with its data, style and Plotly inside.
 /** @import { Panel } from "./panel.js" */
-/** @import { Block } from "./types.js" */
+/** @import { Values } from "./types.js" */
+
 import { make } from "./dom.js";
 import { plotlyAddress } from "./figure.js";
-
-const MODULES = ["viewer", "render", "controls", "dom", "figure", "heads", "leaves", "paths", "strip", "uploads"];
+import { knownTerms } from "./terms.js";
 
 /** @param {string | URL} name */
 async function source(name) {
@@ -22,42 +22,82 @@ function dataAddress(code) {
   });
 }
 
-/**
- * Drops what needs the server: inputs, and folds that are closed and so have no content.
- * @param {Block[]} blocks @returns {Block[]}
- */
-function still(blocks) {
-  return blocks
-    .filter(
-      (block) =>
-        !(block.type === "box" && block.style === "inputs") && !(block.type === "fold" && !block.children.length),
-    )
-    .map((block) => (block.type === "figure" ? { ...block, zoom: undefined } : block))
-    .map((block) => ("children" in block ? { ...block, children: still(block.children) } : block));
+/** A module and all that it imports, by name. @param {string} name @param {Record<string, string>} found */
+async function withImports(name, found = {}) {
+  const code = await source(name);
+  found[name] = await dataAddress(code.replaceAll('from "./', 'from "'));
+  for (const [, other] of code.matchAll(/^(?:import .*|\}) from "\.\/(\w+\.js)";$/gm)) {
+    if (!found[other]) await withImports(other, found);
+  }
+  return found;
+}
+
+/** A control as its label and its value. @param {Values} control @param {Panel} panel */
+function setting({ field, label, bare, options, fallback, placeholder, kind }, panel) {
+  const value = panel.value(field) ?? fallback ?? null;
+  const name = options?.find((/** @type {unknown[]} */ [option]) => option === value)?.[1];
+  const shown = kind === "check" ? (value ? "on" : "off") : String(name ?? value ?? placeholder ?? "");
+  return shown && (bare ? shown : `${label}: ${shown}`);
+}
+
+/** What needs the server becomes text, or else nothing. @param {Values} block @param {Panel} panel @returns {Values} */
+function still(block, panel, isInATable = false) {
+  const text = (/** @type {string} */ words, style = "setting") => ({
+    type: "text",
+    style: words ? style : "gone",
+    text: words,
+  });
+  const children = (block.type === "slot" ? panel.slot(block.name) : block.children)?.map(
+    (/** @type {Values} */ child) => still(child, panel),
+  );
+  switch (block.type) {
+    case "control":
+      return text(setting(block, panel));
+    case "button":
+      if (block.command === "download" && block.args.kind !== "CSV") return block;
+      return text(
+        block.pressed || (isInATable && block.action !== "append" && block.action !== "branch") ? block.label : "",
+      );
+    case "upload":
+    case "tick":
+      return text("");
+    case "fold":
+      return {
+        type: "box",
+        style: "stack",
+        children: children.length ? [text(block.title, "subtitle"), ...children] : [],
+      };
+    case "slot":
+      return { type: "box", style: "slot", children };
+    case "table":
+      return {
+        ...block,
+        rows: block.rows.map((/** @type {any[]} */ row) =>
+          row.map((cell) => (cell.type ? still(cell, panel, true) : cell)),
+        ),
+      };
+    default:
+      if (block.type === "box" && /^inputs|actions$/.test(block.style)) return text("");
+      return { ...block, children, zoom: undefined, pick: undefined, assign: undefined, field: undefined };
+  }
 }
 
 /** @param {Panel} panel */
-export async function offlinePage({ name, state, view, slots }) {
-  /** @type {Record<string, string>} */
-  const imports = {};
-  for (const module of MODULES.map((stem) => `${stem}.js`)) {
-    imports[module] = await dataAddress((await source(module)).replaceAll('from "./', 'from "'));
-  }
+export async function offlinePage(panel) {
+  const imports = await withImports("viewer.js");
   // With every "<" escaped, no text in the data can end its script element.
   const json = (/** @type {unknown} */ value) => JSON.stringify(value).replaceAll("<", "\\u003c");
   const script = (/** @type {object} */ properties, code = "") => Object.assign(make("script", "", code), properties);
-  const page = document.implementation.createHTMLDocument(`Tokenglass: ${name}`);
+  const page = document.implementation.createHTMLDocument(`Tokenglass: ${panel.name}`);
+  const view = panel.view.map((block) => still(block, panel));
   page.head.append(
     Object.assign(make("meta"), { name: "viewport", content: "width=device-width, initial-scale=1" }),
     make("style", "", await source("style.css")),
     script({ type: "importmap" }, json({ imports })),
-    script(
-      { type: "application/json", id: "view" },
-      json({ state: { ...state.values, shelf: {} }, view: still(view), slots }),
-    ),
+    script({ type: "application/json", id: "view" }, json({ view, terms: knownTerms() })),
     script({ src: await dataAddress(await source(plotlyAddress())) }),
     script({ type: "module", src: imports["viewer.js"] }),
   );
-  page.body.className = "tg-offline";
+  Object.assign(page.documentElement, { lang: "en", className: "tg-offline" });
   return new Blob(["\ufeff<!doctype html>", page.documentElement.outerHTML], { type: "text/html" });
 }

@@ -3,10 +3,13 @@
 import { appAddress, linkQuery } from "./address.js";
 import { make } from "./dom.js";
 import { History } from "./history.js";
+import { navigation } from "./navigation.js";
 import { Panel } from "./panel.js";
 import { joined } from "./paths.js";
 import { Share } from "./share.js";
 import { Shared, TabState } from "./tab_state.js";
+import { learnTerms } from "./terms.js";
+import { guidedTour } from "./tour.js";
 import { keepOnLeaving, recall } from "./visit.js";
 
 const UNDONE = "Undo took back your last result. Redo brings it back, and any adapter is still on the shelf.";
@@ -15,7 +18,9 @@ export class Page {
   /** @type {Record<string, Panel>} */
   panels = {};
   share = new Share(this);
-  #lastShown;
+  #shown;
+  /** @type {Map<string, {element: HTMLElement, host: Host}>} */
+  #mounted = new Map();
 
   /** @param {Values} first the server's answer to `boot` @param {string} visit @param {Values} histories */
   constructor(first, visit, histories) {
@@ -24,7 +29,10 @@ export class Page {
     this.largestRequest = first.largestRequest;
     /** @type {boolean} */
     this.isReturning = first.returning;
-    this.#lastShown = first.tab;
+    /** @type {string} */
+    this.#shown = first.tab;
+    this.navigation = navigation(first.groups, this.show.bind(this), this.#toggleGuide.bind(this));
+    this.tour = guidedTour(this, first.tour);
     const shared = new Shared(first.shared);
     for (const [name, values] of Object.entries(first.states)) {
       const tabHistory = new History(histories[name]?.past, histories[name]?.future);
@@ -41,8 +49,35 @@ export class Page {
 
   /** The tab that is showing. @returns {Panel} */
   get current() {
-    this.#lastShown = this.#tabs.find((panel) => panel.isShown)?.name ?? this.#lastShown;
-    return this.panels[this.#lastShown];
+    return this.panels[this.#shown];
+  }
+
+  /** A tab is attached when it is first shown, so one that nobody opens computes nothing. @param {string} tab */
+  show(tab) {
+    this.tour.leave();
+    this.#shown = tab;
+    this.navigation.select(tab);
+    for (const [name, { element, host }] of this.#mounted) {
+      element.hidden = name !== tab && name !== "bar";
+      if (!element.hidden && !this.panels[name].host) this.panels[name].attach(element, host);
+    }
+    this.panels.bar.element.dataset.over = tab;
+    this.share.leaveCard();
+    this.changed();
+  }
+
+  /** @param {string} name @param {HTMLElement} element @param {Host} host */
+  mount(name, element, host) {
+    this.#mounted.set(name, { element, host });
+    if (name === "bar" || name === this.#shown) this.show(this.#shown);
+    if (name !== "bar") return;
+    element.prepend(this.navigation.element);
+    element.append(this.tour.element);
+  }
+
+  #toggleGuide() {
+    const { bar } = this.panels;
+    bar.assign({ "open.guide": !bar.value("open.guide") });
   }
 
   get lasting() {
@@ -59,9 +94,10 @@ export class Page {
   /** @param {Goto} destination */
   go({ tab, assign, action, add, args }) {
     const panel = this.panels[tab];
+    panel.showOnly(null);
     const drafts = Object.entries(add).map(([field, text]) => [field, joined(text, panel.value(field))]);
     panel.press({ assign: { ...assign, ...Object.fromEntries(drafts) }, action: action ?? undefined, args });
-    this.panels.bar.host?.navigate(tab);
+    this.show(tab);
     window.scrollTo(0, 0);
   }
 
@@ -95,12 +131,8 @@ export async function mount(element, host) {
   if (name === "bar") await boot(element, host);
   const [{ page, first }] = await Promise.all([opening, styled]);
   const panel = page.panels[name];
-  element.style.minHeight = "1px"; // so that an observer sees an empty tab come and go
-  // Gradio shows the first tab for a moment even when a link names another. It need not compute anything for that.
-  if (name !== "bar" && name !== first.tab) await whenShown(element, name === "chat");
-  panel.attach(element, host);
+  page.mount(name, element, host);
   if (name === "bar") panel.notify(first.notice);
-  else onShowing(element, () => page.changed());
   return panel;
 }
 
@@ -116,8 +148,10 @@ async function boot(element, host) {
   }
   const page = new Page(first, visit, histories);
   Object.assign(window, { tokenglass: page }); // for the console and the tests
-  if (first.tab !== "chat") host.navigate(first.tab);
+  learnTerms(first.terms);
   if (first.embed) embed(element);
+  if (first.card && first.embed) page.current.showOnly(first.card);
+  else if (first.card && !first.returning) page.current.reveal(first.card);
   keepOnLeaving(() => page.lasting);
   addEventListener("keydown", (event) => undoByKey(event, page));
   // Drawing is use, and what is in use does not expire.
@@ -134,20 +168,6 @@ function undoByKey(event, page) {
   page.travel(event.shiftKey ? "redo" : "undo");
 }
 
-/** Calls back each time that a hidden element comes into view. @param {HTMLElement} element @param {() => void} then */
-function onShowing(element, then, wasHidden = true) {
-  const observer = new ResizeObserver(() => {
-    if (element.offsetParent && wasHidden) then();
-    wasHidden = !element.offsetParent;
-  });
-  observer.observe(element);
-}
-
-/** @param {HTMLElement} element @param {boolean} isShownByDefault @returns {Promise<void>} */
-function whenShown(element, isShownByDefault) {
-  return new Promise((resolve) => onShowing(element, resolve, !isShownByDefault || !element.offsetParent));
-}
-
 /** @param {HTMLElement} element */
 function embed(element) {
   (element.closest("gradio-app") ?? document.body).classList.add("tg-embed");
@@ -155,4 +175,10 @@ function embed(element) {
   full.searchParams.delete("embed");
   const link = make("a", "tg-full-app", "Open in Tokenglass ↗");
   element.after(Object.assign(link, { href: full, target: "_blank", rel: "noopener" }));
+  // For embed.js in the page around us. It tells that page nothing but a height.
+  const content = /** @type {HTMLElement} */ (element.closest(".column"));
+  const tell = () =>
+    parent.postMessage({ tokenglassHeight: Math.ceil(content.getBoundingClientRect().bottom + scrollY + 8) }, "*");
+  new ResizeObserver(tell).observe(content);
+  addEventListener("message", ({ data }) => data === "tokenglass-height" && tell());
 }

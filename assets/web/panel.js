@@ -27,6 +27,12 @@ export class Panel {
   host = null;
   /** @type {HTMLElement} */
   element = make("div");
+  /** The card that is shown alone. @type {string | null} */
+  card = null;
+  /** The card to scroll to, once it is there. @type {string | null} */
+  #wanted = null;
+  /** @type {Element | null} */
+  #pressed = null;
   /** What must be asked of the server next. @type {"draw" | "hints" | null} */
   #due = "draw";
   #isDrawing = false;
@@ -60,9 +66,11 @@ export class Panel {
   /** @param {HTMLElement} element @param {Host} host */
   attach(element, host) {
     const parts = this.name === "bar" ? [this.#body, this.#notices] : [this.#notices, this.#body];
-    element.replaceChildren(...parts, this.#status.element);
+    element.replaceChildren(...parts, ...this.#status.parts);
     this.element = element;
     this.host = host;
+    element.addEventListener("click", (event) => this.#notePress(event), true);
+    element.addEventListener("keydown", (event) => this.#notePress(event), true);
     new ResizeObserver(() => this.#refresh()).observe(element); // a hidden tab catches up when it is shown
     this.#refresh();
     this.#jobs.open();
@@ -148,6 +156,21 @@ export class Panel {
     this.#jobs.receive(frame);
   }
 
+  /** @param {string | null} card */
+  showOnly(card) {
+    if (card === this.card) return;
+    this.card = card;
+    this.view = [];
+    this.paint();
+    this.redraw();
+  }
+
+  /** @param {string} card */
+  reveal(card) {
+    this.#wanted = card;
+    this.paint();
+  }
+
   redraw() {
     this.#due = "draw";
     this.#refresh();
@@ -187,6 +210,10 @@ export class Panel {
     const standsBeside = notice?.field && holdsControl(this.view, notice.field);
     render(this.#notices, notice && !standsBeside ? notice.blocks : [], this);
     render(this.#body, this.view, this);
+    const wanted = this.#wanted && this.#body.querySelector(`[data-card="${this.#wanted}"]`);
+    if (!wanted) return;
+    this.#wanted = null;
+    wanted.scrollIntoView({ block: "start" });
   }
 
   /** @param {string[]} fields */
@@ -215,6 +242,7 @@ export class Panel {
           state: this.state.values,
           visit: this.page.visit,
           known,
+          card: this.card,
         });
         if (view) this.view = this.#savings.restored(view);
         if (slots) Object.assign(this, { slots, problems });
@@ -251,7 +279,7 @@ export class Panel {
   /** @param {Values} event */
   #start(event) {
     if (!this.#fits(event)) return false;
-    this.#status.place();
+    this.#status.place(this.element, event.opening ? null : this.#pressed);
     this.host?.act(structuredClone({ ...event, visit: this.page.visit, returning: this.page.isReturning }));
     return true;
   }
@@ -278,8 +306,15 @@ export class Panel {
     return size <= most;
   }
 
+  /** Enter in a box counts as a press of the button beside it. @param {Event} event */
+  #notePress({ target }) {
+    if (!(target instanceof Element) || target.closest(".tg-status")) return;
+    this.#pressed =
+      target.closest("button") ?? target.closest(".tg-compose")?.querySelector(":scope > button") ?? target;
+  }
+
   #showProgress() {
     this.#status.show(this.#jobs.progress);
-    this.element.ariaBusy = String(Boolean(this.#jobs.progress));
+    this.element.classList.toggle("tg-busy", Boolean(this.#jobs.progress));
   }
 }

@@ -5,6 +5,8 @@ import { classes, make, setText } from "./dom.js";
 import { figure } from "./figure.js";
 import { heads } from "./heads.js";
 import { chip, link, meter, picture, text, tick } from "./leaves.js";
+import { player } from "./player.js";
+import { prose } from "./prose.js";
 import { strip } from "./strip.js";
 import { upload } from "./uploads.js";
 
@@ -13,7 +15,9 @@ import { upload } from "./uploads.js";
 /** @type {WeakMap<Element, Drawn>} */
 const drawn = new WeakMap();
 // These show the state, the hints or the history as well as their block. The others change only with their block.
-const LIVE = ["box", "fold", "slot", "control", "button"];
+const LIVE = ["box", "menu", "fold", "slot", "control", "button"];
+
+const SCROLLING = ["conversation", "replies", "reading"];
 
 /** @param {Element} parent @param {T.Block[]} given @param {T.Surface} surface */
 export function render(parent, given, surface) {
@@ -62,6 +66,8 @@ function withMessage(block, surface) {
 /** @param {T.Box} block @param {T.Surface} surface @returns {T.Part<T.Box>} */
 function box(block, surface) {
   const element = make("div", classes(block.style));
+  if (block.card) element.dataset.card = block.card;
+  if (SCROLLING.includes(block.style)) Object.assign(element, { tabIndex: 0, role: "group", ariaLabel: block.style });
   let following = true;
   element.onscroll = () => {
     following = element.scrollHeight - element.scrollTop - element.clientHeight < 40;
@@ -93,6 +99,23 @@ function fold(block, surface) {
   return { element, update };
 }
 
+/** @param {T.Menu} block @param {T.Surface} surface @returns {T.Part<T.Menu>} */
+function menu(block, surface) {
+  const [title, list] = [make("summary", "tg-button tg-tool", block.label), make("div", "tg-stack")];
+  const element = make("details", "tg-menu", title, list);
+  const close = () => {
+    element.open = false;
+  };
+  list.onclick = close;
+  element.addEventListener("focusout", ({ relatedTarget }) => {
+    if (!(relatedTarget instanceof Node && element.contains(relatedTarget)) && !element.matches(":hover")) close();
+  });
+  element.onkeydown = (event) => {
+    if (event.key === "Escape") close();
+  };
+  return { element, update: (now) => render(list, now.children, surface) };
+}
+
 /** @param {T.Slot} block @param {T.Surface} surface @returns {T.Part<T.Slot>} */
 function slot(block, surface) {
   const element = make("div", "tg-slot");
@@ -105,7 +128,7 @@ function table(block, surface) {
   const element = Object.assign(make("div", "tg-table", grid), { tabIndex: 0, role: "group", ariaLabel: block.name });
   const [head, body] = [grid.createTHead().insertRow(), grid.createTBody()];
   const update = (/** @type {T.Table} */ { header, rows, selected }) => {
-    head.replaceChildren(...header.map((name) => make("th", "", name)));
+    head.replaceChildren(...header.map((name) => make(name ? "th" : "td", "", name)));
     while (body.rows.length > rows.length) body.deleteRow(-1);
     rows.forEach((cells, index) => {
       const row = body.rows[index] ?? body.insertRow();
@@ -127,6 +150,9 @@ function table(block, surface) {
 /** @type {Record<T.Block["type"], (block: any, surface: T.Surface) => T.Part<any>>} */
 const makers = {
   box,
+  menu,
+  prose,
+  player,
   fold,
   slot,
   table,

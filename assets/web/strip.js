@@ -1,8 +1,12 @@
 // A text as tokens to click. It is one tab stop; the arrow keys move along it.
 /** @import { Part, Strip, Surface } from "./types.js" */
-import { changeDetector, classes, make, setAttribute, shadeColour } from "./dom.js";
+import { arcs } from "./arcs.js";
+import { changeDetector, classes, drawing, make, setAttribute, shadeColour } from "./dom.js";
 
 let count = 0;
+
+/** A label's dots stand for spaces, unless the token holds a real one. @param {string} label @param {string} marks */
+export const asText = (label, marks) => (marks.includes("literal") ? label : label.replaceAll("·", " "));
 
 /** @param {Strip} block @param {Surface} surface @returns {Part<Strip>} */
 export function strip(block, surface) {
@@ -13,6 +17,15 @@ export function strip(block, surface) {
   let tokens = [];
   /** @type {HTMLElement | undefined} */
   let selected;
+
+  const sky = drawing("svg", { class: "tg-arcs", "aria-hidden": "true" });
+  const drawArcs = () => {
+    const targets = (block.arcs ?? []).map(
+      ([at, share]) => /** @type {[HTMLElement, number]} */ ([tokens[at].span, share]),
+    );
+    sky.replaceChildren(...(selected && targets.length ? arcs(selected, targets) : []));
+  };
+  const resizing = new ResizeObserver(() => (element.isConnected ? drawArcs() : resizing.disconnect()));
 
   /** @param {number} position */
   const mark = (position) => {
@@ -29,6 +42,7 @@ export function strip(block, surface) {
   const pick = (position) => {
     if (!block.field || !tokens[position]) return;
     mark(position);
+    sky.replaceChildren();
     surface.assign({ ...block.assign, [block.field]: position });
   };
   element.onclick = (event) => pick(tokens.findIndex(({ span }) => span === event.target));
@@ -44,12 +58,12 @@ export function strip(block, surface) {
     block = now;
     if (labelsHaveChanged(now.labels)) {
       const lines = document.createDocumentFragment();
-      tokens = now.labels.map((label) => {
-        const span = Object.assign(make("span", "", label), { role: "option" });
+      tokens = now.labels.map((label, position) => {
+        const span = Object.assign(make("span", "", asText(label, now.marks[position])), { role: "option" });
         lines.append(span, ...(label.endsWith("↵") ? [make("br")] : []));
         return { span, shade: 0, marks: "" };
       });
-      element.replaceChildren(lines);
+      element.replaceChildren(sky, lines);
     }
     element.classList.toggle("tg-tinted", Boolean(now.tinted));
     tokens.forEach((token, position) => {
@@ -59,7 +73,10 @@ export function strip(block, surface) {
       token.shade = shade;
       token.marks = marks;
     });
+    element.classList.toggle("tg-arched", Boolean(now.arcs));
     mark(now.selected ?? -1);
+    if (now.arcs) resizing.observe(element);
+    if (now.arcs || sky.firstChild) requestAnimationFrame(drawArcs);
   };
   return { element, update };
 }

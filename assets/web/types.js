@@ -12,7 +12,10 @@
  * @property {string} [mend]
  */
 
-/** @typedef {{type: "box", style: string, children: Block[], name?: string, follow?: boolean}} Box */
+/** @typedef {{type: "box", style: string, children: Block[], name?: string, follow?: boolean, card?: string}} Box */
+/** @typedef {{type: "menu", label: string, children: Block[]}} Menu */
+/** @typedef {{type: "prose", nodes: any[], style: string}} Prose */
+/** @typedef {{type: "player", frames: {step: number, reward: number, rows: Values[]}[], measure: string}} Player */
 /** @typedef {{type: "fold", field: string, title: string, children: Block[]}} Fold */
 /** @typedef {{type: "slot", name: string}} Slot */
 /** @typedef {{type: "text", text: string, style: string}} Text */
@@ -34,7 +37,7 @@
  */
 /**
  * @typedef {{type: "strip", name: string, labels: string[], marks: string[], shades?: number[], field?: string,
- *   selected?: number, assign?: Fields, tinted?: boolean}} Strip
+ *   selected?: number, assign?: Fields, tinted?: boolean, arcs?: [number, number][]}} Strip
  */
 /** @typedef {{type: "chip", label: string, shade: number, assign?: Fields, hint?: string}} Chip */
 /** @typedef {{type: "meter", fraction: number, label: string}} Meter */
@@ -49,7 +52,7 @@
  */
 /**
  * @typedef {Box | Fold | Slot | Text | Link | Button | Upload | Control | Strip | Chip | Meter | Table | Picture
- *   | Figure | Heads | Tick} Block
+ *   | Figure | Heads | Tick | Menu | Prose | Player} Block
  */
 
 /**
@@ -64,6 +67,7 @@
  * @property {(press: Press) => void} press
  * @property {(chosen: Chosen[], upload: Upload) => Promise<void>} send
  * @property {() => void} redraw
+ * @property {(card: string) => void} [reveal] Scrolls to a card, once it is there.
  * @property {(name: string) => Block[]} slot
  * @property {(field: string) => Block[]} messagesFor
  * @property {(command: string) => boolean} can
@@ -93,7 +97,6 @@
  * @property {Record<string, (payload: Values) => Promise<string | undefined>>} server
  * @property {(file: File) => Promise<{path: string}>} upload
  * @property {(event: Values) => void} act
- * @property {(tab: string) => void} navigate
  */
 
 export {};

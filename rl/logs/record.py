@@ -36,6 +36,7 @@ class Log:
     length_unit: str = "characters"
     notes: tuple[str, ...] = ()
     run: RunFile | None = None  # if it is one of ours
+    has_texts: bool = True  # a link may have had room for its numbers only
     key: str = field(default_factory=lambda: secrets.token_hex(8))
 
     @cached_property

@@ -63,6 +63,7 @@ class Config(Schema):
     critic: CriticSpec | None = None
     reward_models: list[str] = Field(default_factory=lambda: [SENTIMENT_MODEL])  # Hub ids or folders
     logs: str | None = None  # a trainer's output folder, which the Logs tab follows
+    views: str = "views"  # a folder of saved views, which a link can name
     limits: Limits = Field(default_factory=Limits)
     open_models: bool = Field(default_factory=lambda: not on_space())
     examples: bool = True

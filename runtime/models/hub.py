@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size
+from runtime.base.files import check_size, read_bytes
 from runtime.base.tasks import Progress, Task
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?", re.ASCII)
@@ -130,11 +130,25 @@ def data_file(repo: str, name: str, limit_mb: float) -> Iterator[Path]:
     if not name or name.startswith("/") or ".." in name or "\\" in name:
         raise Refusal("dataset_file: give the file's path inside the data set, such as data/train.jsonl.")
     missing = "The data set has no such file. Its page lists them under Files."
+    with _one_file(repo, name, limit_mb, "data set's file", missing, repo_type="dataset") as path:
+        yield path
+
+
+def public_file(repo: str, name: str, kind: str, limit_mb: float) -> bytes:
+    """Without the owner's token, which may read what a visitor must not."""
+    with _one_file(
+        repo, name, limit_mb, "file", "The repository has no such file.", repo_type=kind, token=False
+    ) as path:
+        return read_bytes(path, limit_mb, "file")
+
+
+@contextmanager
+def _one_file(repo: str, name: str, limit_mb: float, what: str, missing: str, **options: Any) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
-        fetch: Any = partial(huggingface_hub.hf_hub_download, repo, name, repo_type="dataset", cache_dir=folder)
+        fetch: Any = partial(huggingface_hub.hf_hub_download, repo, name, cache_dir=folder, **options)
         with _hub_errors(missing):
             size = fetch(dry_run=True).file_size
-        check_size(size or 0, limit_mb, "data set's file")
+        check_size(size or 0, limit_mb, what)
         with _hub_errors(missing):
             path = fetch()
         yield Path(path)

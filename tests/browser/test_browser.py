@@ -54,7 +54,7 @@ def test_chat_then_attention(visitor):
     assert re.search(r"“·is” gives \S+ of its attention to .* \(layer 3, head 2\)", visitor.text())
     visitor.field("Tokens").press("ArrowRight")
     visitor.idle().fill("Text to append", " the stove")
-    expect(visitor.tokens("Tokens to append")).to_have_text(["·the", "·stove"])
+    expect(visitor.tokens("Tokens to append")).to_have_text([" the", " stove"])
     visitor.press("Append text").press("Append predicted").pick(1).press("Branch")
     assert visitor.state()["shown"]["sources"] == ["input", "input", "manual"]
     assert "Before ablation" in visitor.press("Ablate this head").text()
@@ -76,11 +76,9 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     mouse.up()
     visitor.root.wait_for_function("window.tokenglass.panels.attention.value('key') !== null")
     assert left < visitor.idle().state()["key"] < right <= top + 2 < visitor.state()["query"] < bottom
-    visitor.unfold("All heads").press("Layer 7, head 4").press("Induction").unfold("From q and k").unfold(
-        "The lens by layer"
-    )
+    visitor.press("Layer 7, head 4").press("Induction").unfold("From q and k").unfold("The lens by layer")
     assert "(layer 7, head 4)" in visitor.text()
-    assert visitor.download(visitor.button("Download Attention map as PNG")).read_bytes().startswith(b"\x89PNG")
+    assert visitor.save_figure("map", "Attention map", "PNG").startswith(b"\x89PNG")
 
 
 def test_layers_then_grpo_then_ppo_then_chat_with_the_result(visitor):
@@ -167,11 +165,9 @@ def test_text_from_a_link_stays_text(browser, server, folders, tab):
             assert HOSTILE in visitor.press("Send").text()
         elif tab == "grpo":
             visitor.unfold("Bring your own").panel.get_by_label("Completions").fill(f"{HOSTILE}\n<b>x</b>")
-            assert "".join(visitor.press("Score them").tokens("Rollout 0").all_inner_texts()).startswith(
-                HOSTILE.replace(" ", "·")
-            )
+            assert "".join(visitor.press("Score them").tokens("Rollout 0").all_inner_texts()).startswith(HOSTILE)
         else:
-            assert HOSTILE.replace(" ", "·") in "".join(visitor.tokens().all_inner_texts())
+            assert HOSTILE in "".join(visitor.tokens().all_inner_texts())
         visitor.bar.get_by_role("button", name="Share", exact=True).click()
         saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
         assert visitor.page.evaluate("window.ran") is None
@@ -188,7 +184,7 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
             assert "SmolLM2-135M-Instruct" in visitor.open(title).text()
             assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
             if width == 1366:
-                main = visitor.panel.locator(".tg-strip" if title == "Chat" else "div.tg-figure, .tg-heads").first
+                main = visitor.panel.locator(".tg-strip, div.tg-figure, .tg-heads").first
                 for box in (main.bounding_box(), visitor.panel.locator(".tg-primary, .tg-dropzone").bounding_box()):
                     assert box["y"] + box["height"] <= 768
 

@@ -20,8 +20,31 @@ PROMPTS = {
     "ppo": "Prompt",
 }
 # These put other text in the prompt's box on purpose, or fetch a file.
-REPLACING = ("Undo", "Redo", "Use as RL prompt", "Inspect this reply", "Trace layers", "Open in", "Why this", "Why “")
-NOT_PRESSED = ("PNG", "Download", "Save as", "Offline", " as ", "config", "verl", "Copy", "Project", "reward model")
+REPLACING = (
+    "Undo",
+    "Redo",
+    "Use as RL prompt",
+    "Inspect this reply",
+    "Trace layers",
+    "Open in",
+    "Why this",
+    "Why “",
+    "Back to the rec",
+)
+NOT_PRESSED = (
+    "PNG",
+    "Download",
+    "Save as",
+    "Offline",
+    " as ",
+    "config",
+    "verl",
+    "Copy",
+    "SVG",
+    "CSV",
+    "Project",
+    "reward model",
+)
 DESCRIBE = "button => [button.textContent, button.matches('.tg-examples .tg-chip')]"
 
 

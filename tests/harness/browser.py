@@ -33,8 +33,9 @@ def chromium():
 class Visitor:
     """A fresh profile. It notes every console error, and stops and notes every request that would leave loopback."""
 
-    def __init__(self, browser, url, width=1366, height=768, scheme="light", frame=False):
-        self.context = browser.new_context(viewport={"width": width, "height": height}, color_scheme=scheme)
+    def __init__(self, browser, url, width=1366, height=768, scheme="light", frame=False, bare=False, **options):
+        """An address without a query opens Chat, unless it is to stay `bare`."""
+        self.context = browser.new_context(viewport={"width": width, "height": height}, color_scheme=scheme, **options)
         self.page = self.context.new_page()
         self.problems = []
         self._is_leaving = False
@@ -43,7 +44,7 @@ class Visitor:
         self.context.route(
             lambda address: urlparse(address).hostname not in ("127.0.0.1", "localhost", None), self._stop
         )
-        self.page.goto(url)
+        self.page.goto(url if bare or not url.endswith("/") else f"{url}?tab=chat")
         self.root = self.page.wait_for_selector("iframe").content_frame() if frame else self.page
         self.bar = self.root.locator(".tg[data-tab=bar]")
         self.name = "chat"
@@ -109,7 +110,7 @@ class Visitor:
         return self.idle()
 
     def unfold(self, title):
-        self.panel.locator("summary", has_text=title).click()
+        self.panel.locator(".tg-fold > summary", has_text=title).click()
         return self.idle()
 
     def tokens(self, strip="Tokens"):
@@ -140,9 +141,22 @@ class Visitor:
 
     def share(self, kind="Share"):
         self.bar.get_by_role("button", name=kind, exact=True).click()
-        shared = self.bar.locator(".tg-shared").inner_text()
+        shared = self.idle().bar.locator(".tg-shared").inner_text()
         self.bar.get_by_role("button", name="Close").click()
         return shared
+
+    def card(self, name):
+        return self.panel.locator(f"[data-card={name}]")
+
+    def save_figure(self, card, name, kind):
+        self.card(card).locator(".tg-menu > summary").click()
+        return self.download(self.card(card).get_by_role("button", name=f"Download {name} as {kind}")).read_bytes()
+
+    def embed(self, card):
+        self.card(card).locator(".tg-tools > button").click()
+        snippet = self.idle().bar.locator(".tg-shared").inner_text()
+        self.in_bar("Close")
+        return snippet
 
     def download(self, button):
         with self.page.expect_download() as started:

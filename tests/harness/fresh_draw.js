@@ -4,16 +4,23 @@ async (name) => {
   const { render } = await import(
     new URL("render.js", document.querySelector("link[href$='/tokenglass/web/style.css']").href)
   );
-  const PASSING = ["id", "aria-activedescendant", "class", "style"];
+  const PASSING = ["id", "aria-activedescendant", "class", "style", "open"];
+  const DRAWN = "div.tg-figure, svg, .tg-player, .tg-listing > button";
 
   function describe(element, depth = 0) {
-    const isLeaf = !element.children.length || element.matches("select, div.tg-figure");
+    const isLeaf = !element.children.length || element.matches(`select, ${DRAWN}`);
     const facts = [...element.attributes]
       .filter((attribute) => !PASSING.includes(attribute.name))
       .map((attribute) => `${attribute.name}=${attribute.value}`)
       .sort();
-    facts.push(element.className, element.style.backgroundColor, element.style.width, element.style.opacity);
-    const isFigure = element.matches("div.tg-figure");
+    facts.push(
+      element.getAttribute("class"),
+      element.matches(".tg-fold[open]"),
+      element.style.backgroundColor,
+      element.style.width,
+      element.style.opacity,
+    );
+    const isFigure = element.matches(DRAWN);
     if (isLeaf && !isFigure) facts.push(element.textContent);
     if (element.matches("[type=number]")) {
       // A box that is being emptied shows its fallback only once it is left.
@@ -34,7 +41,9 @@ async (name) => {
 
   for (const panel of [page.panels[name], page.panels.bar]) {
     const before = JSON.stringify(panel.state.values);
-    const { view, slots, problems } = JSON.parse(await panel.host.server.draw({ state: panel.state.values }));
+    const { view, slots, problems } = JSON.parse(
+      await panel.host.server.draw({ state: panel.state.values, card: panel.card }),
+    );
     if (panel.name === "bar" && page.share.embed !== null) {
       slots.share = JSON.parse(await panel.host.server.share(page.share.request)).card;
       slots.copied = page.share.slots.copied;

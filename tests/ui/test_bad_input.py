@@ -192,7 +192,7 @@ def test_the_pages_own_events(tab, data):
         page.state["steer"] |= {"positive": "Yes", "negative": "No"}
         page.state["circuit"] = [{"site": "head", "layer": 0, "index": 1}]
         page.do("run").do("sweep")
-    elif tab != "bar":
+    elif tab not in ("bar", "start"):
         page.state["form"] |= {"prefix" if tab.endswith("po") else "text": "Hi", "max_new_tokens": 2}
         page.state |= {"optimiser": {"steps": 1}} if tab.endswith("po") else {}
         page.do("run")

@@ -22,7 +22,8 @@ def opened():
 def test_the_recording_says_what_the_run_learnt_and_needs_no_model():
     text = opened().text()
     assert all(
-        words in text for words in ("recorded earlier", "Mostly a new habit", "the first token", "After 15 steps")
+        words in text
+        for words in ("recorded earlier", "Mostly a new habit", "the first token", "After 15 steps", "how to begin")
     )
     assert "Changed since" not in text
     assert len(links.write("changes", first_view())[0]) < 1500

@@ -76,12 +76,10 @@ def test_train_train_on_overlay_and_open_a_group():
     assert saved(again, "curves_file") == saved(page, "curves_file")
 
 
-def test_a_link_never_carries_a_private_log():
+def test_a_link_never_names_a_private_log():
     page = Page("logs").do("upload", files=as_upload(healthy_rows()))
     page.assign({"view.overlay_id": page.state["log_id"]})
-    query, missing = links.write("logs", page.parsed())
-    assert page.state["log_id"] not in links.read(query).state.model_dump_json()
-    assert missing == ["your own run or log"]
+    assert page.state["log_id"] not in links.read(links.write("logs", page.parsed())[0]).state.model_dump_json()
     query, missing = links.write("train", Page("train", log_id="@guess").assign({"view.step": 7}).parsed())
     assert (links.read(query).state.log_id, links.read(query).state.view.step, missing) == ("@guess", 7, [])
 

@@ -7,7 +7,7 @@ from runtime import gpu
 from runtime.base.config import on_space
 from runtime.models.catalogue import Entry
 from runtime.services import services
-from ui.bar import shelf
+from ui.bar import guide, shelf
 from ui.bar.state import BarState
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button, Link, Slot, Text, Upload
@@ -39,7 +39,6 @@ def draw(state: BarState) -> Iterator[Child]:
     default = services.catalogue.default().spec.id
     yield blocks.box(
         "bar",
-        Text("Tokenglass", "brand"),
         controls.select(
             state, "bar.model", models, bare=True, fallback=default, on_change="run", assign={"bar.adapters": []}
         ),
@@ -48,6 +47,7 @@ def draw(state: BarState) -> Iterator[Child]:
         *_in_use(state),
         blocks.box(
             "examples",
+            Button("Token edges", command="edges", hint="Show where each token begins and ends"),
             Button("Undo", command="undo", hint="The last change in this tab (Ctrl+Z)"),
             Button("Redo", command="redo", hint="Ctrl+Shift+Z"),
             Button("Share", command="share", args={"embed": False}),
@@ -62,6 +62,8 @@ def draw(state: BarState) -> Iterator[Child]:
         )
     elif state.open.get("shelf"):
         yield blocks.card("Shelf", *shelf.draw(state))
+    if state.open.get("guide"):
+        yield blocks.box("card", *guide.draw(state))
     yield Slot("share")
 
 

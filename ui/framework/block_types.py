@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Assign = Mapping[str, Any]
-ButtonStyle = Literal["primary", "quiet", "chip"]
+ButtonStyle = Literal["primary", "quiet", "chip", "tool"]
 ControlKind = Literal["text", "textarea", "number", "slider", "check", "select"]
-Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss"]
+Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss", "go", "tour", "edges"]
 Mend = Literal["quota_free", "drop_expired"]
 
 
 class Block:
     def as_json(self) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        given = {name: value for name, value in vars(self).items() if value is not None and name != "numbers"}
         return {"type": type(self).__name__.lower()} | given
 
 
@@ -26,6 +26,7 @@ class Box(Block):
     children: Sequence[Block]
     name: str | None = None  # tells it from its neighbours as they come and go
     follow: bool | None = None  # stay scrolled to the end as it grows
+    card: str | None = None  # its name in a link, if it can be shown alone
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,28 @@ class Fold(Block):
     field: str
     title: str
     children: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Menu(Block):
+    label: str
+    children: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Prose(Block):
+    """Formatted text. A node is a text, or a list of a tag, its attributes and its nodes."""
+
+    nodes: Sequence[Any]
+    style: str = "message"
+
+
+@dataclass(frozen=True)
+class Player(Block):
+    """A recorded run. A frame has its `step`, its `reward`, and `rows` of a `prompt`, a `reply` and `is_right`."""
+
+    frames: Sequence[Mapping[str, Any]]
+    measure: str  # what the reward is of
 
 
 @dataclass(frozen=True)
@@ -122,6 +145,8 @@ class Strip(Block):
     selected: int | None = None
     assign: Assign | None = None
     tinted: bool | None = None  # coloured by the marks
+    arcs: Sequence[tuple[int, float]] | None = None  # from the selected token to these, each with its share
+    numbers: Mapping[str, Sequence[float]] | None = None  # behind the shades, by name; only for a download
 
 
 @dataclass(frozen=True)
@@ -188,4 +213,5 @@ class Heads(Block):
     values: Sequence[str] | None = None
     shades: Sequence[int] | None = None
     name: str | None = None
+    numbers: Sequence[float] | None = None  # unrounded; only for a download
     field: str | None = None  # a click sets `layer` and `head` in this, or else in the state itself

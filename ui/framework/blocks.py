@@ -58,6 +58,7 @@ def strip(
     assign: Assign | None = None,
     marks: Sequence[str] | None = None,
     tinted: bool | None = None,
+    numbers: Mapping[str, np.ndarray] | None = None,
 ) -> Strip:
     """Tokens to click, shaded from -1 to 1."""
     return Strip(
@@ -69,6 +70,7 @@ def strip(
         selected=selected,
         assign=assign,
         tinted=tinted,
+        numbers={name: values.tolist() for name, values in numbers.items()} if numbers else None,
     )
 
 
@@ -77,6 +79,8 @@ def _marked(token: Token, mark: str) -> str:
         mark += " special"
     if token.split:
         mark += " split"
+    if "·" in token.text:  # which the browser would take for a space
+        mark += " literal"
     return mark.strip()
 
 

@@ -8,18 +8,19 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 
 from runtime.base.errors import Refusal, explain
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Pace, Task, finish
 from runtime.requests import Name
 from runtime.services import services
-from ui.framework import messages, prices
+from ui.framework import cards, framing, messages, prices
 from ui.framework.block_types import Block, Mend
 from ui.framework.blocks import present
 from ui.framework.expiry import drop_expired
 from ui.framework.fields import title_of
+from ui.framework.figure_numbers import at_path, csv_of
 from ui.framework.salvage import Problem, salvage
 from ui.framework.savings import spared
 from ui.framework.state import Bar, State
@@ -39,6 +40,7 @@ class _Event(Schema):
     returning: bool = False  # the page was reloaded, so what it opens with is the visitor's own
     visit: Name | None = None
     known: list[Name] | None = None  # the digests of the large parts that the browser has
+    card: Name | None = None  # to draw alone
     ticket: Name = "none"  # the browser's name for a job, by which it can stop it
 
 
@@ -59,9 +61,22 @@ def _plain(value: Any) -> Json:
 def draw(tab: Tab[Any], payload: Any) -> Json:
     event = parse(_Event, payload)
     state, problems = salvage(tab.state, event.state)
-    view = present(tab.draw(state.without_drafts()))
+    view = framing.view_of(tab, state, event.card)
     sent = view if event.known is None else spared(view, set(event.known), as_text)
     return {"view": sent} | _hints(tab, state, problems, event.visit)
+
+
+class _FigureChoice(Schema):
+    card: Name
+    path: list[NonNegativeInt]
+    name: Name
+
+
+def numbers(tab: Tab[Any], payload: Any) -> Json:
+    event = parse(_Event, payload)
+    chosen, state = parse(_FigureChoice, event.args), salvage(tab.state, event.state)[0]
+    card = cards.named(framing.view_of(tab, state, chosen.card)).get(chosen.card)
+    return file_reply(Download(f"{chosen.name}.csv", csv_of(at_path(card, chosen.path)).encode(errors="replace")))
 
 
 def hints(tab: Tab[Any], payload: Any) -> Json:

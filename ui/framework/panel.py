@@ -33,17 +33,18 @@ def _answering(name: str, call: Call) -> Callable[[Any], str]:
     return answer
 
 
-def mount(tab: Tab[Any], *more_calls: Call) -> gr.HTML:
+def mount(tab: Tab[Any], *more_calls: Call) -> None:
     def act(event: gr.EventData) -> Iterator[str]:
         yield from map(events.as_text, events.frames(tab, sent_with(event)))
 
     calls: dict[str, Call] = {
-        function.__name__: partial(function, tab) for function in (events.draw, events.hints, events.quick)
+        function.__name__: partial(function, tab)
+        for function in (events.draw, events.hints, events.quick, events.numbers)
     }
     calls |= {function.__name__: function for function in (events.stop, events.running, *more_calls)}
     panel = gr.HTML(
         "{}",
-        html_template=f'<div class="tg" data-tab="{tab.name}"></div>',
+        html_template=f'<div class="tg" data-tab="{tab.name}" hidden></div>',
         js_on_load=read_asset("mount.js"),
         apply_default_css=False,
         server_functions=[_answering(name, call) for name, call in calls.items()],
@@ -57,4 +58,3 @@ def mount(tab: Tab[Any], *more_calls: Call) -> gr.HTML:
         concurrency_limit=None,
         api_visibility="private",
     )
-    return panel

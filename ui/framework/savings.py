@@ -8,7 +8,14 @@ from runtime.base.schema import Json
 from ui.framework.block_types import Block
 
 _LEAST_CHARACTERS = 200
-_LARGE_FIELDS = ("labels", "marks", "data", "sprite", "source")  # of blocks whose other fields change more often
+_LARGE_FIELDS = (
+    "labels",
+    "marks",
+    "data",
+    "heads",
+    "sprite",
+    "source",
+)  # of blocks whose other fields change more often
 
 
 def spared(blocks: list[Block], known: Collection[str], as_text: Callable[[Any], str]) -> list[Json]:

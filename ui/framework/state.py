@@ -68,7 +68,7 @@ class Origin(Schema, Generic[F]):
 
 class State(Schema):
     owners: ClassVar[Owners] = Owners()
-    holds_its_numbers: ClassVar[bool] = False  # so a link shows them, also without the adapter that made them
+    needed_by: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # large results, and the cards that show each
 
     bar: Bar = Field(default_factory=Bar)
     shelf: dict[Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")], Shelved] = Field(default_factory=dict)
@@ -84,6 +84,11 @@ class State(Schema):
     def described_by_note(self) -> Any:
         """The fields on which the truth of an example's note depends, as pydantic's `include` takes them."""
         return set()
+
+    @property
+    def holds_its_numbers(self) -> bool:
+        """If so, a link shows them without the model, and without the adapter that made them."""
+        return False
 
     def pack(self) -> None:
         """Before the state leaves this server: takes in the numbers on screen that only the store holds."""

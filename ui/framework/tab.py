@@ -64,6 +64,14 @@ class Action:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """What a result is of, for where the inputs are not shown: an embed, a download, the offline page."""
+
+    prompt: str
+    maker: str  # the model, with every adapter and intervention
+
+
+@dataclass(frozen=True)
 class Tab(Generic[S]):
     """Every tab has the jobs `run`, its main one, and `restore`, which computes again what its state shows."""
 
@@ -73,6 +81,9 @@ class Tab(Generic[S]):
     draw: Callable[[S], Iterable[Child]]
     actions: Mapping[str, Action]
     hints: Callable[[S], Hints] = lambda _: {}  # the content of each slot; it must be quick, as it follows typing
+    question: str = ""  # that the tab answers
+    subject: Callable[[S], Subject | None] = lambda _: None
+    drivers: Callable[[S, str], Iterable[Child]] = lambda *_: ()  # the controls outside a card that it depends on
     example: Callable[[str], S] | None = None  # the first view, on the model named
     recorded: Callable[[], S] | None = None  # a first view that needs no model
     from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 ASSETS = Path(__file__).resolve().parents[2] / "assets"
+DOCS = ASSETS.parent / "docs"
+SENTENCE = "Look inside a real language model, train it with rewards, and see what changed."
 
 
 def read_asset(name: str) -> str:
@@ -16,3 +18,9 @@ def read_asset(name: str) -> str:
 def examples(tab: str) -> list[dict[str, Any]]:
     """A tab's examples. The first is its opening view."""
     return tomllib.loads(read_asset("examples.toml"))[tab]
+
+
+@cache
+def teaching() -> dict[str, Any]:
+    """The tour's steps, and the terms that explain themselves."""
+    return tomllib.loads(read_asset("teaching.toml"))

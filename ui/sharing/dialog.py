@@ -2,23 +2,29 @@
 
 import html
 import os
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
 
 from runtime.base.schema import Json, Schema, parse
 from runtime.services import services
-from ui.framework import blocks
+from ui.framework import blocks, framing
 from ui.framework.block_types import Button, Slot, Text
+from ui.framework.blocks import caption
 from ui.framework.events import file_reply
 from ui.framework.portable import result_ids
 from ui.framework.salvage import salvage
 from ui.framework.state import State
 from ui.framework.tab import Download
-from ui.sharing import links, saved_views
+from ui.sharing import links, logs, saved_views
 from ui.tabs.registry import TABS, TabName
 
-_NEVER_TRAVELS = "This tab's training curves and its measured update travel neither in a link nor in a file."
+_PUBLISHING = (
+    "For a larger result, press Save as a file.",
+    "Upload that file to a public repository on the Hub, or put it into the app's views folder.",
+    "In the address, put view=datasets/OWNER/NAME/FILE.json, or view=FILE, in place of s=….",
+)
 
 
 class _Sharing(Schema):
@@ -26,6 +32,8 @@ class _Sharing(Schema):
     state: Json
     address: Annotated[str, Field(pattern=r"^https?://[^?#\s]+$", max_length=500)]
     embed: bool = False
+    card: Annotated[str, Field(pattern=r"^[a-z]{1,40}$")] | None = None
+    height: int = Field(640, ge=1, le=100_000)  # in pixels, as the browser has measured it
 
     def valid_state(self) -> State:
         return salvage(TABS[self.tab].state, self.state)[0]
@@ -43,32 +51,45 @@ def share(payload: Any) -> Json:
     request = parse(_Sharing, payload)
     state = request.valid_state()
     state.bar.model = state.bar.model or services.catalogue.default().spec.id
-    query, missing = links.write(request.tab, state)
+    tab = TABS[request.tab]
+    preview = framing.view_of(tab, state, request.card) if request.embed else None
+    query, missing = links.write(request.tab, state, request.card)
     services.cache.publish(result_ids(state.model_dump()))
-    url = f"{_address(request)}?{query}"
+    url, title = f"{_address(request)}?{query}", "Embed this card" if request.card else "Embed this view"
     snippet = (
-        f'<iframe src="{html.escape(url)}&amp;embed=1" title="Tokenglass" width="100%" height="640" '
-        'style="border:0" loading="lazy" allow="clipboard-write"></iframe>'
+        f'<iframe src="{html.escape(url)}&amp;embed=1" title="Tokenglass: {tab.title}" width="100%" '
+        f'height="{request.height}" style="border:0" loading="lazy" allow="clipboard-write"></iframe>'
     )
-    shared = snippet if request.embed else url
-    warning = (
-        f"A link cannot carry {' or '.join(missing)}. Save the view as a file, and open it under Models and adapters."
+    script = f'<script src="{html.escape(_address(request))}tokenglass/web/embed.js" async></script>'
+    keeping = caption(
+        "The height fits a column of 700 pixels. This line, once in your page, keeps it right at any width:"
     )
-    has_trained = any(getattr(state, name, None) for name in ("trained_id", "update_id"))
     card = blocks.card(
-        "Embed this view" if request.embed else "Share this view",
-        Text(shared, "code shared"),
-        blocks.warning(warning) if missing else None,
-        blocks.warning(_NEVER_TRAVELS) if has_trained else None,
+        title if request.embed else "Share this view",
+        Text(snippet if request.embed else url, "code shared"),
+        *map(blocks.warning, _warnings(request.tab, state, missing)),
         blocks.row(
-            Button("Copy", command="copy"),
+            Button("Copy", command="copy", style="primary"),
             Button("Save as a file", command="save"),
             Button("Offline HTML page", command="offline"),
             Button("Close", command="share"),
             Slot("copied"),
         ),
+        *([keeping, Text(script, "code")] if request.embed else []),
+        blocks.box("steps", *map(caption, _PUBLISHING)),
     )
-    return {"card": [card]}
+    return {"card": [card], "preview": preview}
+
+
+def _warnings(tab: str, state: State, missing: list[str]) -> Iterator[str]:
+    if missing:
+        yield f"A link cannot carry {' or '.join(missing)}. A saved view can: see below."
+    if logs.own_logs(state):
+        yield "Whoever has the link or the file can read as much of your run as it holds."
+    shown = getattr(state, "shown", None)
+    model = shown.model if shown and tab in ("attention", "layers") else None
+    if model in services.catalogue.offered_ids() and services.catalogue.entry(model).on_zerogpu:
+        yield "This run is too large to travel. Once the server has dropped it, it costs a reader GPU quota."
 
 
 def save(payload: Any) -> Json:

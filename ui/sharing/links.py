@@ -4,11 +4,13 @@ import base64
 import json
 import re
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, urlencode
 
 import pydantic_core
+from pydantic import Field
 
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
@@ -16,12 +18,15 @@ from runtime.requests import Mode, Name, Seed, characters
 from runtime.services import services
 from ui.framework import portable
 from ui.framework.state import Index, State, labelled_dump
+from ui.sharing import logs, published, saved_views
 from ui.sharing.adoption import adopt
 from ui.tabs.registry import TABS, TabName
 
 VERSION = 1
 
 _MOST_UNPACKED = 1_000_000
+_MOST_ROLLOUTS = 6000  # more would not unpack within that
+_LOGS = "logs"  # beside the state's own fields
 _COMPUTED_WITHOUT_ADAPTER = "The adapter could not travel in the link: these numbers are the base model's."
 _SHOWN_WITHOUT_ADAPTER = "These numbers came with the link, but their adapter could not: new ones would be without it."
 _DAMAGED = "This link is damaged, perhaps cut short; what could be read is shown."
@@ -29,6 +34,8 @@ _DAMAGED = "This link is damaged, perhaps cut short; what could be read is shown
 
 class _Plain(Schema):
     tab: TabName = "chat"
+    card: Annotated[str, Field(pattern=r"^[a-z]{1,40}$")] = ""
+    view: Name = ""
     model: Name | None = None
     mode: Mode = "chat"
     text: Annotated[str, characters("raw_chars")] = ""
@@ -48,11 +55,9 @@ class Link:
     problems: list[str] = field(default_factory=list)
 
 
-def write(tab: str, state: State) -> tuple[str, list[str]]:
-    """The query string, and what it cannot carry."""
+def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[str]]:
+    """The query string, and what it cannot carry. Where all is too much, it holds what the card needs."""
     data, missing = portable.without_results(labelled_dump(state)), []
-    if getattr(state, "log_id", None) and "log_id" not in data:
-        missing.append("your own run or log")
     if getattr(state, "table_id", None):
         missing.append("an uploaded table")
     if portable.rename(data, "media", lambda _: None):
@@ -61,12 +66,30 @@ def write(tab: str, state: State) -> tuple[str, list[str]]:
         missing.append("a trained or uploaded adapter")
         data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
         data["note_basis"] = ""
-    packed = zlib.compress(json.dumps(data, separators=(",", ":")).encode(), 9)
-    query = urlencode({"tab": tab, "s": f"{VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"})
-    if len(query) > services.limits.link_chars:
-        missing.append(f"more than {services.limits.link_chars:,} characters (this view takes {len(query):,})")
-        return urlencode({"tab": tab}), missing
-    return query, missing
+    place, most = {"tab": tab} | ({"card": card} if card else {}), services.limits.link_chars
+    lengths = []
+    for content, lost in _ever_smaller(state, data, card):
+        raw = json.dumps(content, separators=(",", ":")).encode()
+        packed = zlib.compress(raw, 9)
+        query = urlencode(place | {"s": f"{VERSION}.{base64.urlsafe_b64encode(packed).decode().rstrip('=')}"})
+        if len(query) <= most and len(raw) <= _MOST_UNPACKED:
+            return query, missing + lost
+        lengths.append(len(query))
+    return urlencode(place), [*missing, f"more than {most:,} characters (this view takes {lengths[-1]:,})"]
+
+
+def _ever_smaller(state: State, data: Json, card: str | None) -> Iterator[tuple[Json, list[str]]]:
+    """Each with what it lacks."""
+    own = logs.own_logs(state)
+    rollouts = sum(len(log.length) for log in own.values())
+    if own and rollouts <= _MOST_ROLLOUTS:
+        if card != "reward" and sum(log.replies.nbytes for log in own.values()) < _MOST_UNPACKED / 2:
+            yield data | {_LOGS: logs.packed(own, with_texts=True)}, []
+        lost = [] if card == "reward" else ["your run's prompts, replies and findings (its curves fit)"]
+        yield data | {_LOGS: logs.packed(own, with_texts=False)}, lost
+    yield data, ["your own run or log"] if own else []
+    if card:
+        yield {name: value for name, value in data.items() if card in state.needed_by.get(name, (card,))}, []
 
 
 def read(query: str) -> Link:
@@ -77,20 +100,29 @@ def read(query: str) -> Link:
             link.parameters[name] = getattr(parse(_Plain, {name: given[name]}, strict=False), name)
         except Refusal as refusal:
             link.problems.append(f"The link's parameter is left out: {refusal}")
-    link.tab = link.parameters.get(
-        "tab", "attention" if link.parameters.keys() & {"layer", "head", "query"} else "chat"
-    )
+    is_bare = not given.keys() & {"s", *_Plain.model_fields}
+    selects = link.parameters.keys() & {"layer", "head", "query"}
+    link.tab = link.parameters.get("tab", "start" if is_bare else "attention" if selects else "chat")
     model = link.parameters.get("model")
     if model and model not in services.catalogue.offered_ids():
         link.problems.append(f"This app does not offer the model {link.parameters.pop('model')[:80]}.")
-    if "s" in given:
+    if "view" in link.parameters:
+        try:
+            link.tab, link.state, problems = saved_views.read_content(published.fetch(link.parameters["view"]))
+            link.problems += problems
+        except Refusal as refusal:
+            link.tab = link.parameters.get("tab", "start")
+            link.problems.append(f"The view cannot be opened. {refusal}")
+    elif "s" in given:
         try:
             data = _unpack(given["s"], link.problems)
+            carried = data.pop(_LOGS, {})
             portable.rename(data, "media", lambda _: None)
             if portable.rename(data, "adapters", portable.configured_adapter):
                 link.problems.append("This app does not offer the link's adapter, so the base model is used.")
             link.state, problems = adopt(TABS[link.tab], data)
             link.problems += problems
+            logs.show(link.state, carried if isinstance(carried, dict) else {})
         except Refusal as refusal:
             link.problems.append(f"The link's state is left out. {refusal}")
     return link

@@ -1,6 +1,7 @@
 """A view as a file, with what a link cannot carry: images, adapters, any length."""
 
 import base64
+import hashlib
 import json
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from pydantic import Base64Bytes, Field
 from runtime.adapters import files
 from runtime.adapters.lookup import get_adapter, keep_adapter, stored_adapter
 from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
+from runtime.base.limits import MEGABYTE
 from runtime.base.schema import Json, Schema, parse
 from runtime.generation.media import Media, decode_image, get_media, keep_media
 from runtime.requests import Name, at_most
@@ -19,10 +21,11 @@ from runtime.services import services
 from ui.framework import portable
 from ui.framework.blocks import data_url
 from ui.framework.state import State, labelled_dump
+from ui.sharing import logs
 from ui.sharing.adoption import adopt
 from ui.tabs.registry import TABS, TabName
 
-VERSION = 1
+VERSION = 2
 
 _MOST_MEGAPIXELS = 2  # a view's frames were scaled down when they were attached
 
@@ -42,6 +45,7 @@ class _SavedView(Schema):
         dict[str, Annotated[list[Base64Bytes], Field(min_length=1), at_most("video_frames")]], Field(max_length=64)
     ] = Field(default_factory=dict)
     adapters: Annotated[dict[str, _SavedAdapter], Field(max_length=16)] = Field(default_factory=dict)
+    logs: Json = Field(default_factory=dict)  # since version 2
 
 
 def write(tab: str, state: State) -> bytes:
@@ -74,14 +78,21 @@ def write(tab: str, state: State) -> bytes:
         "media": media,
         "adapters": adapters,
     }
-    content = json.dumps(view).encode()
+    for with_texts in (True, False):
+        content = json.dumps(view | {"logs": logs.packed(logs.own_logs(state), with_texts=with_texts)}).encode()
+        if len(content) <= services.limits.view_file_mb * MEGABYTE:
+            break
     check_size(len(content), services.limits.view_file_mb, "saved view")
     return content
 
 
 def read(path: Path) -> tuple[str, State, list[str]]:
+    return read_content(read_bytes(path, services.limits.view_file_mb, "saved view"))
+
+
+def read_content(content: bytes) -> tuple[str, State, list[str]]:
     """The tab, its state, and what had to be left out."""
-    data = parse_json(decode_text(read_bytes(path, services.limits.view_file_mb, "saved view")), "The saved view")
+    data = parse_json(decode_text(content), "The saved view")
     view = parse(_SavedView, check_version(data, VERSION, "The view"), strict=False)
     # The page sends its state back with every request.
     check_size(len(json.dumps(view.state, ensure_ascii=False).encode(errors="replace")), most_state_mb(), "view's text")
@@ -97,7 +108,9 @@ def read(path: Path) -> tuple[str, State, list[str]]:
         saved = view.adapters.get(name)
         if name not in adapters and saved and saved.model in services.catalogue.offered_ids():
             adapter = files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
-            adapters[name] = keep_adapter(adapter)
+            adapters[name] = keep_adapter(
+                adapter, hashlib.sha256(saved.model.encode() + saved.zip).hexdigest()[:32]
+            )  # one for all readers
         return adapters.get(name) or portable.configured_adapter(name)
 
     lost = portable.rename(view.state, "media", open_media) + portable.rename(view.state, "adapters", open_adapter)
@@ -105,6 +118,7 @@ def read(path: Path) -> tuple[str, State, list[str]]:
     for name, adapter_id in adapters.items():
         saved = view.adapters[name]
         state.shelve(adapter_id, saved.model, saved.label or state.adapter_name(adapter_id), "from a saved view")
+    logs.show(state, view.logs)
     if lost:
         problems.append("An image or an adapter could not be opened here.")
     return view.tab, state, problems

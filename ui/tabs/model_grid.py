@@ -35,5 +35,6 @@ def model_grid(
         values=[f"{value:z.{2 if abs(value) < 9.995 else 1}f}" for value in values],
         shades=shades,
         name=name,
+        numbers=values.tolist(),
         field=field,
     )

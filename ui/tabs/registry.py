@@ -1,24 +1,17 @@
-"""The tabs, in order."""
+"""The tabs, in their groups."""
 
 from typing import Annotated, Any
 
 from runtime.base.schema import OneOf
 from ui.framework.tab import Tab
-from ui.tabs import attention, causes, changes, chat, layers, logs, rl, train
+from ui.tabs import attention, causes, changes, chat, layers, logs, rl, start, train
 
-TABS: dict[str, Tab[Any]] = {
-    tab.name: tab
-    for tab in (
-        chat.TAB,
-        attention.TAB,
-        layers.TAB,
-        causes.TAB,
-        rl.GRPO_TAB,
-        rl.PPO_TAB,
-        train.TAB,
-        logs.TAB,
-        changes.TAB,
-    )
+GROUPS: dict[str, tuple[Tab[Any], ...]] = {
+    "": (start.TAB,),
+    "Talk": (chat.TAB,),
+    "Look": (attention.TAB, layers.TAB, causes.TAB),
+    "Reward": (rl.GRPO_TAB, rl.PPO_TAB),
+    "Learn": (train.TAB, logs.TAB, changes.TAB),
 }
-
+TABS = {tab.name: tab for tabs in GROUPS.values() for tab in tabs}
 TabName = Annotated[str, OneOf(TABS)]

@@ -40,7 +40,7 @@ def open_group(state: LogState, args: _GroupChoice) -> Goto:
         "note": " ".join(notes),
         "note_basis": "",
     }
-    assign |= dict.fromkeys(("group_id", "origin", "update_id", "scored"))
+    assign |= dict.fromkeys(("group_id", "origin", "update_id", "scored", "numbers", "measured"))
     assign |= {"rewards": {}, "values": {}, "rollout": 0, "position": 0}
     return Goto(args.tab, assign | ({"settings.critic_kind": "auto"} if args.tab == "ppo" else {}), "restore")
 

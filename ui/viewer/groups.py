@@ -11,6 +11,7 @@ from rl.logs.record import Log
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.blocks import Child, caption, excerpt, fold
+from ui.framework.cards import result_card
 from ui.viewer.curves import KIND_NAMES
 from ui.viewer.state import LogState
 
@@ -43,7 +44,7 @@ def browser(state: LogState, log: Log, weights: Weights) -> Block:
     page = min(view.page, max(len(found) - 1, 0) // _PAGE)
     listed = found[page * _PAGE :][:_PAGE].tolist()
     if not listed:
-        return blocks.card("Groups", _filters(state), caption("No group matches."))
+        return result_card("groups", "Groups", _filters(state), caption("No group matches."))
     chosen = view.group if view.group in listed else listed[0]
     assert chosen is not None
     summed = digest(log, weights)
@@ -64,7 +65,7 @@ def browser(state: LogState, log: Log, weights: Weights) -> Block:
     )
     table = blocks.table("Groups", ["Step", "Prompt", "Reward", "Kind"], rows, listed.index(chosen))
     sides = blocks.box("stack", table, paging), blocks.box("stack", *_group(state, log, chosen, weights))
-    return blocks.card("Groups", _filters(state), blocks.box("columns wide-right", *sides))
+    return result_card("groups", "Groups", _filters(state), blocks.box("columns wide-right", *sides))
 
 
 def _question_of(log: Log, group: int) -> str:

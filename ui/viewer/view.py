@@ -12,8 +12,10 @@ from rl.training.evaluation import mean_reward
 from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button, Slot, Text, Tick
-from ui.framework.blocks import Child, caption, card, counted, fold, short_name
+from ui.framework.blocks import Child, caption, counted, fold, short_name
+from ui.framework.cards import result_card
 from ui.framework.portable import PUBLIC_MARK
+from ui.framework.tab import Subject
 from ui.viewer import curves, groups, recordings
 from ui.viewer.curves import Plotted
 from ui.viewer.state import FOLDER_ID, LogState, Viewing, log_named
@@ -37,6 +39,9 @@ def draw(state: LogState, *, findings_first: bool) -> Iterator[Child]:
         yield caption("No step is finished yet.")
         return
     weights = state.view.weights_for(log)
+    if not log.has_texts:
+        yield from (_curves(state, log, weights), caption("This run came without its prompts and replies."))
+        return
     ordered = [_findings(log, weights), _curves(state, log, weights)]
     yield from ordered if findings_first else reversed(ordered)
     if log.run and len(log.run.evaluations) > 1:
@@ -44,6 +49,14 @@ def draw(state: LogState, *, findings_first: bool) -> Iterator[Child]:
     yield groups.browser(state, log, weights)
     yield fold("weights", "Weights and advantages", state.open, lambda: _weights(state, log, weights))
     yield fold("files", "Save the run", state.open, lambda: [_files(log)])
+
+
+def subject(state: LogState) -> Subject | None:
+    try:
+        log = state.log()
+    except Refusal:  # the view says why
+        return None
+    return Subject("", f"{log.name}. {_description(state, log)}")
 
 
 def _choice(state: LogState, log: Log | None) -> Block:
@@ -86,13 +99,13 @@ def _findings(log: Log, weights: Weights) -> Block:
                     f"Show {counted(len(finding.groups), 'group')}",
                     assign=groups.UNFILTERED | {"view.finding": finding.kind},
                     style="quiet",
-                    reveals="Groups",
+                    reveals="groups",
                 )
             ),
         )
         for finding in findings(log, weights)
     ]
-    return card("Findings", *(found or [caption("None of the usual faults shows in this log.")]))
+    return result_card("findings", "Findings", *(found or [caption("None of the usual faults shows in this log.")]))
 
 
 def _curves(state: LogState, log: Log, weights: Weights) -> Block:
@@ -111,10 +124,17 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
     if len(log.steps) == 1 and not (other or log.run):
         counts = zip(run.summed.counts[0].tolist(), curves.KIND_NAMES.values(), strict=True)
         kinds = blocks.listed([f"{count:,} {name}" for count, name in counts])
-        return card("Reward", *sentences, caption(f"There is one step, and so no curve. Its groups: {kinds}."), problem)
+        return result_card(
+            "reward",
+            "Reward",
+            *sentences,
+            caption(f"There is one step, and so no curve. Its groups: {kinds}."),
+            problem,
+        )
     pooled = curves.steps_per_point(log)
     remarks = [
-        "Click a step for its groups. Only mixed groups, whose rewards differ, teach anything.",
+        "Click a step for its groups." if log.has_texts else "",
+        "Only mixed groups, whose rewards differ, teach anything.",
         "The log has no total, so the reward is its parts' sum; their weights can be set below."
         if log.total is None and not log.run and weights is None
         else "",
@@ -122,7 +142,8 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
         f"A point is the mean of {pooled:,} steps." if pooled > 1 else "",
         "In the curves of one quantity, orange is the overlay." if other else "",
     ]
-    return card(
+    return result_card(
+        "reward",
         "Reward",
         *sentences,
         problem,
@@ -149,7 +170,8 @@ def _before_and_after(state: LogState, log: Log) -> Block:
     toggle = Button(
         "Show fewer" if is_open else f"Show all {len(pairs)}", assign={"open.compared": not is_open}, style="quiet"
     )
-    return card(
+    return result_card(
+        "replies",
         "Held-out replies, before and after",
         blocks.table("Before and after", header, rows),
         blocks.row(

@@ -11,6 +11,9 @@ TAB = Tab(
     state=AttentionState,
     draw=view.draw,
     hints=view.hints,
+    question="What does each token look at, and what comes next?",
+    subject=view.subject,
+    drivers=view.drivers,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),

@@ -7,6 +7,8 @@ import numpy as np
 from PIL import Image
 
 from runtime.attention import head_scores
+from runtime.attention.record import Run
+from runtime.serving.result_cache import derived
 from ui.framework import blocks
 from ui.framework.block_types import Block, Heads
 from ui.framework.blocks import caption
@@ -27,11 +29,11 @@ def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) ->
     grid = Heads(survey.heads, (focus.layer.index, focus.head), marked)
     sentence = MEANINGS[score]
     if score == "thumbnails":
-        grid = replace(grid, sprite=_sprite(survey.thumbnails, focus.skip_first))
+        grid = replace(grid, sprite=_sprite(focus.run, focus.skip_first))
     else:
         values = survey.scores[score]
         shades = np.rint(100 * blocks.scaled(values, None if score == "entropy" else 1)).astype(int).tolist()
-        grid = replace(grid, values=[f"{value:.2f}" for value in values], shades=shades)
+        grid = replace(grid, values=[f"{value:.2f}" for value in values], shades=shades, numbers=values.tolist())
         layer, head = survey.heads[int(values.argmax())]
         if score == "induction" and not survey.induction_queries:
             sentence += " No token repeats here, so there is nothing to measure."
@@ -44,8 +46,10 @@ def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) ->
     return [grid, caption(sentence + " Click a head to open it.")]
 
 
-def _sprite(thumbnails: np.ndarray, skip_first: bool) -> str:
+@derived
+def _sprite(run: Run, skip_first: bool) -> str:
     """All thumbnails in one tall image, each on its own scale."""
+    thumbnails = head_scores.survey(run).thumbnails
     top = thumbnails[:, :, int(skip_first) :].max(axis=(1, 2), keepdims=True, initial=1e-9)
     alpha = np.concatenate(np.clip(thumbnails / top, 0, 1) * 255).astype(np.uint8)
     image = Image.new("RGBA", alpha.shape[::-1], (37, 122, 235))

@@ -1,6 +1,6 @@
 """A run's attention: the shaded text, the map, one token through the layers, and one pair in detail."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Button, Pick, Text, Zoom
 from ui.framework.blocks import caption, percent, quoted
 
+_ARCS = 6
 _POOLED_HOVER = "the largest weight here: %{z:.4f}"
 
 
@@ -57,12 +58,15 @@ class Focus:
 
 def text_strip(focus: Focus, shaded: bool) -> Block:
     run = focus.run
-    shades = None
+    shades, numbers, arcs = None, None, None
     if shaded and focus.layer in run.mapped_layers:
         weights = focus.weights()
-        shades = blocks.scaled(weights, focus.top(weights))
+        shades, numbers = blocks.scaled(weights, focus.top(weights)), {"weight": weights}
+        sizes = np.minimum(np.abs(shades), 1)
+        keys = (key for key in np.argsort(-sizes)[:_ARCS].tolist() if key != focus.query and sizes[key] > 0.1)
+        arcs = [(key, round(float(sizes[key]), 2)) for key in keys if key or not focus.skip_first]
     marks = ["" if token.source == "input" else token.source for token in run.tokens]
-    return blocks.strip(
+    strip = blocks.strip(
         run.tokens,
         "Tokens",
         shades,
@@ -71,7 +75,9 @@ def text_strip(focus: Focus, shaded: bool) -> Block:
         assign={"key": None, "follow": True},
         marks=marks,
         tinted=not shaded,
+        numbers=numbers,
     )
+    return replace(strip, arcs=arcs)
 
 
 def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
@@ -97,14 +103,14 @@ def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
         [trace],
         x,
         y,
-        370,
+        330,
         shapes=shapes,
         pick=Pick(action="pick_pair"),
         zoom=Zoom("window", {"follow": False}),
     )
-    sentence = _reading(focus)
+    sentence = "Each row is one token, and shows where it looks. Click a cell to select it."
     if tall * wide > 1:
-        sentence += f" Each cell shows the largest of {tall} × {wide} weights: click to select it, or drag to zoom in."
+        sentence = f"Each cell shows the largest of {tall} × {wide} weights: click to select it, or drag to zoom in."
     return [figure, caption(sentence), *_before_the_ablation(focus)]
 
 
@@ -122,7 +128,7 @@ def _before_the_ablation(focus: Focus) -> list[Block]:
     return [blocks.box("notice", Text(sentence), Button(f"Open layer {later[0]}", assign={"layer": later[0]}))]
 
 
-def _reading(focus: Focus) -> str:
+def reading(focus: Focus) -> str:
     weights, tokens = focus.weights(), focus.run.tokens
     key = focus.target()
     source, target = quoted(tokens[focus.query]), f"{quoted(tokens[key])} at position {key}"

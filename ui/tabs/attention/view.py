@@ -11,8 +11,9 @@ from runtime.requests import AppendRequest
 from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot
-from ui.framework.blocks import Child, caption, card, fold, quoted
-from ui.framework.tab import Hints
+from ui.framework.blocks import Child, caption, fold, quoted
+from ui.framework.cards import result_card, result_fold
+from ui.framework.tab import Hints, Subject
 from ui.tabs import inputs, results
 from ui.tabs.attention import effects, lens_figures, map_figures
 from ui.tabs.attention.head_figures import MEANINGS, head_grid
@@ -57,16 +58,22 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     queries, keys = window_of(state, focus)
     maker = results.made_by(state, run.model, state.shown)
     yield results.provenance(maker, state.current_note(), _HALVED if run.halved else "")
-    yield map_figures.text_strip(focus, shaded=state.colour == "attention")
+    yield result_card("text", "Where this token looks", *_text(state, focus))
     if run.encoded.pictures:
         image_token = image_token_id(services.catalogue.model(run.model))
-        yield card("Attention over the image", *guarded(lambda: map_figures.picture_overlays(focus, image_token)))
+        yield result_card(
+            "image", "Attention over the image", *guarded(lambda: map_figures.picture_overlays(focus, image_token))
+        )
     yield blocks.box(
         "columns wide-left",
-        blocks.box(
-            "card", _map_controls(state, focus), *guarded(lambda: map_figures.attention_map(focus, queries, keys))
+        result_card(
+            "map",
+            "The whole map",
+            _map_controls(state, focus),
+            *guarded(lambda: map_figures.attention_map(focus, queries, keys)),
         ),
-        card(
+        result_card(
+            "next",
             "Next token",
             *guarded(lambda: lens_figures.next_tokens(focus)),
             _appending(state),
@@ -74,22 +81,44 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
             blocks.row(_WHY),
         ),
     )
+    yield result_card("heads", "All heads", *guarded(lambda: _all_heads(state, focus)), style="card more")
     yield blocks.box(
         "columns more",
-        card("Through the layers", *guarded(lambda: map_figures.through_layers(focus))),
-        card("Logit lens", *guarded(lambda: _lens(state, focus))),
+        result_card("layers", "Through the layers", *guarded(lambda: map_figures.through_layers(focus))),
+        result_card("lens", "Logit lens", *guarded(lambda: _lens(state, focus))),
     )
-    yield fold("heads", "All heads at a glance", state.open, lambda: guarded(lambda: _all_heads(state, focus)))
-    yield fold(
+    yield result_fold(
         "pair", "From q and k to one weight", state.open, lambda: guarded(lambda: map_figures.pair_detail(focus))
     )
-    yield fold(
+    yield result_fold(
         "grid",
         "The lens by layer and position",
         state.open,
         lambda: guarded(lambda: lens_figures.lens_grid(focus, queries)),
     )
     yield fold("display", "Display", state.open, lambda: _display(state))
+
+
+def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
+    yield map_figures.text_strip(focus, shaded=state.colour == "attention")
+    if focus.layer in focus.run.mapped_layers:
+        yield caption(map_figures.reading(focus))
+
+
+def subject(state: AttentionState) -> Subject | None:
+    if state.shown is None or state.origin is None:
+        return None
+    zeroed = blocks.listed([f"{layer}.{head}" for layer, head in state.shown.ablate])
+    maker = results.made_by(state, state.shown.model or "", state.shown)
+    return Subject(state.origin.form.text, f"{maker}, with {zeroed} zeroed" if zeroed else maker)
+
+
+def drivers(state: AttentionState, card: str) -> Iterator[Child]:
+    focus = focus_of(state)
+    if card in ("text", "layers", "pair", "image"):
+        yield blocks.row(*_place_controls(state, focus))
+    if card != "text":
+        yield from _text(state, focus)
 
 
 def _spellings(focus: Focus, word: str) -> list[tuple[int, ...]]:
@@ -116,19 +145,26 @@ def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield blocks.row(controls.text(state, "sought", assign={"followed": None}), *offers)
 
 
-def _map_controls(state: AttentionState, focus: Focus) -> Child:
-    """A control that does not apply is disabled, not removed, so that no other takes its place under the pointer."""
+def _place_controls(state: AttentionState, focus: Focus) -> list[Child]:
     run, layer = focus.run, focus.layer
     mixed = len({other.kind for other in run.layers}) > 1
     layers = {other.index: f"{other.index} ({other.kind})" if mixed else str(other.index) for other in run.layers}
     head_names: dict[Any, str] = {"mean": "mean"} | {head: str(head) for head in range(layer.heads)}
+    return [
+        controls.select(state, "layer", layers, fallback=layer.index),
+        controls.select(state, "head", head_names, fallback=focus.head),
+    ]
+
+
+def _map_controls(state: AttentionState, focus: Focus) -> Child:
+    """A control that does not apply is disabled, not removed, so that no other takes its place under the pointer."""
+    run, layer = focus.run, focus.layer
     start = max(0, min(focus.query - _ZOOMED_TOKENS * 3 // 4, len(run.tokens) - _ZOOMED_TOKENS))
     around = {"window": [start, start + _ZOOMED_TOKENS] * 2, "follow": True}
     can_ablate = focus.head != "mean" and (layer.index, focus.head) not in run.ablated
     baseline = "unablated" if run.ablated else "base"
     return blocks.row(
-        controls.select(state, "layer", layers, fallback=layer.index),
-        controls.select(state, "head", head_names, fallback=focus.head),
+        *_place_controls(state, focus),
         Button("Zoom to token", assign=around, style="quiet") if len(run.tokens) > _ZOOMED_TOKENS else None,
         Button("Whole text", assign={"window": None}, style="quiet", disabled=not state.window),
         Button(
@@ -186,5 +222,5 @@ def _display(state: AttentionState) -> Iterator[Child]:
     )
     yield caption(
         "A solid underline marks a predicted token, and a dotted one a token that you added. A dashed frame holds "
-        "part of a character. · is a space and ↵ a line break."
+        "part of a character. In a quoted token, · is a space and ↵ a line break."
     )

@@ -11,6 +11,8 @@ TAB = Tab(
     state=CausesState,
     draw=view.draw,
     hints=view.hints,
+    question="Which parts of the model cause this answer?",
+    subject=view.subject,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),

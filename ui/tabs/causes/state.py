@@ -1,6 +1,6 @@
 """What the browser holds for the Causes tab. Its results are small, so it holds their numbers too."""
 
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from pydantic import Field
 
@@ -49,7 +49,7 @@ class Spot(Schema):
 
 
 class CausesState(State):
-    holds_its_numbers = True
+    needed_by: ClassVar = {"swept": ("patching",), "tested": ("circuit",), "steering": ("steer",)}
     owners = Owners(
         drafts=(
             *("form.clean", "form.corrupt", "form.right", "form.wrong", "form.more"),
@@ -82,6 +82,10 @@ class CausesState(State):
     steering: Steering | None = None
     vector_id: str | None = None
     steered_model: str = ""
+
+    @property
+    def holds_its_numbers(self) -> bool:
+        return True
 
     def described_by_note(self) -> set[str]:
         return {"maker"}

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from runtime.causes.records import Steering
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text
-from ui.framework.blocks import Child, caption, card, fold
+from ui.framework.blocks import Child, caption, fold
+from ui.framework.cards import result_card, result_fold
 from ui.framework.expiry import adapter_is_there
-from ui.framework.tab import Hints
+from ui.framework.tab import Hints, Subject
 from ui.tabs import inputs, results
 from ui.tabs.causes import asking, patches, writers
 from ui.tabs.causes.state import CausesState
@@ -21,12 +22,12 @@ def draw(state: CausesState) -> Iterator[Child]:
     yield _inputs(state)
     if state.attribution or state.unavailable:
         yield results.provenance(state.maker, state.current_note())
-        yield card("Who writes the answer?", *guarded(lambda: _writers(state)))
-        yield card("Where does the information travel?", *_sweep(state))
-        yield card("Test a circuit", *_circuit(state))
+        yield result_card("attribution", "Who writes the answer?", *guarded(lambda: _writers(state)))
+        yield result_card("patching", "Where does the information travel?", *_sweep(state))
+        yield result_card("circuit", "Test a circuit", *_circuit(state))
     elif state.shown:
         yield results.pending()
-    yield fold("steer", "Steer the model with a vector", state.open, lambda: [card("Steer", *_steer(state))])
+    yield result_fold("steer", "Steer the model with a vector", state.open, lambda: _steer(state))
 
 
 def hints(state: CausesState) -> Hints:
@@ -35,6 +36,13 @@ def hints(state: CausesState) -> Hints:
         "aligned": guarded(lambda: asking.preview(model, state.form)) if model else [],
         "outdated": results.outdated(results.changed_since(state, state.origin, state.shown), "Ask"),
     }
+
+
+def subject(state: CausesState) -> Subject | None:
+    if state.origin is None:
+        return None
+    form = state.origin.form
+    return Subject("” against “".join(filter(None, [form.clean, form.corrupt])), state.maker)
 
 
 def _inputs(state: CausesState) -> Block:
@@ -53,7 +61,7 @@ def _inputs(state: CausesState) -> Block:
             controls.text(state, "form.wrong", **proposed | {"placeholder": "its next best"}),
             *inputs.template_controls(state),
             inputs.first_token_control(state, state.form.mode),
-            inputs.example_buttons("causes", reveals={"A mood steered": "Steer", "Backup heads": "Test a circuit"}),
+            inputs.example_buttons("causes", reveals={"A mood steered": "steer", "Backup heads": "circuit"}),
         ),
         Slot("aligned"),
         fold("pairs", "More pairs", state.open, lambda: [controls.textarea(state, "form.more", rows=4)]),

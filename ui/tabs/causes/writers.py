@@ -95,5 +95,7 @@ def _attention(detail: Attributed, part: Part) -> Iterator[Block]:
     share = (
         f"a weight of {weights[key]:+.3g}" if layer.kind == "linear" else f"{percent(weights[key])} of its attention"
     )
-    yield blocks.strip(run.tokens, "Its attention from the last token", blocks.scaled(weights))
+    yield blocks.strip(
+        run.tokens, "Its attention from the last token", blocks.scaled(weights), numbers={"weight": weights}
+    )
     yield caption(f"In the first prompt, it gives {share} to {quoted(run.tokens[key])} at position {key}.")

@@ -12,6 +12,9 @@ TAB = Tab(
     state=ChangesState,
     draw=view.draw,
     hints=view.hints,
+    question="What did training change inside the model?",
+    subject=view.subject,
+    drivers=view.drivers,
     actions=by_name(
         Action(actions.run, needs=("form", "reward"), is_priced=True),
         Action(actions.arrive),

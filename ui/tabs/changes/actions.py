@@ -79,7 +79,8 @@ def read(state: ChangesState, args: _Row) -> Task[None]:
     found, row = state.findings(), args.row
     if row is None:
         rows = found.answers.rows if found.answers else []
-        gains = [((each.reward_after or 0) - (each.reward_before or 0), max(each.js)) for each in rows]
+        gains = [(each.reward_after or 0) - (each.reward_before or 0) for each in rows]
+        gains = gains if any(gains) else [max(each.js) for each in rows]
         row = gains.index(max(gains)) if gains else 0
     request = parse(ChangesRequest, asking.on_reply(found, row))
     kept = yield from replies.changes(request, checkpoints.of(request))

@@ -54,26 +54,31 @@ def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers)
     )
 
 
-def tokens(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Child]:
-    position = state.chosen(reply)
-    token, prompts = reply.tokens[position], [each.messages[-1].content for each in asked.problems]
+def reply_text(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Block]:
+    prompts = [each.messages[-1].content for each in asked.problems]
     prompts += [row.prompt for row in found.answers.unrelated] if found.answers else []
-    yield Text(sentences.about_reply(reply), "lead")
-    strip = Strip(
+    yield caption(blocks.excerpt(prompts[within(found.row, len(prompts))], 200))
+    yield Strip(
         "The reply, coloured by its change",
         [each.label for each in reply.tokens],
         ["special" if each.special else "" for each in reply.tokens],
         [round(100 * min(1, max(each.js, 0) / _FULL_COLOUR)) for each in reply.tokens],
         field="position",
-        selected=position,
+        selected=state.chosen(reply),
         assign={"part": None},
+        numbers={name: [getattr(each, name) for each in reply.tokens] for name in ("js", "logp", "base_logp")},
     )
+
+
+def tokens(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Child]:
+    position = state.chosen(reply)
+    token = reply.tokens[position]
+    yield Text(sentences.about_reply(reply), "lead")
     odds = [[chip(each.label), blocks.meter(each.before), blocks.meter(each.after)] for each in token.contenders]
     yield blocks.columns(
         blocks.box(
             "stack large",
-            caption(blocks.excerpt(prompts[within(found.row, len(prompts))], 200)),
-            strip,
+            *reply_text(state, found, asked, reply),
             caption(
                 f"The colour is the Jensen-Shannon divergence between the two predictions: {token.js:.3f} nats at "
                 f"“{token.label}”, of at most 0.693. Under {HARDLY_MOVED} counts as hardly moved."

@@ -9,7 +9,7 @@ from rl.changes.answers import HARDLY_MOVED, Answered, Answers
 from rl.changes.hand_over import HandedOver, HandOver
 from rl.training.evaluation import interval
 from runtime.changes.records import ChangedReply, ChangedToken, Remainder
-from ui.framework.blocks import counted, percent
+from ui.framework.blocks import counted, excerpt, percent
 from ui.tabs.changes.asking import as_ranges
 from ui.tabs.changes.state import Asked
 
@@ -104,12 +104,24 @@ def about_skill(asked: Asked, skill: HandOver) -> str:
     )
 
 
+def in_short(asked: Asked, skill: HandOver) -> str:
+    """Empty unless an opening explains most of the gain."""
+    point = turning_point(skill)
+    if skill.gain.low <= 0 or point is None or _share(skill, point) < _MOST_OF_IT:
+        return ""
+    before, after = skill.curve[0].reward.mean, skill.curve[-1].reward.mean
+    return (
+        f"In short: it mostly learnt how to begin. Given only an opening such as {excerpt(point.opening)}, "
+        f"{asked.before.name} earns {point.reward.mean:.2f} in place of {before:.2f}. The adapter earns {after:.2f}."
+    )
+
+
 def about_passes(skill: HandOver) -> str:
     before, after, tries = skill.pass_before[-1], skill.pass_after[-1], len(skill.pass_before)
     overlap = ", and those intervals overlap" if after.low <= before.high and before.low <= after.high else ""
     return (
-        f"Within {counted(tries, 'sample')}, {percent(before.mean)} of the problems were solved before, and "
-        f"{percent(after.mean)} are now{overlap}."
+        f"Within {counted(tries, 'sample')}, {before.mean:.0%} of the problems were solved before, and "
+        f"{after.mean:.0%} are now{overlap}."
     )
 
 

@@ -1,7 +1,7 @@
 """What the browser holds for the Changes tab. Its results are small, so it holds their numbers too."""
 
 from functools import cache
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -90,7 +90,12 @@ class Head(Schema):
 
 
 class ChangesState(State, Findings):
-    holds_its_numbers = True
+    needed_by: ClassVar = {
+        "answers": ("replies", "tokens"),
+        "reply": ("tokens", "network"),
+        "inside": ("network",),
+        "skill": ("skill",),
+    }
     owners = Owners(
         drafts=("form.lines", "form.system"),
         results=("shown", *RESULTS, "is_recorded", "detail_id"),
@@ -107,6 +112,10 @@ class ChangesState(State, Findings):
     part: Head | None = None
     cut: Index | None = Field(None, title="Hand over after")
     off: str = Field("", max_length=200, title="Switch the adapter off in layers")
+
+    @property
+    def holds_its_numbers(self) -> bool:
+        return True
 
     def parts_in(self, _: Which) -> list[Part]:
         return self.reward

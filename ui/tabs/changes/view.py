@@ -5,26 +5,44 @@ from collections.abc import Iterator
 from runtime.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Text
-from ui.framework.blocks import Child, caption, card, counted, fold
-from ui.framework.tab import Hints
+from ui.framework.blocks import Child, caption, counted, fold
+from ui.framework.cards import result_card
+from ui.framework.tab import Hints, Subject
 from ui.tabs import results, reward_editor
-from ui.tabs.changes import asking, behaviour, place
+from ui.tabs.changes import asking, behaviour, place, sentences
 from ui.tabs.changes.state import Asked, ChangesState, Findings
 from ui.tabs.results import guarded
+
+_RECORDED = "A real run of GRPO on sums, recorded earlier."
 
 
 def draw(state: ChangesState) -> Iterator[Child]:
     found = state.findings()
     yield _inputs(state)
     if asked := found.shown:
-        maker = f"{blocks.short_name(asked.model)} with {asked.after.name}, against {asked.before.name}"
-        recorded = "A real run of GRPO on sums, recorded earlier." if state.is_recorded else ""
-        yield results.provenance(maker, recorded, state.current_note())
-        yield card("What does it say now?", *_answers(state, found, asked))
-        yield card("Which tokens changed?", *_tokens(state, found, asked))
-        yield card("A new skill, or a new habit?", *_skill(state, found, asked))
+        yield results.provenance(_maker(asked), _RECORDED if state.is_recorded else "", state.current_note())
+        if found.skill and (summary := sentences.in_short(asked, found.skill)):
+            yield Text(summary, "verdict")
+        yield result_card("replies", "What does it say now?", *_answers(state, found, asked))
+        yield result_card("tokens", "Which tokens changed?", *_tokens(state, found, asked))
+        yield result_card("skill", "A new skill, or a new habit?", *_skill(state, found, asked))
         if reply := found.reply:
-            yield card("Where in the network?", *guarded(lambda: place.draw(state, found, reply)))
+            yield result_card("network", "Where in the network?", *guarded(lambda: place.draw(state, found, reply)))
+
+
+def _maker(asked: Asked) -> str:
+    return f"{blocks.short_name(asked.model)} with {asked.after.name}, against {asked.before.name}"
+
+
+def subject(state: ChangesState) -> Subject | None:
+    asked = state.findings().shown
+    return Subject("", f"{_maker(asked)}. {_RECORDED if state.is_recorded else ''}".strip()) if asked else None
+
+
+def drivers(state: ChangesState, card: str) -> Iterator[Child]:
+    found = state.findings()
+    if card == "network" and found.reply and found.shown:
+        yield from behaviour.reply_text(state, found, found.shown, found.reply)
 
 
 def hints(state: ChangesState) -> Hints:

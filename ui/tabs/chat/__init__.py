@@ -10,6 +10,7 @@ TAB = Tab(
     title="Chat",
     state=ChatState,
     draw=view.draw,
+    subject=view.subject,
     actions=by_name(
         Action(actions.run, needs=("form",), takes=("draft", "media"), is_priced=True),
         Action(actions.trim, needs=("form",), takes=("draft", "media")),

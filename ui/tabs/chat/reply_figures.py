@@ -41,7 +41,8 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
         )
     else:
         shades, key = np.array([token_odds.prob - 1 for token_odds in odds]), "where the token was less likely"
-    strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position)
+    numbers = {name: np.array([getattr(token_odds, name) for token_odds in odds]) for name in ("prob", "entropy")}
+    strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position, numbers=numbers)
     if position is None or position >= len(tokens):
         return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
     vocabulary, chosen = services.catalogue.model(reply.model).vocabulary, odds[position]

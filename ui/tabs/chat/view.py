@@ -7,7 +7,11 @@ from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
 from ui.framework.blocks import Child, caption, fold
+from ui.framework.cards import result_card
 from ui.framework.expiry import MEDIA_FILES, replace_button
+from ui.framework.markdown import prose
+from ui.framework.state import speaker
+from ui.framework.tab import Subject
 from ui.tabs import inputs
 from ui.tabs.chat.reply_figures import token_view
 from ui.tabs.chat.state import ChatState, Turn, stored_reply
@@ -19,8 +23,12 @@ _COLOURS = {"probability": "Probability", "entropy": "Entropy"}
 def draw(state: ChatState) -> Iterator[Child]:
     turns = [block for index, turn in enumerate(state.turns) for block in _turn(state, index, turn)]
     empty = caption("Ask anything. Then look inside the reply, token by token.")
-    yield Box(
-        "conversation", blocks.present([caption(state.note) if state.note else None, *(turns or [empty])]), follow=True
+    shown = blocks.present([caption(state.note) if state.note else None, *(turns or [empty])])
+    yield result_card(
+        "conversation",
+        "What does the model say, and how sure is it?",
+        Box("conversation", shown, follow=True),
+        style="card bare",
     )
     attach = Upload("Attach", "attach", MEDIA_FILES, max(services.limits.image_mb, services.limits.video_mb))
     remove = Button("Remove", assign={"media": []}, style="quiet")
@@ -36,6 +44,18 @@ def draw(state: ChatState) -> Iterator[Child]:
         ),
         fold("sampling", "System prompt and sampling", state.open, lambda: _settings(state)),
     )
+
+
+def subject(state: ChatState) -> Subject | None:
+    if not state.turns:
+        return None
+    last = state.turns[-1]
+    return Subject(last.asked.system, speaker(last.asked.model or "", last.adapter_names))
+
+
+def _written(turn: Turn, text: str) -> Block:
+    """Raw text is a continuation, in which a star is a star."""
+    return prose(text) if turn.asked.mode == "chat" else Text(text, "message")
 
 
 def _pictures(media_ids: list[str]) -> Iterator[Block]:
@@ -68,7 +88,7 @@ def _turn(state: ChatState, index: int, turn: Turn) -> Iterator[Block]:
     if turn.base_reply is None:
         yield reply
     else:
-        base = blocks.box("bubble assistant", Text("Base model", "heading"), Text(turn.base_reply, "message"))
+        base = blocks.box("bubble assistant", Text("Base model", "heading"), _written(turn, turn.base_reply))
         yield blocks.columns(reply, base)
 
 
@@ -89,8 +109,8 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
         yield Text(f"With {' + '.join(names) or 'an adapter'}", "heading")
     if turn.reasoning:
         title = f"Reasoning ({turn.reasoning_tokens:,} tokens)"
-        yield fold(f"reasoning{index}", title, state.open, lambda: [Text(turn.reasoning, "message")])
-    yield Text(turn.reply, "message") if turn.reply or turn.reasoning else caption("The reply has no text.")
+        yield fold(f"reasoning{index}", title, state.open, lambda: [_written(turn, turn.reasoning)])
+    yield _written(turn, turn.reply) if turn.reply or turn.reasoning else caption("The reply has no text.")
     if turn.outdated:
         yield Text("Written before an earlier turn was edited.", "outdated")
     if is_examined:

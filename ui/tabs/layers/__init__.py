@@ -11,6 +11,9 @@ TAB = Tab(
     state=LayersState,
     draw=view.draw,
     hints=view.hints,
+    question="What happens to a text on its way through the layers?",
+    subject=view.subject,
+    drivers=view.drivers,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),

@@ -86,7 +86,14 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
         )
     selected = position if position < len(tokens) else None
     return [
-        blocks.strip(tokens, "Saliency", blocks.scaled(result.saliency), field="position", selected=selected),
+        blocks.strip(
+            tokens,
+            "Saliency",
+            blocks.scaled(result.saliency),
+            field="position",
+            selected=selected,
+            numbers={"saliency": result.saliency},
+        ),
         caption(f"{sentence} More of a blue token would raise the loss; more of an orange one would lower it."),
         _by_layer("Gradient by layer", "gradient RMS", result.gradients, layer, 200),
         caption(

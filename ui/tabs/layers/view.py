@@ -9,9 +9,10 @@ from runtime.models.description import architecture_card
 from runtime.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Button, Slot, Text
-from ui.framework.blocks import Child, card, fold
+from ui.framework.blocks import Child
+from ui.framework.cards import result_card, result_fold
 from ui.framework.state import Bar
-from ui.framework.tab import Hints
+from ui.framework.tab import Hints, Subject
 from ui.tabs import inputs, results
 from ui.tabs.layers import trace_figures
 from ui.tabs.layers.state import LayersState
@@ -37,8 +38,13 @@ def draw(state: LayersState) -> Iterator[Child]:
     if model := inputs.known_model(state.bar):
         rows = architecture_card(model).items()
         facts = (blocks.box("fact", blocks.caption(name), Text(value)) for name, value in rows)
-        yield card(f"Architecture of {blocks.short_name(model.id)}", blocks.box("facts", *facts), style="card more")
-    yield fold("embeddings", "Embeddings", state.open, lambda: _embeddings(state))
+        yield result_card(
+            "architecture",
+            f"Architecture of {blocks.short_name(model.id)}",
+            blocks.box("facts", *facts),
+            style="card more",
+        )
+    yield result_fold("embeddings", "Embeddings", state.open, lambda: _embeddings(state))
 
 
 def hints(state: LayersState) -> Hints:
@@ -57,36 +63,65 @@ def _changed_since_embedding(state: LayersState) -> list[str]:
     return texts + results.changed_policy(state.bar, then, then.model)
 
 
+def subject(state: LayersState) -> Subject | None:
+    if state.shown is None or state.origin is None:
+        return None
+    return Subject(state.origin.form.text, results.made_by(state, state.shown.model or "", state.shown))
+
+
+def drivers(state: LayersState, card: str) -> Iterator[Child]:
+    if card in ("tokens", "experts"):
+        yield _text(state, tracing.get_trace(state.trace_id or ""))
+
+
+def _text(state: LayersState, trace: Trace) -> Child:
+    sizes, position = (
+        trace.layers[within(state.layer, len(trace.layers))].by_token,
+        within(state.position, len(trace.tokens)),
+    )
+    marks = ["predicted" if token.source == "predicted" else "" for token in trace.tokens]
+    return blocks.strip(
+        trace.tokens,
+        "Tokens",
+        blocks.scaled(sizes),
+        field="position",
+        selected=position,
+        marks=marks,
+        numbers={"rms": sizes},
+    )
+
+
 def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
     layer, position = within(state.layer, len(trace.layers)), within(state.position, len(trace.tokens))
-    marks = ["predicted" if token.source == "predicted" else "" for token in trace.tokens]
-    shades = blocks.scaled(trace.layers[layer].by_token)
     yield results.provenance(results.made_by(state, trace.model, state.shown), state.note, *trace.notes)
-    yield blocks.strip(trace.tokens, "Tokens", shades, field="position", selected=position, marks=marks)
+    yield result_card("text", f"Each token's size after layer {layer}", _text(state, trace))
     yield blocks.box(
         "columns wide-left",
-        card("Forward: each token in each layer", *trace_figures.token_map(trace, layer, position)),
-        card("Forward: each layer as a whole", *trace_figures.forward_sizes(trace, layer)),
+        result_card("tokens", "Forward: each token in each layer", *trace_figures.token_map(trace, layer, position)),
+        result_card("sizes", "Forward: each layer as a whole", *trace_figures.forward_sizes(trace, layer)),
     )
     if trace.backward:
-        yield card("Backward", *trace_figures.backward(trace, trace.backward, layer, position))
+        yield result_card("backward", "Backward", *trace_figures.backward(trace, trace.backward, layer, position))
     if trace.routing:
-        yield card("Experts", *trace_figures.routing(trace, layer, position))
+        yield result_card("experts", "Experts", *trace_figures.routing(trace, layer, position))
     if trace.states:
         states = {f"layer {index}": stats for index, stats in trace.states.items()}
         sentence = "All that a linear layer remembers of the prompt. Its shape does not grow with the text."
-        yield card("Recurrent state", *trace_figures.named_stats("Recurrent state", states, sentence))
+        yield result_card("state", "Recurrent state", *trace_figures.named_stats("Recurrent state", states, sentence))
     if trace.vision:
-        yield card(
+        yield result_card(
+            "vision",
             "Vision",
             *trace_figures.named_stats(
                 "Vision", trace.vision, "From the normalised pixels through the vision encoder."
             ),
         )
     if trace.mtp:
-        yield card("Multi-token prediction", *trace_figures.further_tokens(trace))
+        yield result_card("further", "Multi-token prediction", *trace_figures.further_tokens(trace))
     facts = services.catalogue.model(trace.model).anatomy.layers
-    yield fold("table", "Every layer's numbers", state.open, lambda: [trace_figures.layer_table(trace, facts, layer)])
+    yield result_fold(
+        "table", "Every layer's numbers", state.open, lambda: [trace_figures.layer_table(trace, facts, layer)]
+    )
 
 
 def _embeddings(state: LayersState) -> Iterator[Child]:

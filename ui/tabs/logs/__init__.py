@@ -5,12 +5,15 @@ from ui.framework.tab import Action, Tab, by_name
 from ui.tabs.logs import actions, view
 from ui.tabs.logs.state import LogsState
 from ui.viewer.actions import VIEWER_ACTIONS
+from ui.viewer.view import subject
 
 TAB = Tab(
     name="logs",
     title="Logs",
     state=LogsState,
     draw=view.draw,
+    question="Why is my run not learning?",
+    subject=subject,
     actions=by_name(Action(actions.upload), Action(actions.run), *VIEWER_ACTIONS, *EXPIRY_ACTIONS),
     recorded=actions.first_view,
 )

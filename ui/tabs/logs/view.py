@@ -20,7 +20,7 @@ def draw(state: LogsState) -> Iterator[Child]:
     limits = services.limits
     yield blocks.box(
         "inputs dropzone",
-        Text("Why is my run not learning? Drop its log here: files, a folder or a zip, as they are.", "lead"),
+        Text("Drop its log here: files, a folder or a zip, as they are.", "lead"),
         blocks.row(
             Upload("Choose files", "upload", LOG_FILES, limits.log_mb, skip=NO_LOG.pattern),
             Upload("Choose a folder", "upload", LOG_FILES, limits.log_mb, skip=NO_LOG.pattern, folder=True),
@@ -41,8 +41,8 @@ def _where_it_goes() -> str:
         return ""
     hours = services.limits.store_seconds / 3600
     return (
-        f"Your files are uploaded to the Space {space}, whose owner could read them. No other visitor can, and links "
-        f"do not carry them. They are dropped after {hours:.3g} h without use. For a private run, use your own copy."
+        f"Your files are uploaded to the Space {space}, whose owner could read them. No other visitor can, unless you "
+        f"share them. They are dropped after {hours:.3g} h without use. For a private run, use your own copy."
     )
 
 

@@ -36,13 +36,16 @@ _ACTIONS = by_name(
 )
 
 
-def _tab(kind: type[Experiment]) -> Tab[Experiment]:
+def _tab(kind: type[Experiment], question: str) -> Tab[Experiment]:
     return Tab(
         name=kind.algorithm,
         title=kind.algorithm.upper(),
         state=kind,
         draw=view.draw,
         hints=view.hints,
+        question=question,
+        subject=view.subject,
+        drivers=view.drivers,
         actions=_ACTIONS,
         example=partial(groups.first_view, kind),
         from_link=groups.from_link,
@@ -51,4 +54,5 @@ def _tab(kind: type[Experiment]) -> Tab[Experiment]:
     )
 
 
-GRPO_TAB, PPO_TAB = _tab(GrpoState), _tab(PpoState)
+GRPO_TAB = _tab(GrpoState, "How does GRPO turn rewards into a push on each token?")
+PPO_TAB = _tab(PpoState, "How does PPO tell which tokens earned the reward?")

@@ -14,7 +14,9 @@ from ui.framework.blocks import caption, quoted
 Selection = tuple[int, int]  # a rollout, and a position in it
 
 
-def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.ndarray | None = None) -> list[Block]:
+def strips(
+    group: Group, values: np.ndarray, selection: Selection, name: str, clipped: np.ndarray | None = None
+) -> list[Block]:
     """Each rollout as tokens shaded by `values`, on one scale."""
     shades = blocks.scaled(values)
     result: list[Block] = []
@@ -30,6 +32,7 @@ def strips(group: Group, values: np.ndarray, selection: Selection, clipped: np.n
                 selected=selection[1] if index == selection[0] else None,
                 assign={"rollout": index},
                 marks=marks,
+                numbers={name: values[index, :length]},
             )
         )
     return result
@@ -39,7 +42,7 @@ def rollout_rows(
     result: Preview, selection: Selection, column: str, editor: Callable[[int, float | None], Block]
 ) -> list[Block]:
     columns = result.columns()
-    shaded = strips(result.group, columns[column].numpy(), selection, columns["clipped"].numpy())
+    shaded = strips(result.group, columns[column].numpy(), selection, column, columns["clipped"].numpy())
     means = (columns["advantage"].sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
     header = ["", "Rollout", "Reward", "Adv."]
     rows = [
@@ -122,7 +125,7 @@ def critic_name(result: Preview) -> str:
         "baseline": "the mean reward of the other rollouts",
         "value_head": "a linear head, trained along with PPO",
         "pretrained": "the owner's checkpoint, trained for another policy and reward",
-        "imported": "as the file gave them",
+        "imported": "as they came with the file or the link",
         "monte_carlo": f"the rule's mean reward over {len(forks.replies[()]) if forks else 0} fresh continuations",
     }
     edits = ", with your edits" if result.critic.edited else ""

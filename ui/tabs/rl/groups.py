@@ -53,13 +53,13 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
                 row.reward = rollout.reward
         setup = _setup_of(recipe.model_dump(exclude_unset=True))
         recipe = ImportRequest(**setup, rollouts=rows, max_new_tokens=group.max_new_tokens)
-    state.shown, state.group_id = recipe, kept.id
+    state.shown, state.group_id, state.numbers = recipe, kept.id, None
 
 
 def _replace_group(state: Experiment, recipe: _Recipe) -> Task[None]:
     yield from _load(state, recipe)
     state.rewards, state.values, state.rollout, state.position = {}, {}, 0, 0
-    state.origin, state.scored, state.update_id = state.inputs(), None, None
+    state.origin, state.scored, state.update_id, state.measured = state.inputs(), None, None, None
     state.say("")
     if isinstance(state.settings, PpoSettings):
         state.settings = state.settings.model_copy(update={"critic_kind": "auto"})
@@ -69,7 +69,12 @@ def restore(state: Experiment) -> Task[None]:
     if state.shown is None:
         state.group_id = None
         return
-    yield from _load(state, state.shown)
+    if state.numbers and isinstance(state.shown, ImportRequest):
+        model = yield from services.catalogue.choose(state.shown.model)
+        yield from parts.load_models(state.settings.parts)
+        state.group_id = services.store.put(state.numbers.group(model, state.shown))
+    else:
+        yield from _load(state, state.shown)
     if state.origin is None:
         asked = state.shown.model_dump(include=set(Question.model_fields) - {"mode"}, exclude_unset=True)
         state.origin = Origin[RolloutsForm](form=state.form.model_copy(update=asked), bar=state.bar)
@@ -179,9 +184,15 @@ def _as_reply(row: Row, request: ImportRequest) -> Reply:
 
 def hand_over(state: Experiment) -> Goto:
     """Give this group to the other algorithm's tab."""
-    assign = state.model_dump(include={"shown", "group_id", "origin", "rewards", "rollout", "position"})
+    assign = state.model_dump(include={"shown", "group_id", "origin", "rewards", "rollout", "position", "numbers"})
     assign |= {f"form.{name}": value for name, value in state.form.model_dump(exclude={"critic_samples"}).items()}
-    assign |= {"values": {}, "update_id": None, "scored": None, "settings.reward_rule": state.settings.reward_rule}
+    assign |= {
+        "values": {},
+        "update_id": None,
+        "measured": None,
+        "scored": None,
+        "settings.reward_rule": state.settings.reward_rule,
+    }
     assign |= {"settings.reward": state.settings.model_dump()["reward"]}
     assign |= {"note": f"The {state.algorithm.upper()} tab's group.", "note_basis": ""}
     return Goto("ppo", assign | {"settings.critic_kind": "auto"}) if state.algorithm == "grpo" else Goto("grpo", assign)

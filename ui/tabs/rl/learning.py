@@ -26,7 +26,7 @@ def apply(state: Experiment) -> Task[None]:
         raise Refusal("These numbers came without a model that is offered here. Score their texts first.")
     fields = state.optimiser.model_dump(exclude={"steps"}) | {"group_id": state.group_id, "algorithm": state.algorithm}
     adapter_id, result = yield from updating.update(parse(UpdateRequest, fields), state.settings_for(group))
-    state.update_id = services.store.put(result)
+    state.update_id, state.measured = services.store.put(result), None
     if result.stepped:
         model, label = group.source.policy.model, f"{state.algorithm.upper()} update"
         choice = state.shelve(adapter_id, model, label, excerpt(group.question["prefix"]))
@@ -44,6 +44,7 @@ def train(state: Experiment) -> Task[None]:
         choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps)
         state.bar = Bar(model=model.id, adapters=[choice])
         state.trained_id, state.trained_from, state.step = result.adapter_id, origin, None
+        state.history = None
         return True
 
     result = yield from with_partials(runs.train(request, state.settings_for(None)), show)

@@ -5,13 +5,11 @@ from collections.abc import Iterator
 from rl.group import Group
 from rl.training.pieces import piece_seconds
 from rl.training.update import Update
-from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
 from runtime.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Button
 from ui.framework.blocks import Child, caption
-from ui.framework.state import speaker
 from ui.tabs import inputs, results
 from ui.tabs.rl import learning_figures
 from ui.tabs.rl.group_figures import Selection
@@ -40,11 +38,10 @@ def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Ch
         "All of the above is idealised: it moves each token alone, and may pretend drift. This takes real optimiser "
         f"steps on a LoRA of your own, starting from {start}, and measures what happened."
     )
-    applied = services.store.find(state.update_id or "", Update)
-    if applied and applied.completions == tuple(rollout.ids for rollout in group.rollouts):
+    if applied := state.applied(group):
         yield from results.outdated(_changed_since_update(state, group, applied), "Apply")
         yield from learning_figures.measured_update(group, applied, selection)
-    elif state.update_id and not applied:
+    elif state.update_id and not services.store.find(state.update_id, Update):
         yield blocks.warning("The measurement of your update has expired. Apply it again to see it.")
 
 
@@ -78,16 +75,13 @@ def training(state: Experiment) -> Iterator[Child]:
         if model
         else None,
     )
-    if state.trained_id:
-        yield from results.guarded(lambda: _curves(state))
+    yield from results.guarded(lambda: _curves(state))
 
 
 def _curves(state: Experiment) -> Iterator[Child]:
-    adapter = stored_adapter(state.trained_id or "")
-    if adapter.training and adapter.training.history:
-        maker = speaker(adapter.model, [state.adapter_name(state.trained_id or "")])
-        yield results.provenance(maker, slot="training")
-        yield from learning_figures.training_curves(adapter.training.history, state.step)
+    if history := state.trained():
+        yield results.provenance(history.maker, f"Trained on {blocks.excerpt(history.prompt)}.", slot="training")
+        yield from learning_figures.training_curves(history.summaries(), state.step)
 
 
 def changed_since_training(state: Experiment) -> list[str]:

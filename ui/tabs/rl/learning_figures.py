@@ -29,7 +29,7 @@ def measured_update(group: Group, update: Update, selection: Selection) -> list[
     against = int((update.push * update.measured < 0).sum())
     token = group.rollouts[selection[0]].tokens[selection[1]]
     sides = (
-        blocks.box("rollouts", Text(title, "heading"), *strips(group, values, selection, clipped))
+        blocks.box("rollouts", Text(title, "heading"), *strips(group, values, selection, title, clipped))
         for title, values, clipped in (
             ("The push", update.push, None),
             ("The measured change in log-probability", update.measured, update.epochs[-1].clipped),

@@ -179,7 +179,7 @@ def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list
     """The push of each token under two settings."""
     sides = []
     for name, result in named:
-        shaded = strips(result.group, result.push.numpy(), selection, result.terms.clipped.numpy())
+        shaded = strips(result.group, result.push.numpy(), selection, "push", result.terms.clipped.numpy())
         means = (result.push.sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
         rows = [
             blocks.box("rollout short", strip, Text(f"{mean:+.4f}", "figure"))

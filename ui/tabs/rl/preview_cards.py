@@ -12,7 +12,8 @@ from rl.rewards.rules import RULES
 from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
-from ui.framework.blocks import Child, caption, card, fold
+from ui.framework.blocks import Child, caption, fold
+from ui.framework.cards import result_card
 from ui.framework.messages import in_page_words
 from ui.tabs import reward_editor
 from ui.tabs.rl import group_figures, objective_figures
@@ -34,14 +35,16 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
     listed = state.settings.reward
     yield blocks.box(
         "columns wide-left",
-        card(
+        result_card(
+            "rollouts",
             "1 Rollouts · 2 Rewards",
             _reward_controls(state),
             *(reward_editor.editor(state, "settings.reward", "reward", listed) if listed else []),
             problem,
             *(_rollouts(state, result, selection) if result else []),
         ),
-        card(
+        result_card(
+            "advantages",
             "3 Advantages",
             *(_advantages(result, selection) if result else []),
             *_advantage_controls(state, group, result, selection),
@@ -50,10 +53,13 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
     if result and state.versus in PRESETS[state.algorithm]:
         in_use = _preset_in_use(state) or "Your settings"
         other = state.preview(PRESETS[state.algorithm][state.versus])
-        yield card(
-            "Side by side", *objective_figures.side_by_side([(in_use, result), (state.versus, other)], selection)
+        yield result_card(
+            "presets",
+            "Side by side",
+            *objective_figures.side_by_side([(in_use, result), (state.versus, other)], selection),
         )
-    yield card(
+    yield result_card(
+        "objective",
         "4 Objective",
         _presets(state),
         *(_objective(result, selection) if result else []),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from pydantic import Discriminator, Field, NonNegativeInt, Tag
 
 from rl import requests
@@ -10,9 +11,16 @@ from rl.group import Group, get_group
 from rl.preview import Preview, preview
 from rl.requests import Algorithm, AnySettings, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
 from rl.rewards import parts
+from rl.training.update import Update
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import stored_adapter
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import at_most
-from ui.framework.state import AsGiven, Index, Origin, Owners, State
+from runtime.services import services
+from ui.framework.portable import compact
+from ui.framework.state import AsGiven, Index, Origin, Owners, State, speaker
+from ui.tabs.results import made_by
+from ui.tabs.rl.carried import GroupNumbers, History, Measured
 
 
 def _kind_of_recipe(recipe: Any) -> str:
@@ -51,11 +59,15 @@ class TrainedFrom(Schema):
     optimiser: OptimiserForm
 
 
+_CARRIED = ("numbers", "measured", "history")
+
+
 class Experiment(State):
     algorithm: ClassVar[Algorithm]
+    needed_by: ClassVar = {"measured": ("update",), "history": ("training",)}
     owners = Owners(
         drafts=("form.prefix", "form.system", "form.assistant_prefix", "completions"),
-        results=("shown", "group_id", "origin", "scored", "update_id", "trained_id", "trained_from"),
+        results=("shown", "group_id", "origin", "scored", "update_id", "trained_id", "trained_from", *_CARRIED),
         selection=("rollout", "position", "colour", "versus", "step"),
         passing=("streaming",),
         edits={"rewards": "shown", "values": "shown"},
@@ -81,6 +93,58 @@ class Experiment(State):
     trained_id: str | None = None
     trained_from: TrainedFrom | None = None
     step: Index | None = None
+    # From a link or a file, in place of what the three ids name:
+    numbers: GroupNumbers | None = None
+    measured: Measured | None = None
+    history: History | None = None
+
+    @property
+    def holds_its_numbers(self) -> bool:
+        return self.numbers is not None
+
+    def maker(self) -> str:
+        if self.numbers:
+            return self.numbers.maker
+        group = services.store.find(self.group_id or "", Group)
+        model = group.source.policy.model if group and group.source else self.shown and self.shown.model
+        return "Imported numbers" if self.shows_imported_numbers or not model else made_by(self, model, self.shown)
+
+    def applied(self, group: Group) -> Update | None:
+        update = self.measured.update(group) if self.measured else services.store.find(self.update_id or "", Update)
+        return update if update and update.completions == tuple(rollout.ids for rollout in group.rollouts) else None
+
+    def trained(self) -> History | None:
+        if self.history or not self.trained_id:
+            return self.history
+        adapter = stored_adapter(self.trained_id)
+        maker = speaker(adapter.model, [self.adapter_name(self.trained_id)])
+        prompt = self.trained_from.form.prefix if self.trained_from else ""
+        return (
+            History.of(adapter.training.history, maker, prompt)
+            if adapter.training and adapter.training.history
+            else None
+        )
+
+    def pack(self) -> None:
+        if services.store.find(self.trained_id or "", Adapter) and (history := self.trained()):
+            self.history = compact(history)
+        group = services.store.find(self.group_id or "", Group)
+        if group and (update := self.applied(group)):
+            self.measured = compact(Measured.of(update, group), 6)
+        if not (group and group.source) or self.numbers or self.shows_imported_numbers:
+            return
+        if not group.source.policy.adapter.is_base or services.catalogue.entry(group.source.policy.model).on_zerogpu:
+            self.numbers = compact(GroupNumbers.of(group, self.maker(), self._fixed_values()))
+
+    def _fixed_values(self) -> np.ndarray | None:
+        """Those of a critic that needs the model. From here on they count as imported."""
+        if not isinstance(self.settings, PpoSettings):
+            return None
+        result = self.preview()
+        if result.critic is None or result.critic.source in ("none", "baseline"):
+            return None
+        self.settings = self.settings.model_copy(update={"critic_kind": "imported"})
+        return result.batch.values.numpy()
 
     def described_by_note(self) -> Any:
         return {"settings": True, "rewards": True, "values": True, "versus": True, "form": {"answer"}}

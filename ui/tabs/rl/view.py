@@ -7,11 +7,12 @@ from runtime.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text, Upload
 from ui.framework.blocks import Child, card, fold
-from ui.framework.tab import Hints
+from ui.framework.cards import result_card
+from ui.framework.tab import Hints, Subject
 from ui.tabs import inputs, results
 from ui.tabs.logs.view import LOG_FILES
 from ui.tabs.results import guarded, within
-from ui.tabs.rl import learning_cards, preview_cards
+from ui.tabs.rl import group_figures, learning_cards, preview_cards
 from ui.tabs.rl.downloads import config_text
 from ui.tabs.rl.state import Experiment
 
@@ -42,7 +43,12 @@ def draw(state: Experiment) -> Iterator[Child]:
         yield from guarded(lambda: _result(state, state.group()))
     elif state.shown:
         yield results.pending()
-    yield card("Train: sample, reward and update, again and again", *learning_cards.training(state), style="card more")
+    yield result_card(
+        "training",
+        "Train: sample, reward and update, again and again",
+        *learning_cards.training(state),
+        style=_style(state.trained_id or state.history),
+    )
     yield fold("own", "Bring your own rollouts", state.open, lambda: _own_rollouts(state))
     yield fold("export", "Export", state.open, lambda: _export(state))
 
@@ -85,16 +91,43 @@ def _sampling(state: Experiment) -> Block:
     )
 
 
-def _result(state: Experiment, group: Group) -> Iterator[Child]:
+def _style(result: object) -> str:
+    """An embed of the whole view leaves out a card that has only its button."""
+    return "card" if result else "card more"
+
+
+def subject(state: Experiment) -> Subject | None:
+    if state.shown is None or state.origin is None:
+        return None
+    return Subject(state.origin.form.prefix, state.maker())
+
+
+def drivers(state: Experiment, card: str) -> Iterator[Child]:
+    if card in ("advantages", "objective"):
+        yield from guarded(lambda: _rollouts_to_click(state))
+
+
+def _rollouts_to_click(state: Experiment) -> Iterator[Child]:
+    result = state.preview()
+    values, selection = result.columns()[state.colour].numpy(), _selection(state, result.group)
+    yield blocks.box("rollouts", *group_figures.strips(result.group, values, selection, state.colour))
+
+
+def _selection(state: Experiment, group: Group) -> group_figures.Selection:
     index = within(state.rollout, len(group.rollouts))
-    selection = index, within(state.position, len(group.rollouts[index].tokens))
-    if group.source is None or state.shows_imported_numbers:
-        maker = "Imported numbers"
-    else:
-        maker = results.made_by(state, group.source.policy.model, state.shown)
-    yield results.provenance(maker, state.current_note())
+    return index, within(state.position, len(group.rollouts[index].tokens))
+
+
+def _result(state: Experiment, group: Group) -> Iterator[Child]:
+    selection = _selection(state, group)
+    yield results.provenance(state.maker(), state.current_note())
     yield from preview_cards.draw(state, group, selection)
-    yield card("5 Update", *learning_cards.update(state, group, selection), style="card more")
+    yield result_card(
+        "update",
+        "5 Update",
+        *learning_cards.update(state, group, selection),
+        style=_style(state.update_id or state.measured),
+    )
 
 
 def _own_rollouts(state: Experiment) -> Iterator[Child]:

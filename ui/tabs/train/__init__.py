@@ -6,6 +6,7 @@ from ui.tabs.reward_editor import EDITOR_ACTIONS
 from ui.tabs.train import actions, view
 from ui.tabs.train.state import TrainState
 from ui.viewer.actions import VIEWER_ACTIONS
+from ui.viewer.view import subject
 
 _INPUTS = ("form", "reward", "check", "grpo", "ppo")
 
@@ -15,6 +16,8 @@ TAB = Tab(
     state=TrainState,
     draw=view.draw,
     hints=view.hints,
+    question="Does training on some problems help with others?",
+    subject=subject,
     actions=by_name(
         Action(actions.choose_task),
         Action(actions.choose_own),

@@ -1,0 +1,21 @@
+// Arcs above a text, from the selected token to those that it looks at most.
+
+import { drawing } from "./dom.js";
+
+const MOST_RISE = 34;
+
+/** @param {HTMLElement} from @param {[HTMLElement, number][]} targets each with its share of the strongest */
+export function arcs(from, targets) {
+  const top = (/** @type {HTMLElement} */ token) => [token.offsetLeft + token.offsetWidth / 2, token.offsetTop];
+  const [x, y] = top(from);
+  return targets.flatMap(([token, share]) => {
+    const [endX, endY] = top(token);
+    const peak = Math.min(y, endY) - Math.min(MOST_RISE, 10 + Math.abs(x - endX) / 9);
+    const opacity = 0.3 + 0.6 * share;
+    const d = `M${x},${y} C${x},${peak} ${endX},${peak} ${endX},${endY}`;
+    return [
+      drawing("path", { d, opacity, "stroke-width": 1 + 2.5 * share }),
+      drawing("circle", { cx: endX, cy: endY, r: 2 + 1.5 * share, opacity }),
+    ];
+  });
+}

@@ -1,0 +1,200 @@
+"""Arriving, finding the way by pointer, keys and finger, and publishing a result."""
+
+import csv
+import io
+import re
+from xml.etree import ElementTree
+
+import httpx
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+
+from tests.harness.blog import post
+from tests.harness.browser import TABS, Visitor
+from tests.harness.server import ROOT
+from ui.server.assets import SENTENCE, teaching
+
+AXE = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
+SERIOUS = """async () => (await axe.run()).violations.filter(({impact}) => ["serious", "critical"].includes(impact))
+    .map(({id, nodes}) => `${id}: ${nodes.length}, ${nodes[0].html.slice(0, 150)} ${nodes[0].failureSummary}`)"""
+PHONE = {"width": 390, "has_touch": True, "is_mobile": True}
+MARKDOWN = """# Sums
+**Twelve** is $3 \\times 4$, or 2*3*2, for $5 and $6. [Here](https://example.org/a) and [not](javascript:window.ran=1).
+
+```python
+def f():
+    return "<b>"
+```
+
+| a | b |
+|---|---|
+| 1 | ![x](http://127.0.0.1:1/a.png) <img src=x onerror="window.ran=1"> |
+
+שלום עולם, 12"""
+
+
+@pytest.fixture
+def visitor(browser, server):
+    with Visitor(browser, server.url, bare=True) as opened:
+        yield opened.at("start")
+
+
+def test_start_plays_a_run_and_leads_in_three_ways(visitor):
+    assert SENTENCE in visitor.text()
+    assert not visitor.page.evaluate("window.Plotly || window.tokenglass.panels.chat.host")
+    expect(visitor.panel.locator("output")).to_have_text("step 2")
+    visitor.field("Training step").press("Home")
+    before = visitor.panel.locator(".tg-player").inner_text()
+    visitor.field("Training step").press("End")
+    assert before.count("✓") < visitor.panel.locator(".tg-player").inner_text().count("✓")
+    for label, tab in (("Look inside a model", "attention"), ("Train one", "train"), ("Debug my run", "logs")):
+        visitor.button(label).click()
+        visitor.at(tab).open("Start")
+    visitor.in_bar("Guide").bar.get_by_role("button", name="Tutorial").first.click()
+    expect(visitor.bar.get_by_role("heading", name="What does GRPO really teach a model?")).to_be_visible()
+
+
+def test_the_tour_shows_one_card_a_step_and_can_be_left(visitor):
+    visitor.button("Take the tour").click()
+    for step in teaching()["tour"]:
+        assert visitor.at(step["tab"]).panel.locator("[data-card]").count() == 1
+        expect(visitor.card(step["card"])).to_be_visible()
+        visitor.page.keyboard.press("Enter")
+    assert visitor.idle().panel.locator("[data-card]").count() == 4
+    visitor.open("Start").button("Take the tour").click()
+    visitor.at("chat").in_bar("Leave the tour")
+    expect(visitor.field("Message")).to_be_visible()
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_axe_finds_nothing_serious(browser, server, scheme):
+    with Visitor(browser, server.url, scheme=scheme, bare=True) as visitor:
+        visitor.at("start").page.evaluate(AXE)
+        found = {title: visitor.open(title).page.evaluate(SERIOUS) for title in ("Start", *TABS)}
+        visitor.open("Start").in_bar("Guide").open("Logs").in_bar("Share").in_bar("Models and adapters")
+        found["bar"] = visitor.page.evaluate(SERIOUS)
+    assert {title: faults for title, faults in found.items() if faults} == {}
+
+
+def test_keys_walk_the_tabs_and_a_map_and_a_term_explains_itself(visitor):
+    visitor.root.get_by_role("tab", name="Start").press("ArrowRight")
+    visitor.at("chat").page.keyboard.press("ArrowRight")
+    plot = visitor.at("attention").field("Attention map")
+    plot.press("ArrowUp")
+    query, key = (visitor.idle().state()[name] for name in ("query", "key"))
+    plot.press("ArrowLeft")
+    assert (query, visitor.idle().state()["key"]) == (visitor.tokens().count() - 2, key - 1)
+    visitor.pick(visitor.tokens().count() - 1)
+    expect(visitor.card("text").locator(".tg-arcs path").first).to_be_attached()
+    term = visitor.card("lens").locator(".tg-term").first
+    term.focus()
+    assert "stopped after this layer" in term.evaluate("term => getComputedStyle(term, '::after').content")
+
+
+def test_stop_stands_beside_its_button_and_progress_is_announced(visitor):
+    visitor.open("Train").button("Train").click()
+    stop, pressed = visitor.button("Stop").bounding_box(), visitor.button("Train").bounding_box()
+    assert abs(stop["x"] - pressed["x"]) + abs(stop["y"] - pressed["y"]) < 100
+    expect(visitor.panel.get_by_role("status").last).not_to_be_empty()
+    expect(visitor.press("Stop").panel.get_by_role("status").last).to_have_text("Finished")
+
+
+def test_on_a_phone_targets_are_large_and_a_map_lets_the_page_scroll(browser, server):
+    with Visitor(browser, f"{server.url}?tab=attention", **PHONE) as visitor:
+        targets = visitor.at("attention").root.locator(".tg :is(.tg-button, select, [role=tab]):visible")
+        assert min(targets.evaluate_all("all => all.map(one => one.offsetHeight)")) >= 40
+        area = visitor.field("Attention map").locator(".nsewdrag")
+        area.scroll_into_view_if_needed()
+        box, before = area.bounding_box(), visitor.page.evaluate("scrollY")
+        touch, (x, y) = visitor.context.new_cdp_session(visitor.page), (box["x"] + 50, box["y"] + box["height"] - 20)
+        for kind, rise in [("touchStart", 0), *(("touchMove", 15 * step) for step in range(1, 9))]:
+            touch.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y - rise}]})
+        touch.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+        visitor.page.wait_for_function("before => scrollY > before + 50", arg=before)
+        assert visitor.idle().state()["window"] is None
+
+
+def test_a_reply_is_markdown_and_stays_inert(visitor):
+    visitor.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    reply = visitor.open("Chat").press("Edit").fill("Reply", MARKDOWN).press("Save").panel.locator(".tg-prose")
+    assert [reply.locator(tag).count() for tag in ("h3", "strong", "em", "math mo", "table", "img")] == [
+        1,
+        1,
+        0,
+        1,
+        1,
+        0,
+    ]
+    assert reply.locator("a").evaluate_all("all => all.map(a => a.href)") == [
+        "https://example.org/a",
+        "http://127.0.0.1:1/a.png",
+    ]
+    assert reply.locator(".tg-is-keyword").all_inner_texts() == ["def", "return"]
+    assert reply.locator("p").last.evaluate("line => getComputedStyle(line).direction") == "rtl"
+    reply.get_by_role("button", name="Copy").click()
+    expect(reply.get_by_role("button", name="Copied")).to_be_visible()
+    assert visitor.page.evaluate("navigator.clipboard.readText()") == 'def f():\n    return "<b>"'
+    assert visitor.page.evaluate("window.ran") is None
+
+
+def test_a_link_previews_as_ours(server):
+    page = httpx.get(f"{server.url}?tab=changes").text
+    tags = re.findall(r'<meta\s+(?:property|name)="((?:og|twitter):\w+)"\s+content="([^"]*)"', page)
+    assert len(tags) == len(dict(tags))
+    assert (dict(tags)["og:title"], dict(tags)["twitter:description"]) == ("Tokenglass", SENTENCE)
+    assert Image.open(io.BytesIO(httpx.get(dict(tags)["og:image"]).content)).size == (1200, 630)
+
+
+@pytest.mark.parametrize(
+    ("title", "card", "name", "column"),
+    [
+        ("Attention", "text", "Tokens", "weight"),
+        ("Attention", "map", "Attention map", "1: ·seven"),
+        ("Causes", "attribution", "Direct attribution", "value"),
+        ("GRPO", "rollouts", "Rollouts", "advantage"),
+        ("Changes", "skill", "Hand-over", "series"),
+    ],
+)
+def test_a_figure_downloads_with_its_title_and_model(visitor, title, card, name, column):
+    svg = ElementTree.fromstring(visitor.open(title).save_figure(card, name, "SVG"))
+    assert all(words in " ".join(svg.itertext()) for words in (name, "SmolLM2-135M-Instruct"))
+    picture = Image.open(io.BytesIO(visitor.save_figure(card, name, "PNG")))
+    assert picture.width == 3 * int(svg.get("width"))
+    assert any(blue - red > 60 for _, (red, _, blue) in picture.convert("RGB").getcolors(1 << 20))
+    header, *rows = csv.reader(io.StringIO(visitor.save_figure(card, name, "CSV").decode("utf-8-sig")))
+    assert (column in header, len(rows) > 5) == (True, True)
+
+
+def test_the_offline_page_names_its_intervention_and_has_no_dead_control(browser, server):
+    with Visitor(browser, f"{server.url}?tab=attention", scheme="dark") as visitor:
+        visitor.at("attention").choose("Layer", "3").choose("Head", "2").press("Ablate this head").in_bar("Share")
+        saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
+        visitor.context.set_offline(True)
+        visitor.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
+        expect(visitor.page.locator(".main-svg").first).to_be_visible()
+        assert all(words in visitor.page.inner_text("main") for words in ("“red seven maple", "3.2 zeroed", "Layer: 3"))
+        assert visitor.page.locator(":is(input, select, textarea, button:enabled):visible").count() == 0
+        visitor.page.evaluate(AXE)
+        assert visitor.page.evaluate(SERIOUS) == []
+        assert Image.open(io.BytesIO(visitor.page.screenshot())).convert("L").getpixel((3, 3)) < 60
+
+
+def test_a_post_with_three_embeds_fits_a_laptop_and_a_phone(browser, server, visitor, tmp_path):
+    cards = {"GRPO": "advantages", "Train": "reward", "Changes": "tokens"}
+    snippets = [visitor.open(title).embed(card) for title, card in cards.items()]
+    script = f'<script src="{server.url}tokenglass/web/embed.js" async></script>'
+    for body, device in (("<p>Text.".join(snippets), {}), ("<p>Text.".join(snippets) + script, PHONE)):
+        with post(tmp_path, body) as address, Visitor(browser, address, **device) as reader:
+            for frame, (title, card) in zip(reader.page.locator("iframe").all(), cards.items(), strict=True):
+                frame.scroll_into_view_if_needed()
+                reader.root = frame.element_handle().content_frame()
+                assert reader.at(title).panel.locator("[data-card]").evaluate_all(
+                    "all => all.map(one => one.dataset.card)"
+                ) == [card]
+                assert "SmolLM2-135M-Instruct" in reader.text()
+                assert title != "GRPO" or "What is 12 times 3?" in reader.text()
+                fit = "() => innerHeight - document.querySelector('.tg-alone').getBoundingClientRect().bottom"
+                reader.root.wait_for_function(f"() => Math.abs(({fit})() - 20) <= 20", timeout=5000)
+                assert reader.root.evaluate("document.documentElement.scrollWidth <= innerWidth")
+            assert reader.pick(1, "The reply, coloured by its change").state()["position"] == 1

@@ -1,0 +1,68 @@
+"""A figure's numbers as CSV."""
+
+import base64
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from rl.export.curves import as_cell, as_csv
+from runtime.base.errors import Refusal
+from ui.framework.block_types import Block, Box, Figure, Fold, Heads, Strip
+from ui.framework.cards import walk
+
+Rows = Iterator[Sequence[object]]
+
+
+def at_path(card: Block | None, path: Sequence[int]) -> Block:
+    block = card
+    for at in path:
+        block = block.children[at] if isinstance(block, Box | Fold) and at < len(block.children) else None
+    if block is None:
+        raise Refusal("That figure is no longer on the page.")
+    return block
+
+
+def csv_of(block: Block) -> str:
+    rows = _plot(block) if isinstance(block, Figure) else _heads(block) if isinstance(block, Heads) else _texts(block)
+    return as_csv(list(map(str, next(rows))), rows)
+
+
+def _heads(grid: Heads) -> Rows:
+    yield "layer", "head", "value"
+    for (layer, head), value in zip(grid.heads, grid.numbers or (), strict=False):
+        yield layer, "MLP" if head < 0 else head, value
+
+
+def _texts(block: Block) -> Rows:
+    strips = [strip for strip in walk([block]) if isinstance(strip, Strip) and strip.numbers]
+    yield "text", "position", "token", *((strips[0].numbers or ()) if strips else ())
+    for strip in strips:
+        for at, (label, *values) in enumerate(zip(strip.labels, *(strip.numbers or {}).values(), strict=True)):
+            yield strip.name, at, as_cell(label), *values
+
+
+def _plot(figure: Figure) -> Rows:
+    x, y = figure.layout["xaxis"], figure.layout["yaxis"]
+    across, up = (axis.get("title", {}).get("text") or name for axis, name in ((x, "x"), (y, "y")))
+    if figure.data and figure.data[0]["type"] == "heatmap":
+        trace, packed = figure.data[0], figure.data[0]["z"]
+        values = np.frombuffer(base64.b64decode(packed["bdata"]), "<f4").reshape(*map(int, packed["shape"].split(",")))
+        rows, columns = (
+            [trace.get(f"{name}0", 0) + at * trace.get(f"d{name}", 1) for at in range(count)]
+            for name, count in zip("yx", values.shape, strict=True)
+        )
+        yield f"{up} \\ {across}", *(_tick(x, column) for column in columns)
+        yield from ((_tick(y, row), *map(str, line)) for row, line in zip(rows, values, strict=True))
+        return
+    yield "series", across, as_cell(html.unescape(up))
+    for trace in figure.data:
+        name = html.unescape(trace.get("name", "95% interval" if trace.get("fill") == "toself" else figure.name))
+        yield from ((as_cell(name), _tick(x, at), value) for at, value in zip(trace["x"], trace["y"], strict=True))
+
+
+def _tick(axis: Mapping[str, Any], place: float) -> object:
+    """The place, with its label where the axis has one."""
+    label = html.unescape(dict(zip(axis.get("tickvals", ()), axis.get("ticktext", ()), strict=True)).get(place, ""))
+    return f"{place:g}" if label in ("", f"{place:g}") else f"{place:g}: {label}"

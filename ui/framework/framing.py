@@ -1,0 +1,32 @@
+"""A tab's whole view under its question, or one of its cards with what that needs to stand alone."""
+
+from typing import Any
+
+from ui.framework import blocks, cards
+from ui.framework.block_types import Block, Text
+from ui.framework.state import State
+from ui.framework.tab import Tab
+
+_PROMPT_LETTERS = 400
+
+
+def view_of(tab: Tab[Any], state: State, card: str | None = None) -> list[Block]:
+    state = state.without_drafts()
+    if card in state.owners.folds and card not in cards.named(blocks.present(tab.draw(state))):
+        state = state.model_copy(update={"open": state.open | {card: True}})
+    view, subject = blocks.present(tab.draw(state)), _subject(tab, state)
+    named = cards.named(view)
+    if card in named:
+        drivers = blocks.present(tab.drivers(state, card))
+        return [blocks.box("stack alone", subject, *drivers, cards.alone(named[card]))]
+    is_unknown = card and len(named) > 1
+    missing = blocks.warning(f"This view has no card “{card}”, so all of it is shown.") if is_unknown else None
+    return blocks.present([Text(tab.question, "question") if tab.question else None, missing, subject, *view])
+
+
+def _subject(tab: Tab[Any], state: State) -> Block | None:
+    subject = tab.subject(state)
+    if subject is None:
+        return None
+    prompt = Text(blocks.excerpt(subject.prompt, _PROMPT_LETTERS), "prompt") if subject.prompt else None
+    return blocks.box("subject", prompt, Text(subject.maker, "maker"))

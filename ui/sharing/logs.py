@@ -1,0 +1,44 @@
+"""A visitor's own runs and logs, on their way into a link or a file and out again."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+
+from rl.logs.packing import PackedLog, pack, unpack
+from rl.logs.record import Log
+from runtime.base.schema import Json, parse
+from runtime.services import services
+from ui.framework.portable import PUBLIC_MARK
+from ui.framework.state import State
+from ui.viewer.state import LogState
+
+_SHOWN, _OVERLAY = "shown", "overlay"
+
+
+def own_logs(state: State) -> dict[str, Log]:
+    """By the place in which the state shows each."""
+    if not isinstance(state, LogState):
+        return {}
+    ids = {_SHOWN: state.log_id, _OVERLAY: state.view.overlay_id}
+    private = {place: name for place, name in ids.items() if name and not name.startswith(PUBLIC_MARK)}
+    return {place: log for place, name in private.items() if (log := services.store.find(name, Log)) and len(log.sizes)}
+
+
+def packed(logs: Mapping[str, Log], *, with_texts: bool) -> Json:
+    """An overlay shows only its curves."""
+    return {place: pack(log, with_texts=with_texts and place == _SHOWN).model_dump() for place, log in logs.items()}
+
+
+def show(state: State, carried: Json) -> None:
+    """Under an id that its content gives, so that all readers share one copy, and a reload finds it after a restart."""
+    if not isinstance(state, LogState):
+        return
+    view = state.view
+    for place in [place for place in (_OVERLAY, _SHOWN) if place in carried]:
+        key = hashlib.sha256(json.dumps(carried[place]).encode()).hexdigest()[:32]
+        log = services.store.find(key, Log) or unpack(parse(PackedLog, carried[place], strict=False))
+        shown = state.log_id
+        state.show(services.store.put(log, key), log.name)
+        if place == _OVERLAY:
+            state.log_id, view.overlay_id = shown, key
+    state.view = view

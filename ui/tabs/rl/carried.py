@@ -1,0 +1,159 @@
+"""The results that a link or a file takes along, because its reader could not compute them again for free."""
+
+from dataclasses import asdict, replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, NonNegativeInt
+
+from rl.group import Group, padded
+from rl.requests import AnySettings, Bounded, ImportRequest, LogProbabilities, Optimiser, UpdateRequest
+from rl.rollouts import completion_ids, make_rollout, question_of, source_of
+from rl.training.learner import StepSummary
+from rl.training.update import Epoch, Update
+from runtime.base.errors import Refusal
+from runtime.base.schema import Schema
+from runtime.models.model import Model
+
+ByToken = list[list[Bounded]]  # by rollout, then token
+_MISFIT = "The numbers that came with this view do not fit its rollouts."
+
+
+def _ragged(values: np.ndarray, group: Group) -> ByToken:
+    return [
+        row[: len(rollout.tokens)].clip(-1e6, 1e6).tolist() for row, rollout in zip(values, group.rollouts, strict=True)
+    ]
+
+
+def _array(rows: ByToken, group: Group) -> np.ndarray:
+    if list(map(len, rows)) != [len(rollout.tokens) for rollout in group.rollouts]:
+        raise Refusal(_MISFIT)
+    return padded(rows).numpy()
+
+
+class GroupNumbers(Schema):
+    maker: str
+    logp: list[LogProbabilities]
+    ref_logp: list[LogProbabilities]
+    values: ByToken | None = None
+
+    @staticmethod
+    def of(group: Group, maker: str, values: np.ndarray | None) -> "GroupNumbers":
+        logp, ref_logp = ([getattr(row, name).tolist() for row in group.rollouts] for name in ("logp", "ref_logp"))
+        return GroupNumbers(
+            maker=maker, logp=logp, ref_logp=ref_logp, values=None if values is None else _ragged(values, group)
+        )
+
+    def group(self, model: Model, recipe: ImportRequest) -> Group:
+        """From the recipe's tokens. The model is not run."""
+        all_ids = [completion_ids(model, row, "rollouts", model.context) for row in recipe.rollouts]
+        lengths = list(map(len, all_ids))
+        if any(list(map(len, rows)) != lengths for rows in (self.logp, self.ref_logp, self.values or self.logp)):
+            raise Refusal(_MISFIT)
+        length = recipe.max_new_tokens or max(lengths)
+        source = source_of(model, recipe, length)
+        rollouts = [
+            replace(
+                make_rollout(model, source.problem.prompt, ids, np.array(self.logp[at])),
+                ref_logp=np.array(self.ref_logp[at]),
+                reward=recipe.rollouts[at].reward,
+                values={"imported": np.array(self.values[at])} if self.values else {},
+            )
+            for at, ids in enumerate(all_ids)
+        ]
+        return Group(tuple(rollouts), length, source.problem.answer, source, question=question_of(recipe))
+
+
+class MeasuredEpoch(Schema):
+    loss: float
+    ratio: ByToken
+    clipped: ByToken
+    clip_fraction: float
+
+
+class Measured(Schema):
+    push: ByToken
+    change: ByToken
+    epochs: Annotated[list[MeasuredEpoch], Field(min_length=1)]
+    stepped: bool
+    rewards: list[float | None]
+    settings: AnySettings
+    optimiser: Optimiser
+
+    @staticmethod
+    def of(update: Update, group: Group) -> "Measured":
+        epochs = [
+            MeasuredEpoch(
+                loss=epoch.loss,
+                ratio=_ragged(epoch.ratio, group),
+                clipped=_ragged(epoch.clipped.astype(float), group),
+                clip_fraction=epoch.clip_fraction,
+            )
+            for epoch in update.epochs
+        ]
+        return Measured(
+            push=_ragged(update.push, group),
+            change=_ragged(update.measured, group),
+            epochs=epochs,
+            stepped=update.stepped,
+            rewards=list(update.rewards),
+            settings=update.settings,
+            optimiser=Optimiser(**update.request.model_dump(exclude={"group_id"})),
+        )
+
+    def update(self, group: Group) -> Update:
+        epochs = (
+            Epoch(epoch.loss, _array(epoch.ratio, group), _array(epoch.clipped, group) > 0, epoch.clip_fraction)
+            for epoch in self.epochs
+        )
+        return Update(
+            completions=tuple(rollout.ids for rollout in group.rollouts),
+            mask=group.mask.numpy(),
+            push=_array(self.push, group),
+            measured=_array(self.change, group),
+            epochs=tuple(epochs),
+            stepped=self.stepped,
+            rewards=tuple(self.rewards),
+            settings=self.settings,
+            request=UpdateRequest(**self.optimiser.model_dump(), group_id="carried"),
+        )
+
+
+class Sample(Schema):
+    text: str
+    reward: float | None
+
+
+class Step(Schema):
+    step: NonNegativeInt
+    reward: float
+    kl: float
+    entropy: float
+    length: float
+    clip_fraction: float
+    loss: float
+    samples: list[Sample]
+
+
+class History(Schema):
+    maker: str
+    prompt: str
+    steps: Annotated[list[Step], Field(min_length=1)]
+
+    @staticmethod
+    def of(summaries: tuple[StepSummary, ...], maker: str, prompt: str) -> "History":
+        steps = [
+            Step.model_validate(
+                asdict(one) | {"samples": [Sample(text=text, reward=reward) for text, reward in one.samples]}
+            )
+            for one in summaries
+        ]
+        return History(maker=maker, prompt=prompt, steps=steps)
+
+    def summaries(self) -> list[StepSummary]:
+        return [
+            StepSummary(
+                **one.model_dump(exclude={"samples"}), samples=tuple((each.text, each.reward) for each in one.samples)
+            )
+            for one in self.steps
+        ]

@@ -1,0 +1,13 @@
+"""The Start tab: what this is, a recorded run to play, and the ways in. It runs no model."""
+
+from runtime.base.tasks import Task
+from ui.framework.state import State
+from ui.framework.tab import Action, Tab, by_name
+from ui.tabs.start import view
+
+
+def restore(_: State) -> Task[None]:
+    yield from ()
+
+
+TAB = Tab(name="start", title="Start", state=State, draw=view.draw, actions=by_name(Action(restore)))
