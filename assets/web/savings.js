@@ -35,7 +35,7 @@ export class Savings {
     /** @param {Values} given @returns {Block} */
     const block = (given) => {
       if (given.children) return /** @type {Block} */ ({ ...given, children: given.children.map(block) });
-      return given["#"] ? part(given) : /** @type {Block} */ (given);
+      return given["#"] ? part(given) : opened(given).value;
     };
     return sent.map(block);
   }

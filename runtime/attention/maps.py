@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from runtime.attention.record import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
 from runtime.base.errors import Refusal
+from runtime.models.cpu.kernels import split_matmul
 from runtime.serving.result_cache import derived
 
 Head = int | Literal["mean"]
@@ -45,14 +46,16 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
     width = int(factors.last[queries].max()) + 1
     keys, step = _grouped_keys(factors, heads, width), max(64, _BLOCK_CELLS // (width * len(heads)))
     if len(queries) > step:
-        keys = keys.contiguous()  # the copy pays for itself from the second block on
+        keys = keys.mT.contiguous().mT  # the copy pays for itself from the second block on
     for start in range(0, len(queries), step):
         block = queries[start : start + step]
-        terms, totals = _softmax_terms(factors, heads, block, keys[..., : int(factors.last[block].max()) + 1])
-        shares = 1 / (totals * len(heads))
-        mean = result[start : start + step, : terms.shape[2]]
-        for head_terms, share in zip(terms, shares, strict=True):  # dividing and averaging in one pass
-            mean.addcmul_(head_terms, share)
+        seen = keys[..., : int(factors.last[block].max()) + 1]
+        mean = result[start : start + step, : seen.shape[2]]
+        at_once = len(seen) if len(block) == 1 else 1  # one group's scores stay in the processor's cache
+        for group, its_keys in zip(np.reshape(heads, (len(seen) // at_once, -1)), seen.split(at_once), strict=True):
+            terms, totals = _softmax_terms(factors, group.tolist(), block, its_keys)
+            for head_terms, share in zip(terms, 1 / (totals * len(heads)), strict=True):
+                mean.addcmul_(head_terms, share)  # dividing and averaging in one pass
     return result.numpy()
 
 
@@ -175,7 +178,10 @@ def _softmax_terms(
     """The softmax's numerators and denominators. In base 2 and in place, that takes half the time of torch's own."""
     groups, size, width = keys.shape
     q = _floats(factors.queries[np.array(heads)[:, None], queries]) * (factors.scale * _BITS)
-    scores = _capped(q.reshape(groups, -1, size) @ keys, (factors.cap or 0) * _BITS).view(len(heads), -1, width)
+    q = q.reshape(groups, -1, size)
+    scores = _capped(
+        split_matmul(q[0], keys[0].T) if groups == 1 and len(queries) > 1 else q @ keys, (factors.cap or 0) * _BITS
+    ).view(len(heads), -1, width)
     first, last = (torch.from_numpy(bound[queries])[:, None] for bound in (factors.first, factors.last))
     # Only the edges can be hidden, and masking the whole would cost as much as the softmax.
     before, after = int(first.max()), int(last.min()) + 1

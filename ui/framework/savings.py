@@ -21,20 +21,21 @@ _LARGE_FIELDS = (
 def spared(blocks: list[Block], known: Collection[str], as_text: Callable[[Any], str]) -> list[Json]:
     """A large part becomes `{"#": its digest}`, with the part itself as `value` unless that digest is known."""
 
-    def marked(part: Any, inner: Callable[[], Any]) -> Any:
+    def marked(part: Any, sent: Any) -> tuple[Any, Any]:
+        """What stands for it in a digest, and what is sent."""
         text = as_text(part)
         if len(text) < _LEAST_CHARACTERS:
-            return part
+            return part, sent
         name = hashlib.sha256(text.encode()).hexdigest()[:12]
-        return {"#": name} if name in known else {"#": name, "value": inner()}
-
-    def whole(part: Any) -> Any:
-        return marked(part, lambda: part)
+        return name, {"#": name} if name in known else {"#": name, "value": sent}
 
     def block(given: Block) -> Json:
         fields = given.as_json()
         if "children" in fields:
             return fields | {"children": list(map(block, fields["children"]))}
-        return marked(fields, lambda: fields | {name: whole(fields[name]) for name in _LARGE_FIELDS if name in fields})
+        brief = dict(fields)
+        for name in fields.keys() & _LARGE_FIELDS:
+            brief[name], fields[name] = marked(fields[name], fields[name])
+        return marked(brief, fields)[1]
 
     return list(map(block, blocks))

@@ -12,6 +12,7 @@ from runtime.generation.prompts import prepare
 from runtime.models.model import Model
 from runtime.requests import AnalyzeRequest, Bos, InspectTokens, Mode, PrepareRequest, Prompt
 from runtime.services import services
+from runtime.serving.result_cache import fingerprint
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child
@@ -97,7 +98,8 @@ def token_count(bar: Bar, form: TextForm) -> Child:
         return None
     fields = form.model_dump(include=set(TextForm.model_fields)) | {"mode": mode_for(model, form.mode)}
     try:
-        count = len(prepare(model, parse(PrepareRequest, fields)).encoded)
+        key = token_count, model.id, fingerprint(fields)  # every click asks again
+        count = services.cache.derive(key, lambda: len(prepare(model, parse(PrepareRequest, fields)).encoded))
     except Refusal as refusal:
         return blocks.warning(refusal.message.removeprefix("text: "))
     more = f" + {form.max_new_tokens}" if form.max_new_tokens else ""
