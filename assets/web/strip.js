@@ -60,6 +60,7 @@ export function strip(block, surface) {
       const lines = document.createDocumentFragment();
       tokens = now.labels.map((label, position) => {
         const span = Object.assign(make("span", "", asText(label, now.marks[position])), { role: "option" });
+        if (!span.textContent?.trim()) span.ariaLabel = "space";
         lines.append(span, ...(label.endsWith("↵") ? [make("br")] : []));
         return { span, shade: 0, marks: "" };
       });
