@@ -12,7 +12,8 @@ export function statusBar(onStop) {
   const shown = Object.assign(make("div", "tg-status", bar, message, stop), { hidden: true });
   // Always there, as a screen reader does not announce a region that has just appeared.
   const voice = Object.assign(make("span", "tg-unseen"), { role: "status" });
-  let lastAnnounced = 0;
+  /** @type {ReturnType<typeof setInterval> | undefined} */
+  let announcing;
   return {
     parts: [shown, voice],
     /** Under the button, or else at the top. @param {HTMLElement} panel @param {Element | null} pressed */
@@ -27,10 +28,12 @@ export function statusBar(onStop) {
     },
     /** @param {Progress | null} progress */
     show(progress) {
-      if (!progress && !shown.hidden) setText(voice, "Finished");
-      else if (progress && (shown.hidden || Date.now() - lastAnnounced > ANNOUNCING_MS)) {
-        lastAnnounced = Date.now();
+      if (!progress && !shown.hidden) {
+        clearInterval(announcing);
+        setText(voice, "Finished");
+      } else if (progress && shown.hidden) {
         setText(voice, progress.message);
+        announcing = setInterval(() => setText(voice, message.textContent ?? ""), ANNOUNCING_MS);
       }
       shown.hidden = !progress;
       setText(message, progress?.message ?? "");

@@ -60,7 +60,7 @@ def test_a_folder_named_on_the_command_line_is_followed(browser, folders, tmp_pa
     (tmp_path / "1.jsonl").write_bytes(lines(rows[:16]))
     with (
         Server([folders["llama"]], command=[sys.executable, "app.py", "--logs", str(tmp_path)]) as server,
-        Visitor(browser, server.url) as visitor,
+        Visitor(browser, server.url, bare=True) as visitor,
     ):
         assert "1 step," in visitor.at("logs").text()
         (tmp_path / "2.jsonl").write_bytes(lines(rows[16:32]))

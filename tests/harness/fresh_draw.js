@@ -42,7 +42,7 @@ async (name) => {
   for (const panel of [page.panels[name], page.panels.bar]) {
     const before = JSON.stringify(panel.state.values);
     const { view, slots, problems } = JSON.parse(
-      await panel.host.server.draw({ state: panel.state.values, card: panel.card }),
+      await panel.host.server.draw({ state: panel.state.values, visit: page.visit, card: panel.card }),
     );
     if (panel.name === "bar" && page.share.embed !== null) {
       slots.share = JSON.parse(await panel.host.server.share(page.share.request)).card;
