@@ -129,7 +129,7 @@ def test_a_warm_worker_keeps_nothing_from_training(space, folders):
             == 2
         )
     assert space.scheduler.durations[-1] < 60
-    assert probabilities("second") == before
+    close(probabilities("second"), before, 1e-6)  # the second may reuse the prompt's cache
     assert space.process.children() == workers
 
 

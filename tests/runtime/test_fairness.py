@@ -191,7 +191,9 @@ def test_training_makes_way_between_steps_and_ends_as_it_would_alone(algorithm, 
     request = {"prefix": "Hi", "answer": "1", "reward_rule": "number", "steps": 4, "algorithm": algorithm}
     group = call("rollouts", prefix="Hi", group_size=2, max_new_tokens=4)["group_id"]
     request["adapter"] = call("update", group_id=group, rewards=[0, 1], learning_rate=0.01)["adapter"]
-    alone = call("train", **request)
+    layer = services.catalogue.network("llama").layers[0]
+    with layer.register_forward_hook(lambda *_: None):  # any hook leaves the tuned step, which rounds differently
+        alone = call("train", **request)
     assert len({step["kl"] for step in alone["history"]}) == 4
     limit(turn_seconds=1e-6)
     events, over = [], threading.Event()
@@ -208,10 +210,7 @@ def test_training_makes_way_between_steps_and_ends_as_it_would_alone(algorithm, 
         wait_until(services.queue.others_wait)
         events.append("training")
 
-    with (
-        services.catalogue.network("llama").layers[0].register_forward_hook(wait_for_company),
-        ThreadPoolExecutor(1) as pool,
-    ):
+    with layer.register_forward_hook(wait_for_company), ThreadPoolExecutor(1) as pool:
         pool.submit(keep_asking)
         try:
             shared = finish(ENDPOINTS["train"].call(request))
