@@ -23,10 +23,11 @@ from tests.ui.test_bad_input import ODD
 from tests.ui.test_changes_tab import trained
 from tests.ui.test_links import opened, packed
 from ui import opening
-from ui.framework import cards, events, framing
+from ui.framework import cards, events, figure_numbers, figures, framing
 from ui.framework.portable import objects
 from ui.sharing import dialog, links, saved_views
 from ui.tabs.registry import TABS
+from ui.viewer import recordings
 
 
 def card_of(page, card):
@@ -238,3 +239,26 @@ def test_the_tutorials_links_open_and_its_quotations_are_the_pages(monkeypatch):
             assert card is None or card in cards.named(framing.view_of(page.tab, page.parsed()))
         for quotation in re.findall(r"^> (.+)$", section, re.MULTILINE):
             assert quotation in page.text()
+
+
+def test_a_curves_numbers_have_plain_names_and_both_ends_of_their_interval():
+    page = first_view("changes")
+    card = cards.named(framing.view_of(page.tab, page.parsed()))["skill"]
+    header, *rows = figure_rows(page, "skill", dict(cards.figures_in(card.children))["Hand-over"])
+    assert header == ["series", "position", "tokens that the adapter writes", "reward"]
+    curve = page.parsed().findings().skill.curve
+    for suffix, name in (("", "mean"), (" (95% low)", "low"), (" (95% high)", "high")):
+        found = [row for row in rows if row[0] == f"the whole reply{suffix}"]
+        assert [row[2] for row in found] == [*(str(point.tokens) for point in curve[:-1]), "all"]
+        close([row[3] for row in found], [getattr(point.reward, name) for point in curve], 1e-9)
+
+
+@pytest.mark.parametrize("name", ["=1+1", "+x", "-x", "@x", "007", "a\n=b", "\t=1"])
+def test_a_series_name_that_a_spreadsheet_might_run_is_quoted(name):
+    figure = figures.figure("Plot", [figures.line([0], [1], name=name)], figures.axis("x"), figures.axis("y"))
+    assert json.loads(list(csv.reader(io.StringIO(figure_numbers.csv_of(figure))))[1][0]) == name
+
+
+def test_start_marks_a_reply_by_its_last_number_as_it_says():
+    assert [part["rule"] for part in recordings.recorded("sums").run.recipe["reward"]] == ["number"]
+    assert "its last number" in Page("start").text()

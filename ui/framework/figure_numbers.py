@@ -2,6 +2,7 @@
 
 import base64
 import html
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from ui.framework.block_types import Block, Box, Figure, Fold, Heads, Strip
 from ui.framework.cards import walk
 
 Rows = Iterator[Sequence[object]]
+_HARMLESS = re.compile(r"[A-Za-z][\w ,.:()@%-]*|0|[1-9]\d{0,8}|")
 
 
 def at_path(card: Block | None, path: Sequence[int]) -> Block:
@@ -56,13 +58,33 @@ def _plot(figure: Figure) -> Rows:
         yield f"{up} \\ {across}", *(_tick(x, column) for column in columns)
         yield from ((_tick(y, row), *map(str, line)) for row, line in zip(rows, values, strict=True))
         return
-    yield "series", across, as_cell(html.unescape(up))
+    labels = _labels(x)
+    yield "series", *(["position"] if labels else []), _name(across), _name(up)
     for trace in figure.data:
-        name = html.unescape(trace.get("name", "95% interval" if trace.get("fill") == "toself" else figure.name))
-        yield from ((as_cell(name), _tick(x, at), value) for at, value in zip(trace["x"], trace["y"], strict=True))
+        for name, points in _series(trace, figure.name).items():
+            for at, value in points:
+                yield _name(name), f"{at:g}", *([_name(labels.get(at, ""))] if labels else []), value
+
+
+def _series(trace: Mapping[str, Any], unnamed: str) -> dict[str, list[tuple[float, float]]]:
+    points = list(zip(trace["x"], trace["y"], strict=True))
+    if trace.get("fill") != "toself":
+        return {trace.get("name", unnamed): points}
+    half = len(points) // 2  # a band goes out along its top, and back along its bottom
+    return {f"{trace['meta']} (95% low)": points[half:][::-1], f"{trace['meta']} (95% high)": points[:half]}
+
+
+def _name(label: str) -> str:
+    """Bare where a spreadsheet would take it for what it is."""
+    text = html.unescape(label)
+    return text if _HARMLESS.fullmatch(text) else as_cell(text)
+
+
+def _labels(axis: Mapping[str, Any]) -> dict[float, str]:
+    return dict(zip(axis.get("tickvals", ()), axis.get("ticktext", ()), strict=True))
 
 
 def _tick(axis: Mapping[str, Any], place: float) -> object:
     """The place, with its label where the axis has one."""
-    label = html.unescape(dict(zip(axis.get("tickvals", ()), axis.get("ticktext", ()), strict=True)).get(place, ""))
+    label = html.unescape(_labels(axis).get(place, ""))
     return f"{place:g}" if label in ("", f"{place:g}") else f"{place:g}: {label}"

@@ -113,10 +113,11 @@ def line(
     return {"type": "scatter", "mode": "lines+markers", "x": list(x), "y": np.asarray(y).tolist()} | style | settings
 
 
-def between(x: Sequence[float], lows: Sequence[float], highs: Sequence[float], colour: str) -> Spec:
-    """An interval's band."""
+def between(x: Sequence[float], lows: Sequence[float], highs: Sequence[float], colour: str, of: str) -> Spec:
+    """The band of an interval around the line named `of`."""
     shade = {"fill": "toself", "fillcolor": colour.replace("rgb", "rgba").replace(")", ",0.16)"), "line": {"width": 0}}
-    return line([*x, *reversed(x)], [*highs, *reversed(lows)], mode="lines", hoverinfo="skip", showlegend=False) | shade
+    outline = line([*x, *reversed(x)], [*highs, *reversed(lows)], mode="lines", hoverinfo="skip", showlegend=False)
+    return outline | shade | {"meta": of}
 
 
 def bars(values: Sequence[float] | np.ndarray, **settings: Any) -> Spec:

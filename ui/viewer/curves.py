@@ -61,7 +61,9 @@ def _by_step(name: str, data: Sequence[Spec], step: int | None, height: int = 17
 def _held_out(run: Plotted, colour: str, prefix: str) -> Iterator[Spec]:
     found = run.evaluations
     steps = [each.step for each in found]
-    yield figures.between(steps, [each.low for each in found], [each.high for each in found], colour)
+    yield figures.between(
+        steps, [each.low for each in found], [each.high for each in found], colour, f"{prefix}held out"
+    )
     yield figures.line(steps, [each.reward for each in found], colour, name=f"{prefix}held out")
     if checked := [each for each in found if each.check is not None]:
         values = [each.check or 0.0 for each in checked]

@@ -33,12 +33,14 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
         ]
         for at, row in enumerate(rows, first)
     ]
-    return blocks.table(name, ["Prompt", "Before", "After"], cells, found.row - first if found.reply else None)
+    header = ["Unrelated prompt" if first else "Prompt", "Before", "After"]
+    return blocks.table(name, header, cells, found.row - first if found.reply else None)
 
 
 def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers) -> Iterator[Child]:
     yield Text(sentences.about_answers(asked, listed), "lead")
-    shows_all, shows_unrelated = bool(state.open.get("all")), bool(state.open.get("unrelated"))
+    is_disturbed = any(row.before != row.after for row in listed.unrelated)
+    shows_all, shows_unrelated = bool(state.open.get("all")), state.open.get("unrelated", is_disturbed)
     yield _table("Replies before and after", found, listed.rows[: None if shows_all else _FIRST_ROWS], 0)
     if shows_unrelated:
         yield _table("Unrelated replies", found, listed.unrelated, len(listed.rows))
@@ -141,7 +143,7 @@ def _with_interval(
 ) -> list[Spec]:
     lows, highs = [each.low for each in values], [each.high for each in values]
     line = figures.line(x, [each.mean for each in values], colour, dash, name=name)
-    return [figures.between(x, lows, highs, colour), line]
+    return [figures.between(x, lows, highs, colour, name), line]
 
 
 def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]:
@@ -171,6 +173,9 @@ def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]
         blocks.box(
             "stack",
             figures.figure("Pass at k", passes, figures.index_axis("samples, k", len(tries)), y, 240),
-            caption(f"{sentences.about_passes(found)} The bands are 95% intervals over the problems."),
+            caption(
+                f"{sentences.about_passes(found)} The bands are 95% intervals over the problems. These are fresh "
+                "samples, so by chance their rewards differ from a run's own evaluation."
+            ),
         ),
     )

@@ -25,9 +25,9 @@ def _differing(rows: list[Answered]) -> int:
 def about_answers(asked: Asked, found: Answers) -> str:
     rows = found.rows
     if len(rows) == 1:
-        sentence = f"The reply {'differs' if _differing(rows) else 'is the same'}"
+        sentence = f"The greedy reply {'differs' if _differing(rows) else 'is the same'}"
     else:
-        sentence = f"The reply differs on {_differing(rows)} of {counted(len(rows), asked.noun)}"
+        sentence = f"The greedy reply differs on {_differing(rows)} of {counted(len(rows), asked.noun)}"
     pairs = np.array([(row.reward_before, row.reward_after or 0) for row in rows if row.reward_before is not None])
     if len(pairs):
         (before, after), (low, high) = pairs.mean(axis=0), interval(pairs[:, 1] - pairs[:, 0])
@@ -159,4 +159,12 @@ def about_remainder(left: Remainder, token: ChangedToken, position: int) -> str:
     sentence = f"With the adapter off in {noun} {as_ranges(left.layers)}, “{token.label}” has {percent(math.exp(logp))}"
     if abs(token.gap) < LEAST_GAP:
         return f"{sentence}."
-    return f"{sentence}: {(logp - token.base_logp) / token.gap:.0%} of the change in its log-probability is left."
+    share, steps = (logp - token.base_logp) / token.gap, steps_of(token)
+    sentence += f": {share:.0%} of the change in its log-probability is left."
+    carried = sum(step for layer, step in enumerate(steps) if layer in left.layers)
+    if share + carried > 1 + _SOME_OF_IT:
+        sentence += (
+            f" Patching gave that part {percent(carried)}, so it is enough for much of the change, but less needed: "
+            "the other layers stand in."
+        )
+    return sentence

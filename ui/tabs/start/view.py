@@ -52,7 +52,10 @@ def _recorded_run() -> Block:
         f"Watch it go from {first.reward:.0%} right to {last.reward:.0%} in {last.step} steps of GRPO",
         Player(list(map(_frame, log.run.evaluations)), measure),
         blocks.row(
-            caption(f"{recordings.label(log)} A reply has {log.run.recipe['max_new_tokens']} tokens at most."),
+            caption(
+                f"{recordings.label(log)} A reply is sampled, has {log.run.recipe['max_new_tokens']} tokens at most, "
+                "and counts as right if its last number is."
+            ),
             Button("But what did it really learn?", command="go", args={"tab": "changes"}, style="quiet"),
         ),
     )
