@@ -52,6 +52,14 @@ def extremes(model: Model, readout: Readout, vector: np.ndarray) -> tuple[list[S
 
 
 @dataclass(frozen=True)
+class _Split:
+    completed: dict[Posed, Posed]  # each pair with its proposed tokens
+    parts: list[Parts]  # by batch
+    likeliest: Scored
+    first: Capture
+
+
+@dataclass(frozen=True)
 class _AttributeJob:
     model: str
     adapter: Adapter
@@ -63,12 +71,11 @@ class _AttributeJob:
         peak += memory.layer_bytes(model, max(lengths)) + 2.5 * least_bytes(model, lengths[0])
         return gpu.Workload(14 + 4 * len(set(lengths)), sum(lengths) + 4 * lengths[0], peak)
 
-    def run(self, network: Network) -> Task[tuple[dict[Posed, Posed], list[Parts], Capture]]:
-        """Each pair with its proposed tokens, each batch's parts, and a record of the first prompt."""
+    def run(self, network: Network) -> Task[_Split]:
         yield Progress("Splitting the answer into its parts")
         decomposition.prepare(network)
         completed: dict[Posed, Posed] = {}
-        found = []
+        found, likeliest = [], []
         with self.adapter.active(network):
             biases = decomposition.value_biases(network)
             for batch in pairs.batches(network.model, self.pairs, memory.layer_bytes(network.model, 1)):
@@ -77,14 +84,16 @@ class _AttributeJob:
                 completed |= dict(zip(batch.pairs, answered.pairs, strict=True))
                 found.append(decomposition.split(network, self.adapter, seen, answered.answers, biases))
                 decomposition.require_sum(network, found[-1])
-        return completed, found, capture(network, Encoded(self.pairs[0].clean), self.adapter, ())
+                top = seen.logits[0].float().softmax(dim=-1).topk(1)
+                likeliest += scored(network.model, top.indices.tolist(), top.values.tolist())
+        return _Split(completed, found, likeliest[0], capture(network, Encoded(self.pairs[0].clean), self.adapter, ()))
 
 
 def mean_heads(found: list[Parts]) -> list[list[float]]:
     return [torch.cat(rows).mean(dim=0).tolist() for rows in zip(*(parts.heads for parts in found), strict=True)]
 
 
-def _numbers(model: Model, first: Posed, found: list[Parts]) -> Attribution:
+def _numbers(model: Model, first: Posed, found: list[Parts], likeliest: Scored) -> Attribution:
     def mean(name: str) -> float:
         return torch.cat([getattr(parts, name) for parts in found]).mean().item()
 
@@ -103,15 +112,16 @@ def _numbers(model: Model, first: Posed, found: list[Parts]) -> Attribution:
         mlp=[torch.cat(rows).mean().item() for rows in zip(*(parts.mlp for parts in found), strict=True)],
         embedding=mean("embedding"),
         rest=mean("rest"),
+        likeliest=likeliest,
         notes=notes,
     )
 
 
 def _compute(model: Model, job: _AttributeJob) -> Task[Attributed]:
-    completed, found, captured = yield from gpu.run(job)
-    posed = tuple(completed[pair] for pair in job.pairs)
-    run = checked(model, captured, ["input"] * len(captured.encoded), job.adapter, ())
-    return Attributed(_numbers(model, posed[0], found), posed, found[0].vectors, run)
+    split = yield from gpu.run(job)
+    posed = tuple(split.completed[pair] for pair in job.pairs)
+    run = checked(model, split.first, ["input"] * len(split.first.encoded), job.adapter, ())
+    return Attributed(_numbers(model, posed[0], split.parts, split.likeliest), posed, split.parts[0].vectors, run)
 
 
 def attribute(request: AttributeRequest) -> Task[Kept[Attributed]]:

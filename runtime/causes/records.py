@@ -27,6 +27,7 @@ class Attribution(Schema):
     mlp: list[float]
     embedding: float
     rest: float
+    likeliest: Scored | None = None  # the first pair's next token, which may be neither of the two
     notes: list[str] = Field(default_factory=list)
 
     @model_validator(mode="after")

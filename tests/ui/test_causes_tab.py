@@ -6,7 +6,7 @@ import pytest
 from runtime.attention import maps
 from tests.families.causes import PAIRS
 from tests.harness.server import GPT2
-from tests.helpers import Page, call, in_page_words
+from tests.helpers import Page, call, close, in_page_words, next_probabilities
 from ui.server.assets import examples
 from ui.sharing import links
 from ui.tabs.model_grid import ranked
@@ -100,3 +100,17 @@ def test_attention_measures_its_heads_and_leads_here_and_back():
     back = causes.press("Open in Attention").follow()
     assert back.state["shown"]["token_ids"] == attention.state["shown"]["token_ids"]
     assert "Attention map" in back.text()
+
+
+def test_the_verdict_says_when_the_model_would_write_neither_token():
+    page = asked().do("run")
+    probs, _ = next_probabilities(mode="raw", text=page.state["form"]["clean"])
+    close(page.state["attribution"]["likeliest"]["value"], max(probs.values()), 1e-3)
+    assert "would write neither" in page.text()
+    assert "would write neither" not in asked(right="", wrong="").do("run").text()
+
+
+def test_sweep_and_apply_say_when_they_are_about_an_earlier_question():
+    page = asked().do("run")
+    assert "still about" not in page.text()
+    assert f"still about “{PAIRS[0]['clean']}”" in page.assign({"form.clean": "Another"}).text()

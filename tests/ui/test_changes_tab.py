@@ -124,3 +124,15 @@ def test_the_verdict_follows_the_curve(rewards, alone, gain, words):
     interval, passes = Estimate(mean=sum(gain) / 2, low=gain[0], high=gain[1]), [estimate(0)]
     skill = HandOver(problems=20, curve=curve, gain=interval, pass_before=passes, pass_after=passes)
     assert words in sentences.about_skill(recording().shown, skill)
+
+
+def test_layers_that_carry_a_change_and_are_not_needed_for_it_are_explained():
+    assert "the other layers stand in" in opened().press("Those that carry it").text()
+    everywhere = opened().assign({"off": "0-29"}).do("switch_off").text()
+    assert ("0% of the change in its" in everywhere, "stand in" in everywhere) == (True, False)
+
+
+def test_causes_opens_with_the_model_and_adapter_of_the_reply():
+    causes = opened().press("Open it in Causes").follow()
+    assert (causes.state["bar"]["model"], causes.state["bar"]["adapters"][0]["id"]) == (SMOL, RECORDED_ADAPTER)
+    assert "Changed since" not in causes.text() + opened().assign({"bar": causes.state["bar"]}).text()

@@ -129,6 +129,10 @@ class State(Schema):
     def adapter_names(self, uses: Sequence[AdapterUse]) -> list[str]:
         return [self.adapter_name(use.id) + ("" if use.scale == 1 else f" × {use.scale:g}") for use in uses]
 
+    def choices(self, uses: Sequence[AdapterUse]) -> list[AdapterChoice]:
+        """For the top bar."""
+        return [AdapterChoice(id=use.id, scale=use.scale, label=self.adapter_name(use.id)) for use in uses]
+
     def without_drafts(self) -> Self:
         blank = self
         for path in self.owners.drafts:

@@ -54,7 +54,8 @@ def measure_effects(state: AttentionState) -> Task[None]:
 def why_this_token(state: AttentionState) -> Goto:
     focus = focus_of(state)
     pair, model = _pair(state, focus), services.catalogue.model(focus.run.model)
-    return Goto("causes", about_a_token(model, pair["token_ids"], pair["right_id"], _policy(state, focus)), "restore")
+    adapters = state.choices(state.shown.adapters if state.shown else [])
+    return Goto("causes", about_a_token(model, pair["token_ids"], pair["right_id"], adapters), "restore")
 
 
 def effect_grid(state: AttentionState, focus: Focus) -> Iterator[Child]:

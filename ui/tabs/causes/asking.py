@@ -13,7 +13,7 @@ from runtime.requests import Template
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.blocks import Child, caption, chip
-from ui.framework.state import Bar
+from ui.framework.state import AdapterChoice, Bar
 from ui.tabs.causes.state import CausesForm
 from ui.tabs.inputs import mode_for
 
@@ -130,14 +130,18 @@ def _too_many_tokens(model: Model, form: CausesForm, name: str, ids: pairs.Ids) 
     )
 
 
-def about_a_token(model: Model, ids: list[int], token_id: int, policy: dict[str, object]) -> dict[str, object]:
-    """The fields with which the tab opens on the question why `token_id` follows these exact tokens."""
+def about_a_token(model: Model, ids: list[int], token_id: int, adapters: list[AdapterChoice]) -> dict[str, object]:
+    """The fields with which the tab opens on the question why `token_id` follows these exact tokens.
+
+    The top bar follows, as the prompt is in this model's template.
+    """
     form = CausesForm(clean=model.vocabulary.decode(tuple(ids)), bos=False)
     form.right = as_typed(model, form, token_id)
-    bar = parse(Bar, policy | {"model": model.id})
+    bar = Bar(model=model.id, adapters=adapters)
     shown = bar.policy() | {"bos": False, "pairs": [{"token_ids": ids, "right_id": token_id}], "propose": True}
     cleared = dict.fromkeys(("attribution", "detail_id", "swept", "checked", "tested", "part", "spot"))
     return cleared | {
+        "bar": bar.model_dump(),
         "form": form.model_dump(),
         "origin": {"form": form.model_dump(), "bar": bar.model_dump()},
         "shown": shown,

@@ -68,7 +68,9 @@ def _verdict(sweep: Sweep) -> str:
     (effect, layer, index), *others = helping
     sentence = f"{start}atching {_named(sweep, layer, index)} {told(sweep.kind, effect)}."
     if others and sweep.site == "head":
-        sentence += f" Next: {blocks.listed([f'{layer}.{head} ({value:+.2f})' for value, layer, head in others[:3]])}."
+        form = ".0%" if uses_corrupt(sweep.kind) else ".2f"
+        following = [f"{layer}.{head} ({abs(value):{form}})" for value, layer, head in others[:3]]
+        sentence += f" Next: {blocks.listed(following)}."
     return sentence
 
 

@@ -31,11 +31,18 @@ def draw(state: CausesState) -> Iterator[Child]:
 
 
 def hints(state: CausesState) -> Hints:
-    model = inputs.known_model(state.bar)
+    model, changed = inputs.known_model(state.bar), results.changed_since(state, state.origin, state.shown)
     return {
         "aligned": guarded(lambda: asking.preview(model, state.form)) if model else [],
-        "outdated": results.outdated(results.changed_since(state, state.origin, state.shown), "Ask"),
+        "outdated": results.outdated(changed, "Ask"),
+        "earlier": _earlier_question(state) if changed else [],
     }
+
+
+def _earlier_question(state: CausesState) -> list[Child]:
+    """For the buttons that stand far below the question, and work on it as it was asked."""
+    prompt = blocks.excerpt(state.origin.form.clean if state.origin else "")
+    return [Text(f"This is still about {prompt}, on {state.maker}. Ask takes up what you have changed.", "outdated")]
 
 
 def subject(state: CausesState) -> Subject | None:
@@ -99,6 +106,7 @@ def _sweep(state: CausesState) -> Iterator[Child]:
         controls.select(state, "patching.method", _METHODS),
         Button("Sweep", "sweep"),
         prices.slot("sweep"),
+        Slot("earlier"),
     )
 
 
@@ -119,6 +127,7 @@ def _circuit(state: CausesState) -> Iterator[Child]:
         Button("Apply", "apply_circuit", disabled=not state.circuit),
         prices.slot("apply_circuit"),
         Button("Clear", assign={"circuit": []}, style="quiet", disabled=not state.circuit),
+        Slot("earlier"),
     )
 
 

@@ -32,12 +32,17 @@ def verdict(found: Attribution, pairs: int) -> str:
     else:
         subject = f"“{found.right}” {'leads' if found.logit_diff >= 0 else 'trails'} “{found.wrong}”"
     sentence = f"{subject} by {abs(found.logit_diff):.2f} logits."
+    if (top := found.likeliest) and pairs == 1 and top.label not in (found.right, found.wrong):
+        sentence += f" The model would write neither, but “{top.label}” ({percent(top.value)})."
     parts = [(value, f"head {layer}.{head}") for value, layer, head in ranked(found.heads)]
     parts = sorted([*parts, *((value, f"the MLP of layer {layer}") for layer, value in enumerate(found.mlp))])
+    favoured = "the right token" if pairs > 1 else f"“{found.right}”"
     if toward := [f"{name} ({value:+.2f})" for value, name in parts[::-1][:2] if value > 0]:
-        sentence += f" Most for it: {blocks.listed(toward)}."
+        sentence += f" Most for {favoured}: {blocks.listed(toward)}."
     if parts[0][0] < 0:
         sentence += f" Most against it: {parts[0][1]} ({parts[0][0]:+.2f})."
+    if abs(found.rest) > max(abs(value) for value, _ in parts):
+        sentence += f" Biases and the rest give more than any one part: {found.rest:+.2f}."
     return sentence
 
 

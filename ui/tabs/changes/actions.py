@@ -139,10 +139,12 @@ def open_attention(state: ChangesState, args: _Place) -> Goto:
 def open_causes(state: ChangesState) -> Goto:
     found, reply = _read_reply(state)
     asked, position = asking.shown(found), state.chosen(reply)
-    model, policy = services.catalogue.model(asked.model), asked.after.model_dump(include={"adapters"})
+    model, adapters = services.catalogue.model(asked.model), state.choices(asked.after.adapters)
+    if state.is_recorded:
+        adapters[0].label = asked.after.name
     model.vocabulary.check([*reply.prompt_ids, *reply.ids], "token_ids")
     ids = [*reply.prompt_ids, *reply.ids[:position]]
-    return Goto("causes", about_a_token(model, ids, reply.ids[position], policy), "restore")
+    return Goto("causes", about_a_token(model, ids, reply.ids[position], adapters), "restore")
 
 
 def show_recording(state: ChangesState) -> None:

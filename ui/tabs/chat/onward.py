@@ -61,9 +61,9 @@ def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
     prompt = prepare(model, parse(Prompt, prompt_of(state.turns[: args.turn + 1]))).encoded
     if prompt.pictures or not turn.ids:
         raise Refusal("Causes are found for a model's own reply to text, without pictures.")
-    at, policy = within(state.position, len(turn.ids)), turn.asked.model_dump(include={"adapters"})
+    at, adapters = within(state.position, len(turn.ids)), state.choices(turn.asked.adapters)
     model.vocabulary.check(turn.ids, "token_ids")
-    return Goto("causes", about_a_token(model, [*prompt.ids, *turn.ids[:at]], turn.ids[at], policy), "restore")
+    return Goto("causes", about_a_token(model, [*prompt.ids, *turn.ids[:at]], turn.ids[at], adapters), "restore")
 
 
 def see_changes(state: ChatState, args: TurnChoice) -> Goto:
@@ -74,8 +74,7 @@ def see_changes(state: ChatState, args: TurnChoice) -> Goto:
         raise Refusal("Changes compares replies to text, without pictures.")
     given.reply_ids = turn.ids[:most]
     drawing = {"mode": turn.asked.mode, "thinking": turn.asked.thinking, "max_new_tokens": len(given.reply_ids) or 1}
-    uses = [use.model_dump() | {"label": state.adapter_name(use.id)} for use in turn.asked.adapters]
-    bar = {"model": turn.asked.model, "adapters": uses}
+    bar = Bar(model=turn.asked.model, adapters=state.choices(turn.asked.adapters)).model_dump()
     return Goto("changes", arrival([given], "chat message", drawing, []) | {"bar": bar}, "arrive")
 
 
@@ -87,6 +86,9 @@ def trace(state: ChatState, args: TurnChoice) -> Goto:
 
 
 def use_as_prompt(state: ChatState, args: TurnChoice) -> Goto:
+    """The group that is there makes way: without its answer, its rewards would all read 0."""
     turn = args.of(state)
     form = {"prefix": turn.message, "system": turn.asked.system, "mode": state.form.mode, "answer": ""}
-    return Goto("grpo", {f"form.{name}": value for name, value in form.items()})
+    cleared = dict.fromkeys(("shown", "group_id", "origin", "scored", "numbers", "update_id", "measured"))
+    edits: Json = {"rewards": {}, "values": {}, "note": ""}
+    return Goto("grpo", cleared | edits | {f"form.{name}": value for name, value in form.items()})
