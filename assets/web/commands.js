@@ -27,7 +27,8 @@ export const commands = {
   copy: ({ page }) => page.share.copy(),
   save: (panel) => panel.call("save", panel.page.share.request),
   dismiss: (panel) => panel.notify(null),
-  offline: async ({ page: { current } }) => saveFile(`tokenglass-${current.name}.html`, await offlinePage(current)),
+  offline: async ({ page: { current, share } }) =>
+    saveFile(`tokenglass-${current.name}.html`, await offlinePage(current, await share.view())),
 };
 
 /** @param {Page} page @param {string} command */

@@ -82,14 +82,14 @@ function still(block, panel, isInATable = false) {
   }
 }
 
-/** @param {Panel} panel */
-export async function offlinePage(panel) {
+/** @param {Panel} panel @param {Values[]} blocks */
+export async function offlinePage(panel, blocks) {
   const imports = await withImports("viewer.js");
   // With every "<" escaped, no text in the data can end its script element.
   const json = (/** @type {unknown} */ value) => JSON.stringify(value).replaceAll("<", "\\u003c");
   const script = (/** @type {object} */ properties, code = "") => Object.assign(make("script", "", code), properties);
   const page = document.implementation.createHTMLDocument(`Tokenglass: ${panel.name}`);
-  const view = panel.view.map((block) => still(block, panel));
+  const view = blocks.map((block) => still(block, panel));
   page.head.append(
     Object.assign(make("meta"), { name: "viewport", content: "width=device-width, initial-scale=1" }),
     make("style", "", await source("style.css")),

@@ -1,7 +1,8 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
 /** @import { Goto, Host, Values } from "./types.js" */
-import { appAddress, linkQuery } from "./address.js";
+import { linkQuery } from "./address.js";
 import { make } from "./dom.js";
+import { embed } from "./embedded.js";
 import { History } from "./history.js";
 import { navigation } from "./navigation.js";
 import { Panel } from "./panel.js";
@@ -18,6 +19,8 @@ export class Page {
   /** @type {Record<string, Panel>} */
   panels = {};
   share = new Share(this);
+  /** @type {(tab: string) => void} */
+  onShow = () => {};
   #shown;
   /** @type {Map<string, {element: HTMLElement, host: Host}>} */
   #mounted = new Map();
@@ -63,6 +66,7 @@ export class Page {
     }
     this.panels.bar.element.dataset.over = tab;
     this.share.leaveCard();
+    this.onShow(tab);
     this.changed();
   }
 
@@ -149,7 +153,7 @@ async function boot(element, host) {
   const page = new Page(first, visit, histories);
   Object.assign(window, { tokenglass: page }); // for the console and the tests
   learnTerms(first.terms);
-  if (first.embed) embed(element);
+  if (first.embed) embed(element, page);
   if (first.card && first.embed) page.current.showOnly(first.card);
   else if (first.card && !first.returning) page.current.reveal(first.card);
   keepOnLeaving(() => page.lasting);
@@ -166,19 +170,4 @@ function undoByKey(event, page) {
   if (isInABox || !(event.ctrlKey || event.metaKey) || event.key.toLowerCase() !== "z") return;
   event.preventDefault();
   page.travel(event.shiftKey ? "redo" : "undo");
-}
-
-/** @param {HTMLElement} element */
-function embed(element) {
-  (element.closest("gradio-app") ?? document.body).classList.add("tg-embed");
-  const full = new URL(linkQuery(), appAddress());
-  full.searchParams.delete("embed");
-  const link = make("a", "tg-full-app", "Open in Tokenglass ↗");
-  element.after(Object.assign(link, { href: full, target: "_blank", rel: "noopener" }));
-  // For embed.js in the page around us. It tells that page nothing but a height.
-  const content = /** @type {HTMLElement} */ (element.closest(".column"));
-  const tell = () =>
-    parent.postMessage({ tokenglassHeight: Math.ceil(content.getBoundingClientRect().bottom + scrollY + 8) }, "*");
-  new ResizeObserver(tell).observe(content);
-  addEventListener("message", ({ data }) => data === "tokenglass-height" && tell());
 }

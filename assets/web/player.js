@@ -30,6 +30,7 @@ export function player({ frames, measure }) {
   const play = make("button", "tg-button");
   /** @type {ReturnType<typeof setInterval> | undefined} */
   let timer;
+  let isInView = false;
 
   const show = (/** @type {number} */ at) => {
     const [frame, [x, y]] = [frames[at], point(at)];
@@ -49,7 +50,7 @@ export function player({ frames, measure }) {
     if (slider.valueAsNumber === last) show(0);
     setText(play, "Pause");
     timer = setInterval(() => {
-      if (element.offsetParent) show(slider.valueAsNumber + 1);
+      if (isInView) show(slider.valueAsNumber + 1);
       if (slider.valueAsNumber === last || !element.isConnected) pause();
     }, FRAME_MS);
   };
@@ -61,6 +62,9 @@ export function player({ frames, measure }) {
 
   const figure = make("div", "tg-stack", make("p", "tg-score", score, ` ${measure}`), chart);
   const element = make("div", "tg-player", rows, figure, make("div", "tg-transport", play, slider, step));
+  new IntersectionObserver((changes) => {
+    isInView = changes[changes.length - 1].isIntersecting;
+  }).observe(element);
   show(0);
   if (matchMedia("(prefers-reduced-motion: reduce)").matches) pause();
   else start();

@@ -26,6 +26,8 @@ export class Share {
   /** The card to embed, if not the whole view. @type {string | null} */
   #card = null;
   #height = 640;
+  /** That card as it is drawn alone. @type {Block[] | null} */
+  #alone = null;
   #isDue = false;
   /** @type {Promise<void> | null} */
   #refreshing = null;
@@ -38,6 +40,12 @@ export class Share {
 
   get isIdle() {
     return !this.#refreshing;
+  }
+
+  /** What the open card is about. */
+  async view() {
+    await this.#refreshing;
+    return (this.#card && this.#alone) || this.#page.current.view;
   }
 
   get request() {
@@ -92,6 +100,7 @@ export class Share {
     while (this.#isDue && this.embed !== null) {
       this.#isDue = false;
       const { card = [], preview } = await this.#page.panels.bar.call("share", this.request);
+      this.#alone = preview;
       const height = preview ? heightOf(preview, this.#page.current) : this.#height;
       if (height !== this.#height) [this.#height, this.#isDue] = [height, true];
       else if (this.embed !== null) this.#paint({ share: card });

@@ -198,3 +198,33 @@ def test_a_post_with_three_embeds_fits_a_laptop_and_a_phone(browser, server, vis
                 reader.root.wait_for_function(f"() => Math.abs(({fit})() - 20) <= 20", timeout=5000)
                 assert reader.root.evaluate("document.documentElement.scrollWidth <= innerWidth")
             assert reader.pick(1, "The reply, coloured by its change").state()["position"] == 1
+
+
+def test_an_embed_plays_once_it_is_seen_keeps_a_chosen_theme_and_has_a_way_back(browser, server, tmp_path):
+    frame = f'<iframe src="{server.url}?tab=start&card=run&embed=1&__theme=light" width="100%" height="500"></iframe>'
+    with (
+        post(tmp_path, f'<p style="height: 2000px">Text.</p>{frame}') as address,
+        Visitor(browser, address, scheme="dark", frame=True) as reader,
+    ):
+        reader.root.locator("output").wait_for()
+        reader.page.wait_for_timeout(1500)
+        assert (reader.root.inner_text("output"), reader.root.locator("body.dark").count()) == ("step 0", 0)
+        reader.page.locator("iframe").scroll_into_view_if_needed()
+        expect(reader.root.locator("output")).not_to_have_text("step 0")
+        reader.at("start").button("But what did it really learn?").click()
+        expect(reader.at("changes").button("Compare")).to_be_visible()
+        reader.root.get_by_role("button", name="← Back").click()
+        assert reader.at("start").panel.locator(".tg-ways").count() == 0
+
+
+def test_a_cards_offline_page_holds_that_card(visitor):
+    visitor.open("Changes").card("skill").locator(".tg-tools > button").click()
+    saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
+    visitor.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
+    expect(visitor.page.locator("[data-card]")).to_have_count(1)
+
+
+def test_a_message_as_rl_prompt_leaves_no_group_with_wrong_rewards(visitor):
+    visitor.open("GRPO").open("Chat").button("Use as RL prompt").click()
+    assert visitor.at("grpo").card("rollouts").count() == 0
+    assert visitor.in_bar("Undo").card("rollouts").count() == 1

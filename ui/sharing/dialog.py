@@ -25,6 +25,7 @@ _PUBLISHING = (
     "Upload that file to a public repository on the Hub, or put it into the app's views folder.",
     "In the address, put view=datasets/OWNER/NAME/FILE.json, or view=FILE, in place of s=….",
 )
+_THEME = "It follows the reader's theme. For a site that is always light, add &__theme=light to the address."
 
 
 class _Sharing(Schema):
@@ -75,7 +76,7 @@ def share(payload: Any) -> Json:
             Button("Close", command="share"),
             Slot("copied"),
         ),
-        *([keeping, Text(script, "code")] if request.embed else []),
+        *([keeping, Text(script, "code"), caption(_THEME)] if request.embed else []),
         blocks.box("steps", *map(caption, _PUBLISHING)),
     )
     return {"card": [card], "preview": preview}

@@ -37,7 +37,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
         "columns wide-left",
         result_card(
             "rollouts",
-            "1 Rollouts · 2 Rewards",
+            "1. Rollouts and rewards",
             _reward_controls(state),
             *(reward_editor.editor(state, "settings.reward", "reward", listed) if listed else []),
             problem,
@@ -45,7 +45,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
         ),
         result_card(
             "advantages",
-            "3 Advantages",
+            "2. Advantages",
             *(_advantages(result, selection) if result else []),
             *_advantage_controls(state, group, result, selection),
         ),
@@ -60,7 +60,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
         )
     yield result_card(
         "objective",
-        "4 Objective",
+        "3. Objective",
         _presets(state),
         *(_objective(result, selection) if result else []),
         fold("objective", "Clipping, KL and step size", state.open, lambda: [_objective_controls(state)]),

@@ -124,7 +124,7 @@ def _result(state: Experiment, group: Group) -> Iterator[Child]:
     yield from preview_cards.draw(state, group, selection)
     yield result_card(
         "update",
-        "5 Update",
+        "4. Update",
         *learning_cards.update(state, group, selection),
         style=_style(state.update_id or state.measured),
     )
