@@ -14,7 +14,7 @@ from torch import Tensor
 from runtime import gpu
 from runtime.adapters.adapter import Adapter, base_of
 from runtime.adapters.lookup import resolve
-from runtime.base.errors import Refusal, require_finite
+from runtime.base.errors import Refusal
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation import beams, odds, sampling, turns
@@ -198,7 +198,6 @@ class _ChatJob:
 
 
 def _replayed(logits: Tensor, start: tuple[int, ...]) -> Iterator[Odds]:
-    require_finite(logits)
     tokens = torch.tensor(start, device=logits.device)
     for rows, chosen in zip(logits.split(_REPLAYED_ROWS), tokens.split(_REPLAYED_ROWS), strict=True):
         lines = torch.arange(len(rows), device=rows.device)

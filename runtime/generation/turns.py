@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from runtime.base.errors import require_finite
 from runtime.base.tasks import TURN, Task
 from runtime.generation import batches, prefixes
 from runtime.generation.batches import Batch, Seat, Voice
@@ -33,10 +34,13 @@ def read(voice: Voice, text: Encoded, keep: int = 1) -> Task[tuple[Tensor, Any, 
 
 def scored(voice: Voice, text: Encoded, keep: int) -> Task[tuple[Tensor, int]]:
     """The logits that each of the last `keep` positions had when the text ended there, and the tokens not read."""
-    if not prefixes.can_extend(voice.network, len(text)):
+    if prefixes.can_extend(voice.network, len(text)):
+        logits, cache, reused = yield from read(voice, text, keep)
+    else:
         with voice.active():
-            return voice.network.as_sampled(torch.tensor([text.ids]), text.pictures, keep=keep)[0], 0
-    logits, cache, reused = yield from read(voice, text, keep)
+            logits = voice.network.as_sampled(torch.tensor([text.ids]), text.pictures, keep=keep)[0]
+        cache, reused = None, 0
+    require_finite(logits)
     prefixes.keep(voice.network, voice.key, text, cache)
     return logits, reused
 
@@ -93,7 +97,8 @@ class Turns:
             if not self._batch.seats:
                 network.finding(batches.running).remove(self._batch)
         text = self._prompt.extended(self._tokens[len(self._prompt) : self._seat.length])
-        prefixes.keep(network, self._voice.key, text, cache)
+        if cache is not None and self.logits.isfinite().all():  # a NaN in the cache would spoil the next try too
+            prefixes.keep(network, self._voice.key, text, cache)
 
     def _take_a_seat(self) -> Batch:
         voice, seat = self._voice, self._seat
