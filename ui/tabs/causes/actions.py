@@ -120,8 +120,10 @@ def make_vector(state: CausesState) -> Task[None]:
 
 
 def chat_with_vector(state: CausesState) -> Goto:
-    vector_id = state.vector_id or ""
-    choice = AdapterChoice(id=vector_id, scale=state.steer.scale, label=state.adapter_name(vector_id))
+    if not (state.vector_id and state.steered_model):
+        raise Refusal("There is no vector yet. Make one first.")
+    fields = {"id": state.vector_id, "scale": state.steer.scale, "label": state.adapter_name(state.vector_id)}
+    choice = parse(AdapterChoice, fields)
     return Goto("chat", {"bar": {"model": state.steered_model, "adapters": [choice.model_dump()]}, "beside_base": True})
 
 

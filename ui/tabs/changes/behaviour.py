@@ -16,7 +16,7 @@ from ui.tabs.changes import sentences
 from ui.tabs.changes.state import Asked, ChangesState, Findings
 from ui.tabs.results import within
 
-_FIRST_ROWS = 4
+_FIRST_ROWS = 3
 _FULL_COLOUR = 0.3  # nats
 
 
