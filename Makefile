@@ -10,9 +10,10 @@ run: $(VENV)/.runtime
 
 install: $(VENV)/.tools
 
+# Two workers share the cores, so torch's idle threads must sleep and not spin.
 test: lint chromium
 	node --test tests/js/*.test.js
-	$(BIN)/python -m pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: install node_modules/.installed
 	$(BIN)/ruff check .

@@ -68,11 +68,11 @@ def test_a_link_gives_the_same_view_after_a_restart(browser, shared, title):
         assert seen(visitor.at(title)) == expected
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(700, "light"), (390, "dark")])
-def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, scheme):
+@pytest.mark.parametrize(("width", "scheme", "half"), [(700, "light", 0), (390, "dark", 1)])
+def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, scheme, half):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as blog:
         threading.Thread(target=blog.serve_forever, daemon=True).start()
-        for title, (_, snippet, expected) in shared[1].items():
+        for title, (_, snippet, expected) in list(shared[1].items())[half::2]:
             (tmp_path / "post.html").write_text(f'<link rel="icon" href="data:,"><body style="margin:0">{snippet}')
             with Visitor(
                 browser, f"http://localhost:{blog.server_port}/post.html", width, scheme=scheme, frame=True

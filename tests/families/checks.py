@@ -74,7 +74,7 @@ def update(name, plain):
             total += logp[range(len(ids)), ids].sum()
     expected = torch.autograd.grad(total, theirs, materialize_grads=True)
     found, expected = (torch.cat([gradient.flatten() for gradient in each]) for each in (found, expected))
-    assert (found - expected).norm() < 5e-3 * expected.norm()
+    close((found - expected).norm() / expected.norm(), 0, 5e-3)
 
 
 @torch.no_grad()

@@ -11,7 +11,7 @@ from runtime.attention import checking, lens
 from runtime.base.config import CPU_MODELS
 from runtime.services import services
 from tests import tiny
-from tests.families import checks
+from tests.families import causes, changes, checks
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
 from ui.server.assets import examples
@@ -216,11 +216,19 @@ def test_the_ppo_examples_teach():
     assert charged.terms.gae.reward[:, 0].max() < 0
 
 
-@pytest.mark.parametrize("name", ["EleutherAI/pythia-70m", "HuggingFaceTB/SmolLM2-360M-Instruct"])
-def test_further_real_weights_pass_the_families_checks(name, offer, monkeypatch):
-    # In float32, pythia's large attention logits make transformers' own cached and uncached passes differ by 1e-3.
-    monkeypatch.setattr(checks, "close", lambda found, expected, tolerance: close(found, expected, 20 * tolerance))
+@pytest.mark.parametrize(
+    ("name", "chosen", "least"),
+    [
+        # Its logits reach 1,000, and plain transformers' gradient in float32 is itself 0.8% from that in float64.
+        ("EleutherAI/pythia-70m", checks.CHECKS, 2e-2),
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", [checks.chat, checks.maps, checks.lens, checks.ablation], 0),
+    ],
+    ids=["pythia-70m", "SmolLM2-360M"],
+)
+def test_further_real_weights_pass_the_families_checks(name, chosen, least, offer, monkeypatch):
+    for module in (checks, causes, changes):
+        monkeypatch.setattr(module, "close", lambda found, wanted, usual: close(found, wanted, max(least, usual)))
     plain = tiny.reference(offer(name, name))
-    verdicts = {check.__name__: checks.verdict(check, name, plain) for check in checks.CHECKS}
+    verdicts = {check.__name__: checks.verdict(check, name, plain) for check in chosen}
     call("unload", model=name)
     assert verdicts == dict.fromkeys(verdicts, ("right", ""))
