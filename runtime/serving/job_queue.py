@@ -178,7 +178,7 @@ class JobQueue:
     def _place(self, ticket: _Ticket[Any]) -> Progress:
         with self._lock:
             if ticket not in self._line():
-                return Progress("Working")
+                return Progress("Working" if ticket.seconds else "Waiting for the model: you are next in line")
             return Progress(f"Waiting for the model: you are number {self._waiting.index(ticket) + 1} in line")
 
 
