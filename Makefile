@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
+MARKS ?= not lengthy
 BIN := $(VENV)/bin
 
-.PHONY: run install test lint chromium test-zerogpu-versions families gpu-check bench soak examples screenshot deploy
+.PHONY: run install test test-all lint chromium test-zerogpu-versions families gpu-check bench soak examples screenshot deploy
 
 run: $(VENV)/.runtime
 	$(BIN)/python app.py
@@ -13,7 +14,10 @@ install: $(VENV)/.tools
 # Two workers share the cores, so torch's idle threads must sleep and not spin.
 test: lint chromium
 	node --test tests/js/*.test.js
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadfile -m "$(MARKS)"
+
+test-all:
+	$(MAKE) test MARKS=
 
 lint: install node_modules/.installed
 	$(BIN)/ruff check .

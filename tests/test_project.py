@@ -199,7 +199,7 @@ def test_the_cpu_build_of_torch_is_tried_only_without_a_gpu(has_gpu, is_availabl
     assert (b"usual one" in printed) == (not is_available)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.lengthy)])
 def test_the_installed_command_serves_every_tab(source, tmp_path, folders, browser):
     def run(*command, cwd=tmp_path):
         subprocess.run(command, cwd=cwd, check=True, capture_output=True)

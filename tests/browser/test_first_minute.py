@@ -67,7 +67,7 @@ def test_the_tour_shows_one_card_a_step_and_can_be_left(visitor):
     expect(visitor.field("Message")).to_be_visible()
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
+@pytest.mark.parametrize("scheme", [pytest.param("light", marks=pytest.mark.lengthy), "dark"])
 def test_axe_finds_nothing_serious(browser, server, scheme):
     with Visitor(browser, server.url, scheme=scheme, bare=True) as visitor:
         visitor.at("start").page.evaluate(AXE)

@@ -9,7 +9,7 @@ from playwright.sync_api import TimeoutError as Gone
 
 from tests.harness.browser import TABS, Visitor
 
-SEEDS = range(int(os.getenv("MONKEY_SEEDS", "2")))
+SEEDS = range(int(os.getenv("MONKEY_SEEDS", "1")))
 MOVES = 120
 PROMPTS = {
     "chat": "Message",

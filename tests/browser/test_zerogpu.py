@@ -44,6 +44,7 @@ def gpu_calls(space, count):
     wait_until(lambda: space.scheduler.released == space.scheduler.scheduled, 20)
 
 
+@pytest.mark.lengthy
 def test_a_first_view_uses_no_gpu_and_each_tabs_button_uses_it_once(browser, space):
     with Visitor(browser, space.url) as visitor:
         with gpu_calls(space, 0):
