@@ -37,7 +37,7 @@ export function player({ frames, measure }) {
     slider.valueAsNumber = at;
     curve.setAttribute("points", line(at));
     dot.setAttribute("transform", `translate(${x} ${y})`);
-    setText(score, `${Math.round(100 * frame.reward)}%`);
+    setText(score, frame.score);
     setText(step, `step ${frame.step}`);
     rows.replaceChildren(...frame.rows.map(answer));
   };

@@ -15,7 +15,7 @@
 /** @typedef {{type: "box", style: string, children: Block[], name?: string, follow?: boolean, card?: string}} Box */
 /** @typedef {{type: "menu", label: string, children: Block[]}} Menu */
 /** @typedef {{type: "prose", nodes: any[], style: string}} Prose */
-/** @typedef {{step: number, reward: number, rows: Values[]}} PlayedStep */
+/** @typedef {{step: number, reward: number, score: string, rows: Values[]}} PlayedStep */
 /** @typedef {{type: "player", frames: PlayedStep[], measure: string}} Player */
 /** @typedef {{type: "fold", field: string, title: string, children: Block[]}} Fold */
 /** @typedef {{type: "slot", name: string}} Slot */

@@ -46,6 +46,7 @@ def test_start_plays_a_run_and_leads_in_three_ways(visitor):
     expect(visitor.panel.locator("output")).to_have_text("step 2")
     visitor.field("Training step").press("Home")
     before = visitor.panel.locator(".tg-player").inner_text()
+    assert f"from {visitor.panel.locator('.tg-score strong').inner_text()} right" in visitor.text()
     visitor.field("Training step").press("End")
     assert before.count("✓") < visitor.panel.locator(".tg-player").inner_text().count("✓")
     for label, tab in (("Look inside a model", "attention"), ("Train one", "train"), ("Debug my run", "logs")):

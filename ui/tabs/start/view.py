@@ -38,7 +38,7 @@ def draw(_: State) -> Iterator[Child]:
 def _frame(found: Evaluation) -> dict[str, object]:
     rows = found.rows[:: max(1, len(found.rows) // _SHOWN_PROBLEMS)][:_SHOWN_PROBLEMS]
     shown = [{"prompt": row.prompt, "reply": row.replies[0], "is_right": bool(row.rewards[0])} for row in rows]
-    return {"step": found.step, "reward": found.reward, "rows": shown}
+    return {"step": found.step, "reward": found.reward, "score": f"{found.reward:.0%}", "rows": shown}
 
 
 @cache
