@@ -101,7 +101,7 @@ class Group:
         """For each rollout: the edited reward, else the imported one, else the rules'. If none has any, all get 0."""
         edited = settings.rewards or [None] * len(self.rollouts)
         if len(edited) != len(self.rollouts):
-            raise Refusal(f"rewards: got {len(edited)} for a group of {len(self.rollouts)} rollouts.")
+            raise Refusal(f"got {len(edited)} for a group of {len(self.rollouts)} rollouts.", field="rewards")
         answer = self.expected(settings)
         given = [rollout.reward if edit is None else edit for rollout, edit in zip(self.rollouts, edited, strict=True)]
         ruled = parts.totals(settings.parts, self.replies(answer)) if None in given else given

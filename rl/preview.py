@@ -96,7 +96,7 @@ def preview(group: Group, settings: AnySettings) -> Preview:
     logp = _shifted(padded(rollout.logp for rollout in group.rollouts), settings.drift)
     terms, push = pushes(logp, batch, settings)
     if not all(values.isfinite().all() for values in (terms.loss, terms.ratio, terms.kl, push)):
-        raise Refusal("logp: it lies so far from old_logp or ref_logp that the ratio or the KL overflows.")
+        raise Refusal("it lies so far from old_logp or ref_logp that the ratio or the KL overflows.", field="logp")
     before = logp.exp()
     step = settings.step_size * push * (1 - before)
     after = torch.where(step == 0, before, torch.sigmoid(logit(logp) + step))

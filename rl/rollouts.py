@@ -139,7 +139,7 @@ class _GroupJob:
 
 def source_of(model: Model, setup: Setup, max_new_tokens: int) -> Source:
     if not setup.prefix.strip():
-        raise Refusal("prefix: the prompt is empty. Type some text.")
+        raise Refusal("the prompt is empty. Type some text.", field="prefix")
     prompt = prepare(model, setup.prompt())
     require_room(len(prompt), max_new_tokens, model.context)
     policy = Policy(resolve(model, setup), float(setup.temperature))
@@ -185,7 +185,7 @@ def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
 
 def check_group_size(tokens: int) -> None:
     if tokens > services.limits.imported_tokens:
-        raise Refusal(f"rollouts: {tokens:,} tokens in all; the limit is {services.limits.imported_tokens:,}.")
+        raise Refusal(f"{tokens:,} tokens in all; the limit is {services.limits.imported_tokens:,}.", field="rollouts")
 
 
 def _make(job: _GroupJob) -> Task[Group]:
@@ -209,11 +209,11 @@ def completion_ids(model: Model, row: Row, name: str, most: int) -> tuple[int, .
         if row.ended and end is not None:
             ids += (end,)
     else:
-        raise Refusal(f"{name}: give its text to have it scored, or its reward and logp.")
+        raise Refusal(f"give its text to have it scored, or its reward and logp.", field=name)
     if not ids:
-        raise Refusal(f"{name}.text: it is empty.")
+        raise Refusal(f"it is empty.", field=f"{name}.text")
     if model.end_ids.intersection(ids[:-1]):
-        raise Refusal(f"{name}: nothing may follow an end token.")
+        raise Refusal(f"nothing may follow an end token.", field=name)
     if len(ids) > most:
-        raise Refusal(f"{name}: {len(ids):,} tokens; the limit (max_new_tokens) is {most:,}.")
+        raise Refusal(f"{len(ids):,} tokens; the limit (max_new_tokens) is {most:,}.", field=name, on_page=f"{len(ids):,} tokens; “Length” allows {most:,}.")
     return ids

@@ -59,7 +59,7 @@ class Table:
     def require(self, name: str, field: str) -> str:
         if found := self.column(name):
             return found
-        raise Refusal(f"{field}: {self.name} has no column {name[:80]!r}. {self.listing}")
+        raise Refusal(f"{self.name} has no column {name[:80]!r}. {self.listing}", field=field)
 
     @property
     def listing(self) -> str:

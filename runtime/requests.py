@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from runtime.base.limits import MAX_SEED
-from runtime.base.schema import Schema
+from runtime.base.schema import Invalid, Schema
 from runtime.services import services
 from runtime.text.tokens import Source
 
@@ -129,10 +129,10 @@ class Prompt(Template, PolicyRequest):
         if self.messages is not None and self.text is not None:
             raise ValueError("Give messages or text, not both")
         if self.mode == "raw" and self.messages is not None:
-            raise ValueError("messages: raw mode takes text")
+            raise Invalid("raw mode takes text", field="messages")
         most = services.limits.message_chars
         if self.mode == "chat" and self.text and len(self.text) > most:
-            raise ValueError(f"text: {len(self.text):,} characters; the limit for a message is {most:,}")
+            raise Invalid(f"{len(self.text):,} characters; the limit for a message is {most:,}", field="text")
         return self
 
 
@@ -165,7 +165,7 @@ class ChatRequest(Prompt, Sampling):
     @model_validator(mode="after")
     def _some_reply(self) -> "ChatRequest":
         if self.max_new_tokens == 0 and not self.reply_ids:
-            raise ValueError("max_new_tokens: must be at least 1")
+            raise Invalid("must be at least 1", field="max_new_tokens")
         return self
 
 
@@ -179,7 +179,7 @@ class AnalyzeRequest(Prompt):
     @model_validator(mode="after")
     def _aligned(self) -> "AnalyzeRequest":
         if self.sources is not None and len(self.sources) != len(self.token_ids or []):
-            raise ValueError("sources: give one for each of token_ids")
+            raise Invalid("give one for each of token_ids", field="sources")
         return self
 
 

@@ -21,7 +21,7 @@ NAMES = {
 }
 _HOW_TO_GET = {
     "imported": "import a group whose rollouts all have values",
-    "monte_carlo": "sample again with critic_samples above 0",
+    "monte_carlo": "sample again with some Monte-Carlo samples",
     "value_head": "train with PPO first, then sample from the trained model",
     "pretrained": "the owner must name one in the config file, under [critic]",
 }
@@ -48,11 +48,11 @@ def values_for(group: Group, rewards: Tensor, scored: Tensor, settings: PpoSetti
     if settings.values is None:
         return estimate
     if len(settings.values) != len(group.rollouts):
-        raise Refusal(f"values: got {len(settings.values)} rows for a group of {len(group.rollouts)} rollouts.")
+        raise Refusal(f"got {len(settings.values)} rows for a group of {len(group.rollouts)} rollouts.", field="values")
     values, edited = estimate.values.numpy().copy(), False
     for index, (row, rollout) in enumerate(zip(settings.values, group.rollouts, strict=True)):
         if row is not None and len(row) != len(rollout.tokens):
-            raise Refusal(f"values[{index}]: got {len(row)} for a rollout of {len(rollout.tokens)} tokens.")
+            raise Refusal(f"got {len(row)} for a rollout of {len(rollout.tokens)} tokens.", field=f"values[{index}]")
         for position, value in enumerate(row or []):
             if value is not None and settings.critic:
                 values[index, position], edited = value, True
@@ -65,8 +65,11 @@ def _estimate(group: Group, rewards: Tensor, scored: Tensor, settings: PpoSettin
     kinds = available(group)
     kind = kinds[0] if settings.critic_kind == "auto" else settings.critic_kind
     if kind not in kinds:
+        advice = f"{_HOW_TO_GET[kind]}. {group.critic_note}".strip()
         raise Refusal(
-            f"critic_kind: this group has no values from {kind}: {_HOW_TO_GET[kind]}. {group.critic_note}".strip()
+            f"this group has no values from {kind}: {advice}",
+            field="critic_kind",
+            on_page=f"this group has no values from “{NAMES[kind]}”: {advice}",
         )
     if kind == "baseline":
         # The mean of the others, written as a difference so that equal rewards give exactly that reward.

@@ -119,7 +119,7 @@ def _for_trl(
     common: Json,
 ) -> dict[str, str | bytes]:
     if not isinstance(settings, GrpoSettings):
-        raise Refusal("library: the TRL project is for GRPO and its variants. For PPO, choose verl.")
+        raise Refusal("the TRL project is for GRPO and its variants. For PPO, choose verl.", field="library")
     is_chat = (request.mode or problems.mode) == "chat" and not request.assistant_prefix
     added = model.vocabulary.encode("", add_special_tokens=True)
 
@@ -162,7 +162,7 @@ def _for_verl(
 ) -> dict[str, str | bytes]:
     if (request.mode or problems.mode) == "raw" or request.assistant_prefix:
         raise Refusal(
-            "library: verl puts every prompt through the chat template. For raw text or a prefix, choose TRL."
+            "verl puts every prompt through the chat template. For raw text or a prefix, choose TRL.", field="library"
         )
 
     def row(index: int) -> Json:

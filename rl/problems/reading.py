@@ -46,7 +46,7 @@ def open_table(path: Path) -> Table:
 
 def table_on_the_hub(repo: str, name: str) -> Table:
     if not (services.config.open_models and hub.is_hub_id(repo)):
-        raise Refusal("dataset: data sets on the Hub are not offered here. Upload the file instead.")
+        raise Refusal("data sets on the Hub are not offered here. Upload the file instead.", field="dataset")
     with hub.data_file(repo, name, services.limits.set_file_mb) as path:
         return open_table(path)
 
@@ -70,7 +70,7 @@ def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: 
     if answer_field is not None:
         answer = table.require(answer_field, "answer_field") if answer_field else None
     if not prompts:
-        raise Refusal(f"prompt_fields: say which column of {table.name} holds the prompt. {table.listing}")
+        raise Refusal(f"say which column of {table.name} holds the prompt. {table.listing}", field="prompt_fields")
     answers = table.texts(answer) if answer else [""] * len(table.frame)
     items = []
     for row, expected, *cells in zip(table.frame.index, answers, *map(table.texts, prompts), strict=True):
@@ -79,7 +79,7 @@ def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: 
         if text.strip() or expected.strip():
             items.append(make_item(text if turns is None else turns, expected, f"{table.name}, row {row:,}"))
     if not items:
-        raise Refusal(f"prompt_fields: the column {prompts[0]!r} of {table.name} is empty. {table.listing}")
+        raise Refusal(f"the column {prompts[0]!r} of {table.name} is empty. {table.listing}", field="prompt_fields")
     return ProblemSet(table.name, tuple(items), mode)
 
 
@@ -87,12 +87,12 @@ def from_lines(text: str, mode: Mode) -> ProblemSet:
     r"""A prompt on each line, and its answer after the last tab, " | " or " => ". \n is a line break."""
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
     if not lines:
-        raise Refusal("lines: there are none yet. Type a prompt on each line, and its answer after “ | ”.")
+        raise Refusal("there are none yet. Type a prompt on each line, and its answer after “ | ”.", field="lines")
     check_count(len(lines))
     items = []
     for number, line in lines:
         lone_bar = re.search(r"\|", line) if line.count("|") == 1 else None  # two would be an absolute value
         *_, last = lone_bar, *_BETWEEN.finditer(line)
         prompt, answer = (line[: last.start()], line[last.end() :]) if last else (line, "")
-        items.append(make_item(prompt.strip().replace("\\n", "\n"), answer, f"lines: line {number:,}"))
+        items.append(make_item(prompt.strip().replace("\\n", "\n"), answer, f"line {number:,}", "lines"))
     return ProblemSet("your lines", tuple(items), mode)

@@ -82,9 +82,10 @@ class ProblemSet:
             prompt = prepare(model, parse(Prompt, fields))
             require_room(len(prompt), drawing.max_new_tokens, model.context)
         except Refusal as refusal:
-            if refusal.message.startswith("mode"):
+            if refusal.field == "mode":
                 raise
-            raise Refusal(f"Problem {index:,}, counted from 0, cannot be used. {refusal}") from None
+            about = f"Problem {index:,}, counted from 0, cannot be used."
+            raise Refusal(f"{about} {refusal}", on_page=f"{about} {refusal.sentence}") from None
         return Problem(prompt, self.items[index].answer, index, tuple(Turn(**turn) for turn in messages))
 
 
@@ -106,26 +107,30 @@ def chosen_for_steps(indices: Sequence[int], steps: range, per_step: int, seed: 
     return [[at(step * per_step + offset) for offset in range(per_step)] for step in steps]
 
 
-def make_item(prompt: str | Sequence[Turn], answer: str, where: str) -> Item:
-    """`where` names its place for a refusal. A worked solution is cut down to its final answer."""
+def make_item(prompt: str | Sequence[Turn], answer: str, where: str = "", field: str | None = None) -> Item:
+    """A refusal names the `field`, and `where` in it. A worked solution is cut down to its final answer."""
+
+    def refusal(reason: str) -> Refusal:
+        return Refusal(f"{where}: {reason}" if where else reason, field=field)
+
     if not isinstance(prompt, str):
         turns = list(prompt)
         if turns and turns[-1].role == "assistant":  # a conversation with its reply
             answer, turns = answer or turns[-1].content, turns[:-1]
         if odd := next((turn.role for turn in turns if turn.role not in _ROLES), None):
-            raise Refusal(f"{where}: the role {odd[:40]!r} is not one of {', '.join(_ROLES)}.")
+            raise refusal(f"the role {odd[:40]!r} is not one of {', '.join(_ROLES)}.")
         prompt = tuple(Turn(turn.role, turn.content) for turn in turns) or ""
     answer = answer.strip()
     item = Item(prompt, re.sub(r"^(-?\d+)\.0$", r"\1", (boxed(answer) or answer).strip()))
     size, limits = sum(len(turn.content) for turn in item.turns), services.limits
     if printable(item.question) != item.question:
-        raise Refusal(f"{where}: the prompt holds half of a surrogate pair, which is no text.")
+        raise refusal(f"the prompt holds half of a surrogate pair, which is no text.")
     if not item.question.strip():
-        raise Refusal(f"{where}: the prompt is empty.")
+        raise refusal(f"the prompt is empty.")
     if size > limits.rl_prompt_chars:
-        raise Refusal(f"{where}: the prompt has {size:,} characters; the limit is {limits.rl_prompt_chars:,}.")
+        raise refusal(f"the prompt has {size:,} characters; the limit is {limits.rl_prompt_chars:,}.")
     if len(item.answer) > limits.answer_chars:
-        raise Refusal(f"{where}: the answer has {len(item.answer):,} characters; the limit is {limits.answer_chars:,}.")
+        raise refusal(f"the answer has {len(item.answer):,} characters; the limit is {limits.answer_chars:,}.")
     return item
 
 

@@ -36,7 +36,7 @@ class Classifier:
         if len(names) == 1:
             return 0
         if (wanted := (label or "positive").strip().lower()) not in names:
-            raise Refusal(f"label: give one of {', '.join(self.module.config.id2label.values())}.")
+            raise Refusal(f"give one of {', '.join(self.module.config.id2label.values())}.", field="label")
         return names[wanted]
 
     def score(self, texts: Sequence[str], label: str | None) -> list[float]:
@@ -68,7 +68,7 @@ _loaded: dict[str, Classifier] = {}
 def offered_name(name: str | None) -> str:
     offered = services.config.reward_models
     if (name or next(iter(offered), None)) not in offered:
-        raise Refusal(f"model: that reward model is not offered here. Choose one of: {', '.join(offered) or 'none'}.")
+        raise Refusal(f"that reward model is not offered here. Choose one of: {', '.join(offered) or 'none'}.", field="model")
     return name or offered[0]
 
 
@@ -85,7 +85,7 @@ def get(name: str | None) -> Classifier:
             model_config(checkpoint)  # refuses remote code
             finish(checkpoint.download_weights())
         except Refusal as refusal:
-            raise Refusal(f"model: the reward model {name} is unavailable. {refusal}") from None
+            raise Refusal(f"the reward model {name} is unavailable. {refusal}", field="model") from None
         with building:
             module = transformers.AutoModelForSequenceClassification.from_pretrained(
                 checkpoint.folder, dtype=torch.float32, use_safetensors=True, use_kernels=False

@@ -45,15 +45,15 @@ def names_of(parts: Sequence[Part]) -> list[str]:
 def check(parts: Sequence[Part], field: str = "reward") -> None:
     for at, part in enumerate(parts):
         if part.rule == "length" and part.limit is None:
-            raise Refusal(f"{field}[{at}].limit: the length penalty needs the number of tokens that are free.")
+            raise Refusal(f"the length penalty needs the number of tokens that are free.", field=f"{field}[{at}].limit")
         if part.rule == "regex":
             if not part.pattern:
-                raise Refusal(f"{field}[{at}].pattern: the pattern is empty.")
+                raise Refusal(f"the pattern is empty.", field=f"{field}[{at}].pattern")
             try:
                 compiled(part.pattern)
             except (re2.error, UnicodeEncodeError) as error:
                 reason = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error
-                raise Refusal(f"{field}[{at}].pattern: RE2 cannot use this pattern: {reason}.") from None
+                raise Refusal(f"RE2 cannot use this pattern: {reason}.", field=f"{field}[{at}].pattern") from None
         if part.rule == "model":
             classifier.offered_name(part.model)
 
@@ -61,7 +61,7 @@ def check(parts: Sequence[Part], field: str = "reward") -> None:
 def check_answer(answer: str, parts: Sequence[Part]) -> None:
     for part in parts:
         if RULES[part.rule].needs_a_number and answer.strip() and as_number(answer) is None:
-            raise Refusal(f"answer: the {part.rule} rule needs an answer that is a number.")
+            raise Refusal(f"the {part.rule} rule needs an answer that is a number.", field="answer")
 
 
 def can_score(answer: str, parts: Sequence[Part]) -> bool:

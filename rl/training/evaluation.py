@@ -104,7 +104,7 @@ def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part
 def require_scores(answers: Sequence[str], reward: Sequence[Part]) -> None:
     if not any(parts.can_score(answer, reward) for answer in answers):
         lack = "answers that are numbers" if any(answer.strip() for answer in answers) else "answers"
-        raise Refusal(f"reward: it needs {lack}, and these problems have none. Choose their answers, or another rule.")
+        raise Refusal(f"it needs {lack}, and these problems have none. Choose their answers, or another rule.", field="reward")
 
 
 @dataclass(frozen=True)
@@ -125,10 +125,10 @@ def exam_of(model: Model, request: EvaluateRequest) -> Exam:
     problems, most = get_set(request.set_id), services.limits.evaluated_problems
     count = len(problems.items)
     if request.indices is None and count > most:
-        raise Refusal(f"indices: the set has {count:,} problems; choose at most {most:,} of them.")
+        raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
     if request.indices and max(request.indices) >= count:
         raise Refusal(
-            f"indices: {max(request.indices)} is out of range; the set has {count:,} problems, counted from 0."
+            f"{max(request.indices)} is out of range; the set has {count:,} problems, counted from 0.", field="indices"
         )
     parts.check(request.reward)
     posed = tuple(problems.problem(index, model, request) for index in request.indices or range(count))

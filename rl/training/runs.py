@@ -37,7 +37,7 @@ def train(request: TrainRequest, settings: AnySettings) -> Task[Training]:
     model = yield from _prepare(request, settings)
     parts.check_answer(answer, settings.parts)
     if not parts.can_score(answer, settings.parts):
-        raise Refusal("answer: training needs an expected answer to reward.")
+        raise Refusal("training needs an expected answer to reward.", field="answer")
     source = source_of(model, request, request.max_new_tokens)
     plan = Plan(Recipe(source.policy, request, settings), [[source.problem]] * request.steps)
     seconds = min(request.seconds or piece_seconds(model), piece_seconds(model))
@@ -47,7 +47,7 @@ def train(request: TrainRequest, settings: AnySettings) -> Task[Training]:
 def train_set(request: TrainSetRequest, settings: AnySettings) -> Task[SetTraining]:
     """Given the adapter of an earlier run on the same problems, its log goes on too."""
     if settings.answer is not None:
-        raise Refusal("answer: each problem of a set has its own.")
+        raise Refusal("each problem of a set has its own.", field="answer")
     problems = get_set(request.set_id)
     parts.check(request.check, "check")
     model = yield from _prepare(request, settings)
@@ -119,15 +119,15 @@ def continues(earlier: RunFile, later: RunFile) -> bool:
 def _prepare(request: TrainRequest | TrainSetRequest, settings: AnySettings) -> Task[Model]:
     parts.check(settings.parts)
     if any(reward is not None for reward in settings.rewards or []):
-        raise Refusal("rewards: edited rewards belong to one group, and training samples new ones.")
+        raise Refusal("edited rewards belong to one group, and training samples new ones.", field="rewards")
     if isinstance(settings, PpoSettings):
         if settings.values:
-            raise Refusal("values: edited values belong to one group, and training samples new ones.")
+            raise Refusal("edited values belong to one group, and training samples new ones.", field="values")
         usable = ["auto", "value_head", "baseline"]
         if request.critic_samples:
             usable.append("monte_carlo")
         if settings.critic_kind not in usable:
-            raise Refusal("critic_kind: training takes value_head, baseline, or monte_carlo with critic_samples.")
+            raise Refusal("training takes value_head, baseline, or monte_carlo with critic_samples.", field="critic_kind", on_page="training takes the value head, the group baseline, or Monte Carlo with some samples.")
     model = yield from services.catalogue.choose(request.model)
     model.require_gradients()
     yield from parts.load_models(settings.parts)

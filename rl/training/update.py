@@ -105,7 +105,7 @@ def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Upd
     group = get_group(request.group_id)
     if group.source is None:
         raise Refusal(
-            "group_id: this group was imported as numbers, with no model. Import its texts to have it scored."
+            "this group was imported as numbers, with no model. Import its texts to have it scored.", field="group_id"
         )
     model = services.catalogue.model(group.source.policy.model)
     model.require_gradients()

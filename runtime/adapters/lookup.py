@@ -27,11 +27,11 @@ def get_adapter(model: Model, name: str, field: str = "adapter") -> Adapter:
         return _published(model, model.spec.adapters[name], owners=True)
     if "/" in name:
         if not (services.config.open_models and hub.is_hub_id(name)):
-            raise Refusal(f"{field}: that adapter is not offered here. Upload its files instead.")
+            raise Refusal(f"that adapter is not offered here. Upload its files instead.", field=field)
         return _published(model, name, owners=False)
     adapter = stored_adapter(name, field)
     if adapter.model != model.id:
-        raise Refusal(f"{field}: it was made for {adapter.model}, not for {model.id}.")
+        raise Refusal(f"it was made for {adapter.model}, not for {model.id}.", field=field)
     return adapter
 
 
@@ -54,7 +54,7 @@ def _published(model: Model, source: str, *, owners: bool) -> Adapter:
             if not (owners and folder.is_dir()):
                 folder = hub.fetch_files(source, names, services.limits.adapter_mb, "adapter")
         except Refusal as refusal:
-            raise Refusal(f"adapter: it is unavailable. {refusal}") from None
+            raise Refusal(f"it is unavailable. {refusal.sentence}", field="adapter") from None
         paths = [folder / name for name in names if (folder / name).exists()]
         adapter = files.read_files(paths, model)
         services.store.put(adapter, key)

@@ -70,15 +70,15 @@ def read(weights: bytes, config_file: bytes | None, model: Model, alpha: float |
     config = _read_config(config_file)
     alpha = alpha or config.lora_alpha
     if alpha is None:
-        raise Refusal(f"alpha: give the adapter's {CONFIG}, or type its alpha.")
+        raise Refusal(f"give the adapter's {CONFIG}, or type its alpha.", field="alpha")
     lora = {}
     for path, (module, a, b) in _pairs(weights, model).items():
         rank = len(a) if a.ndim else 0
         if rank > services.limits.adapter_rank:
-            raise Refusal(f"adapter: {module} has rank {rank:,}; the limit is {services.limits.adapter_rank:,}.")
+            raise Refusal(f"{module} has rank {rank:,}; the limit is {services.limits.adapter_rank:,}.", field="adapter")
         declared = _by_pattern(config.rank_pattern, module, config.r)
         if declared not in (None, rank):
-            raise Refusal(f"adapter: {module} has mismatched ranks: {rank} in the weights, {declared} in the config.")
+            raise Refusal(f"{module} has mismatched ranks: {rank} in the weights, {declared} in the config.", field="adapter")
         divisor = math.sqrt(rank) if config.use_rslora else rank
         lora[path] = Factors(a, b, _by_pattern(config.alpha_pattern, module, alpha) / max(divisor, 1))
     validate(lora, model.anatomy)
@@ -169,16 +169,16 @@ def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.
             continue
         if match is None or not tensor.is_floating_point():
             feature = "DoRA" if "magnitude" in key else "modules_to_save, a bias or a changed embedding"
-            raise Refusal(f"adapter: {key} is not a LoRA factor; {feature} is not supported.")
+            raise Refusal(f"{key} is not a LoRA factor; {feature} is not supported.", field="adapter")
         path = _target(match["module"], key, model)
         if match["factor"] in factors.setdefault(path, {}):
-            raise Refusal(f"adapter: {key} is a duplicate: {path} already has that factor.")
+            raise Refusal(f"{key} is a duplicate: {path} already has that factor.", field="adapter")
         factors[path][match["factor"]], names[path] = tensor.float().numpy(), match["module"]
     if not factors:
         raise Refusal("The adapter holds no LoRA factors.")
     for path, pair in factors.items():
         if len(pair) < 2:
-            raise Refusal(f"adapter: {names[path]}.lora_{next(iter(pair))} is unpaired: its other factor is missing.")
+            raise Refusal(f"{names[path]}.lora_{next(iter(pair))} is unpaired: its other factor is missing.", field="adapter")
     return {path: (names[path], pair["A"], pair["B"]) for path, pair in factors.items()}
 
 
@@ -189,7 +189,7 @@ def _target(module: str, key: str, model: Model) -> str:
     for path in (module, wrapped, *renamed):
         if path in model.anatomy.linears:
             return path
-    raise Refusal(f"adapter: {key} has an unknown target: {model.id} has no such linear layer.")
+    raise Refusal(f"{key} has an unknown target: {model.id} has no such linear layer.", field="adapter")
 
 
 def _by_pattern(patterns: dict[str, Any] | None, module: str, default: Any) -> Any:

@@ -152,7 +152,7 @@ def _encode(model: Model, request: AnalyzeRequest) -> Encoded:
     if request.token_ids is None:
         return prepare(model, request).encoded
     if not request.token_ids:
-        raise Refusal("token_ids: give at least one token.")
+        raise Refusal("give at least one token.", field="token_ids")
     model.vocabulary.check(request.token_ids, "token_ids")
     has_media = any(message.media for message in request.messages or [])
     return (prepare(model, request).encoded if has_media else Encoded(())).with_ids(model, request.token_ids)
@@ -160,7 +160,7 @@ def _encode(model: Model, request: AnalyzeRequest) -> Encoded:
 
 def _cut(run: Run, at: int | None) -> int:
     if at is not None and at > len(run.tokens):
-        raise Refusal(f"at: {at} is out of range; the run has {len(run.tokens):,} tokens.")
+        raise Refusal(f"{at} is out of range; the run has {len(run.tokens):,} tokens.", field="at")
     return at or len(run.tokens)
 
 
@@ -168,7 +168,7 @@ def _ablations(model: Model, pairs: list[list[int]]) -> tuple[ZeroHead, ...]:
     layers = model.anatomy.layers
     for layer, head in pairs:
         if layer >= len(layers) or head >= layers[layer].heads:
-            raise Refusal(f"ablate: {model.id} has no head {head} in layer {layer}; both count from 0.")
+            raise Refusal(f"the model {model.id} has no head {head} in layer {layer}; both count from 0.", field="ablate")
         if layers[layer].kind == "linear" and not layers[layer].delta_net:
-            raise Refusal(f"ablate: Tokenglass cannot reach the heads of layer {layer}.")
+            raise Refusal(f"Tokenglass cannot reach the heads of layer {layer}.", field="ablate")
     return tuple(ZeroHead(layer, head) for layer, head in sorted({(layer, head) for layer, head in pairs}))

@@ -55,7 +55,7 @@ class Layer:
 
     def require_factors(self) -> MapFactors:
         if isinstance(self.factors, Unavailable):
-            raise Refusal(f"layer: layer {self.index} has no attention map. {self.factors.reason}")
+            raise Refusal(f"layer {self.index} has no attention map. {self.factors.reason}", field="layer")
         return self.factors
 
 
@@ -101,5 +101,5 @@ class Run:
 def _within(index: int | None, count: int, name: str, things: str) -> int:
     """None means the last."""
     if index is not None and index >= count:
-        raise Refusal(f"{name}: {index} is out of range; the run has {count:,} {things}, counted from 0.")
+        raise Refusal(f"{index} is out of range; the run has {count:,} {things}, counted from 0.", field=name)
     return count - 1 if index is None else index

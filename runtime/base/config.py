@@ -105,7 +105,7 @@ def read_config(path: Path) -> Config:
         ids = [spec.id for spec in config.models]
         for spec in config.models:
             if ids.count(spec.id) > 1:
-                raise Refusal(f"models: the id {spec.id!r} stands twice.")
+                raise Refusal(f"the id {spec.id!r} stands twice.", field="models")
             if spec.chat_template and "{" not in spec.chat_template:
                 spec.chat_template = decode_text((path.parent / spec.chat_template).read_bytes())
     except (OSError, tomllib.TOMLDecodeError, Refusal) as error:

@@ -14,13 +14,45 @@ _log = logging.getLogger("tokenglass")
 
 
 class Refusal(Exception):
-    """An expected failure. Its message names the cause and is fit to show."""
+    """An expected failure. Code decides by its `field` and `remedy`, and only people read its words."""
 
-    def __init__(self, message: str, remedy: Remedy | None = None, missing_id: str | None = None) -> None:
-        super().__init__(message, remedy, missing_id)
-        self.message = message  # it begins with "field: " where one field of a request is the cause
+    def __init__(
+        self,
+        reason: str,
+        remedy: Remedy | None = None,
+        missing_id: str | None = None,
+        *,
+        field: str | None = None,
+        on_page: str | None = None,
+    ) -> None:
+        super().__init__(reason)
+        self.reason = reason
         self.remedy = remedy
         self.missing_id = missing_id  # what the store no longer has
+        self.field = field  # the request's field that is the cause, as a path: "reward[1].pattern"
+        self.on_page = on_page or reason  # for a reason that speaks of the API's fields or endpoints
+
+    @property
+    def message(self) -> str:
+        """As the API tells it."""
+        return f"{self.field}: {self.reason}" if self.field else self.reason
+
+    @property
+    def sentence(self) -> str:
+        """As the page tells it, where no control stands for the field. A name keeps its letter case."""
+        first_word = self.on_page.partition(" ")[0]
+        if self.field and first_word.isalpha():
+            return self.on_page[0].upper() + self.on_page[1:]
+        return self.on_page
+
+    @property
+    def path(self) -> list[str | int]:
+        """The field's names and indices: ["reward", 1, "pattern"]."""
+        return [int(part) if part.isdecimal() else part for part in re.findall(r"\w+", self.field or "")]
+
+    def about(self, field: str | None) -> "Refusal":
+        """The same refusal, of another field."""
+        return Refusal(self.reason, self.remedy, self.missing_id, field=field, on_page=self.on_page)
 
     def __str__(self) -> str:
         return self.message
@@ -40,7 +72,7 @@ def explain(error: Exception) -> Refusal:
     """Any failure as a message. An unexpected one also goes to the owner's log, with its traceback."""
     if isinstance(error, Refusal):
         # A fresh one: the original's traceback would keep the failed job's tensors alive.
-        return Refusal(error.message, error.remedy, error.missing_id)
+        return error.about(error.field)
     if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
         return Refusal("Out of memory. Try a shorter prompt, a smaller group or a smaller model.")
     _log.error("Unexpected failure", exc_info=error)

@@ -1,5 +1,6 @@
 """Strict parsing of outside data, with messages that name the field."""
 
+import re
 import reprlib
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ from pydantic_core import core_schema
 from runtime.base.errors import Refusal
 
 _SHOWN_PROBLEMS = 3
+_UNION_BRANCH = re.compile(r"[a-z-]+\[.*\]|str|int|float|bool|constrained-\w+", re.DOTALL)
 
 Json = dict[str, Any]
 S = TypeVar("S", bound=BaseModel)
@@ -17,6 +19,14 @@ S = TypeVar("S", bound=BaseModel)
 
 class Schema(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False, protected_namespaces=())
+
+
+class Invalid(ValueError):
+    """For a validator of a whole model, to name the field that is wrong."""
+
+    def __init__(self, reason: str, *, field: str) -> None:
+        super().__init__(reason)
+        self.field = field
 
 
 class OneOf:
@@ -37,7 +47,9 @@ def parse(schema: type[S], data: object, *, strict: bool = True) -> S:
         return schema.model_validate(data, strict=strict)
     except ValidationError as error:
         problems = error.errors(include_url=False)[:_SHOWN_PROBLEMS]
-        raise Refusal(printable(" ".join(dict.fromkeys(map(_describe, problems))))) from None
+        first, *others = map(_refusal, problems)
+        further = dict.fromkeys(other.message for other in others if other.message != first.message)
+        raise Refusal(" ".join([first.reason, *further]), field=first.field, on_page=first.reason) from None
 
 
 def as_saved(schema: type[BaseModel], row: Any) -> Any:
@@ -52,15 +64,20 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _describe(problem: Mapping[str, Any]) -> str:
-    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in problem["loc"]).lstrip(".")
+def _refusal(problem: Mapping[str, Any]) -> Refusal:
+    # pydantic also lists the branch of a union that it tried, such as "function-wrap[...]", which is no field.
+    parts = [part for part in problem["loc"] if isinstance(part, int) or not _UNION_BRANCH.fullmatch(part)]
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in parts).lstrip(".")
     match problem["type"]:
         case "extra_forbidden":
             reason = "unknown field"
         case "missing":
             reason = "this field is missing"
         case "value_error":
-            reason = str(problem["ctx"]["error"])
+            error = problem["ctx"]["error"]
+            reason = str(error)
+            if isinstance(error, Invalid):
+                field = f"{field}.{error.field}".lstrip(".")
         case "model_type":
             reason = f"expected a JSON object, got {reprlib.repr(problem['input'])}"
         case "too_short":
@@ -69,4 +86,4 @@ def _describe(problem: Mapping[str, Any]) -> str:
             reason = f"got {problem['ctx']['actual_length']:,}; the limit is {problem['ctx']['max_length']:,}"
         case _:
             reason = f"{problem['msg']}, got {reprlib.repr(problem['input'])}"
-    return f"{field}: {reason}." if field else f"{reason}."
+    return Refusal(printable(f"{reason}."), field=printable(field) or None)

@@ -137,7 +137,7 @@ def _patches(network: Network, places: Sequence[Place], written: dict[Site, Valu
     for site, layer, index in places:
         width = patching.width(network, site, layer, tokens)
         if index >= width:
-            raise Refusal(f"cells: Tokenglass cannot reach the heads of layer {layer} in {network.model.id}.")
+            raise Refusal(f"Tokenglass cannot reach the heads of layer {layer} in {network.model.id}.", field="cells")
         if patching.has_site(network, site, layer):
             chosen.setdefault((site, layer), torch.zeros(1, width, dtype=torch.bool))[0, index] = True
     return [
@@ -150,10 +150,10 @@ def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
     layers = model.anatomy.layers
     for at, cell in enumerate(cells):
         if cell.layer >= len(layers):
-            raise Refusal(f"cells[{at}]: {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.")
+            raise Refusal(f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.", field=f"cells[{at}]")
         count, things = (layers[cell.layer].heads, "heads") if cell.site == "head" else (tokens, "positions")
         if cell.index >= count:
-            raise Refusal(f"cells[{at}]: {cell.index} is out of range; there are {count} {things}, counted from 0.")
+            raise Refusal(f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=f"cells[{at}]")
 
 
 def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:

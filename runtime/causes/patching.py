@@ -28,7 +28,7 @@ def check(pairs: Sequence[Posed], sites: Sequence[Site], kind: Kind) -> None:
     if kind == "mean":
         require_one_length(pairs, "a mean by position")
         if len({ids for pair in pairs for ids in (pair.clean, pair.corrupt) if ids}) < 2:
-            raise Refusal("kind: the mean of one prompt is that prompt. Add a second prompt, or patch with zeros.")
+            raise Refusal("the mean of one prompt is that prompt. Add a second prompt, or patch with zeros.", field="kind")
     if any(site != "head" for site in sites):
         require_one_length(pairs, "patching by position")
     if uses_corrupt(kind) and all(pair.clean == pair.corrupt for pair in pairs):
@@ -39,9 +39,9 @@ def require_site(network: Network, site: Site) -> None:
     """Before anything is applied to the model."""
     model, layers = network.model, range(len(network.layers))
     if site == "head" and not any(stream.head_projection(network, layer) for layer in layers):
-        raise Refusal(f"site: Tokenglass cannot reach the heads of {model.id}.")
+        raise Refusal(f"Tokenglass cannot reach the heads of {model.id}.", field="site")
     if site in ("attention", "mlp") and not any(site in layer.blocks for layer in stream.layer_sums(network)):
-        raise Refusal(f"site: {model.id} has no {site} block.")
+        raise Refusal(f"the model {model.id} has no {site} block.", field="site")
 
 
 def token_bytes(model: Model) -> float:
@@ -70,8 +70,8 @@ class Baselines:
 def baselines(kind: Kind, clean: float, corrupt: float | None) -> Baselines:
     if uses_corrupt(kind) and abs(clean - (corrupt or 0)) < _LEAST_GAP:
         raise Refusal(
-            f"pairs: both prompts give a logit difference of {clean:.3f}, so there is no gap to explain. The second "
-            "prompt should favour the wrong token."
+            f"both prompts give a logit difference of {clean:.3f}, so there is no gap to explain. The second "
+            "prompt should favour the wrong token.", field="pairs"
         )
     return Baselines(kind, clean, corrupt)
 

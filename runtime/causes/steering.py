@@ -57,7 +57,7 @@ class _SteeringJob:
                 yield Progress("Reading the texts", number / len(texts))
                 network.forward(torch.tensor([ids]))
                 if self.layer not in found:
-                    raise Refusal(f"layer: Tokenglass cannot reach the output of layer {self.layer} in {self.model}.")
+                    raise Refusal(f"Tokenglass cannot reach the output of layer {self.layer} in {self.model}.", field="layer")
                 outputs.append(found[self.layer][0])
         rows = torch.stack(outputs)
         require_finite(rows, "hidden states")
@@ -99,7 +99,7 @@ class _SteeringJob:
 def _encoded(model: Model, texts: list[str], field: str) -> tuple[Ids, ...]:
     for at, text in enumerate(texts):
         if not text.strip():
-            raise Refusal(f"{field}[{at}]: it is empty. Type some text.")
+            raise Refusal(f"it is empty. Type some text.", field=f"{field}[{at}]")
     encoded = tuple(map(model.encode_raw, texts))
     require_room(max(map(len, encoded)), 0, model.context)
     return encoded
@@ -109,7 +109,7 @@ def make_vector(request: SteeringRequest) -> Task[tuple[str, Steering]]:
     """The id that the vector is kept under, and what it is like."""
     model = yield from services.catalogue.choose(request.model)
     if request.layer >= (count := len(model.anatomy.layers)):
-        raise Refusal(f"layer: {request.layer} is out of range; {model.id} has {count} layers, counted from 0.")
+        raise Refusal(f"{request.layer} is out of range; {model.id} has {count} layers, counted from 0.", field="layer")
     positive, negative = _encoded(model, request.positive, "positive"), _encoded(model, request.negative, "negative")
     require_room(len(model.encode_raw(request.text)), request.max_new_tokens if request.text else 0, model.context)
     job = _SteeringJob(

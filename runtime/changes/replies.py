@@ -181,6 +181,6 @@ def changes(request: ChangesRequest, checkpoints: Checkpoints = ()) -> Task[Kept
 def remainder(request: RemainderRequest) -> Task[Kept[Remainder]]:
     model = yield from services.catalogue.choose(request.model)
     if max(request.layers) >= (count := len(model.anatomy.layers)):
-        raise Refusal(f"layers: {max(request.layers)} is out of range; {model.id} has {count}, counted from 0.")
+        raise Refusal(f"{max(request.layers)} is out of range; {model.id} has {count}, counted from 0.", field="layers")
     job = _RemainderJob(model.id, request.sides(model)[0], _reply(model, request), tuple(sorted(set(request.layers))))
     return (yield from services.cache.once(job, Remainder, gpu.run(job)))

@@ -21,7 +21,7 @@ class Comparison(PolicyRequest):
     def sides(self, model: Model) -> tuple[Adapter, Adapter]:
         """After, and before."""
         if not self.stack():
-            raise Refusal("adapter: there is nothing to compare. Name an adapter or a steering vector.")
+            raise Refusal("there is nothing to compare. Name an adapter or a steering vector.", field="adapter")
         before = resolve(model, PolicyRequest(adapters=self.against))
         return resolve(model, self).without_training(), before.without_training()
 

@@ -246,7 +246,7 @@ def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replie
     start = tuple(request.reply_ids)
     model.vocabulary.check(start, "reply_ids")
     if model.end_ids.intersection(start[:-1]):
-        raise Refusal("reply_ids: nothing may follow an end token.")
+        raise Refusal("nothing may follow an end token.", field="reply_ids")
     length = len(prepared.encoded) + len(start)
     new_tokens = request.max_new_tokens
     if new_tokens is None:

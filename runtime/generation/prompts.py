@@ -35,7 +35,7 @@ class Encoded:
                 kept.append(picture)
                 wanted -= picture.tokens
         if wanted:
-            raise Refusal("at: that would split an image. Cut before or after its tokens.")
+            raise Refusal("that would split an image. Cut before or after its tokens.", field="at")
         return Encoded(tuple(ids), tuple(kept))
 
 
@@ -52,14 +52,14 @@ class Prepared:
 def prepare(model: Model, prompt: Prompt) -> Prepared:
     messages = prompt.messages or [Message.model_construct(role="user", content=prompt.text or "", media=[])]
     if not any(message.content.strip() or message.media for message in messages):
-        raise Refusal(f"{'text' if prompt.messages is None else 'messages'}: the prompt is empty. Type some text.")
+        raise Refusal("the prompt is empty. Type some text.", field="text" if prompt.messages is None else "messages")
     if prompt.mode == "raw":
         text = messages[0].content + prompt.assistant_prefix
         return Prepared(text, Encoded(model.encode_raw(text, prompt.bos)), Reader(model.markers))
 
     size, most = sum(len(message.content) for message in messages), services.limits.conversation_chars
     if size > most:
-        raise Refusal(f"messages: {size:,} characters in all; the limit is {most:,}.", "trim")
+        raise Refusal(f"{size:,} characters in all; the limit is {most:,}.", "trim", field="messages")
     frames = [[frame for name in message.media for frame in get_media(name).frames] for message in messages]
     images = [frame for group in frames for frame in group]
     if images:
@@ -69,19 +69,21 @@ def prepare(model: Model, prompt: Prompt) -> Prepared:
     # The template brings its own special tokens, so the tokenizer adds none.
     encoded = Encoded(*encode_with_images(model, text, images)) if images else Encoded(model.vocabulary.encode(text))
     if not encoded.ids:
-        raise Refusal("messages: the chat template made no text of these messages.")
+        raise Refusal("the chat template made no text of these messages.", field="messages")
     return Prepared(text, encoded, Reader(model.markers, _ends_in_reasoning(model, head, prompt.assistant_prefix)))
 
 
 def require_room(count: int, new_tokens: int, context: int) -> None:
     if count + new_tokens > context:
-        extra = f" and {new_tokens:,} new ones (max_new_tokens)" if new_tokens else ""
-        raise Refusal(f"The prompt does not fit: {count:,} tokens{extra}; the context limit is {context:,}.", "trim")
+        size = f"The prompt does not fit: {count:,} tokens" + (f" and {new_tokens:,} new ones" if new_tokens else "")
+        limit = f"the context limit is {context:,}."
+        source = " (max_new_tokens)" if new_tokens else ""
+        raise Refusal(f"{size}{source}; {limit}", "trim", on_page=f"{size}; {limit}")
 
 
 def _render(model: Model, messages: list[Message], image_counts: list[int], thinking: bool) -> str:
     if not model.template:
-        raise Refusal(f"mode: {model.id} is a base model with no chat template. Use raw mode instead.")
+        raise Refusal(f"the model {model.id} is a base model with no chat template. Use raw mode instead.", field="mode")
     turns: list[dict[str, Any]] = []
     for message, count in zip(messages, image_counts, strict=True):
         parts = [*[{"type": "image"}] * count, {"type": "text", "text": message.content}]
@@ -91,7 +93,7 @@ def _render(model: Model, messages: list[Message], image_counts: list[int], thin
             turns, chat_template=model.template, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
         )
     except jinja2.TemplateError as error:
-        raise Refusal(f"messages: the chat template refused them: {summary(error)}") from None
+        raise Refusal(f"the chat template refused them: {summary(error)}", field="messages") from None
 
 
 def _ends_in_reasoning(model: Model, head: str, assistant_prefix: str) -> bool:
@@ -104,6 +106,6 @@ def _require_sight(model: Model, images: int) -> None:
     if model.processor is None:
         seeing = [entry.spec.id for entry in services.catalogue.offered() if entry.model and entry.model.processor]
         other = seeing[0] if seeing else "HuggingFaceTB/SmolVLM-256M-Instruct"
-        raise Refusal(f"media: {model.id} cannot see images or video. {other} can.")
+        raise Refusal(f"the model {model.id} cannot see images or video. {other} can.", field="media")
     if images > services.limits.images:
-        raise Refusal(f"media: {images} images and video frames in all; the limit is {services.limits.images}.", "trim")
+        raise Refusal(f"{images} images and video frames in all; the limit is {services.limits.images}.", "trim", field="media")

@@ -167,7 +167,7 @@ def trace(request: TraceRequest) -> Task[Kept[Trace]]:
         model.require_gradients()
         if not 2 <= len(encoded) <= services.limits.backward_tokens:
             raise Refusal(
-                f"backward: it takes 2 to {services.limits.backward_tokens:,} tokens, and got {len(encoded):,}."
+                f"it takes 2 to {services.limits.backward_tokens:,} tokens, and got {len(encoded):,}.", field="backward"
             )
     job = _TraceJob(
         model.id, encoded, resolve(model, request).without_training(), request.backward, request.max_new_tokens

@@ -99,7 +99,7 @@ class Catalogue:
         if not (services.config.open_models and hub.is_hub_id(name)):
             names = ", ".join(self.offered_ids())
             others = ", or give a Hub id such as owner/name" if services.config.open_models else ""
-            raise Refusal(f"model: that model is not offered here. Choose one of {names}{others}.")
+            raise Refusal(f"that model is not offered here. Choose one of {names}{others}.", field="model")
         return Entry(ModelSpec(id=name, device="cuda" if hardware() == "cuda" else "cpu"), offered=False)
 
     def model(self, name: str | None) -> Model:
@@ -225,7 +225,7 @@ class Catalogue:
 
     def _describe(self, entry: Entry) -> Model:
         if entry.on_zerogpu and entry.spec.packed and entry.reason:
-            raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}")
+            raise Refusal(f"the model {entry.spec.id} is unavailable. {entry.reason}", field="model")
         if entry.model is not None:
             return entry.model
         with entry.lock, _attempt(entry):
@@ -274,7 +274,7 @@ def _attempt(entry: Entry) -> Iterator[None]:
         yield
     except Exception as error:  # noqa: BLE001 (a broken checkpoint can raise anything)
         entry.reason = summary(error) if isinstance(error, OSError | ValueError) else explain(error).message
-        raise Refusal(f"model: {entry.spec.id} is unavailable. {entry.reason}") from None
+        raise Refusal(f"the model {entry.spec.id} is unavailable. {entry.reason}", field="model") from None
     finally:
         entry.loading = False
 

@@ -128,7 +128,7 @@ def fetch_files(repo: str, names: list[str], limit_mb: float, what: str) -> Path
 def data_file(repo: str, name: str, limit_mb: float) -> Iterator[Path]:
     """One file of a data set, in a folder that lasts for the block."""
     if not name or name.startswith("/") or ".." in name or "\\" in name:
-        raise Refusal("dataset_file: give the file's path inside the data set, such as data/train.jsonl.")
+        raise Refusal("give the file's path inside the data set, such as data/train.jsonl.", field="dataset_file")
     missing = "The data set has no such file. Its page lists them under Files."
     with _one_file(repo, name, limit_mb, "data set's file", missing, repo_type="dataset") as path:
         yield path

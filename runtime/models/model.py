@@ -100,7 +100,7 @@ class Model:
         words = self.vocabulary
         ids, first = words.encode(text, add_special_tokens=bos is not False), words.tokenizer.bos_token_id
         if bos and first is None:
-            raise Refusal(f"bos: {self.id} has no token for the start of a text.")
+            raise Refusal(f"the model {self.id} has no token for the start of a text.", field="bos")
         wants_first = self.lacks_its_bos if bos is None else bos
         return (first, *ids) if wants_first and ids[:1] != (first,) else ids
 

@@ -57,7 +57,7 @@ def _process(model: Model, text: str, images: Sequence[np.ndarray]) -> Any:
             **whole,
         )
     except ValueError as error:
-        raise Refusal(f"media: the model's processor refused the images: {summary(error)}") from None
+        raise Refusal(f"the model's processor refused the images: {summary(error)}", field="media") from None
 
 
 def _measure(model: Model, image: np.ndarray) -> Picture:

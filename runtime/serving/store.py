@@ -150,5 +150,6 @@ class Store:
     def get(self, key: str, kind: type[T], field: str, again: str, remedy: Remedy) -> T:
         record = self.find(key, kind)
         if record is None:
-            raise Refusal(f"{field}: this {kind.__name__.lower()} has expired or is unknown. {again}.", remedy, key)
+            gone = f"this {kind.__name__.lower()} has expired or is unknown."
+            raise Refusal(f"{gone} {again}.", remedy, key, field=field, on_page=gone)
         return record

@@ -78,7 +78,7 @@ class Vocabulary:
     def check(self, ids: Iterable[int], field: str) -> None:
         for token_id in ids:
             if token_id >= self.size:
-                raise Refusal(f"{field}: {token_id} is outside this model's vocabulary of {self.size:,} tokens.")
+                raise Refusal(f"{token_id} is outside this model's vocabulary of {self.size:,} tokens.", field=field)
 
     def spell(
         self,

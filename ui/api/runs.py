@@ -62,10 +62,10 @@ def attention(request: requests.AttentionRequest) -> Json:
     count = len(run.tokens)
     start, stop = run.position(request.start, "start"), count if request.stop is None else request.stop
     if not start < stop <= count:
-        raise Refusal(f"stop: {stop} must be above start, {start}, and at most the run's {count:,} tokens.")
+        raise Refusal(f"{stop} must be above start, {start}, and at most the run's {count:,} tokens.", field="stop")
     cells, most = (stop - start) * count, services.limits.attention_cells
     if cells > most:
-        raise Refusal(f"start, stop: that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.")
+        raise Refusal(f"that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.", field="start, stop")
     return {"rows": maps.rows(run.layer(request.layer), request.head, np.arange(start, stop)).tolist()}
 
 

@@ -96,7 +96,7 @@ def import_set(request: _ImportSet) -> Task[Json]:
     for at, problem in enumerate(request.problems or []):
         given = problem.prompt
         prompt = given if isinstance(given, str) else [Turn(message.role, message.content) for message in given]
-        items.append(make_item(prompt, problem.answer or "", f"problems[{at}]"))
+        items.append(make_item(prompt, problem.answer or "", field=f"problems[{at}]"))
     return _set(ProblemSet("your problems", tuple(items), request.mode or "chat"))
 
 

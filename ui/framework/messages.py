@@ -17,8 +17,6 @@ from ui.framework.salvage import Problem
 from ui.framework.state import State
 from ui.framework.tab import Tab
 
-_ABOUT_A_FIELD = re.compile(r"([a-z_]+)(?:\[(\d+)\])?[\w.\[\]]*: (.*)", re.DOTALL)
-_TERMS = {"monte_carlo": "Monte Carlo", "value_head": "the value head"}
 _EXPIRED = "This result has expired. Your input and settings are kept."
 
 
@@ -53,27 +51,17 @@ def about_problem(kind: type[State], problem: Problem) -> Block:
     return blocks.box("notice", Text(sentence, "alert"), Button(label, assign={problem.path: default}, style="quiet"))
 
 
-def in_page_words(kind: type[State], message: str, renamed: Mapping[str, str] | None = None) -> tuple[str, str | None]:
-    """The sentence, and the path of the field that it is about."""
+def in_page_words(
+    kind: type[State], refusal: Refusal, renamed: Mapping[str, str] | None = None
+) -> tuple[str, str | None]:
+    """The sentence, and the path of the control that it is about. `renamed` is as a tab's `fields`."""
     paths = {path.rpartition(".")[2]: path for path in labelled_paths(kind)} | dict(renamed or {})
-
-    def labelled(word: re.Match[str]) -> str:
-        return f"“{label_of(kind, paths[word[0]])}”" if word[0] in paths else _TERMS.get(word[0], word[0])
-
-    match = _ABOUT_A_FIELD.fullmatch(message)
-    path = paths.get(match[1]) if match else None
-    reason = re.sub(r"\b[a-z]+(?:_[a-z]+)+\b", labelled, match[3] if match else message)
-    if match and path and not path.startswith("bar."):
-        which = f", number {int(match[2]) + 1}" if match[2] and match[1] != "messages" else ""
-        return f"{label_of(kind, path)}{which}: {reason}", path
-    return _capitalised(reason), None
-
-
-def _capitalised(sentence: str) -> str:
-    """Unless it begins with a name, such as a model's."""
-    return (
-        sentence[0].upper() + sentence[1:] if re.match(r"[a-z]+ (?!is unavailable|cannot see)", sentence) else sentence
-    )
+    name, index, *_ = [*refusal.path, None, None]
+    path = paths.get(str(name))
+    if path is None or path.startswith("bar."):
+        return refusal.sentence, None
+    which = f", number {index + 1}" if isinstance(index, int) and name != "messages" else ""
+    return f"{label_of(kind, path)}{which}: {refusal.on_page}", path
 
 
 def about_refusal(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> Notice:
@@ -82,15 +70,15 @@ def about_refusal(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> N
     if refusal.remedy == "expired":
         return _about_expiry(refusal, action, args)
     if "files" in args and refusal.remedy is None:  # a file's fault is told in the file's own names
-        return notice(advice_for(action, args) or refusal.message.removeprefix("file: "))
-    sentence, path = in_page_words(tab.state, refusal.message, tab.fields)
+        return notice(advice_for(action, args) or (refusal.sentence if refusal.field == "file" else refusal.message))
+    sentence, path = in_page_words(tab.state, refusal, tab.fields)
     if refusal.remedy == "trim":
         path = tab.fields.get("text")
     return notice(sentence, *_remedies(tab, refusal, action, args), field=path)
 
 
 def _about_expiry(refusal: Refusal, action: str, args: Json) -> Notice:
-    is_media = refusal.message.startswith("media")
+    is_media = refusal.field == "media"
     return notice(
         f"{'A picture' if is_media else 'An adapter'} that this needs has expired: the server was restarted, or it lay "
         "unused for too long.",
@@ -114,5 +102,4 @@ def in_place_of_a_result(refusal: Refusal) -> Block:
         return blocks.box("notice", Text(_EXPIRED), Button("Run it again", "restore"))
     if refusal.remedy == "expired":
         return blocks.warning("The adapter that this belongs to has expired.")
-    match = _ABOUT_A_FIELD.fullmatch(refusal.message)
-    return blocks.warning(_capitalised(match[3]) if match else refusal.message)
+    return blocks.warning(refusal.sentence)

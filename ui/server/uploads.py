@@ -25,8 +25,8 @@ class Upload(Schema):
             if path.is_relative_to(upload_folder().resolve()) and path.is_file():
                 return path
         except OSError as error:
-            raise Refusal(f"file: {error.strerror}.") from None
-        raise Refusal("file: only an upload is read, never a URL or a path. Upload the file again.")
+            raise Refusal(f"{error.strerror}.", field="file") from None
+        raise Refusal("only an upload is read, never a URL or a path. Upload the file again.", field="file")
 
 
 class OneUpload(Schema):

@@ -101,7 +101,7 @@ def token_count(bar: Bar, form: TextForm) -> Child:
         key = token_count, model.id, fingerprint(fields)  # every click asks again
         count = services.cache.derive(key, lambda: len(prepare(model, parse(PrepareRequest, fields)).encoded))
     except Refusal as refusal:
-        return blocks.warning(refusal.message.removeprefix("text: "))
+        return blocks.warning(refusal.sentence)
     more = f" + {form.max_new_tokens}" if form.max_new_tokens else ""
     size = f"{count:,}{more} of {model.context:,} tokens"
     fits = count + form.max_new_tokens <= model.context

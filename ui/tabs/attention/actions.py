@@ -100,9 +100,9 @@ def append(state: AttentionState, args: _Addition) -> Task[None]:
 
 def append_typed(state: AttentionState) -> Task[None]:
     if not state.typed:
-        raise Refusal("typed: it is empty. Type some text, or append the prediction.")
+        raise Refusal("it is empty. Type some text, or append the prediction.", field="typed")
     if len(state.typed) > services.limits.append_chars:
-        raise Refusal(f"typed: {len(state.typed):,} characters; the limit is {services.limits.append_chars:,}.")
+        raise Refusal(f"{len(state.typed):,} characters; the limit is {services.limits.append_chars:,}.", field="typed")
     yield from append(state, _Addition(text=state.typed))
     state.typed = ""
 

@@ -35,7 +35,7 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
     except Refusal as refusal:
         if refusal.remedy or any(pairs.OPEN in (pair.right, pair.wrong) for pair in posed):
             raise
-        state.attribution, state.detail_id, state.unavailable = None, None, refusal.message
+        state.attribution, state.detail_id, state.unavailable = None, None, refusal.sentence
     else:
         state.attribution, state.detail_id, state.unavailable = compact(kept.record.numbers), kept.id, ""
         posed = kept.record.pairs
@@ -109,7 +109,7 @@ def make_vector(state: CausesState) -> Task[None]:
     }
     for name, lines in texts.items():
         if not lines:
-            raise Refusal(f"{name}: it is empty. Type a few short texts.")
+            raise Refusal(f"it is empty. Type a few short texts.", field=name)
     layer = (
         len(model.anatomy.layers) // 2 if form.layer is None else results.within(form.layer, len(model.anatomy.layers))
     )

@@ -17,7 +17,7 @@ from ui.framework.state import AdapterChoice, Bar
 from ui.tabs.causes.state import CausesForm
 from ui.tabs.inputs import mode_for
 
-_ABOUT_A_PAIR = re.compile(r"pairs(?:\[(\d+)\])?(?:\.([a-z]+)\w*)?: (.*)", re.DOTALL)
+
 _COLUMNS = {"clean": "prompt", "corrupt": "second prompt", "right": "right token", "wrong": "wrong token"}
 _ALIGNED_TOKENS = 64
 
@@ -44,7 +44,7 @@ def _rows(form: CausesForm) -> Iterator[list[str]]:
     for number, line in enumerate(filter(str.strip, form.more.splitlines()), 1):
         cells = [cell.strip() for cell in re.split(r"[|\t]", line)]
         if len(cells) not in (3, 4):
-            raise Refusal(f"more: line {number} has {len(cells)} parts. Write: prompt | second prompt | right | wrong.")
+            raise Refusal(f"line {number} has {len(cells)} parts. Write: prompt | second prompt | right | wrong.", field="more")
         yield cells if len(cells) == 4 else [cells[0], "", *cells[1:]]
 
 
@@ -77,12 +77,15 @@ def in_form_words() -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
-        match = _ABOUT_A_PAIR.fullmatch(refusal.message)
-        if match is None:
+        field, number, name, *_ = [*refusal.path, None, None, None]
+        if field != "pairs":
             raise
-        number, name, reason = int(match[1] or 0), match[2], match[3]
-        place = f"more: line {number}, {_COLUMNS.get(name, 'pair')}" if number else name or "corrupt"
-        raise Refusal(f"{'more' if 'limit' in reason and not name else place}: {reason}", refusal.remedy) from None
+        if number is None:  # there are too many
+            raise refusal.about("more") from None
+        box = str(name or "").partition("_")[0]  # `right_id` is typed as `right`
+        if number:
+            raise Refusal(f"line {number}, {_COLUMNS.get(box, 'pair')}: {refusal.on_page}", field="more") from None
+        raise refusal.about(box or "corrupt") from None
 
 
 def preview(model: Model, form: CausesForm) -> Iterator[Child]:

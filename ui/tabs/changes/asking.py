@@ -49,7 +49,7 @@ def question(state: ChangesState, model: Model, bar: Bar) -> Asked:
     if form.source == "lines" or not form.given:
         items = reading.from_lines(form.lines, "chat").items
         if len(items) > most:
-            raise Refusal(f"lines: that is {len(items):,} prompts; the limit is {most}.")
+            raise Refusal(f"that is {len(items):,} prompts; the limit is {most}.", field="lines")
         problems, noun = list(map(Given.of, items)), "prompt"
     drawing = Drawing(**form.model_dump(include=set(Drawing.model_fields)))
     drawing.mode = mode_for(model, form.mode or "chat")
@@ -116,11 +116,11 @@ def layers_in(text: str) -> list[int]:
     for part in filter(None, map(str.strip, re.split(r"[,;]", text))):
         match = _RANGE.fullmatch(part)
         if match is None:
-            raise Refusal(f"layers: “{part}” is no layer and no range. Write, for example: 0-9, 12.")
+            raise Refusal(f"“{part}” is no layer and no range. Write, for example: 0-9, 12.", field="layers")
         low, high = sorted([int(match[1]), int(match[2] or match[1])])
         layers.update(range(low, min(high, low + 511) + 1))
     if not layers:
-        raise Refusal("layers: name some, for example: 0-9, 12.")
+        raise Refusal("name some, for example: 0-9, 12.", field="layers")
     return sorted(layers)
 
 

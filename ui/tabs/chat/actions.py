@@ -57,7 +57,7 @@ def _send(state: ChatState, earlier: list[Turn]) -> Task[None]:
 
 def run(state: ChatState) -> Task[None]:
     if not state.draft.strip() and not state.media:
-        raise Refusal("text: it is empty. Type some text.")
+        raise Refusal("it is empty. Type some text.", field="text")
     yield from _send(state, [] if state.is_example else state.turns)
 
 
@@ -89,9 +89,9 @@ def edit(state: ChatState, args: TurnChoice) -> Task[None]:
     old = args.of(state)
     has_typed_reply = state.edited_reply != old.reply
     if not state.edited_message.strip() and not old.media:
-        raise Refusal("edited_message: it is empty. Type some text, or cancel.")
+        raise Refusal("it is empty. Type some text, or cancel.", field="edited_message")
     if has_typed_reply and not state.edited_reply.strip():
-        raise Refusal("edited_reply: it is empty. Type some text, or cancel.")
+        raise Refusal("it is empty. Type some text, or cancel.", field="edited_reply")
     if has_typed_reply:
         typed = Turn(
             message=state.edited_message, media=old.media, reply=state.edited_reply, usage="edited", asked=old.asked
@@ -130,7 +130,7 @@ def trim(state: ChatState) -> Task[None]:
             if refusal.remedy != "trim":
                 raise
     else:
-        raise Refusal("text: it does not fit even alone. Shorten it, or lower max_new_tokens.")
+        raise Refusal("it does not fit even alone. Shorten it, or lower “Longest reply”.", field="text")
     if is_waiting:
         yield from _send(state, earlier[dropped:])
     else:

@@ -127,7 +127,7 @@ def _without_rewards(request: ImportRequest) -> ImportRequest:
 def use_rule(state: Experiment) -> Task[None]:
     """Lets the rule and the answer reward a group that came with rewards of its own."""
     if not state.form.answer.strip():
-        raise Refusal("answer: the rule needs one to compare with.")
+        raise Refusal("the rule needs one to compare with.", field="answer")
     if isinstance(state.shown, ImportRequest):
         yield from _load(state, _without_rewards(state.shown).model_copy(update={"answer": state.form.answer}))
 

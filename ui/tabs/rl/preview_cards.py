@@ -31,7 +31,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
         else:  # drawing never waits for a download
             problem = blocks.row(reward_editor.load_button("reward"))
     except Refusal as refusal:  # the controls stay, so that the setting can be put right
-        problem = blocks.warning(in_page_words(type(state), refusal.message)[0])
+        problem = blocks.warning(in_page_words(type(state), refusal)[0])
     listed = state.settings.reward
     yield blocks.box(
         "columns wide-left",

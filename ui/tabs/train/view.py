@@ -63,7 +63,7 @@ def _preview(state: TrainState) -> list[Child]:
     try:
         return list(setup.preview(state))
     except Refusal as refusal:
-        return [blocks.warning(in_page_words(TrainState, refusal.message, {"prompt_fields": "source.prompt_field"})[0])]
+        return [blocks.warning(in_page_words(TrainState, refusal, {"prompt_fields": "source.prompt_field"})[0])]
 
 
 def _sources(state: TrainState) -> Block:
