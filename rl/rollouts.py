@@ -209,11 +209,15 @@ def completion_ids(model: Model, row: Row, name: str, most: int) -> tuple[int, .
         if row.ended and end is not None:
             ids += (end,)
     else:
-        raise Refusal(f"give its text to have it scored, or its reward and logp.", field=name)
+        raise Refusal("give its text to have it scored, or its reward and logp.", field=name)
     if not ids:
-        raise Refusal(f"it is empty.", field=f"{name}.text")
+        raise Refusal("it is empty.", field=f"{name}.text")
     if model.end_ids.intersection(ids[:-1]):
-        raise Refusal(f"nothing may follow an end token.", field=name)
+        raise Refusal("nothing may follow an end token.", field=name)
     if len(ids) > most:
-        raise Refusal(f"{len(ids):,} tokens; the limit (max_new_tokens) is {most:,}.", field=name, on_page=f"{len(ids):,} tokens; “Length” allows {most:,}.")
+        raise Refusal(
+            f"{len(ids):,} tokens; the limit (max_new_tokens) is {most:,}.",
+            field=name,
+            on_page=f"{len(ids):,} tokens; “Length” allows {most:,}.",
+        )
     return ids

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from runtime.base.limits import MAX_SEED
+from runtime.base.roles import Role
 from runtime.base.schema import Invalid, Schema
 from runtime.services import services
 from runtime.text.tokens import Source
@@ -65,6 +66,9 @@ def _head(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
 
 
 Name = Annotated[str, Field(min_length=1, max_length=500)]
+ModelName = Annotated[Name | None, Role.MODEL]
+AdapterName = Annotated[Name | None, Role.ADAPTERS]
+MediaIds = Annotated[list[Name], at_most("images"), Role.MEDIA]
 Bos = Annotated[
     bool | None, Field(title="First token", description="Whether raw text starts with BOS; null: as is usual")
 ]
@@ -88,17 +92,20 @@ class SteerUse(AdapterUse):
     scale: float = Field(1.0, ge=-100, le=100)
 
 
+AdapterUses = Annotated[list[AdapterUse], at_most("adapters"), Role.ADAPTERS]
+
+
 class ModelRequest(Schema):
-    model: Name | None = None
+    model: ModelName = None
 
 
 class PolicyRequest(ModelRequest):
     """A model, and the adapters and steering vectors on it."""
 
-    adapter: Name | None = None
+    adapter: AdapterName = None
     adapter_scale: Strength = 1.0
-    adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
-    steer: Annotated[list[SteerUse], at_most("adapters")] = Field(default_factory=list)
+    adapters: AdapterUses = Field(default_factory=list)
+    steer: Annotated[list[SteerUse], at_most("adapters"), Role.ADAPTERS] = Field(default_factory=list)
 
     def stack(self) -> list[AdapterUse]:
         first = [AdapterUse(id=self.adapter, scale=self.adapter_scale)] if self.adapter else []
@@ -117,7 +124,7 @@ class Template(Schema):
 class Message(Schema):
     role: Literal["system", "user", "assistant"]
     content: Annotated[str, characters("message_chars")]
-    media: Annotated[list[Name], at_most("images")] = Field(default_factory=list)
+    media: MediaIds = Field(default_factory=list)
 
 
 class Prompt(Template, PolicyRequest):

@@ -18,12 +18,19 @@ from ui import bar
 from ui.api import ENDPOINTS
 from ui.framework import events
 from ui.framework.fields import facts_of
-from ui.framework.portable import objects
 from ui.framework.salvage import salvage
 from ui.server.gradio_internals import upload_folder
 from ui.tabs.registry import TABS
 
 SAMPLES = Path(__file__).parent / "samples"
+
+
+def objects(tree):
+    """Every JSON object in a tree."""
+    if isinstance(tree, dict):
+        yield tree
+    for child in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from objects(child)
 
 
 def call(name, /, **request):
@@ -128,7 +135,7 @@ class Page:
 
     def press(self, label):
         """Presses a button of the last notice, or else of the view."""
-        blocks = [*objects(self.told, depth=-50), *objects(self.drawing(), depth=-50)]
+        blocks = [*objects(self.told), *objects(self.drawing())]
         button = next(block for block in blocks if block.get("type") == "button" and label in block["label"])
         assert not button.get("disabled")
         self.assign(button.get("assign", {}))
@@ -162,14 +169,14 @@ class Page:
     def text(self):
         """Draws the tab, checks each figure against Plotly's own schema, and returns everything as text."""
         drawing = self.drawing()
-        for block in objects(drawing, depth=-50):
+        for block in objects(drawing):
             if block.get("type") == "figure":
                 go.Figure(block["data"], block["layout"])
         return json.dumps(drawing, ensure_ascii=False)
 
     def _check_names(self, drawn):
         """Every field and action that a block names exists, and a button's arguments fit its action."""
-        for block in objects(drawn, depth=-50):
+        for block in objects(drawn):
             if block.get("type") in ("control", "fold", "strip", "zoom", "button", "chip", "pick", "upload"):
                 picked = [block.get("x"), block.get("y"), *block.get("custom", [])]
                 for path in filter(None, [block.get("field"), *block.get("assign", {}), *picked]):

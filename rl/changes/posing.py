@@ -40,7 +40,9 @@ def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
     if request.indices is None and count > most:
         raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
     if request.indices and max(request.indices) >= count:
-        raise Refusal(f"{max(request.indices)} is out of range; the set has {count:,}, counted from 0.", field="indices")
+        raise Refusal(
+            f"{max(request.indices)} is out of range; the set has {count:,}, counted from 0.", field="indices"
+        )
     parts.check(request.reward)
     yield from parts.load_models(request.reward)
     return tuple(problems.problem(index, model, request) for index in request.indices or range(count))

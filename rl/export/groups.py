@@ -57,10 +57,12 @@ def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length
 
 def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
     if row.logp is None:
-        raise Refusal(f"this field is missing. Give it in every row, or give a prefix and only texts.", field=f"{name}.logp")
+        raise Refusal(
+            "this field is missing. Give it in every row, or give a prefix and only texts.", field=f"{name}.logp"
+        )
     has_rule = request.answer or request.grpo or request.ppo
     if "reward" not in row.model_fields_set and not (row.text is not None and has_rule):
-        raise Refusal(f"this field is missing.", field=f"{name}.reward")
+        raise Refusal("this field is missing.", field=f"{name}.reward")
     if len(row.logp) > (request.max_new_tokens or len(row.logp)):
         raise Refusal(f"it has {len(row.logp)} tokens, and max_new_tokens is {request.max_new_tokens}.", field=name)
     tokens = [

@@ -88,7 +88,9 @@ def as_import(log: Log, group: int, model: Model, cut: Cut, weights: Weights = N
     if len(rows) < 2:
         raise Refusal("this prompt has one rollout, and a group needs two to compare.", field="index")
     if len(rows) > limits.imported_rollouts:
-        raise Refusal(f"the group has {len(rows):,} rollouts; the limit is {limits.imported_rollouts}.", field="first_rollouts")
+        raise Refusal(
+            f"the group has {len(rows):,} rollouts; the limit is {limits.imported_rollouts}.", field="first_rollouts"
+        )
     question, rewards = _question(log, group, model), digest(log, weights).reward
     completions = [_completion(log, row, model)[: cut.first_tokens] for row in rows]
     room = model.context - len(prepare(model, parse(Question, question).prompt()))
@@ -97,7 +99,8 @@ def as_import(log: Log, group: int, model: Model, cut: Cut, weights: Weights = N
         fits = max(1, min(room, limits.imported_tokens // len(rows)))
         raise Refusal(
             f"the replies have {sum(lengths):,} tokens, the longest {max(lengths):,}; the limits are "
-            f"{limits.imported_tokens:,} and {max(room, 0):,}. Open the first {fits:,} of each, or fewer rollouts.", field="first_tokens"
+            f"{limits.imported_tokens:,} and {max(room, 0):,}. Open the first {fits:,} of each, or fewer rollouts.",
+            field="first_tokens",
         )
     scored = [
         {"token_ids": list(ids)}

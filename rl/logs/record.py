@@ -59,7 +59,9 @@ class Log:
 
     def rows(self, group: int) -> range:
         if group >= len(self.sizes):
-            raise Refusal(f"{group} is out of range; the log has {len(self.sizes):,} groups, counted from 0.", field="index")
+            raise Refusal(
+                f"{group} is out of range; the log has {len(self.sizes):,} groups, counted from 0.", field="index"
+            )
         return range(self.starts[group], self.starts[group + 1])
 
 

@@ -124,9 +124,9 @@ def make_item(prompt: str | Sequence[Turn], answer: str, where: str = "", field:
     item = Item(prompt, re.sub(r"^(-?\d+)\.0$", r"\1", (boxed(answer) or answer).strip()))
     size, limits = sum(len(turn.content) for turn in item.turns), services.limits
     if printable(item.question) != item.question:
-        raise refusal(f"the prompt holds half of a surrogate pair, which is no text.")
+        raise refusal("the prompt holds half of a surrogate pair, which is no text.")
     if not item.question.strip():
-        raise refusal(f"the prompt is empty.")
+        raise refusal("the prompt is empty.")
     if size > limits.rl_prompt_chars:
         raise refusal(f"the prompt has {size:,} characters; the limit is {limits.rl_prompt_chars:,}.")
     if len(item.answer) > limits.answer_chars:

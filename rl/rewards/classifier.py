@@ -68,7 +68,9 @@ _loaded: dict[str, Classifier] = {}
 def offered_name(name: str | None) -> str:
     offered = services.config.reward_models
     if (name or next(iter(offered), None)) not in offered:
-        raise Refusal(f"that reward model is not offered here. Choose one of: {', '.join(offered) or 'none'}.", field="model")
+        raise Refusal(
+            f"that reward model is not offered here. Choose one of: {', '.join(offered) or 'none'}.", field="model"
+        )
     return name or offered[0]
 
 

@@ -45,10 +45,10 @@ def names_of(parts: Sequence[Part]) -> list[str]:
 def check(parts: Sequence[Part], field: str = "reward") -> None:
     for at, part in enumerate(parts):
         if part.rule == "length" and part.limit is None:
-            raise Refusal(f"the length penalty needs the number of tokens that are free.", field=f"{field}[{at}].limit")
+            raise Refusal("the length penalty needs the number of tokens that are free.", field=f"{field}[{at}].limit")
         if part.rule == "regex":
             if not part.pattern:
-                raise Refusal(f"the pattern is empty.", field=f"{field}[{at}].pattern")
+                raise Refusal("the pattern is empty.", field=f"{field}[{at}].pattern")
             try:
                 compiled(part.pattern)
             except (re2.error, UnicodeEncodeError) as error:

@@ -104,7 +104,9 @@ def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part
 def require_scores(answers: Sequence[str], reward: Sequence[Part]) -> None:
     if not any(parts.can_score(answer, reward) for answer in answers):
         lack = "answers that are numbers" if any(answer.strip() for answer in answers) else "answers"
-        raise Refusal(f"it needs {lack}, and these problems have none. Choose their answers, or another rule.", field="reward")
+        raise Refusal(
+            f"it needs {lack}, and these problems have none. Choose their answers, or another rule.", field="reward"
+        )
 
 
 @dataclass(frozen=True)

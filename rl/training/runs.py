@@ -127,7 +127,11 @@ def _prepare(request: TrainRequest | TrainSetRequest, settings: AnySettings) -> 
         if request.critic_samples:
             usable.append("monte_carlo")
         if settings.critic_kind not in usable:
-            raise Refusal("training takes value_head, baseline, or monte_carlo with critic_samples.", field="critic_kind", on_page="training takes the value head, the group baseline, or Monte Carlo with some samples.")
+            raise Refusal(
+                "training takes value_head, baseline, or monte_carlo with critic_samples.",
+                field="critic_kind",
+                on_page="training takes the value head, the group baseline, or Monte Carlo with some samples.",
+            )
     model = yield from services.catalogue.choose(request.model)
     model.require_gradients()
     yield from parts.load_models(settings.parts)

@@ -27,7 +27,7 @@ def get_adapter(model: Model, name: str, field: str = "adapter") -> Adapter:
         return _published(model, model.spec.adapters[name], owners=True)
     if "/" in name:
         if not (services.config.open_models and hub.is_hub_id(name)):
-            raise Refusal(f"that adapter is not offered here. Upload its files instead.", field=field)
+            raise Refusal("that adapter is not offered here. Upload its files instead.", field=field)
         return _published(model, name, owners=False)
     adapter = stored_adapter(name, field)
     if adapter.model != model.id:

@@ -42,11 +42,14 @@ def validate(lora: Lora, anatomy: Anatomy) -> None:
             raise Refusal(f"{path} is not a linear layer of this model.", field="adapter")
         a, b = factors.a, factors.b
         if a.ndim != 2 or b.ndim != 2 or a.shape[0] != b.shape[1] or not a.shape[0]:
-            raise Refusal(f"{path} has mismatched factors: lora_A is {a.shape} and lora_B is {b.shape}.", field="adapter")
+            raise Refusal(
+                f"{path} has mismatched factors: lora_A is {a.shape} and lora_B is {b.shape}.", field="adapter"
+            )
         if (b.shape[0], a.shape[1]) != anatomy.linears[path]:
             raise Refusal(
                 f"{path} has the wrong shape: its factors make {(b.shape[0], a.shape[1])}, "
-                f"and the model's layer is {anatomy.linears[path]}.", field="adapter"
+                f"and the model's layer is {anatomy.linears[path]}.",
+                field="adapter",
             )
         for name, values in (("lora_A", a), ("lora_B", b), ("scale", factors.scale)):
             if not np.isfinite(values).all():

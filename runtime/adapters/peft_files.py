@@ -75,10 +75,14 @@ def read(weights: bytes, config_file: bytes | None, model: Model, alpha: float |
     for path, (module, a, b) in _pairs(weights, model).items():
         rank = len(a) if a.ndim else 0
         if rank > services.limits.adapter_rank:
-            raise Refusal(f"{module} has rank {rank:,}; the limit is {services.limits.adapter_rank:,}.", field="adapter")
+            raise Refusal(
+                f"{module} has rank {rank:,}; the limit is {services.limits.adapter_rank:,}.", field="adapter"
+            )
         declared = _by_pattern(config.rank_pattern, module, config.r)
         if declared not in (None, rank):
-            raise Refusal(f"{module} has mismatched ranks: {rank} in the weights, {declared} in the config.", field="adapter")
+            raise Refusal(
+                f"{module} has mismatched ranks: {rank} in the weights, {declared} in the config.", field="adapter"
+            )
         divisor = math.sqrt(rank) if config.use_rslora else rank
         lora[path] = Factors(a, b, _by_pattern(config.alpha_pattern, module, alpha) / max(divisor, 1))
     validate(lora, model.anatomy)
@@ -178,7 +182,9 @@ def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.
         raise Refusal("The adapter holds no LoRA factors.")
     for path, pair in factors.items():
         if len(pair) < 2:
-            raise Refusal(f"{names[path]}.lora_{next(iter(pair))} is unpaired: its other factor is missing.", field="adapter")
+            raise Refusal(
+                f"{names[path]}.lora_{next(iter(pair))} is unpaired: its other factor is missing.", field="adapter"
+            )
     return {path: (names[path], pair["A"], pair["B"]) for path, pair in factors.items()}
 
 

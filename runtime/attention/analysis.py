@@ -168,7 +168,9 @@ def _ablations(model: Model, pairs: list[list[int]]) -> tuple[ZeroHead, ...]:
     layers = model.anatomy.layers
     for layer, head in pairs:
         if layer >= len(layers) or head >= layers[layer].heads:
-            raise Refusal(f"the model {model.id} has no head {head} in layer {layer}; both count from 0.", field="ablate")
+            raise Refusal(
+                f"the model {model.id} has no head {head} in layer {layer}; both count from 0.", field="ablate"
+            )
         if layers[layer].kind == "linear" and not layers[layer].delta_net:
             raise Refusal(f"Tokenglass cannot reach the heads of layer {layer}.", field="ablate")
     return tuple(ZeroHead(layer, head) for layer, head in sorted({(layer, head) for layer, head in pairs}))

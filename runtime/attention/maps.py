@@ -154,7 +154,9 @@ def _heads(layer: Layer, head: Head) -> Sequence[int]:
     if head == "mean":
         return range(layer.heads)
     if head >= layer.heads:
-        raise Refusal(f"{head} is out of range; layer {layer.index} has {layer.heads} heads, counted from 0.", field="head")
+        raise Refusal(
+            f"{head} is out of range; layer {layer.index} has {layer.heads} heads, counted from 0.", field="head"
+        )
     return [head]
 
 

@@ -150,10 +150,15 @@ def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
     layers = model.anatomy.layers
     for at, cell in enumerate(cells):
         if cell.layer >= len(layers):
-            raise Refusal(f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.", field=f"cells[{at}]")
+            raise Refusal(
+                f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.",
+                field=f"cells[{at}]",
+            )
         count, things = (layers[cell.layer].heads, "heads") if cell.site == "head" else (tokens, "positions")
         if cell.index >= count:
-            raise Refusal(f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=f"cells[{at}]")
+            raise Refusal(
+                f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=f"cells[{at}]"
+            )
 
 
 def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:

@@ -70,7 +70,7 @@ def batches(model: Model, pairs: Sequence[Posed], token_bytes: float) -> list[Ba
 
 def encode(model: Model, template: Template, text: str, field: str) -> Ids:
     if not text.strip():
-        raise Refusal(f"the prompt is empty. Type some text.", field=field)
+        raise Refusal("the prompt is empty. Type some text.", field=field)
     fields = template.model_dump(include=set(Template.model_fields))
     return prepare(model, parse(Prompt, fields | {"text": text})).encoded.ids
 
@@ -78,7 +78,7 @@ def encode(model: Model, template: Template, text: str, field: str) -> Ids:
 def one_token(model: Model, text: str, field: str) -> int:
     ids = model.vocabulary.encode_continuation(text)
     if not ids:
-        raise Refusal(f"it is empty. Give the text of one token.", field=field)
+        raise Refusal("it is empty. Give the text of one token.", field=field)
     if len(ids) > 1:
         parts = " ".join(f"“{label}”" for label in labels(model, ids[:8]))
         raise Refusal(f"{text!r} is {len(ids)} tokens: {parts}. Use its first token, or another word.", field=field)
@@ -99,7 +99,7 @@ def pose(model: Model, question: Question, *, propose: bool = False, needs_corru
     posed = tuple(_posed(model, question, pair, f"pairs[{at}]", propose) for at, pair in enumerate(question.pairs))
     for at, pair in enumerate(posed):
         if needs_corrupt and pair.corrupt is None:
-            raise Refusal(f"this kind of patching needs a second prompt. Zeros need none.", field=f"pairs[{at}].corrupt")
+            raise Refusal("this kind of patching needs a second prompt. Zeros need none.", field=f"pairs[{at}].corrupt")
     return posed
 
 
@@ -119,7 +119,7 @@ def _posed(model: Model, question: Question, pair: Pair, field: str, propose: bo
 
     right, wrong = answer("right", pair.right, pair.right_id), answer("wrong", pair.wrong, pair.wrong_id)
     if right == wrong != OPEN:
-        raise Refusal(f"it is the same token as the right one, so their difference is always 0.", field=f"{field}.wrong")
+        raise Refusal("it is the same token as the right one, so their difference is always 0.", field=f"{field}.wrong")
     return Posed(clean, corrupt, right, wrong)
 
 
@@ -142,7 +142,8 @@ def require_one_length(pairs: Sequence[Posed], why: str) -> None:
         if len(pair.clean) != len(pairs[0].clean):
             raise Refusal(
                 f"it has {len(pair.clean)} tokens and the first pair {len(pairs[0].clean)}, but {why} "
-                "needs all of one length. Heads can be patched across lengths.", field=f"pairs[{at}]"
+                "needs all of one length. Heads can be patched across lengths.",
+                field=f"pairs[{at}]",
             )
 
 

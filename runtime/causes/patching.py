@@ -28,7 +28,9 @@ def check(pairs: Sequence[Posed], sites: Sequence[Site], kind: Kind) -> None:
     if kind == "mean":
         require_one_length(pairs, "a mean by position")
         if len({ids for pair in pairs for ids in (pair.clean, pair.corrupt) if ids}) < 2:
-            raise Refusal("the mean of one prompt is that prompt. Add a second prompt, or patch with zeros.", field="kind")
+            raise Refusal(
+                "the mean of one prompt is that prompt. Add a second prompt, or patch with zeros.", field="kind"
+            )
     if any(site != "head" for site in sites):
         require_one_length(pairs, "patching by position")
     if uses_corrupt(kind) and all(pair.clean == pair.corrupt for pair in pairs):
@@ -71,7 +73,8 @@ def baselines(kind: Kind, clean: float, corrupt: float | None) -> Baselines:
     if uses_corrupt(kind) and abs(clean - (corrupt or 0)) < _LEAST_GAP:
         raise Refusal(
             f"both prompts give a logit difference of {clean:.3f}, so there is no gap to explain. The second "
-            "prompt should favour the wrong token.", field="pairs"
+            "prompt should favour the wrong token.",
+            field="pairs",
         )
     return Baselines(kind, clean, corrupt)
 

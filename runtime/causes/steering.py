@@ -57,7 +57,9 @@ class _SteeringJob:
                 yield Progress("Reading the texts", number / len(texts))
                 network.forward(torch.tensor([ids]))
                 if self.layer not in found:
-                    raise Refusal(f"Tokenglass cannot reach the output of layer {self.layer} in {self.model}.", field="layer")
+                    raise Refusal(
+                        f"Tokenglass cannot reach the output of layer {self.layer} in {self.model}.", field="layer"
+                    )
                 outputs.append(found[self.layer][0])
         rows = torch.stack(outputs)
         require_finite(rows, "hidden states")
@@ -99,7 +101,7 @@ class _SteeringJob:
 def _encoded(model: Model, texts: list[str], field: str) -> tuple[Ids, ...]:
     for at, text in enumerate(texts):
         if not text.strip():
-            raise Refusal(f"it is empty. Type some text.", field=f"{field}[{at}]")
+            raise Refusal("it is empty. Type some text.", field=f"{field}[{at}]")
     encoded = tuple(map(model.encode_raw, texts))
     require_room(max(map(len, encoded)), 0, model.context)
     return encoded

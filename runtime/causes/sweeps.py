@@ -197,7 +197,8 @@ def _fitting(model: Model, job: _SweepJob, method: str) -> _SweepJob:
         if method == "exact":
             raise Refusal(
                 f"an exact sweep would take about {seconds:,.0f} seconds; the limit is {longest:g}. Estimate "
-                "it by gradient, or use fewer or shorter prompts.", field="method"
+                "it by gradient, or use fewer or shorter prompts.",
+                field="method",
             )
     model.require_gradients()
     return replace(job, method="gradient")

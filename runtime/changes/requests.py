@@ -8,13 +8,13 @@ from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.models.model import Model
-from runtime.requests import AdapterUse, PolicyRequest, Prompt, at_most
+from runtime.requests import AdapterUses, PolicyRequest, Prompt, at_most
 
 Layers = Annotated[list[NonNegativeInt], Field(max_length=512)]
 
 
 class Comparison(PolicyRequest):
-    against: Annotated[list[AdapterUse], at_most("adapters")] = Field(
+    against: AdapterUses = Field(
         default_factory=list, description="Adapters to compare with, in place of the base model"
     )
 

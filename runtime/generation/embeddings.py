@@ -58,7 +58,7 @@ def embed(request: EmbedRequest) -> Task[Kept[Embeddings]]:
     ids = []
     for index, text in enumerate(request.texts):
         if not text.strip():
-            raise Refusal(f"it is empty. Type some text.", field=f"texts[{index}]")
+            raise Refusal("it is empty. Type some text.", field=f"texts[{index}]")
         ids.append(model.encode_raw(text))
         require_room(len(ids[-1]), 0, model.context)
     job = _EmbedJob(model.id, tuple(request.texts), tuple(ids), resolve(model, request).without_training())

@@ -83,7 +83,9 @@ def require_room(count: int, new_tokens: int, context: int) -> None:
 
 def _render(model: Model, messages: list[Message], image_counts: list[int], thinking: bool) -> str:
     if not model.template:
-        raise Refusal(f"the model {model.id} is a base model with no chat template. Use raw mode instead.", field="mode")
+        raise Refusal(
+            f"the model {model.id} is a base model with no chat template. Use raw mode instead.", field="mode"
+        )
     turns: list[dict[str, Any]] = []
     for message, count in zip(messages, image_counts, strict=True):
         parts = [*[{"type": "image"}] * count, {"type": "text", "text": message.content}]
@@ -108,4 +110,6 @@ def _require_sight(model: Model, images: int) -> None:
         other = seeing[0] if seeing else "HuggingFaceTB/SmolVLM-256M-Instruct"
         raise Refusal(f"the model {model.id} cannot see images or video. {other} can.", field="media")
     if images > services.limits.images:
-        raise Refusal(f"{images} images and video frames in all; the limit is {services.limits.images}.", "trim", field="media")
+        raise Refusal(
+            f"{images} images and video frames in all; the limit is {services.limits.images}.", "trim", field="media"
+        )

@@ -117,7 +117,10 @@ def check_choice(is_finite: bool, has_choice: bool) -> None:
     if not is_finite:
         raise not_finite("logits")
     if not has_choice:
-        raise Refusal("banned_words and no_repeat_ngram_size leave no token to choose.", on_page="The banned words and n-grams leave no token to choose.")
+        raise Refusal(
+            "banned_words and no_repeat_ngram_size leave no token to choose.",
+            on_page="The banned words and n-grams leave no token to choose.",
+        )
 
 
 def row_bytes(model: Model, tokens: int) -> int:

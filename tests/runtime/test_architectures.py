@@ -12,8 +12,7 @@ from runtime.attention import checking, maps
 from runtime.attention.analysis import get_run
 from runtime.services import services
 from tests import tiny
-from tests.helpers import Page, call, close, hook_count, ids_of, refused
-from ui.framework.portable import objects
+from tests.helpers import Page, call, close, hook_count, ids_of, objects, refused
 
 TEXT = "The kettle is on and the cat sat on the mat. The kettle is on, one two three"
 every_family = pytest.mark.parametrize("family", tiny.ARCHITECTURES)
@@ -186,7 +185,7 @@ def test_routing_shows_the_applied_weights(family, layers, folders):
 def test_layers_and_experts_have_whole_ticks():
     for tab in ("attention", "layers"):
         page = Page(tab, bar={"model": "qwen3_5_moe"}, form={"mode": "raw", "text": "Hi"})
-        drawn = objects(json.loads(page.do("run").text()), depth=-50)
+        drawn = objects(json.loads(page.do("run").text()))
         axes = [
             block for block in drawn if block.get("title") in ({"text": n, "standoff": 6} for n in ("layer", "expert"))
         ]

@@ -134,7 +134,8 @@ def test_a_link_holds_the_sampled_tokens_themselves():
     before = page.parsed().preview()
     services.store._entries.clear()
     again = opened(link_of(page)[0]).do("open")
-    assert without_results(again.state | {}) == without_results(page.parsed().model_dump())
+    kind = page.tab.state
+    assert without_results(kind, again.state | {}) == without_results(kind, page.parsed().model_dump())
     after = again.do("restore").parsed().preview()
     assert [rollout.ids for rollout in after.group.rollouts] == [rollout.ids for rollout in before.group.rollouts]
     close(after.push, before.push, 1e-9)

@@ -17,14 +17,13 @@ from hypothesis import strategies as st
 from runtime.models.network import Network
 from runtime.services import services
 from tests.harness.server import ROOT, SMOL
-from tests.helpers import SAMPLES, Page, call, close, over_the_wire
+from tests.helpers import SAMPLES, Page, call, close, objects, over_the_wire
 from tests.logs import as_upload, healthy_rows
 from tests.ui.test_bad_input import ODD
 from tests.ui.test_changes_tab import trained
 from tests.ui.test_links import opened, packed
 from ui import opening
 from ui.framework import cards, events, figure_numbers, figures, framing
-from ui.framework.portable import objects
 from ui.sharing import dialog, links, saved_views
 from ui.tabs.registry import TABS
 from ui.viewer import recordings
@@ -34,7 +33,7 @@ def card_of(page, card):
     """Its sentences, and its figures' numbers to the digits that a link keeps."""
     view = over_the_wire(events.draw(page.tab, {"state": page.state, "card": card}))["view"]
     assert view[0]["style"] == "stack alone"
-    shown = list(objects(view[0]["children"][-1], depth=-50))
+    shown = list(objects(view[0]["children"][-1]))
     numbers = [value or 0 for block in shown for trace in block.get("data", []) for value in trace["y"]]
     words = [
         block["text"] for block in shown if block.get("style") in ("lead", "caption") and "LoRA" not in block["text"]

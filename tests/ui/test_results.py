@@ -11,9 +11,8 @@ from runtime.attention import maps
 from runtime.base.errors import Refusal
 from runtime.base.tasks import visitor
 from runtime.services import services
-from tests.helpers import SAMPLES, Page, call, close, in_page_words, uploaded
+from tests.helpers import SAMPLES, Page, call, close, in_page_words, objects, uploaded
 from tests.ui.test_links import link_of, opened
-from ui.framework.portable import objects
 from ui.sharing import dialog
 from ui.tabs.attention.state import focus_of, window_of
 
@@ -28,7 +27,7 @@ def sampled(tab="grpo", **form):
 
 
 def blocks_of(page, kind):
-    return [block for block in objects(page.drawing(), depth=-50) if block.get("type") == kind]
+    return [block for block in objects(page.drawing()) if block.get("type") == kind]
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,9 @@ def changes(request: _Changes) -> Task[Json]:
     numbers, tokens = found.numbers, found.numbers.tokens
     position = numbers.largest if request.position is None else request.position
     if position >= len(tokens):
-        raise Refusal(f"{position} is out of range; the reply has {len(tokens)} tokens, counted from 0.", field="position")
+        raise Refusal(
+            f"{position} is out of range; the reply has {len(tokens)} tokens, counted from 0.", field="position"
+        )
     return {
         "run_id": services.store.put(found.run, found.run.key),
         "tokens": [token.as_json() for token in found.run.tokens[len(numbers.prompt_ids) :]],

@@ -43,7 +43,9 @@ class _LogRequest(Schema):
         if not self.weights:
             return None
         if unknown := self.weights.keys() - log.parts.keys():
-            raise Refusal(f"the log has no part {min(unknown)[:60]!r}. Its parts are: {', '.join(log.parts)}.", field="weights")
+            raise Refusal(
+                f"the log has no part {min(unknown)[:60]!r}. Its parts are: {', '.join(log.parts)}.", field="weights"
+            )
         return tuple((dict(log.weights) | self.weights).values())
 
 

@@ -65,7 +65,9 @@ def attention(request: requests.AttentionRequest) -> Json:
         raise Refusal(f"{stop} must be above start, {start}, and at most the run's {count:,} tokens.", field="stop")
     cells, most = (stop - start) * count, services.limits.attention_cells
     if cells > most:
-        raise Refusal(f"that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.", field="start, stop")
+        raise Refusal(
+            f"that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.", field="start, stop"
+        )
     return {"rows": maps.rows(run.layer(request.layer), request.head, np.arange(start, stop)).tolist()}
 
 

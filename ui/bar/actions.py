@@ -33,7 +33,7 @@ def run(state: BarState) -> Task[None]:
 
 def _typed_name(text: str, field: str) -> str:
     if not text.strip():
-        raise Refusal(f"type its name, such as owner/name.", field=field)
+        raise Refusal("type its name, such as owner/name.", field=field)
     return parse(ModelRequest, {"model": text.strip()}).model or ""
 
 

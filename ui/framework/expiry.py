@@ -6,6 +6,7 @@ from typing import Literal
 from runtime.adapters import files
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import keep_adapter
+from runtime.base.roles import Role
 from runtime.base.schema import Json
 from runtime.generation import media
 from runtime.requests import Name
@@ -44,8 +45,10 @@ def drop_expired(state: State, *, from_results: bool = False) -> None:
     """A result that is still shown keeps naming what made it, unless it is about to be computed again."""
     data = state.model_dump()
     part: Json = data if from_results else {name: data[name] for name in ("bar", "media", "turns") if name in data}
-    portable.rename(part, "media", lambda name: name if services.store.find(name, media.Media) else None)
-    portable.rename(part, "adapters", lambda name: name if adapter_is_there(name) else None)
+    portable.rename(
+        type(state), part, Role.MEDIA, lambda name: name if services.store.find(name, media.Media) else None
+    )
+    portable.rename(type(state), part, Role.ADAPTERS, lambda name: name if adapter_is_there(name) else None)
     _take(state, data | part)
 
 
@@ -61,7 +64,8 @@ def replace_expired(state: State, args: _Replacement) -> None:
         if old:
             old.removed = True
     data = state.model_dump()
-    portable.rename(data, args.kind, lambda name: new if name == args.id else name)
+    role = Role.MEDIA if args.kind == "media" else Role.ADAPTERS
+    portable.rename(type(state), data, role, lambda name: new if name == args.id else name)
     _take(state, data)
 
 

@@ -9,13 +9,19 @@ from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 import pydantic_core
 from pydantic import BaseModel, Field, PlainSerializer, field_validator
 
+from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema
-from runtime.requests import AdapterUse, Name, at_most
+from runtime.requests import AdapterUse, ModelName, Name, at_most
 from ui.framework.blocks import short_name
 
 F = TypeVar("F", bound=Schema)
 
+ShelfKey = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
 Index = Annotated[int, Field(ge=0, lt=2**31)]
+ResultId = Annotated[str | None, Role.RESULT]
+LogId = Annotated[Name | None, Role.LOG]
+PrivateId = Annotated[str | None, Role.VISIT]  # of an upload, or of something else that no link may name
+Fingerprints = Annotated[dict[str, str], Role.VISIT]  # a digest of each input by its label, to tell which have changed
 LONGEST_NAME = 40
 
 # For a request that is kept to compute a result again. It is stored without the defaults that it never named.
@@ -41,8 +47,10 @@ class AdapterChoice(AdapterUse):
 class Bar(Schema):
     """The visitor's model and adapters, which every tab shares."""
 
-    model: Name | None = Field(None, title="Model")
-    adapters: Annotated[list[AdapterChoice], at_most("adapters")] = Field(default_factory=list, title="Adapters")
+    model: ModelName = Field(None, title="Model")
+    adapters: Annotated[list[AdapterChoice], at_most("adapters"), Role.ADAPTERS] = Field(
+        default_factory=list, title="Adapters"
+    )
 
     def policy(self) -> Json:
         return {"model": self.model, "adapters": [{"id": choice.id, "scale": choice.scale} for choice in self.adapters]}
@@ -71,7 +79,7 @@ class State(Schema):
     needed_by: ClassVar[Mapping[str, tuple[str, ...]]] = {}  # large results, and the cards that show each
 
     bar: Bar = Field(default_factory=Bar)
-    shelf: dict[Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")], Shelved] = Field(default_factory=dict)
+    shelf: Annotated[dict[ShelfKey, Shelved], Role.VISIT] = Field(default_factory=dict)
     open: dict[str, bool] = Field(default_factory=dict)  # the folds
     note: str = ""  # a line on what is shown
     note_basis: str = ""  # a digest of what the note is true of; empty if it always is

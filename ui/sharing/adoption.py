@@ -15,7 +15,7 @@ _MOST_SENTENCES = 4
 
 def adopt(tab: Tab[Any], data: Json) -> tuple[State, list[str]]:
     """As much of a stranger's state as is valid here, and a sentence for each thing that is not."""
-    sentences = portable.drop_foreign_models(portable.without_results(data))
+    sentences = portable.drop_foreign_models(tab.state, portable.without_results(tab.state, data))
     state, problems = salvage(tab.state, data)
     for problem in problems:
         if problem.kind == "unknown":

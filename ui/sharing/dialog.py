@@ -55,7 +55,7 @@ def share(payload: Any) -> Json:
     tab = TABS[request.tab]
     preview = framing.view_of(tab, state, request.card) if request.embed else None
     query, missing = links.write(request.tab, state, request.card)
-    services.cache.publish(result_ids(state.model_dump()))
+    services.cache.publish(result_ids(state))
     url, title = f"{_address(request)}?{query}", "Embed this card" if request.card else "Embed this view"
     snippet = (
         f'<iframe src="{html.escape(url)}&amp;embed=1" title="Tokenglass: {tab.title}" width="100%" '

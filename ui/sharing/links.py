@@ -13,6 +13,7 @@ import pydantic_core
 from pydantic import Field
 
 from runtime.base.errors import Refusal
+from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import Mode, Name, Seed, characters
 from runtime.services import services
@@ -57,12 +58,14 @@ class Link:
 
 def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[str]]:
     """The query string, and what it cannot carry. Where all is too much, it holds what the card needs."""
-    data, missing = portable.without_results(labelled_dump(state)), []
+    kind = type(state)
+    data = portable.without_results(kind, labelled_dump(state))
+    missing = []
     if getattr(state, "table_id", None):
         missing.append("an uploaded table")
-    if portable.rename(data, "media", lambda _: None):
+    if portable.rename(kind, data, Role.MEDIA, lambda _: None):
         missing.append("images or video")
-    if portable.rename(data, "adapters", portable.configured_adapter):
+    if portable.rename(kind, data, Role.ADAPTERS, portable.configured_adapter):
         missing.append("a trained or uploaded adapter")
         data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
         data["note_basis"] = ""
@@ -117,8 +120,9 @@ def read(query: str) -> Link:
         try:
             data = _unpack(given["s"], link.problems)
             carried = data.pop(_LOGS, {})
-            portable.rename(data, "media", lambda _: None)
-            if portable.rename(data, "adapters", portable.configured_adapter):
+            kind = TABS[link.tab].state
+            portable.rename(kind, data, Role.MEDIA, lambda _: None)
+            if portable.rename(kind, data, Role.ADAPTERS, portable.configured_adapter):
                 link.problems.append("This app does not offer the link's adapter, so the base model is used.")
             link.state, problems = adopt(TABS[link.tab], data)
             link.problems += problems

@@ -14,6 +14,7 @@ from runtime.adapters import files
 from runtime.adapters.lookup import get_adapter, keep_adapter, stored_adapter
 from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
 from runtime.base.limits import MEGABYTE
+from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
 from runtime.generation.media import Media, decode_image, get_media, keep_media
 from runtime.requests import Name, at_most
@@ -49,7 +50,7 @@ class _SavedView(Schema):
 
 
 def write(tab: str, state: State) -> bytes:
-    data = portable.without_results(labelled_dump(state))
+    data = portable.without_results(type(state), labelled_dump(state))
     media: Json = {}
     adapters: Json = {}
 
@@ -68,8 +69,8 @@ def write(tab: str, state: State) -> bytes:
             adapters[name] = {"model": adapter.model, "zip": packed, "label": state.adapter_name(name)}
         return name
 
-    portable.rename(data, "media", pack_media)
-    portable.rename(data, "adapters", pack_adapter)
+    portable.rename(type(state), data, Role.MEDIA, pack_media)
+    portable.rename(type(state), data, Role.ADAPTERS, pack_adapter)
     view = {
         "format": "tokenglass-view",
         "version": VERSION,
@@ -113,7 +114,9 @@ def read_content(content: bytes) -> tuple[str, State, list[str]]:
             )  # one for all readers
         return adapters.get(name) or portable.configured_adapter(name)
 
-    lost = portable.rename(view.state, "media", open_media) + portable.rename(view.state, "adapters", open_adapter)
+    kind = TABS[view.tab].state
+    lost = portable.rename(kind, view.state, Role.MEDIA, open_media)
+    lost += portable.rename(kind, view.state, Role.ADAPTERS, open_adapter)
     state, problems = adopt(TABS[view.tab], view.state)
     for name, adapter_id in adapters.items():
         saved = view.adapters[name]

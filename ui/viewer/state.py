@@ -11,11 +11,12 @@ from rl.logs.digest import ESTIMATORS, Weights, usual_estimator
 from rl.logs.following import FollowedFolder
 from rl.logs.record import Log
 from runtime.base.errors import Refusal
+from runtime.base.roles import Role
 from runtime.base.schema import OneOf, Schema
 from runtime.requests import Name
 from runtime.services import services
 from ui.framework.portable import PUBLIC_MARK
-from ui.framework.state import Index, State
+from ui.framework.state import Index, LogId, State
 from ui.viewer import recordings
 
 FOLDER_ID = f"{PUBLIC_MARK}folder"
@@ -30,7 +31,7 @@ class Viewing(Cut, Filter):
     group: Index | None = None
     weights: dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], _Weight] = Field(default_factory=dict)  # by part
     estimator: Annotated[str, OneOf(ESTIMATORS)] | None = Field(None, title="Advantages")
-    overlay_id: Name | None = Field(None, title="Overlay")
+    overlay_id: LogId = Field(None, title="Overlay")
 
     def weights_for(self, log: Log) -> Weights:
         edits = [self.weights.get(str(at)) for at in range(len(log.weights))]
@@ -48,9 +49,11 @@ class Seen(Schema):
 
 
 class LogState(State):
-    log_id: Name | None = Field(None, title="Run")  # in the store, or the name of one that the app has itself
+    log_id: LogId = Field(None, title="Run")  # in the store, or the name of one that the app has itself
     view: Viewing = Field(default_factory=Viewing)
-    seen: Annotated[list[Seen], Field(max_length=_MOST_SEEN)] = Field(default_factory=list)  # this visit's logs
+    seen: Annotated[list[Seen], Field(max_length=_MOST_SEEN), Role.VISIT] = Field(
+        default_factory=list
+    )  # this visit's logs
 
     def log(self) -> Log:
         return log_named(self.log_id or "")

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from runtime.attention import analysis, maps
+from runtime.base.roles import Role
 from runtime.base.schema import Schema
 from runtime.causes.records import Grid
 from runtime.requests import AnalyzeRequest, Head
-from ui.framework.state import AsGiven, Index, Origin, Owners, State
+from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 from ui.tabs.attention.map_figures import Focus
 from ui.tabs.inputs import TextForm
 from ui.tabs.results import within
@@ -36,8 +37,10 @@ class AttentionState(State):
     )
 
     form: AttentionForm = Field(default_factory=AttentionForm)
-    shown: Annotated[AnalyzeRequest, AsGiven] | None = None  # the request that gives the run again
-    run_id: str | None = None
+    shown: Annotated[Annotated[AnalyzeRequest, AsGiven] | None, Role.RECIPE] = (
+        None  # the request that gives the run again
+    )
+    run_id: ResultId = None
     origin: Origin[AttentionForm] | None = None
     find: Literal["induction", "previous_token", "copy"] | None = None  # the head to open once the run is there
     layer: Index | None = Field(None, title="Layer")

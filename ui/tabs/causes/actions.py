@@ -109,7 +109,7 @@ def make_vector(state: CausesState) -> Task[None]:
     }
     for name, lines in texts.items():
         if not lines:
-            raise Refusal(f"it is empty. Type a few short texts.", field=name)
+            raise Refusal("it is empty. Type a few short texts.", field=name)
     layer = (
         len(model.anatomy.layers) // 2 if form.layer is None else results.within(form.layer, len(model.anatomy.layers))
     )

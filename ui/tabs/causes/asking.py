@@ -17,7 +17,6 @@ from ui.framework.state import AdapterChoice, Bar
 from ui.tabs.causes.state import CausesForm
 from ui.tabs.inputs import mode_for
 
-
 _COLUMNS = {"clean": "prompt", "corrupt": "second prompt", "right": "right token", "wrong": "wrong token"}
 _ALIGNED_TOKENS = 64
 
@@ -44,7 +43,9 @@ def _rows(form: CausesForm) -> Iterator[list[str]]:
     for number, line in enumerate(filter(str.strip, form.more.splitlines()), 1):
         cells = [cell.strip() for cell in re.split(r"[|\t]", line)]
         if len(cells) not in (3, 4):
-            raise Refusal(f"line {number} has {len(cells)} parts. Write: prompt | second prompt | right | wrong.", field="more")
+            raise Refusal(
+                f"line {number} has {len(cells)} parts. Write: prompt | second prompt | right | wrong.", field="more"
+            )
         yield cells if len(cells) == 4 else [cells[0], "", *cells[1:]]
 
 

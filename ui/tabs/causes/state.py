@@ -4,13 +4,14 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
+from runtime.base.roles import Role
 from runtime.base.schema import Schema
 from runtime.causes.attribution import Attributed
 from runtime.causes.records import Attribution, Circuit, Steering, Sweep
 from runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
 from runtime.requests import Bos, Mode, Strength
 from runtime.services import services
-from ui.framework.state import AsGiven, Index, Origin, Owners, State
+from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 
 MLP = -1  # in place of a head's number
 
@@ -64,12 +65,14 @@ class CausesState(State):
     )
 
     form: CausesForm = Field(default_factory=CausesForm)
-    shown: Annotated[AttributeRequest, AsGiven] | None = None  # the question that the results answer
+    shown: Annotated[Annotated[AttributeRequest, AsGiven] | None, Role.RECIPE] = (
+        None  # the question that the results answer
+    )
     origin: Origin[CausesForm] | None = None
     maker: str = ""
     attribution: Attribution | None = None
     unavailable: str = ""  # why this model has no attribution
-    detail_id: str | None = None
+    detail_id: ResultId = None
     part: Part | None = None
     patching: PatchingForm = Field(default_factory=PatchingForm)
     swept: Sweep | None = None
@@ -80,7 +83,7 @@ class CausesState(State):
     tested: Circuit | None = None
     steer: SteerForm = Field(default_factory=SteerForm)
     steering: Steering | None = None
-    vector_id: str | None = None
+    vector_id: ResultId = None
     steered_model: str = ""
 
     @property

@@ -12,14 +12,15 @@ from rl.problems.sets import Item
 from rl.requests import Answer, Drawing, Samples
 from rl.rewards.parts import Part, Parts
 from runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
+from runtime.base.roles import Role
 from runtime.base.schema import Schema
 from runtime.changes.inside import inside
 from runtime.changes.records import ChangedReply, Inside, Remainder
 from runtime.changes.replies import Changes
-from runtime.requests import AdapterUse, Message, Name, TokenIds, at_most
+from runtime.requests import AdapterName, AdapterUses, Message, Name, TokenIds, at_most
 from runtime.services import services
 from ui.framework.portable import compact
-from ui.framework.state import AdapterChoice, Bar, Index, Owners, State
+from ui.framework.state import AdapterChoice, Bar, Fingerprints, Index, Owners, ResultId, State
 from ui.tabs.results import within
 from ui.tabs.reward_editor import Which
 from ui.viewer.recordings import FOLDER
@@ -51,12 +52,12 @@ class ChangesForm(Drawing):
     given: Problems = Field(default_factory=list, title="Prompts")
     given_as: str = Field("", max_length=100, title="Prompts")  # such as "held-out problems"
     lines: str = Field("", title="Your prompts, one on each line, with any answer after “ | ”")
-    against: Name | None = Field(None, title="Against")
+    against: AdapterName = Field(None, title="Against")
     samples: Samples = 8
 
 
 class Side(Schema):
-    adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
+    adapters: AdapterUses = Field(default_factory=list)
     count: Index  # a link may lose some of them
     name: str
 
@@ -64,18 +65,18 @@ class Side(Schema):
 class Asked(Schema):
     """The comparison that the results are of."""
 
-    model: Name
+    model: Annotated[Name, Role.MODEL]
     after: Side
     before: Side
     drawing: Drawing
     problems: Annotated[Problems, Field(min_length=1)]
     noun: str  # for the problems
     reward: Parts
-    fingerprints: dict[str, str] = Field(default_factory=dict)
+    fingerprints: Fingerprints = Field(default_factory=dict)
 
 
 class Findings(Schema):
-    shown: Asked | None = None
+    shown: Annotated[Asked | None, Role.RECIPE] = None
     answers: Answers | None = None
     row: Index = 0  # the problem that `reply` answers; those after the last are the unrelated texts
     reply: ChangedReply | None = None
@@ -106,7 +107,7 @@ class ChangesState(State, Findings):
     form: ChangesForm = Field(default_factory=ChangesForm)
     reward: Parts = Field(default_factory=list, title="Reward")
     is_recorded: bool = False  # what is not here is the recording's, which keeps a link short
-    detail_id: str | None = None
+    detail_id: ResultId = None
     position: Index | None = None
     checkpoint: Index | None = Field(None, title="Training step")
     part: Head | None = None

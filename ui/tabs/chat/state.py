@@ -4,14 +4,21 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
+from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema
 from runtime.generation.chat import DEFAULT_NEW_TOKENS, Replies, Reply
-from runtime.requests import AdapterUse, Decoding, Mode, Name, TokenIds, at_most
+from runtime.requests import (
+    AdapterUses,
+    Decoding,
+    MediaIds,
+    Mode,
+    ModelName,
+    TokenIds,
+    at_most,
+)
 from runtime.services import services
-from ui.framework.state import Index, Owners, State
+from ui.framework.state import Index, Owners, ResultId, State
 from ui.framework.tab import typed_lines
-
-MediaIds = Annotated[list[Name], at_most("images")]
 
 
 class ChatForm(Decoding):
@@ -33,8 +40,8 @@ class ChatForm(Decoding):
 class Asked(Schema):
     """The model, adapters and template that a message was sent with."""
 
-    model: Name | None = None
-    adapters: Annotated[list[AdapterUse], at_most("adapters")] = Field(default_factory=list)
+    model: ModelName = None
+    adapters: AdapterUses = Field(default_factory=list)
     system: str = ""
     mode: Mode = "chat"
     thinking: bool = False
@@ -48,13 +55,13 @@ class Turn(Schema):
     reply: str = ""
     reasoning: str = ""
     reasoning_tokens: NonNegativeInt = 0
-    ids: TokenIds = Field(default_factory=list)
+    ids: Annotated[TokenIds, Role.TOKENS] = Field(default_factory=list)
     usage: str = ""
     base_reply: str | None = None  # what the base model said, beside an adapted one
     asked: Asked = Field(default_factory=Asked)
     adapter_names: list[str] = Field(default_factory=list)  # these stay when an adapter expires, or misses a link
     outdated: bool = False  # an earlier turn was edited after this one was written
-    reply_id: str | None = None
+    reply_id: ResultId = None
 
     @property
     def is_answered(self) -> bool:

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from runtime.base.roles import Role
 from runtime.requests import EmbedRequest, TraceRequest
-from ui.framework.state import AsGiven, Index, Origin, Owners, State
+from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 from ui.server.assets import examples
 from ui.tabs.inputs import TextForm
 
@@ -24,14 +25,14 @@ class LayersState(State):
     )
 
     form: LayersForm = Field(default_factory=LayersForm)
-    shown: Annotated[TraceRequest, AsGiven] | None = None
-    trace_id: str | None = None
+    shown: Annotated[Annotated[TraceRequest, AsGiven] | None, Role.RECIPE] = None
+    trace_id: ResultId = None
     origin: Origin[LayersForm] | None = None
     layer: Index | None = None
     position: Index | None = None
     texts: str = Field(default_factory=lambda: examples("layers")[0]["texts"], title="Texts, one on each line")
-    embedded: Annotated[EmbedRequest, AsGiven] | None = None
-    embeddings_id: str | None = None
+    embedded: Annotated[Annotated[EmbedRequest, AsGiven] | None, Role.RECIPE] = None
+    embeddings_id: ResultId = None
 
     def inputs(self) -> Origin[LayersForm]:
         return Origin[LayersForm](form=self.form.model_copy(), bar=self.bar.model_copy())

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from runtime.base.schema import Schema
 from runtime.requests import Name
-from ui.framework.state import Owners
+from ui.framework.state import Owners, PrivateId
 from ui.viewer.state import FOLDS, LogState
 
 
@@ -19,5 +19,5 @@ class Columns(Schema):
 class LogsState(LogState):
     owners = Owners(results=("log_id", "table_id"), selection=("view",), folds=FOLDS)
 
-    table_id: str | None = None  # of an upload that waits for its columns to be chosen
+    table_id: PrivateId = None  # of an upload that waits for its columns to be chosen
     columns: Columns = Field(default_factory=Columns)

@@ -14,11 +14,12 @@ from rl.rewards import parts
 from rl.training.update import Update
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import stored_adapter
+from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import at_most
 from runtime.services import services
 from ui.framework.portable import compact
-from ui.framework.state import AsGiven, Index, Origin, Owners, State, speaker
+from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State, speaker
 from ui.tabs.results import made_by
 from ui.tabs.rl.carried import GroupNumbers, History, Measured
 
@@ -77,11 +78,11 @@ class Experiment(State):
     form: RolloutsForm = Field(default_factory=RolloutsForm)
     settings: AnySettings
     optimiser: OptimiserForm = Field(default_factory=OptimiserForm)
-    shown: Recipe | None = None  # the request that gives the group again
-    group_id: str | None = None
+    shown: Annotated[Recipe | None, Role.RECIPE] = None  # the request that gives the group again
+    group_id: ResultId = None
     origin: Origin[RolloutsForm] | None = None
     scored: str | None = None  # the typed completions that the group was made of
-    streaming: Annotated[list[str], at_most("imported_rollouts")] = Field(default_factory=list)
+    streaming: Annotated[list[str], at_most("imported_rollouts"), Role.VISIT] = Field(default_factory=list)
     rewards: _Rewards = Field(default_factory=dict)  # by rollout
     values: _Values = Field(default_factory=dict)  # by "rollout:position"
     rollout: Index = 0
@@ -89,9 +90,9 @@ class Experiment(State):
     colour: Literal["advantage", "push"] = Field("advantage", title="Colour by")
     versus: str = Field("", title="Compare with")
     completions: str = Field("", title="Completions, of the prompt above, one on each line (\\n is a line break)")
-    update_id: str | None = None
-    trained_id: str | None = None
-    trained_from: TrainedFrom | None = None
+    update_id: ResultId = None
+    trained_id: ResultId = None
+    trained_from: Annotated[TrainedFrom | None, Role.VISIT] = None
     step: Index | None = None
     # From a link or a file, in place of what the three ids name:
     numbers: GroupNumbers | None = None

@@ -14,7 +14,7 @@ from runtime.base.schema import OneOf, Schema
 from runtime.requests import Name
 from runtime.services import services
 from ui.framework.messages import label_of
-from ui.framework.state import Owners, digest
+from ui.framework.state import Fingerprints, Owners, PrivateId, ResultId, digest
 from ui.tabs.reward_editor import Which
 from ui.viewer.state import FOLDS, LogState
 from ui.viewer.tables import kept_table
@@ -60,7 +60,7 @@ class TrainState(LogState):
     )
 
     source: Source = Field(default_factory=Source)
-    table_id: str | None = None
+    table_id: PrivateId = None
     reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="number")], title="Reward")
     check: Parts = Field(default_factory=list, title="Check")
     trial: Trial = Field(default_factory=Trial)
@@ -68,10 +68,10 @@ class TrainState(LogState):
     grpo: GrpoSettings = Field(default_factory=GrpoSettings)
     ppo: PpoSettings = Field(default_factory=PpoSettings)
     own_setup: OwnSetup | None = None
-    tried_id: str | None = None
-    tried_from: dict[str, str] = Field(default_factory=dict)  # as `fingerprints` gives them
-    trained_id: str | None = None
-    made_from: dict[str, str] = Field(default_factory=dict)
+    tried_id: PrivateId = None
+    tried_from: Fingerprints = Field(default_factory=dict)  # as `fingerprints` gives them
+    trained_id: ResultId = None
+    made_from: Fingerprints = Field(default_factory=dict)
 
     def parts_in(self, which: Which) -> list[Part]:
         return self.reward if which == "reward" else self.check
