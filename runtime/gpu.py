@@ -54,11 +54,32 @@ class Job(Protocol[T_co]):
     def run(self, network: Network) -> Task[T_co]: ...
 
 
+@dataclass(frozen=True)
+class Price:
+    """What an action takes of a visitor's ZeroGPU quota, which counts both."""
+
+    calls: int
+    seconds: int
+
+    def __str__(self) -> str:
+        if self.calls == 1:
+            return f"1 GPU call, about {self.seconds} seconds"
+        return f"about {self.calls} GPU calls, {self.seconds} seconds"
+
+
 class Quote(BaseException):
     """Raised in place of running a job, for a visitor who only asks its price."""
 
-    def __init__(self, seconds: int | None) -> None:
-        self.seconds = seconds  # of GPU quota; None if it takes none
+    def __init__(self, price: Price | None) -> None:
+        self.price = price  # None if it takes no quota
+
+
+def price_of(model: Model, seconds: float, per_call: float = math.inf) -> Price | None:
+    """Of so many seconds of work, cut into calls. None for a model that takes no quota."""
+    if not model.on_zerogpu:
+        return None
+    calls = max(1, math.ceil(seconds / per_call))
+    return Price(calls, quota_seconds(math.ceil(calls * waking_seconds(model) + seconds)))
 
 
 def estimate_seconds(model: Model, workload: Workload) -> int:
@@ -111,10 +132,10 @@ def run(job: Job[T]) -> Task[T]:
         )
     seconds = estimate_seconds(model, workload)
     if visitor.get().only_asks_price:
-        raise Quote(quota_seconds(seconds) if model.on_zerogpu else None)
+        raise Quote(price_of(model, work_seconds(model, workload)))
     if model.on_zerogpu and not visitor.get().may_spend:
-        asked = f"It asks for about {quota_seconds(seconds)} seconds."
-        raise Refusal(f"Computing this on {model.id} uses some of your GPU quota. {asked}", "spend")
+        price = price_of(model, work_seconds(model, workload))
+        raise Refusal(f"Computing this on {model.id} uses some of your GPU quota: {price}.", "spend")
     yield from services.catalogue.open(job.model)
     if not model.on_zerogpu:
         share = workload.memory / memory.batch_bytes(model) if workload.takes_turns else None

@@ -78,12 +78,18 @@ export class Jobs {
     this.#drop((job) => job.attempt.isAbandoned && !job.isStopping);
   }
 
-  /** @param {Frame} frame */
+  /** @param {Frame & {again?: {action: string, args: Values}}} frame `again` is the job's next piece */
   receive(frame) {
     const job = this.#running;
     if (!job || frame.ticket !== job.event.ticket) return;
     this.#watch(job);
     this.#state.receive(job.attempt, frame.changes ?? {});
+    if (frame.again && !job.isStopping && !job.attempt.isAbandoned) {
+      job.event = { ...frame.again, opening: job.event.opening, ticket: randomName() };
+      this.#client.onGrowth();
+      this.#start(job);
+      return;
+    }
     if (frame.done) {
       const { notice, goto } = job.attempt.isAbandoned ? /** @type {Frame} */ ({}) : frame;
       this.#end(job, () => this.#client.onEnd(notice, goto));
@@ -113,13 +119,16 @@ export class Jobs {
 
   #next() {
     const job = this.#canStart && !this.#running ? this.#waiting.shift() : undefined;
-    if (job) {
-      this.#running = job;
-      job.attempt.hasStarted = true;
-      if (this.#client.start({ ...job.event, state: job.attempt.state })) this.#watch(job);
-      else this.#end(job, () => {});
-    }
+    if (job) this.#start(job);
     this.#client.onProgress();
+  }
+
+  /** @param {Job} job */
+  #start(job) {
+    this.#running = job;
+    job.attempt.hasStarted = true;
+    if (this.#client.start({ ...job.event, state: job.attempt.state })) this.#watch(job);
+    else this.#end(job, () => {});
   }
 
   /** @param {Job} job @param {() => void} tell */
@@ -134,9 +143,10 @@ export class Jobs {
   /** Gradio does not tell a component that its stream broke, so after a silence the server is asked. @param {Job} job */
   #watch(job, wasUnknown = false) {
     clearTimeout(job.silence);
+    const { ticket } = job.event;
     const check = async () => {
-      const reply = await this.#client.ask("running", { ticket: job.event.ticket });
-      if (this.#running !== job) return;
+      const reply = await this.#client.ask("running", { ticket });
+      if (this.#running !== job || job.event.ticket !== ticket) return;
       // A job that has just ended is unknown too, while its last frame is on the way.
       if (reply?.running || (reply && !wasUnknown)) this.#watch(job, !reply.running);
       else {

@@ -6,8 +6,8 @@ from typing import Literal
 
 import torch
 
-# What the page can offer beside the message.
-Remedy = Literal["rerun", "cpu", "trim", "spend", "expired"]
+# What the page can offer beside the message. "again" is for a ZeroGPU token that has expired: a new event brings another.
+Remedy = Literal["rerun", "cpu", "again", "trim", "spend", "expired"]
 
 _PATH = re.compile(r"(?<![\w/:.])(?:[A-Za-z]:\\|/)(?:[\w.@+~-]+[/\\])+")
 _log = logging.getLogger("tokenglass")

@@ -55,7 +55,7 @@ def test_a_first_view_uses_no_gpu_and_each_tabs_button_uses_it_once(browser, spa
         visitor.open("Chat").fill("Message", "Hi")
         for title, label in MAIN_BUTTONS.items():
             with gpu_calls(space, 1):
-                quoted = int(re.search(r"about (\d+) GPU seconds", visitor.open(title).text())[1])
+                quoted = int(re.search(r"1 GPU call, about (\d+) seconds", visitor.open(title).text())[1])
                 assert "llama" in visitor.press(label).text()
                 assert abs(CLIENT_FACTOR * space.scheduler.durations[-1] - quoted) <= 2
             with gpu_calls(space, 0):

@@ -69,3 +69,26 @@ test("a server that is gone ends the job and gives the message back", async (con
   await new Promise(setImmediate);
   assert.deepEqual([onLost.mock.callCount(), jobs.progress, tab.value("draft")], [1, null, "one"]);
 });
+
+test("a job's next piece is a new event, goes before what waits, and is undone with it", (context) => {
+  const { tab, jobs, started, send, end } = setUp(context);
+  send("one");
+  jobs.add({ action: "retry" });
+  const again = { action: "restore", args: { turn: 0 } };
+  jobs.receive({ ticket: started[0].ticket, done: true, changes: { draft: "", turns: ["o"] }, again });
+  assert.deepEqual([started[1].action, started[1].args, started[1].state.turns], ["restore", { turn: 0 }, ["o"]]);
+  assert.notEqual(started[1].ticket, started[0].ticket);
+  end({ turns: ["one"] });
+  assert.equal(started[2].action, "retry");
+  end({});
+  tab.travel("undo");
+  assert.deepEqual([tab.value("turns"), tab.value("draft")], [[], "one"]);
+});
+
+test("Stop between two pieces starts no other", (context) => {
+  const { jobs, started, send } = setUp(context);
+  send("one");
+  jobs.stop();
+  jobs.receive({ ticket: started[0].ticket, done: true, changes: {}, again: { action: "retry", args: {} } });
+  assert.deepEqual([started.length, jobs.progress], [1, null]);
+});

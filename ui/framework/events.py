@@ -24,7 +24,7 @@ from ui.framework.figure_numbers import at_path, csv_of
 from ui.framework.salvage import Problem, salvage
 from ui.framework.savings import spared
 from ui.framework.state import Bar, State
-from ui.framework.tab import Action, Download, Goto, Outcome, Tab
+from ui.framework.tab import Action, Again, Download, Goto, Outcome, Tab
 from ui.server.visits import as_visitor
 
 _FRAME_SECONDS = 0.1
@@ -213,6 +213,8 @@ def _frames(attempt: _Attempt) -> Iterator[Json]:
     except StopIteration as end:
         if isinstance(end.value, Goto):
             ending["goto"] = asdict(end.value)
+        if isinstance(end.value, Again):
+            ending["again"] = asdict(end.value)
     except Exception as error:  # noqa: BLE001 (explain logs what is unexpected)
         ending["notice"] = attempt.failure(error)
     finally:

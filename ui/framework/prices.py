@@ -1,10 +1,13 @@
-"""What a press would ask of the visitor's GPU quota. The action itself is asked, and stopped at the device."""
+"""What a press would ask of the visitor's GPU quota.
+
+An action of several calls states its price. Any other is run, and stopped at the device.
+"""
 
 from contextlib import closing
 from typing import Any
 
 from runtime.base.errors import Refusal
-from runtime.gpu import Quote
+from runtime.gpu import Price, Quote
 from runtime.services import services
 from ui.framework.block_types import Slot
 from ui.framework.blocks import caption
@@ -21,21 +24,24 @@ def slot(action: str) -> Slot:
 def quotes(tab: Tab[Any], state: State, visit: str | None) -> Hints:
     if not any(entry.on_zerogpu for entry in services.catalogue.offered()):
         return {}
-    priced = {name: _seconds(action, state, visit) for name, action in tab.actions.items() if action.is_priced}
-    return {slot(name).name: [caption(f"about {seconds} GPU seconds")] for name, seconds in priced.items() if seconds}
+    priced = {name: action for name, action in tab.actions.items() if action.is_priced or action.price}
+    prices = {name: _price(action, state, visit) for name, action in priced.items()}
+    return {slot(name).name: [caption(str(price))] for name, price in prices.items() if price}
 
 
-def _seconds(action: Action, state: State, visit: str | None) -> int | None:
+def _price(action: Action, state: State, visit: str | None) -> Price | None:
     """None where it would be refused, come from the cache, or run on the CPU."""
     try:
         if services.catalogue.entry(state.bar.model).model is None:  # drawing never waits for a download
             return None
+        if action.price:
+            return action.price(state.model_copy(deep=True))
         with closing(
             as_visitor(action.run(state.model_copy(deep=True), {}), visit=visit, only_asks_price=True)
         ) as task:
             next(task, None)
     except Quote as quote:
-        return quote.seconds
+        return quote.price
     except Refusal:  # a press says why
         return None
     return None

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task, as_task
+from runtime.gpu import Price
 from ui.framework.blocks import Child
 from ui.framework.state import State
 
@@ -31,7 +32,19 @@ class Download:
     content: bytes
 
 
-Outcome = Goto | Download | None
+@dataclass(frozen=True)
+class Again:
+    """A job's request to go on with another action of its tab, on the state as the job has left it.
+
+    The browser starts it as a new Gradio event, which alone brings a new ZeroGPU token. For Stop, progress and Undo it
+    is the same job.
+    """
+
+    action: str
+    args: Mapping[str, Any] = field(default_factory=dict)
+
+
+Outcome = Goto | Download | Again | None
 
 
 @dataclass(frozen=True)
@@ -49,6 +62,7 @@ class Action:
     gives_way: bool = False  # the next job stops it, rather than wait
     is_public: bool = False  # an example: its result is the same for everybody, and may be shared
     is_priced: bool = False  # on ZeroGPU its button says what it would ask for; see `prices`
+    price: Callable[[Any], Price | None] | None = None  # of the state, for an action that makes several GPU calls
 
     @property
     def is_job(self) -> bool:
