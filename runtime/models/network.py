@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from runtime.base.tasks import raise_if_cancelled
 from runtime.models.hooks import Hooks, hidden_of
@@ -18,6 +19,7 @@ from runtime.models.vision import Picture, picture_inputs
 
 T = TypeVar("T")
 _LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8))
+_WIDENED_VALUES = 2**22  # of the unembedding at one time: 16 MB in float32
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
@@ -171,3 +173,50 @@ def final_hidden(network: Network) -> Iterator[list[Tensor]]:
     with Hooks() as hooks:
         hooks.after(network.part(network.model.anatomy.decoder), lambda _, output: states.append(hidden_of(output)))
         yield states
+
+
+@contextmanager
+def float32_logits(network: Network) -> Iterator[None]:
+    """Passes inside the block give their logits in float32. bfloat16 would round a logit of 20 to the nearest 0.125.
+
+    Only the head's product is replaced, so a LoRA on the head and the model's own scale and cap follow it in float32.
+    The layers below still round as the model's dtype does.
+    """
+    with Hooks() as hooks:
+        if network.module.dtype != torch.float32:
+            head = network.part(network.model.anatomy.head)
+            hooks.instead(head, partial(_float32_head, head))
+        yield
+
+
+def _float32_head(head: Any, hidden: Tensor) -> Tensor:
+    weight = head.weight
+    logits = _WidenedProduct.apply(hidden.to(weight.device, torch.float32), weight)
+    bias = getattr(head, "bias", None)
+    return logits if bias is None else logits + bias.float()
+
+
+class _WidenedProduct(torch.autograd.Function):
+    """`hidden @ weight.T`, widening a few rows at a time. Plain autograd would keep all of them for the gradient."""
+
+    @staticmethod
+    def forward(context: Any, hidden: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(weight)
+        logits = hidden.new_empty(*hidden.shape[:-1], len(weight))
+        for rows in _row_blocks(weight):
+            logits[..., rows] = functional.linear(hidden, weight[rows].float())
+        return logits
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        (weight,) = context.saved_tensors
+        (gradient,) = gradients
+        total = gradient.new_zeros(*gradient.shape[:-1], weight.shape[1])
+        for rows in _row_blocks(weight):
+            total += gradient[..., rows] @ weight[rows].float()
+        return total, None
+
+
+def _row_blocks(weight: Tensor) -> list[slice]:
+    size = max(1, _WIDENED_VALUES // weight.shape[1])
+    return [slice(start, start + size) for start in range(0, len(weight), size)]
