@@ -55,7 +55,7 @@ def record_changes(result: SetTraining) -> None:
         for path, factors in adapter.lora.items()
     }
     RECORDED_FOLDER.mkdir(exist_ok=True)
-    for name, content in peft_files.write(lora, model).items():
+    for name, content in peft_files.write(lora, model, adapter.lineage).items():
         (RECORDED_FOLDER / name).write_bytes(content)
     model.spec.adapters[RECORDED_ADAPTER] = str(RECORDED_FOLDER)
     kept = replace(get_adapter(model, RECORDED_ADAPTER), training=adapter.training)

@@ -12,6 +12,7 @@ from rl.conversations import Turn
 from rl.group import Problem
 from rl.requests import Drawing
 from rl.rewards.matching import boxed
+from runtime.adapters.lineage import Lineage, prompt_key
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse, printable
 from runtime.generation.prompts import prepare, require_room
@@ -36,6 +37,11 @@ class Item:
     def question(self) -> str:
         return self.turns[-1].content
 
+    @property
+    def key(self) -> str:
+        """By which an adapter remembers it."""
+        return prompt_key(turn.content for turn in self.turns if turn.role != "system")
+
     def as_json(self) -> Json:
         prompt = self.prompt if isinstance(self.prompt, str) else [turn.as_message() for turn in self.prompt]
         return {"prompt": prompt, "answer": self.answer or None}
@@ -53,17 +59,33 @@ class ProblemSet:
         return hashlib.sha256(repr((self.items, self.mode)).encode(errors="replace")).hexdigest()
 
     @cached_property
+    def keys(self) -> list[str]:
+        return [item.key for item in self.items]
+
+    @cached_property
     def families(self) -> np.ndarray:
         numbers: dict[str, int] = {}
-        names = (item.family or " ".join(" ".join(turn.content for turn in item.turns).split()) for item in self.items)
+        names = (item.family or key for item, key in zip(self.items, self.keys, strict=True))
         return np.array([numbers.setdefault(name, len(numbers)) for name in names])
 
-    def split(self, share: float, seed: int) -> tuple[list[int], list[int]]:
-        """The indices to train on, and those held out. Given two prompts and a share above 0, neither is empty."""
+    def split(self, share: float, seed: int, lineage: Lineage | None = None) -> tuple[list[int], list[int]]:
+        """The indices to train on, and those held out. From the base model, two prompts and a share leave neither empty.
+
+        What the adapter's `lineage` has trained on is never held out, and what it held out before is the first choice.
+        """
         count = int(self.families.max()) + 1
-        held = min(max(round(share * count), int(share > 0)), count - 1)
-        is_held = np.isin(self.families, np.random.default_rng(seed).permutation(count)[:held])
+        wanted = min(max(round(share * count), int(share > 0)), count - 1)
+        order = np.random.default_rng(seed).permutation(count).tolist()
+        if lineage:
+            seen = self._families_of(lineage.trained_on)
+            held_before = self._families_of(lineage.held_out)
+            order = sorted((family for family in order if family not in seen), key=lambda one: one not in held_before)
+        is_held = np.isin(self.families, order[:wanted])
         return np.flatnonzero(~is_held).tolist(), np.flatnonzero(is_held).tolist()
+
+    def _families_of(self, keys: Sequence[str]) -> set[int]:
+        sought = set(keys)
+        return {family for family, key in zip(self.families.tolist(), self.keys, strict=True) if key in sought}
 
     def messages(self, index: int, drawing: Drawing) -> list[Json]:
         turns = self.items[index].turns

@@ -42,7 +42,7 @@ class Keeper:
         self._by_step = dict(of(policy)) | {done: first}
 
     def note(self, adapter_id: str, adapter: Adapter) -> None:
-        step, most = len(adapter.training.history), services.limits.checkpoints
+        step, most = len(adapter.history), services.limits.checkpoints
         if most and step not in self._by_step:
             known = self._by_step | {step: adapter.without_training()}
             self._by_step = {at: known[at] for at in thinned(list(known), most + 1)}

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,6 +14,7 @@ from rl.requests import DEFAULT_RANK, AnySettings
 from rl.scoring import Completions, Scores
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lora import Factors, Lora, hooked, to_device
+from runtime.adapters.training_state import StepSummary, TrainingState
 from runtime.base.errors import Refusal
 from runtime.interventions.applying import intervening
 from runtime.models.model import Model
@@ -26,28 +26,6 @@ MAX_GRAD_NORM = 1.0
 
 class Diverged(Refusal):
     pass
-
-
-@dataclass(frozen=True)
-class StepSummary:
-    step: int
-    reward: float
-    kl: float
-    entropy: float
-    length: float
-    clip_fraction: float
-    loss: float
-    samples: tuple[tuple[str, float | None], ...]  # text and reward
-
-
-@dataclass(frozen=True)
-class TrainingState:
-    """Kept with an adapter, so that training goes on exactly as if it had never stopped."""
-
-    moments: dict[int, dict[str, np.ndarray]]  # Adam's
-    value_head: np.ndarray | None
-    history: tuple[StepSummary, ...]
-    log_id: str | None = None  # of the run so far, if it was on a set
 
 
 def fresh_lora(model: Model, seed: int, rank: int) -> Lora:
@@ -65,9 +43,10 @@ class Learner:
     def __init__(
         self, network: Network, start: Adapter, learning_rate: float, *, seed: int, rank: int = DEFAULT_RANK
     ) -> None:
-        state: TrainingState = start.training or TrainingState({}, None, ())
+        state = start.training or TrainingState()
         self.value_head = state.value_head
-        self.history = state.history
+        self.history: tuple[StepSummary, ...] = state.history
+        self.lineage = start.lineage
         self.has_stepped = False
         self._log_id, self._steering = state.log_id, start.steering
         self.factors = to_device(network, fresh_lora(network.model, seed, rank) | start.lora)
@@ -129,4 +108,5 @@ class Learner:
             lora,
             TrainingState(moments, self.value_head, self.history, self._log_id),
             self._steering,
+            self.lineage,
         )

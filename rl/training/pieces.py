@@ -146,7 +146,7 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
     recipe, start = plan.recipe, plan.recipe.policy.adapter
     lora = fresh_lora(model, recipe.request.seed, recipe.request.rank) | start.lora
     latest = before_last_step = Training(
-        adapter_id, replace(start, lora=lora, training=start.training or TrainingState({}, None, ()))
+        adapter_id, replace(start, lora=lora, training=start.training or TrainingState())
     )
 
     checkpoints = Keeper(start, recipe.request)
@@ -161,7 +161,7 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
         if isinstance(news, Evaluation):
             latest = replace(latest, evaluations=(*latest.evaluations, news))
         else:
-            before_last_step, history = latest, (*latest.history, news.adapter.training.history[-1])
+            before_last_step, history = latest, (*latest.history, news.adapter.history[-1])
             latest = replace(latest, adapter=news.adapter, history=history, steps=(*latest.steps, news.logged))
         return kept(latest)
 

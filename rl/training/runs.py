@@ -56,7 +56,7 @@ def train_set(request: TrainSetRequest, settings: AnySettings) -> Task[SetTraini
     require_scores([problems.items[index].answer for index in trained_on], settings.parts)
 
     start, log_id = resolve(model, request), secrets.token_hex(16)
-    state = start.training or TrainingState({}, None, ())
+    state = start.training or TrainingState()
     run = _run_so_far(model, problems, request, settings, state)
     policy = Policy(replace(start, training=replace(state, log_id=log_id)), float(request.temperature))
     done = len(state.history)

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from runtime.adapters import lora as low_rank
+from runtime.adapters.lineage import Lineage, merged
 from runtime.adapters.lora import Lora
+from runtime.adapters.training_state import StepSummary, TrainingState
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Intervention, Steer
 from runtime.models.anatomy import Anatomy
@@ -18,8 +19,13 @@ from runtime.serving.result_cache import fingerprint
 class Adapter:
     model: str
     lora: Lora
-    training: Any = None  # what a trainer needs to go on from here
+    training: TrainingState | None = None
     steering: tuple[Steer, ...] = ()
+    lineage: Lineage = field(default_factory=Lineage)
+
+    @property
+    def history(self) -> tuple[StepSummary, ...]:
+        return self.training.history if self.training else ()
 
     @property
     def is_base(self) -> bool:
@@ -52,4 +58,9 @@ def stack(model: str, uses: Sequence[tuple[Adapter, float]]) -> Adapter:
     """Several adapters, each with its strength, as one."""
     uses = [(adapter, strength) for adapter, strength in uses if strength]
     steering = [replace(one, vector=one.vector * strength) for adapter, strength in uses for one in adapter.steering]
-    return Adapter(model, low_rank.stack([(adapter.lora, strength) for adapter, strength in uses]), None, (*steering,))
+    return Adapter(
+        model,
+        low_rank.stack([(adapter.lora, strength) for adapter, strength in uses]),
+        steering=tuple(steering),
+        lineage=merged([adapter.lineage for adapter, _ in uses]),
+    )

@@ -44,13 +44,16 @@ def read_named(files: Iterable[tuple[str, bytes]], model: Model, alpha: float | 
             found[role] = content
     if not found.keys() & {WEIGHTS, STEERING}:
         raise Refusal(f"The adapter's weights are missing: add its {WEIGHTS}.")
-    lora = peft_files.read(found[WEIGHTS], found.get(CONFIG), model, alpha) if WEIGHTS in found else {}
-    return Adapter(model.id, lora, steering=_read_steering(found[STEERING], model) if STEERING in found else ())
+    steering = _read_steering(found[STEERING], model) if STEERING in found else ()
+    if WEIGHTS not in found:
+        return Adapter(model.id, {}, steering=steering)
+    lora = peft_files.read(found[WEIGHTS], found.get(CONFIG), model, alpha)
+    return Adapter(model.id, lora, steering=steering, lineage=peft_files.read_lineage(found[WEIGHTS]))
 
 
 def write(adapter: Adapter, model: Model) -> bytes:
     """A zip. With a LoRA in it, it is the folder that `PeftModel.from_pretrained` loads."""
-    files = peft_files.write(adapter.lora, model) if adapter.lora else {}
+    files = peft_files.write(adapter.lora, model, adapter.lineage) if adapter.lora else {}
     vectors: dict[str, np.ndarray] = {}
     for steer in adapter.steering:
         key = f"v{_STEERING_VERSION}.layers.{steer.layer}"

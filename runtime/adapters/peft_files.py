@@ -14,9 +14,11 @@ import transformers
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from runtime.adapters import lineage
+from runtime.adapters.lineage import Lineage
 from runtime.adapters.lora import Factors, Lora, validate
 from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size, decode_text, parse_json
+from runtime.base.files import check_size, check_version, decode_text, parse_json
 from runtime.base.schema import parse
 from runtime.base.tasks import finish
 from runtime.models.model import Model
@@ -25,6 +27,7 @@ from runtime.services import services
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
 _FORMAT_VERSION = "1"
+_LINEAGE = "tokenglass_lineage"
 _CONFIG_MB = 2
 _KEY = re.compile(r"(?:base_model\.model\.)?(?P<module>.+)\.lora_(?P<factor>[AB])(?:\.default)?\.weight")
 _UNSUPPORTED = (
@@ -89,7 +92,17 @@ def read(weights: bytes, config_file: bytes | None, model: Model, alpha: float |
     return lora
 
 
-def write(lora: Lora, model: Model) -> dict[str, bytes]:
+def read_lineage(weights: bytes) -> Lineage:
+    """From a file that `read` has taken. One without it was trained elsewhere."""
+    header = json.loads(weights[8 : 8 + int.from_bytes(weights[:8], "little")])
+    written = (header.get("__metadata__") or {}).get(_LINEAGE)
+    if written is None:
+        return lineage.UNKNOWN
+    what = "The adapter's record of its training"
+    return parse(Lineage, check_version(parse_json(written, what), lineage.VERSION, what))
+
+
+def write(lora: Lora, model: Model, trained: Lineage = lineage.UNKNOWN) -> dict[str, bytes]:
     """The files of the folder that `PeftModel.from_pretrained` loads."""
     # An alpha is positive by custom, so a negative strength goes into B.
     lora = {path: Factors(old.a, -old.b, -old.scale) if old.scale < 0 else old for path, old in lora.items()}
@@ -112,7 +125,8 @@ def write(lora: Lora, model: Model) -> dict[str, bytes]:
         for path, factors in lora.items()
         for name, values in (("A", factors.a), ("B", factors.b))
     }
-    weights = safetensors.numpy.save(tensors, {"format": "pt", "tokenglass": _FORMAT_VERSION})
+    metadata = {"format": "pt", "tokenglass": _FORMAT_VERSION, _LINEAGE: trained.model_dump_json()}
+    weights = safetensors.numpy.save(tensors, metadata)
     return {CONFIG: json.dumps(config, indent=2).encode(), WEIGHTS: weights}
 
 

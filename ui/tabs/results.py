@@ -43,6 +43,27 @@ def changed_fields(state: State, name: str, then: Schema, ignored: Collection[st
     return [label_of(type(state), f"{name}.{field}") for field in changed]
 
 
+def off_default(state: State, name: str, ignored: Collection[str] = ()) -> list[str]:
+    """Each setting of one of the state's forms that is not as it opens, for the title of the fold that hides it."""
+    form = getattr(state, name)
+    told = []
+    for field, facts in type(form).model_fields.items():
+        value = getattr(form, field)
+        if field not in ignored and value != facts.get_default(call_default_factory=True):
+            told.append(f"{label_of(type(state), f'{name}.{field}')} {_as_shown(value)}")
+    return told
+
+
+def _as_shown(value: object) -> str:
+    if isinstance(value, bool):
+        return "on" if value else "off"
+    if isinstance(value, str):
+        return blocks.excerpt(value, 24)
+    if isinstance(value, list):
+        return f"({len(value)})"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
 def changed_policy(now: Bar, then: Bar, model_used: str | None) -> list[str]:
     default = services.catalogue.default().spec.id
     if (now.model or default) not in (then.model or default, model_used):

@@ -124,7 +124,7 @@ def _train(state: TrainState, policy: Json) -> Task[None]:
     def show(result: runs.SetTraining) -> bool:
         training, log = result.training, result.log
         if training.history:
-            steps = len(training.adapter.training.history)
+            steps = len(training.adapter.history)
             choice = state.shelve(training.adapter_id, model.id, log.name, "trained on a set", steps)
             state.bar = Bar(model=model.id, adapters=[choice])
             left = str(request.steps - len(training.history))
