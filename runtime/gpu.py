@@ -33,6 +33,14 @@ _CPU_FLOPS = 5e10  # two cores of a Space
 _CLIENT_FACTOR = 1.5  # on some GPUs, `spaces` asks for this many times our duration
 _LEAST_WORK_SECONDS = 10
 
+_EXPIRED = "ZeroGPU's token for this request has expired. That says nothing of your quota: try again."
+_NO_MORE_CALLS = (
+    "You have made as many GPU calls as ZeroGPU allows you in a day. It counts calls as well as seconds, and allows "
+    "more to those who are signed in to Hugging Face."
+)
+
+_is_worker = False
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -143,6 +151,11 @@ def run(job: Job[T]) -> Task[T]:
     return (yield from in_background(_through_worker(job, seconds), "Waiting for a GPU"))
 
 
+def is_worker() -> bool:
+    """Whether this process is a ZeroGPU worker, whose time a visitor pays for."""
+    return _is_worker
+
+
 def _execute(job: Job[T]) -> Task[T]:
     network = yield from services.catalogue.resident(job.model)
     if job.workload().takes_turns:  # as a decorator it also steps aside at each yield
@@ -153,6 +166,8 @@ def _execute(job: Job[T]) -> Task[T]:
 
 @spaces.GPU(duration=lambda _, seconds, __: seconds)
 def _in_worker(job: Job[Any], seconds: int, asker: Visitor) -> Generator[Progress | Done | Refusal, None, None]:
+    global _is_worker
+    _is_worker = True
     # A worker inherits the context of the request that forked it, and outlives that request.
     cancellation.set(None)
     visitor.set(asker)
@@ -183,7 +198,12 @@ def _through_worker(job: Job[T], seconds: int) -> Task[T]:
 
 
 def _scheduler_refusal(error: Exception) -> Refusal:
+    """`spaces` raises one class for every cause, and tells them apart only in words."""
     message = html.unescape(re.sub(r"<[^>]+>", "", str(getattr(error, "message", summary(error)))))
+    if "Expired ZeroGPU proxy token" in message:
+        return Refusal(_EXPIRED, "again")
+    if "runs limit" in message:
+        return Refusal(_NO_MORE_CALLS, "cpu")
     if "aborted" in message:
         message = "The GPU worker was stopped before it finished: it ran out of time, or was killed."
     return Refusal(f"{getattr(error, 'title', 'ZeroGPU failed')}: {message}", "cpu")

@@ -11,7 +11,7 @@ from pathlib import Path
 from huggingface_hub import HfApi, RepoCard, errors
 from packaging.requirements import Requirement
 
-from runtime.base.config import CPU_MODELS, GPU_MODELS, SMALL_MODEL
+from runtime.base.config import CPU_MODELS, GPU_MODELS, SENTIMENT_MODEL, SMALL_MODEL
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -47,7 +47,7 @@ def stage(folder: Path, space: str, hardware: str) -> None:
     (folder / "requirements.txt").write_text(pinned_requirements())
     card = RepoCard.load(folder / "README.md")
     models = CPU_MODELS if hardware.startswith("cpu") else [*GPU_MODELS, SMALL_MODEL]
-    card.data["preload_from_hub"] = [f"{model} {_PRELOADED}" for model in models]
+    card.data["preload_from_hub"] = [f"{model} {_PRELOADED}" for model in [*models, SENTIMENT_MODEL]]
     card.data["thumbnail"] = f"https://huggingface.co/spaces/{space}/resolve/main/assets/web/preview.png"
     card.save(folder / "README.md")
 

@@ -1,5 +1,9 @@
-"""A reward model: one of the classifiers that the owner offers. It runs on the CPU, on the reply alone."""
+"""A reward model: one of the classifiers that the owner offers. It reads the reply alone.
 
+It runs on the CPU, except inside a ZeroGPU call, where a visitor pays for the time.
+"""
+
+import logging
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +14,8 @@ import torch
 import transformers
 from cachetools import LRUCache
 
+from runtime import gpu
+from runtime.base.config import hardware
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Task, finish
 from runtime.models import hub
@@ -20,6 +26,7 @@ from runtime.serving.job_queue import wait_for
 
 _BATCH = 16
 _MOST_TOKENS = 1024
+_log = logging.getLogger("tokenglass")
 
 
 @dataclass
@@ -42,6 +49,9 @@ class Classifier:
     def score(self, texts: Sequence[str], label: str | None) -> list[float]:
         """A preview asks for the same texts at every click, so they are kept."""
         column = self.column(label)
+        if gpu.is_worker():
+            self.module.to("cuda")  # the worker's own copy
+            self._lock = threading.Lock()  # another thread may have held it at the fork
         with self._lock:
             found = {text: self._known[text] for text in texts if text in self._known}
         missing = [text for text in dict.fromkeys(texts) if text not in found]
@@ -58,7 +68,8 @@ class Classifier:
         context = min(setting(self.module.config, "max_position_embeddings") or _MOST_TOKENS, _MOST_TOKENS)
         most = min(context, self.tokenizer.model_max_length)
         options = {"padding": len(texts) > 1, "truncation": True, "max_length": most, "return_tensors": "pt"}
-        logits = self.module(**self.tokenizer([text or " " for text in texts], **options)).logits
+        encoded = self.tokenizer([text or " " for text in texts], **options)
+        logits = self.module(**encoded.to(self.module.device)).logits
         return (logits if logits.shape[1] == 1 else logits.softmax(dim=-1)).tolist()
 
 
@@ -82,6 +93,9 @@ def get(name: str | None) -> Classifier:
     """The first use downloads it."""
     name = offered_name(name)
     if name not in _loaded:
+        if gpu.is_worker():
+            reason = f"the reward model {name} could not be loaded when the app started, so a GPU call cannot use it."
+            raise Refusal(reason, "cpu", field="model")
         try:
             checkpoint = hub.locate(name)
             model_config(checkpoint)  # refuses remote code
@@ -95,6 +109,15 @@ def get(name: str | None) -> Classifier:
         tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint.folder, trust_remote_code=False)
         _loaded[name] = Classifier(name, module.eval(), tokenizer)
     return _loaded[name]
+
+
+def preload() -> None:
+    """On ZeroGPU, before the app launches: a worker has only what was loaded before it was forked."""
+    for name in services.config.reward_models if hardware() == "zerogpu" else ():
+        try:
+            get(name)
+        except (Refusal, OSError, ValueError) as failure:  # the other rewards still work
+            _log.warning("%s", failure)
 
 
 def load(name: str | None) -> Task[Classifier]:

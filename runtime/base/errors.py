@@ -6,7 +6,7 @@ from typing import Literal
 
 import torch
 
-# What the page can offer beside the message. "again" is for a ZeroGPU token that has expired: a new event brings another.
+# What the page can offer beside the message. "again" is for an expired ZeroGPU token: a new event brings another.
 Remedy = Literal["rerun", "cpu", "again", "trim", "spend", "expired"]
 
 _PATH = re.compile(r"(?<![\w/:.])(?:[A-Za-z]:\\|/)(?:[\w.@+~-]+[/\\])+")

@@ -16,7 +16,7 @@ from runtime.adapters.adapter import Adapter, base_of
 from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.limits import MAX_SEED
-from runtime.base.tasks import Pace, Progress, Task
+from runtime.base.tasks import Pace, Progress, Task, visitor
 from runtime.generation import beams, odds, sampling, turns
 from runtime.generation.batches import Voice
 from runtime.generation.odds import Odds
@@ -56,6 +56,7 @@ class Replies:
 
     each: tuple[Reply, ...]
     interruption: str = ""  # why the last of them could not go on
+    rest: "_ChatJob | None" = None  # what is left for `next_call`
 
 
 @dataclass(frozen=True)
@@ -218,29 +219,56 @@ class _Interrupted(Exception):
         self.replies = replies
 
 
-def _in_calls_that_fit(model: Model, job: _ChatJob) -> Task[Replies]:
-    """On ZeroGPU a long reply takes several calls, and keeps what it has if one of them is refused."""
-    longest = gpu.longest_work_seconds(model)
+def _one_call(model: Model, job: _ChatJob) -> Task[Replies]:
+    """On ZeroGPU, as much of a long reply as fits one call."""
+    longest, needed = gpu.longest_work_seconds(model), gpu.work_seconds(model, job.workload())
+    if not model.on_zerogpu or job.options.num_beams > 1 or needed <= longest:
+        return (yield from gpu.run(job))
+    if visitor.get().only_asks_price:
+        raise gpu.Quote(gpu.price_of(model, needed, longest))
+    return (yield from gpu.run(replace(job, seconds=longest)))
+
+
+def _in_calls_that_fit(job: _ChatJob, in_one_call: bool) -> Task[Replies]:
+    """A reply keeps what it has if a later call is refused."""
     while True:
-        whole = replace(job, seconds=None)
-        is_long = (
-            model.on_zerogpu and job.options.num_beams == 1 and gpu.work_seconds(model, whole.workload()) > longest
-        )
         try:
-            replies = yield from gpu.run(replace(job, seconds=longest) if is_long else whole)
+            replies = yield from _one_call(services.catalogue.model(job.model), job)
         except Refusal as refusal:
-            if not job.earlier or refusal.remedy != "cpu":
+            if not job.earlier or refusal.remedy not in ("cpu", "again"):
                 raise
             cut_off = replace(job.earlier[-1], finish_reason="quota")
             raise _Interrupted(Replies((*job.earlier[:-1], cut_off), refusal.message)) from None
         if replies.each[-1].finish_reason:
             return replies
-        yield Progress("Going on in another call", partial=replies)
         job = replace(job, earlier=replies.each)
+        if in_one_call:
+            raise _Interrupted(replace(replies, rest=job))
+        yield Progress("Going on in another call", partial=replies)
 
 
-def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replies]]:
-    """Answer a prompt. `beside_base` adds the base model's answer from the same seed, in the same GPU call."""
+def _answer(job: _ChatJob, in_one_call: bool) -> Task[Kept[Replies]]:
+    whole = replace(job, earlier=())
+    key = whole if job.max_new_tokens else _replay(whole, job.speakers[0].start)
+    try:
+        kept = yield from services.cache.once(key, Replies, _in_calls_that_fit(job, in_one_call))
+    except _Interrupted as interrupted:
+        return Kept(services.store.put(interrupted.replies), interrupted.replies)
+    services.cache.remember(_replay(whole, kept.record.each[0].ids), kept.id)
+    return kept
+
+
+def next_call(replies: Replies) -> Task[Kept[Replies]]:
+    """Goes on with replies that have a `rest`, for one more GPU call."""
+    assert replies.rest is not None
+    return (yield from _answer(replies.rest, in_one_call=True))
+
+
+def chat(request: ChatRequest, *, beside_base: bool = False, in_one_call: bool = False) -> Task[Kept[Replies]]:
+    """Answer a prompt. `beside_base` adds the base model's answer from the same seed, in the same GPU call.
+
+    `in_one_call` is for a caller that can start the next call afresh, with a new ZeroGPU token.
+    """
     model = yield from services.catalogue.choose(request.model)
     prepared = prepare(model, request)
     start = tuple(request.reply_ids)
@@ -263,13 +291,7 @@ def chat(request: ChatRequest, *, beside_base: bool = False) -> Task[Kept[Replie
         speakers.append(_Speaker(base_of(model.id), ()))
     reader = replace(prepared.reader, stops=tuple(request.stop))
     job = _ChatJob(model.id, prepared.encoded, reader, tuple(speakers), settings=settings, max_new_tokens=new_tokens)
-    try:
-        key = job if new_tokens else _replay(job, start)
-        kept = yield from services.cache.once(key, Replies, _in_calls_that_fit(model, job))
-    except _Interrupted as interrupted:
-        return Kept(services.store.put(interrupted.replies), interrupted.replies)
-    services.cache.remember(_replay(job, kept.record.each[0].ids), kept.id)
-    return kept
+    return (yield from _answer(job, in_one_call))
 
 
 def _replay(job: _ChatJob, ids: tuple[int, ...]) -> _ChatJob:

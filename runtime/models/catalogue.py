@@ -76,6 +76,15 @@ class Catalogue:
         small = (entry for entry in free if SMALL_MODEL in (entry.spec.id, entry.spec.source))
         return next(small, free[0] if free else None)
 
+    def quota_free_id(self, source: str) -> str | None:
+        """The id under which this checkpoint is offered at no cost in quota, if it is."""
+        free = (entry.spec for entry in self.offered() if not entry.on_zerogpu)
+        return next((spec.id for spec in free if source in (spec.id, spec.source)), None)
+
+    def takes_quota(self, name: str | None) -> bool:
+        entry = self._entries.get(name) if name else self.default()
+        return entry is not None and entry.on_zerogpu
+
     def prepare(self) -> None:
         """Find a default that works. ZeroGPU takes weights only now, from the main thread, before the app launches."""
         for entry in self.offered():

@@ -25,6 +25,7 @@ _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?", re.A
 _DESCRIPTIONS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
 _WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _NO_SAFETENSORS = "It has no safetensors weights. Pickle files can run code, so they are never loaded."
+_GATED = "It is gated: the owner of this app must accept its terms on the Hub and set HF_TOKEN."
 
 
 def is_hub_id(name: str) -> bool:
@@ -115,7 +116,14 @@ def for_a_visitor(repo: str, limit_mb: float) -> Checkpoint:
 
 def remove_from_disk(repo: str) -> None:
     folder = Path(constants.HF_HUB_CACHE) / "--".join(["models", *repo.split("/")])
-    if folder.exists():
+    if not folder.exists():
+        return
+    # Xet's files lie outside the folder, where other models may share them. The library knows which can go.
+    cache = huggingface_hub.scan_cache_dir(constants.HF_HUB_CACHE)
+    own = frozenset(found for found in cache.repos if found.repo_path.name == folder.name)
+    commits = [revision.commit_hash for found in own for revision in found.revisions]
+    replace(cache, repos=own).delete_revisions(*commits).execute()  # a copy of a repository has the same commits
+    if folder.exists():  # a download that broke off before its first file
         shutil.rmtree(folder)
 
 
@@ -135,21 +143,22 @@ def data_file(repo: str, name: str, limit_mb: float) -> Iterator[Path]:
 
 
 def public_file(repo: str, name: str, kind: str, limit_mb: float) -> bytes:
-    """Without the owner's token, which may read what a visitor must not."""
-    with _one_file(
-        repo, name, limit_mb, "file", "The repository has no such file.", repo_type=kind, token=False
-    ) as path:
+    with _one_file(repo, name, limit_mb, "file", "The repository has no such file.", repo_type=kind) as path:
         return read_bytes(path, limit_mb, "file")
 
 
 @contextmanager
-def _one_file(repo: str, name: str, limit_mb: float, what: str, missing: str, **options: Any) -> Iterator[Path]:
+def _one_file(repo: str, name: str, limit_mb: float, what: str, missing: str, repo_type: str) -> Iterator[Path]:
+    """Without the owner's token, which may read what a visitor must not."""
+    gated = "It is gated, and only public files are fetched. Download it yourself, and upload it here."
     with tempfile.TemporaryDirectory() as folder:
-        fetch: Any = partial(huggingface_hub.hf_hub_download, repo, name, cache_dir=folder, **options)
-        with _hub_errors(missing):
+        fetch: Any = partial(
+            huggingface_hub.hf_hub_download, repo, name, cache_dir=folder, repo_type=repo_type, token=False
+        )
+        with _hub_errors(missing, gated):
             size = fetch(dry_run=True).file_size
         check_size(size or 0, limit_mb, what)
-        with _hub_errors(missing):
+        with _hub_errors(missing, gated):
             path = fetch()
         yield Path(path)
 
@@ -171,14 +180,14 @@ def _check_download(repo: str, patterns: list[str], limit_mb: float, what: str) 
 
 
 @contextmanager
-def _hub_errors(missing_file: str = "A file is missing from its repository.") -> Iterator[None]:
+def _hub_errors(missing_file: str = "A file is missing from its repository.", gated: str = _GATED) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # noqa: BLE001 (the HTTP client's errors share no base class with the Hub's)
         cause = error.__cause__ if isinstance(error, errors.DryRunError | errors.LocalEntryNotFoundError) else None
         match cause or error:
             case errors.GatedRepoError():
-                reason = "It is gated: the owner of this app must accept its terms on the Hub and set HF_TOKEN."
+                reason = gated
             case errors.RepositoryNotFoundError():
                 reason = "It was not found on the Hub: check the spelling, or whether it is private."
             case errors.RevisionNotFoundError():

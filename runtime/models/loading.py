@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 import transformers
 from transformers import modeling_layers
 
@@ -18,6 +19,8 @@ def load(model: Model) -> Network:
     spec = model.spec
     names = model.checkpoint.tensor_names()
     placement = _placement(model)
+    # On an H100 torch prefers cuDNN's attention, which builds a plan for each new length, and so for each token.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     with building:
         module, report = model.auto_class.from_pretrained(
             model.checkpoint.folder,

@@ -13,12 +13,16 @@ from runtime.services import services
 
 _USABLE_SHARE = 0.9
 _FLOAT = 4
+_ZEROGPU_SLICE = 48 * GIGABYTE
+_WHOLE_CARD_ABOVE = 42 * 2**30  # of packed weights, for which `spaces` asks for more than a slice
 
 
 def device_bytes(model: Model) -> int:
     if not model.on_cpu:
         devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
-        return sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
+        card = sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
+        gets_a_slice = model.on_zerogpu and services.catalogue.packed_bytes() <= _WHOLE_CARD_ABOVE
+        return min(card, int(_ZEROGPU_SLICE)) if gets_a_slice else card  # `spaces` reports the whole card
     container = Path("/sys/fs/cgroup/memory.max")  # a Space sees its host's memory, but may use only this much
     allowed = container.read_text().strip() if container.exists() else ""
     return min(psutil.virtual_memory().total, int(allowed) if allowed.isdigit() else sys.maxsize)
@@ -56,8 +60,15 @@ def backward_bytes(model: Model, tokens: int) -> float:
     return max(min(graph_bytes(model, tokens), batch_bytes(model)), inputs + 2 * layer_bytes(model, tokens))
 
 
+def _weights_on_device(model: Model) -> float:
+    """A ZeroGPU worker holds every packed model, whichever it was called for."""
+    if not model.on_zerogpu:
+        return model.weight_bytes
+    return services.catalogue.packed_bytes() + (0 if model.spec.packed else model.weight_bytes)
+
+
 def require_memory(model: Model, working_bytes: float) -> None:
-    room = _USABLE_SHARE * device_bytes(model) - model.weight_bytes
+    room = _USABLE_SHARE * device_bytes(model) - _weights_on_device(model)
     if working_bytes > room:
         raise Refusal(
             f"This would need about {working_bytes / GIGABYTE:.3g} GB of memory beside the model's weights, and there "

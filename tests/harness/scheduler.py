@@ -1,9 +1,12 @@
 """Answers the `spaces` package as ZeroGPU's scheduler would, and counts what it is asked."""
 
+import base64
 import json
 import threading
+from collections import Counter
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 from urllib.parse import parse_qs, urlparse
 
 import psutil
@@ -20,6 +23,10 @@ class _Handler(BaseHTTPRequestHandler):
             return self._answer(200, {})
         if scheduler.quota_spent:
             return self._answer(429, {"left": 0, "wait": 3600})
+        if not scheduler.accepts(query.get("token")):
+            return self._answer(401, {})
+        if scheduler.calls_left == 0:
+            return self._answer(429, {"left": 100, "wait": 0})  # no wait is how `spaces` knows this limit
         scheduler.asked += 1
         if scheduler.free.acquire(blocking=False):
             return self._answer(200, scheduler.grant(query))
@@ -52,6 +59,11 @@ class Scheduler:
         self.durations = []  # the seconds requested by each call that was granted
         self.released = self.asked = 0
         self.quota_spent = self.queue_fails = False
+        self.calls_left = None  # of the visitor's day; None for no limit
+        self.calls_per_token = None  # after so many a token has expired; None for never
+        self.expired = 0  # calls that were refused for that
+        self._uses = Counter()
+        self._tokens = count()
         self._worker = None
         self._lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
@@ -79,8 +91,28 @@ class Scheduler:
             "CUDA_VISIBLE_DEVICES": "",
         }
 
+    def sign(self, visitor):
+        """Gives each of a browser's events a new token, as the Hub's page does."""
+
+        def with_token(route):
+            claims = base64.urlsafe_b64encode(json.dumps({"number": next(self._tokens)}).encode()).decode()
+            route.continue_(headers=route.request.headers | {"x-ip-token": f"head.{claims}.signature"})
+
+        visitor.context.route("**/queue/join*", with_token)
+        return visitor
+
+    def accepts(self, token):
+        """A token ages by its calls, so that no test depends on time."""
+        with self._lock:
+            is_fresh = self.calls_per_token is None or self._uses[token] < self.calls_per_token
+            self.expired += not is_fresh
+            return is_fresh
+
     def grant(self, query):
         with self._lock:
+            self._uses[query.get("token")] += 1
+            if self.calls_left is not None:
+                self.calls_left -= 1
             self.durations.append(int(query["durationSeconds"]))
             return {"idle": True, "nvidiaIndex": 0, "nvidiaUUID": "GPU-0", "allowToken": str(self.scheduled)}
 

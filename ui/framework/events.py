@@ -134,7 +134,8 @@ class _Attempt:
     def task(self) -> Task[Outcome]:
         event = self.event
         is_public = self.action.is_public or (event.opening and not event.returning)
-        return as_visitor(self._work(), visit=event.visit, may_spend=not event.opening, is_public=is_public)
+        may_spend = not (event.opening or self.action.is_public)
+        return as_visitor(self._work(), visit=event.visit, may_spend=may_spend, is_public=is_public)
 
     def _work(self) -> Task[Outcome]:
         args = yield from self._mend()
@@ -146,7 +147,9 @@ class _Attempt:
             drop_expired(self.state, from_results=action.on_result)
             if action.on_result and action.is_job and event.action != "restore":
                 yield from self.tab.actions["restore"].run(self.state, {})
-        if event.mend == "quota_free" and (free := services.catalogue.quota_free()):
+        # An example moves the top bar too, so that the bar names the model that answers.
+        is_example_on_gpu = action.is_public and services.catalogue.takes_quota(self.state.bar.model)
+        if (event.mend == "quota_free" or is_example_on_gpu) and (free := services.catalogue.quota_free()):
             self.state.bar = Bar(model=free.spec.id)
             if action.on_result and self.tab.carry_over:
                 return (yield from self.tab.carry_over(self.state, event.action, event.args))
@@ -225,7 +228,7 @@ def _frames(attempt: _Attempt) -> Iterator[Json]:
 def rules(tab: Tab[Any]) -> Json:
     """What the browser must know to merge a tab's changes with its visitor's."""
     actions = {
-        name: {"job": action.is_job, "takes": action.takes, "givesWay": action.gives_way}
+        name: {"job": action.is_job, "takes": action.takes, "givesWay": action.gives_way, "cutsIn": action.cuts_in}
         for name, action in tab.actions.items()
     }
     return asdict(tab.state.owners) | {"actions": actions}

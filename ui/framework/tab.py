@@ -60,7 +60,8 @@ class Action:
     takes: tuple[str, ...] = ()  # emptied in the browser at the press, and given back unless the job empties them too
     on_result: bool = False  # it works on what is shown, not on the inputs
     gives_way: bool = False  # the next job stops it, rather than wait
-    is_public: bool = False  # an example: its result is the same for everybody, and may be shared
+    cuts_in: bool = False  # it stops the job that runs, rather than wait
+    is_public: bool = False  # an example: its result is the same for everybody, may be shared, and takes no quota
     is_priced: bool = False  # on ZeroGPU its button says what it would ask for; see `prices`
     price: Callable[[Any], Price | None] | None = None  # of the state, for an action that makes several GPU calls
 
