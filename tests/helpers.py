@@ -117,12 +117,19 @@ class Page:
             event |= {"action": "restore", "opening": True}
         known = self.tab.actions.get(event["action"])
         self.frames = []
+        is_stopped = False
         for frame in [events.quick(self.tab, event)] if known and not known.is_job else events.frames(self.tab, event):
             self.frames.append(over_the_wire(frame))
             if stop_when and stop_when(self.frames[-1].get("changes", {})):
                 events.stop({"ticket": event["ticket"]})
+                is_stopped = True
         last = self.frames.pop()
         self.state |= last.get("changes", {})
+        if "again" in last and not is_stopped:
+            earlier = self.frames
+            self.act(last["again"]["action"], stop_when=stop_when, **last["again"]["args"])
+            self.frames[:0] = earlier
+            return self
         self.goto, self.file, self.told = last.get("goto"), last.get("file"), last.get("notice")
         self.notice = json.dumps(self.told or "", ensure_ascii=False)
         assert "Unexpected" not in self.notice

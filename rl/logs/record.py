@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pydantic_core
 
-from rl.logs.run_file import RunFile
+from rl.logs.run_file import LoggedStep, RunFile
 from runtime.base.errors import Refusal
 from runtime.services import services
 
@@ -82,6 +82,7 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
         replies=pd.Series(replies, dtype="str"),
         length=np.array([len(row.token_ids) for row in rollouts], dtype=float),
         parts={name: np.array([row.parts[at] for row in rollouts], dtype=float) for at, name in enumerate(run.reward)},
+        total=_totals_by_stage(run, steps),
         ended=np.array([row.ended for row in rollouts], dtype=float),
         checks={name: np.array([row.checks[at] for row in rollouts], dtype=float) for at, name in enumerate(run.check)},
         weights=run.reward,
@@ -89,6 +90,19 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
         notes=notes,
         run=run,
     )
+
+
+def _totals_by_stage(run: RunFile, steps: list[LoggedStep]) -> np.ndarray | None:
+    """Only where the stages weigh the parts differently, so that no one set of weights gives the reward."""
+    if all(stage.reward == run.reward for stage in run.stages):
+        return None
+    totals = []
+    for step in steps:
+        weights = [run.stage_at(step.step).reward.get(name, 0.0) for name in run.reward]
+        for rollout in (rollout for group in step.groups for rollout in group.rollouts):
+            terms = [weight * score for weight, score in zip(weights, rollout.parts, strict=True) if score is not None]
+            totals.append(sum(terms) if terms else np.nan)
+    return np.array(totals, dtype=float)
 
 
 def keep_log(log: Log, log_id: str | None = None) -> str:

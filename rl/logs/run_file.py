@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, model_validator
 
 from runtime.base.schema import Json, Schema
 
-VERSION = 1
+VERSION = 2
 
 
 class LoggedTurn(Schema):
@@ -53,11 +53,36 @@ class Evaluation(Schema):
     check: float | None = None
     pass_at: list[float]
     rows: list[EvaluatedProblem]
+    # Since version 2:
+    scored: NonNegativeInt | None = None  # how many problems `reward` is the mean of
+    checked: NonNegativeInt | None = None  # and `check`
+    series: str = ""  # the same for evaluations with the same problems, reward and sampling
+
+    @property
+    def scored_problems(self) -> int:
+        if self.scored is not None:
+            return self.scored
+        has_texts = any(row.ended for row in self.rows)
+        return sum(not has_texts or any(reward is not None for reward in row.rewards) for row in self.rows)
+
+
+class RunStage(Schema):
+    """A stretch of steps with the same problems and settings."""
+
+    first_step: NonNegativeInt
+    problems: str  # their name
+    method: str
+    recipe: Json  # the fields of /train_set, but for ids
+    problems_key: str
+    reward: dict[str, float]  # each part's weight, by name
+    check: dict[str, float]
 
 
 class RunFile(Schema):
+    """`mode`, `seed`, `recipe` and `problems_key` are the last stage's; `reward` and `check` have all parts."""
+
     format: Literal["tokenglass-run"] = "tokenglass-run"
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     name: str
     model: str
     mode: Literal["chat", "raw"]
@@ -68,3 +93,26 @@ class RunFile(Schema):
     check: dict[str, float]
     steps: list[LoggedStep] = Field(default_factory=list)
     evaluations: list[Evaluation] = Field(default_factory=list)
+    # Since version 2:
+    stages: list[RunStage] = Field(default_factory=list)
+    is_history_known: bool = True  # false where it began from an adapter that may have seen its held-out problems
+
+    @model_validator(mode="after")
+    def _from_version_1(self) -> "RunFile":
+        """It had one stage. One that began after step 1 went on from an adapter, and kept no record of that one."""
+        if not self.stages:
+            first_step = min((step.step for step in self.steps), default=1)
+            problems, _, method = self.name.rpartition(", ")
+            fields = {name: getattr(self, name) for name in ("recipe", "problems_key", "reward", "check")}
+            self.stages = [RunStage(first_step=first_step, problems=problems, method=method, **fields)]
+            self.is_history_known = first_step <= 1
+            self.version = 2
+        return self
+
+    def stage_at(self, step: int) -> RunStage:
+        return next((stage for stage in reversed(self.stages) if stage.first_step <= step), self.stages[0])
+
+    @property
+    def comparable_evaluations(self) -> list[Evaluation]:
+        """The latest, and those before it that measured the same thing."""
+        return [found for found in self.evaluations if found.series == self.evaluations[-1].series]

@@ -69,7 +69,7 @@ class ProblemSet:
         return np.array([numbers.setdefault(name, len(numbers)) for name in names])
 
     def split(self, share: float, seed: int, lineage: Lineage | None = None) -> tuple[list[int], list[int]]:
-        """The indices to train on, and those held out. From the base model, two prompts and a share leave neither empty.
+        """The indices to train on, and those held out. Two new prompts and a share above 0 leave neither empty.
 
         What the adapter's `lineage` has trained on is never held out, and what it held out before is the first choice.
         """

@@ -6,6 +6,7 @@ from itertools import pairwise
 from runtime.adapters.adapter import Adapter, base_of
 from runtime.requests import PolicyRequest
 from runtime.services import services
+from runtime.serving.store import size_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Keeper:
     """For one call of training. It starts from the checkpoints of the adapter that the call goes on from."""
 
     def __init__(self, start: Adapter, policy: PolicyRequest) -> None:
-        done = len(start.training.history) if start.training else 0
+        done = len(start.history)
         first = base_of(start.model) if start.is_base else start.without_training()
         self._by_step = dict(of(policy)) | {done: first}
 
@@ -48,4 +49,6 @@ class Keeper:
             self._by_step = {at: known[at] for at in thinned(list(known), most + 1)}
         if most:  # a step that diverged is taken back
             self._by_step = {at: kept for at, kept in self._by_step.items() if at <= step}
-            services.store.put(_Checkpoints(self._by_step), _key(adapter_id))
+            checkpoints = _Checkpoints(self._by_step)
+            if size_of(checkpoints) <= services.store.share:  # larger ones would crowd out the run itself
+                services.store.put(checkpoints, _key(adapter_id))

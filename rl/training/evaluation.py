@@ -98,6 +98,8 @@ def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part
         check=mean_reward(checks),
         pass_at=np.mean(passes, axis=0).tolist(),
         rows=rows,
+        scored=len(scored),
+        checked=sum(mean is not None for mean in checks),
     )
 
 

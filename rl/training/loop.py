@@ -20,7 +20,8 @@ from rl.rewards import parts
 from rl.rewards.parts import Part
 from rl.rollouts import draw_groups
 from rl.scoring import Completions, score
-from rl.training.learner import Learner, StepSummary
+from rl.training.learner import Learner
+from runtime.adapters.training_state import StepSummary
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
 from runtime.models.network import Network

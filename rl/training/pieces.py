@@ -1,31 +1,36 @@
 """Runs the loop's steps in pieces: each within a time budget, and making way for other visitors between them."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 from rl.group import Problem
+from rl.logs.record import Log, keep_log
 from rl.logs.run_file import Evaluation, LoggedStep
 from rl.scoring import working_bytes
 from rl.training.checkpoints import Keeper
 from rl.training.evaluation import Exam, marked
-from rl.training.learner import Diverged, Learner, StepSummary, TrainingState, fresh_lora
+from rl.training.learner import Diverged, Learner, fresh_lora
 from rl.training.loop import Recipe, train_step
 from runtime import gpu
 from runtime.adapters.adapter import Adapter
+from runtime.adapters.lineage import prompt_key
 from runtime.adapters.lookup import keep_adapter
+from runtime.adapters.training_state import StepSummary, TrainingState
 from runtime.base.errors import NotFinite, Refusal
-from runtime.base.tasks import Progress, Task, relay, with_partials
+from runtime.base.limits import MEGABYTE
+from runtime.base.tasks import Progress, Task, relay, visitor, with_partials
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.services import services
+from runtime.serving.store import size_of
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20
 
-Ending = Literal["steps", "time", "quota", "diverged"]
+Ending = Literal["steps", "time", "quota", "diverged", "room"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Training:
     history: tuple[StepSummary, ...] = ()
     steps: tuple[LoggedStep, ...] = ()
     evaluations: tuple[Evaluation, ...] = ()
+    log: Log | None = None  # of a run on a set, with its earlier stages
     finish_reason: Ending | None = None
     message: str = ""
 
@@ -103,6 +109,7 @@ class _Piece:
                 told = partial(_within_step, f"Step {step} of {last}", 1 - (last - step + 1) / request.steps)
                 summary, logged = yield from relay(train_step(network, learner, recipe, problems), told)
                 learner.history += (summary,)
+                learner.lineage = learner.lineage.after_a_step(map(_key, problems))
                 yield replace(told(Progress("Done")), partial=_Stepped(learner.adapter(), logged))
                 if step % self.plan.evaluate_every == 0 or step == last:
                     yield from self._evaluate(network, learner)
@@ -117,6 +124,10 @@ class _Piece:
             with learner.active():
                 groups = yield from exam.take(network, recipe.policy)
             yield Progress("Evaluating", 1, marked(groups, recipe.settings.parts, recipe.check, len(learner.history)))
+
+
+def _key(problem: Problem) -> str:
+    return prompt_key(turn.content for turn in problem.turns if turn.role != "system")
 
 
 def _within_step(step: str, fraction: float, progress: Progress) -> Progress:
@@ -136,22 +147,43 @@ def _next_piece(model: Model, plan: Plan, seconds_left: float) -> _Piece:
     one_step = _Piece(model.id, replace(plan, problems=plan.problems[:1]), None)
     if gpu.work_seconds(model, one_step.workload()) > gpu.longest_work_seconds(model):
         return one_step  # which is refused with its size
-    # A short run asks for less than the whole budget.
-    needed = _LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, _Piece(model.id, plan, None).workload())
-    return _Piece(model.id, plan, min(seconds, round(needed)))
+    return _Piece(model.id, plan, min(seconds, _needed_seconds(model, plan)))  # a short run asks for less
 
 
-def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_one_call: bool) -> Task[Training]:
-    """`adapter_id` always names the latest step, so stopping keeps the progress. `seconds` is time on the model."""
+def _needed_seconds(model: Model, plan: Plan) -> int:
+    return round(_LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, _Piece(model.id, plan, None).workload()))
+
+
+class _Outgrown(Exception):
+    """With its next step, a run would take more of the store than one visitor may."""
+
+
+def carry_out(
+    model: Model,
+    plan: Plan,
+    adapter_id: str,
+    seconds: float,
+    *,
+    in_one_call: bool,
+    complete: Callable[[Training], Training] = lambda training: training,
+) -> Task[Training]:
+    """`adapter_id` always names the latest step, so stopping keeps the progress. `seconds` is time on the model.
+
+    `complete` adds the run's log, which is kept together with the adapter.
+    """
+    if visitor.get().only_asks_price and model.on_zerogpu and seconds > piece_seconds(model):
+        raise gpu.Quote(gpu.price_of(model, _needed_seconds(model, plan), per_call=piece_seconds(model)))
     recipe, start = plan.recipe, plan.recipe.policy.adapter
     lora = fresh_lora(model, recipe.request.seed, recipe.request.rank) | start.lora
-    latest = before_last_step = Training(
-        adapter_id, replace(start, lora=lora, training=start.training or TrainingState())
-    )
+    first = replace(start, lora=lora, training=start.training or TrainingState())
+    latest = before_last_step = complete(Training(adapter_id, first))
 
     checkpoints = Keeper(start, recipe.request)
 
     def kept(training: Training) -> Training:
+        # The log first: after a crash it may be a step ahead of the adapter, which going on takes back.
+        if training.log and training.adapter.training:
+            keep_log(training.log, training.adapter.training.log_id)
         keep_adapter(training.adapter, adapter_id)
         checkpoints.note(adapter_id, training.adapter)
         return training
@@ -159,18 +191,29 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
     def take(news: _Stepped | Evaluation) -> Training:
         nonlocal latest, before_last_step
         if isinstance(news, Evaluation):
-            latest = replace(latest, evaluations=(*latest.evaluations, news))
+            grown = replace(latest, evaluations=(*latest.evaluations, news))
         else:
-            before_last_step, history = latest, (*latest.history, news.adapter.history[-1])
-            latest = replace(latest, adapter=news.adapter, history=history, steps=(*latest.steps, news.logged))
+            before_last_step = latest
+            history = (*latest.history, news.adapter.history[-1])
+            grown = replace(latest, adapter=news.adapter, history=history, steps=(*latest.steps, news.logged))
+        grown = complete(grown)
+        if size_of(grown.adapter) + size_of(grown.log) > services.store.share:
+            raise _Outgrown
+        latest = grown
         return kept(latest)
 
     used, piece_plan = 0.0, plan
     while True:
         try:
             end = yield from with_partials(gpu.run(_next_piece(model, piece_plan, seconds - used)), take)
+        except _Outgrown:
+            room = f"the {services.store.share / MEGABYTE:,.3g} MB that one run may take on this server"
+            if not latest.history:
+                raise Refusal(f"Its next step would not fit {room}. Try a lower rank, or fewer rollouts.") from None
+            message = f"Stopped after {len(latest.history)} steps, as the next would not fit {room}."
+            return replace(latest, finish_reason="room", message=message)
         except Refusal as refusal:
-            if in_one_call or refusal.remedy != "cpu" or not latest.history:
+            if in_one_call or refusal.remedy not in ("cpu", "again") or not latest.history:
                 raise
             return kept(
                 replace(latest, finish_reason="quota", message=f"Stopped after {len(latest.history)} steps. {refusal}")
@@ -184,9 +227,7 @@ def carry_out(model: Model, plan: Plan, adapter_id: str, seconds: float, *, in_o
         if end.reason == "steps":
             return kept(replace(latest, finish_reason="steps"))
         if used + _MARGIN * end.slowest_step > seconds or (in_one_call and end.reason == "time"):
-            message = (
-                f"Stopped after {len(latest.history)} steps, within the budget of {seconds:g} s. Train again to go on."
-            )
+            message = f"Stopped after {len(latest.history)} steps, within the budget of {seconds:g} s. It can go on."
             return kept(replace(latest, finish_reason="time", message=message))
         going_on = replace(recipe, policy=replace(recipe.policy, adapter=latest.adapter))
         piece_plan = replace(plan, recipe=going_on, problems=plan.problems[len(latest.history) :], evaluate_first=False)

@@ -13,6 +13,7 @@ from rl.scoring import Completions, score, working_bytes
 from rl.training.learner import Learner
 from runtime import gpu
 from runtime.adapters.adapter import Adapter
+from runtime.adapters.lineage import Stage, prompt_key
 from runtime.adapters.lookup import keep_adapter
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
@@ -109,9 +110,14 @@ def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Upd
         )
     model = services.catalogue.model(group.source.policy.model)
     model.require_gradients()
-    group.expected(settings)
+    parts.check_answer(group.expected(settings), settings.parts)
     yield from parts.load_models(settings.parts)
     batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
     job = _UpdateJob(model.id, group, group.source, settings, request)
     adapter, result = yield from gpu.run(job)
-    return keep_adapter(adapter), result
+    texts = [turn["content"] for turn in group.question.get("earlier", []) if turn["role"] != "system"]
+    stage = Stage(
+        problems="one group", method=settings.formula.title, settings={"learning_rate": request.learning_rate}
+    )
+    lineage = adapter.lineage.beginning(stage).after_a_step([prompt_key([*texts, group.question["prefix"]])])
+    return keep_adapter(replace(adapter, lineage=lineage)), result

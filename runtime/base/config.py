@@ -64,6 +64,8 @@ class Config(Schema):
     reward_models: list[str] = Field(default_factory=lambda: [SENTIMENT_MODEL])  # Hub ids or folders
     logs: str | None = None  # a trainer's output folder, which the Logs tab follows
     views: str = "views"  # a folder of saved views, which a link can name
+    work: str = Field(default_factory=lambda: "" if on_space() else "~/.tokenglass/work")  # empty keeps nothing on disk
+    work_gb: PositiveFloat = 5
     limits: Limits = Field(default_factory=Limits)
     open_models: bool = Field(default_factory=lambda: not on_space())
     examples: bool = True
@@ -86,6 +88,7 @@ def load_config(path: str | None = None, models: Sequence[str] = (), logs: str |
     config = read_config(Path(path)) if path else Config()
     names = ",".join(models) or os.getenv("TOKENGLASS_MODELS", "")
     config.models = _offered(config.models, [name.strip() for name in names.split(",") if name.strip()])
+    config.work = os.getenv("TOKENGLASS_WORK", config.work)
     config.logs = logs or config.logs
     if config.logs and not Path(config.logs).expanduser().is_dir():
         raise Refusal(f"There is no folder {config.logs} to read logs from.")

@@ -17,8 +17,11 @@ from runtime.base.errors import Refusal, Remedy
 from runtime.base.files import check_size
 from runtime.base.limits import MEGABYTE
 from runtime.base.tasks import visitor
+from runtime.serving.disk import Disk
 
 T = TypeVar("T")
+
+SHARED = "shared-"  # begins the id of what all readers of a link or a file hold together
 
 
 def size_of(value: object) -> int:
@@ -90,6 +93,12 @@ class Store:
             math.inf, seconds, timer=clock, getsizeof=lambda entry: entry.size
         )
         self._lock = threading.Lock()
+        self.disk: Disk | None = None  # where what is irreplaceable is written too
+
+    @property
+    def share(self) -> float:
+        """The bytes that are a visitor's whatever the others hold."""
+        return self._capacity / 2
 
     @property
     def bytes_used(self) -> int:
@@ -103,14 +112,28 @@ class Store:
 
     def put(self, record: object, key: str | None = None, *, irreplaceable: bool = False) -> str:
         """Keep a record under a new id, or in place of the one under `key`."""
-        entry, key = _entry(record, size_of(record), irreplaceable), key or secrets.token_hex(16)
+        key = key or secrets.token_hex(16)
+        self._hold(key, _entry(record, size_of(record), irreplaceable))
+        if irreplaceable and self.disk:
+            self.disk.write(key, record)
+        return key
+
+    def forget(self, key: str) -> None:
+        """An upload or an adapter. A result that can be computed again may be an example's too, and just expires."""
+        with self._lock:
+            entry = self._entries.get(key)
+            if entry and entry.irreplaceable and not key.startswith(SHARED):
+                del self._entries[key]
+        if self.disk:
+            self.disk.delete(key)
+
+    def _hold(self, key: str, entry: _Entry) -> None:
         with self._lock, self._entries.timer:  # which stops the clock
             while displaced := self._displaced(entry, key):  # one that shared its memory frees less than its size
                 for old in displaced:
                     del self._entries[old]
             self._entries.pop(key, None)
             self._entries[key] = entry
-        return key
 
     def _displaced(self, newcomer: _Entry, replaced: str = "") -> list[str]:
         """The results that must go. Nobody gets more than half the store at the cost of others."""
@@ -142,10 +165,13 @@ class Store:
         with self._lock:
             self._entries.expire()
             entry = self._entries.get(key)
-            if entry is None or not isinstance(entry.record, kind):
-                return None
-            self._entries[key] = entry  # using a result renews its time
-            return entry.record
+            if entry is not None and isinstance(entry.record, kind):
+                self._entries[key] = entry  # using a result renews its time
+                return entry.record
+        record = self.disk.read(key, kind) if self.disk and key and entry is None else None
+        if record is not None:
+            self._hold(key, _entry(record, size_of(record), irreplaceable=True))
+        return record
 
     def get(self, key: str, kind: type[T], field: str, again: str, remedy: Remedy) -> T:
         record = self.find(key, kind)

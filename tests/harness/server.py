@@ -39,6 +39,7 @@ class Server:
         self._environment = {name: value for name, value in os.environ.items() if not name.startswith("TOKENGLASS")} | {
             "TOKENGLASS_MODELS": ",".join(models),
             "TOKENGLASS_CONFIG": str(self.folder / "config.toml"),
+            "TOKENGLASS_WORK": "",
             "GRADIO_SERVER_NAME": "127.0.0.1",
             "GRADIO_SERVER_PORT": str(self.port),
             "GRADIO_TEMP_DIR": str(self.folder / "uploads"),

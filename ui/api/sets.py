@@ -124,7 +124,7 @@ def train_set(request: requests.TrainSetRequest, settings: AnySettings) -> Task[
 
 def evaluate(request: requests.EvaluateRequest) -> Task[Json]:
     """A policy's mean reward on some of a set's problems, with a 95% interval and pass@k."""
-    return (yield from evaluation.evaluate(request)).record.model_dump(exclude={"step", "check"})
+    return (yield from evaluation.evaluate(request)).record.model_dump(exclude={"step", "check", "checked", "series"})
 
 
 def export_project(request: _ExportProject, settings: AnySettings) -> Json:

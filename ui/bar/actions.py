@@ -47,12 +47,8 @@ def unload(state: BarState) -> Task[None]:
 
 
 def _add(state: BarState, adapter_id: str, model: str, label: str, detail: str) -> None:
-    """With a full stack, it only goes on the shelf."""
-    choice = state.shelve(adapter_id, model, label, detail)
-    if len(state.bar.adapters) < services.limits.adapters and all(
-        choice.id != adapter_id for choice in state.bar.adapters
-    ):
-        state.bar.adapters.append(choice)
+    """It takes the place of those in use, which stay on the shelf and can be stacked from there."""
+    state.bar = Bar(model=state.bar.model, adapters=[state.shelve(adapter_id, model, label, detail)])
 
 
 def upload_adapter(state: BarState, args: Uploads) -> None:

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator
 
+from runtime.adapters.adapter import Adapter
 from runtime.services import services
 from ui.bar.state import BarState
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
-from ui.framework.blocks import Child, caption
-from ui.framework.expiry import ADAPTER_FILES, adapter_is_there, replace_button
+from ui.framework.blocks import Child, caption, counted
+from ui.framework.expiry import ADAPTER_FILES, adapter_is_there, how_long_it_is_kept, replace_button
 from ui.framework.state import Shelved
 from ui.tabs.inputs import known_model
+
+_TOLD_STAGES = 8
 
 
 def on_shelf(state: BarState) -> dict[str, Shelved]:
@@ -37,9 +40,7 @@ def expired_in_use(state: BarState) -> Iterator[Block]:
 
 def draw(state: BarState) -> Iterator[Child]:
     yield from (_entry(state, key, entry) for key, entry in on_shelf(state).items())
-    yield caption(
-        "Every adapter that you train or upload stays here until you close this browser tab. Download it to keep it."
-    )
+    yield caption(how_long_it_is_kept())
     model = known_model(state.bar)
     offered = model.spec.adapters if model else ()
     yield blocks.row(
@@ -53,6 +54,17 @@ def draw(state: BarState) -> Iterator[Child]:
     yield caption("Choose the safetensors file together with its adapter_config.json, or type its alpha first.")
     if services.config.open_models:
         yield hub_name(state, "typed_adapter", "Add", "add_adapter")
+
+
+def _stages(entry: Shelved) -> Child:
+    adapter = services.store.find(entry.id, Adapter)
+    stages = [stage for stage in adapter.lineage.stages if stage.steps] if adapter else []
+    told = [f"{counted(stage.steps, 'step')} of {stage.method} on {stage.problems}" for stage in stages]
+    return (
+        caption(f"Trained by {', then '.join(told[:_TOLD_STAGES])}{', and more' * (len(told) > _TOLD_STAGES)}.")
+        if told
+        else None
+    )
 
 
 def _entry(state: BarState, key: str, entry: Shelved) -> Block:
@@ -77,6 +89,7 @@ def _entry(state: BarState, key: str, entry: Shelved) -> Block:
         Button("Download", "download", {"key": key}, style="quiet", disabled=not is_there),
         Button("Remove", assign={f"shelf.{key}.removed": True} | without, style="quiet"),
         caption(" · ".join(filter(None, facts))),
+        _stages(entry),
         None if place is None else controls.slider(state, f"bar.adapters.{place}.scale", 0.05),
         None if is_there else replace_button("adapters", entry.id),
     ]

@@ -41,6 +41,17 @@ def adapter_is_there(name: str) -> bool:
     return "/" in name or bool(portable.configured_adapter(name)) or services.store.find(name, Adapter) is not None
 
 
+def how_long_it_is_kept() -> str:
+    if services.store.disk:
+        return "Adapters and runs are kept on the server's disk, and are here again when you come back."
+    minutes = services.limits.store_seconds / 60
+    time = f"{minutes / 60:.3g} h" if minutes >= 60 else f"{minutes:.3g} min"
+    return (
+        f"An adapter expires {time} after you close this page, or sooner if the server restarts or fills up. "
+        "Download it to keep it."
+    )
+
+
 def drop_expired(state: State, *, from_results: bool = False) -> None:
     """A result that is still shown keeps naming what made it, unless it is about to be computed again."""
     data = state.model_dump()

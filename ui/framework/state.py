@@ -64,6 +64,7 @@ class Shelved(Schema):
     label: str = Field("adapter", max_length=LONGEST_NAME, title="Name")
     detail: str = ""
     steps: Index = 0  # of training
+    log_id: LogId = None  # of its run, which any tab can then show
     removed: bool = False  # it stays, hidden, so that Undo can bring it back
 
 
@@ -112,7 +113,9 @@ class State(Schema):
         same_in_any_language = json.dumps(json.loads(described, parse_int=float), sort_keys=True)
         return hashlib.sha256(same_in_any_language.encode()).hexdigest()[:8]
 
-    def shelve(self, adapter_id: str, model: str, label: str, detail: str = "", steps: int = 0) -> AdapterChoice:
+    def shelve(
+        self, adapter_id: str, model: str, label: str, detail: str = "", steps: int = 0, log_id: str | None = None
+    ) -> AdapterChoice:
         """Puts an adapter on the shelf under a name that no other has. One that is there keeps its name."""
         key = shelf_key(adapter_id, model)
         if key not in self.shelf:
@@ -123,7 +126,10 @@ class State(Schema):
                 id=adapter_id, model=model, label=next(name for name in names if name not in taken)
             )
         entry = self.shelf[key]
-        entry.detail, entry.steps, entry.removed = detail or entry.detail, steps, False
+        entry.detail = detail or entry.detail
+        entry.log_id = log_id or entry.log_id
+        entry.steps = steps
+        entry.removed = False
         return AdapterChoice(id=adapter_id, label=entry.label or label)
 
     def shelved(self, adapter_id: str) -> Shelved | None:

@@ -19,6 +19,7 @@ from runtime.base.schema import Json, Schema, parse
 from runtime.generation.media import Media, decode_image, get_media, keep_media
 from runtime.requests import Name, at_most
 from runtime.services import services
+from runtime.serving.store import SHARED
 from ui.framework import portable
 from ui.framework.blocks import data_url
 from ui.framework.state import State, labelled_dump
@@ -109,9 +110,8 @@ def read_content(content: bytes) -> tuple[str, State, list[str]]:
         saved = view.adapters.get(name)
         if name not in adapters and saved and saved.model in services.catalogue.offered_ids():
             adapter = files.read_named([("adapter.zip", saved.zip)], services.catalogue.model(saved.model))
-            adapters[name] = keep_adapter(
-                adapter, hashlib.sha256(saved.model.encode() + saved.zip).hexdigest()[:32]
-            )  # one for all readers
+            digest = hashlib.sha256(saved.model.encode() + saved.zip).hexdigest()[:32]
+            adapters[name] = keep_adapter(adapter, SHARED + digest)
         return adapters.get(name) or portable.configured_adapter(name)
 
     kind = TABS[view.tab].state
