@@ -24,12 +24,22 @@ export const commands = {
           args: { card: args.card, path: args.path, name: args.name },
         })
       : saveFigure(panel.view, args),
-  copy: ({ page }) => page.share.copy(),
+  copy: (panel, { field }) => (field ? copyField(panel, field) : panel.page.share.copy()),
   save: (panel) => panel.call("save", panel.page.share.request),
   dismiss: (panel) => panel.notify(null),
   offline: async ({ page: { current, share } }) =>
     saveFile(`tokenglass-${current.name}.html`, await offlinePage(current, await share.view())),
 };
+
+/** @param {Panel} panel @param {string} field */
+async function copyField(panel, field) {
+  try {
+    await navigator.clipboard.writeText(panel.value(field));
+    panel.say("Copied.", "plain");
+  } catch {
+    panel.say("The browser keeps its clipboard closed to this page. Select the text, and press Ctrl+C.");
+  }
+}
 
 /** @param {Page} page @param {string} command */
 export function canRun(page, command) {

@@ -1,9 +1,25 @@
 // A tab's jobs: one runs on the server, and the others wait here in the order of their presses.
 /** @import { Attempt, TabState } from "./tab_state.js" */
 /** @import { Frame, Goto, Notice, Press, Progress, Values } from "./types.js" */
+import { read } from "./paths.js";
 import { randomName } from "./visit.js";
 
 const SILENCE_MS = 3000;
+const QUOTED_LETTERS = 40;
+
+/** @type {Notice} */
+const GIVEN_BACK = {
+  blocks: [
+    {
+      type: "box",
+      style: "notice",
+      children: [
+        { type: "text", style: "plain", text: "Stopped. What had no answer yet is back in its box." },
+        { type: "button", style: "quiet", label: "✕", hint: "Dismiss", command: "dismiss" },
+      ],
+    },
+  ],
+};
 
 /**
  * @typedef {object} Job
@@ -11,6 +27,7 @@ const SILENCE_MS = 3000;
  * @property {Attempt} attempt
  * @property {boolean} givesWay
  * @property {boolean} [isStopping]
+ * @property {Job[]} [stoppedWith] itself and those behind it, when the visitor pressed Stop
  * @property {number} [partials]
  * @property {Progress} [progress]
  * @property {ReturnType<typeof setTimeout>} [silence]
@@ -25,6 +42,18 @@ const SILENCE_MS = 3000;
  * @property {(notice?: Notice, goto?: Goto) => void} onEnd
  * @property {() => void} onLost
  */
+
+/** Whether a job has taken something out of a box, and not used it. @param {Job} job */
+function holdsInput({ attempt }) {
+  return Object.keys(attempt.taken).some((field) => read(attempt.state, field).length);
+}
+
+/** The beginning of the text that a job has taken, if any. @param {Job} job */
+function quoted({ attempt }) {
+  const letters = [...(Object.values(attempt.taken).find((value) => typeof value === "string") ?? "").trim()];
+  const more = letters.length > QUOTED_LETTERS ? "…" : "";
+  return letters.length ? `“${letters.slice(0, QUOTED_LETTERS).join("")}${more}”` : "";
+}
 
 export class Jobs {
   /** @type {Job | null} */
@@ -45,7 +74,8 @@ export class Jobs {
   get progress() {
     if (!this.#running) return null;
     const { progress = { message: "Starting" }, isStopping } = this.#running;
-    const behind = this.#waiting.length ? ` · ${this.#waiting.length} more after this` : "";
+    const texts = this.#waiting.map(quoted).filter(Boolean).join(", ");
+    const behind = this.#waiting.length ? ` · ${this.#waiting.length} more after this${texts && `: ${texts}`}` : "";
     return { ...progress, message: (isStopping ? "Stopping" : progress.message) + behind };
   }
 
@@ -59,10 +89,10 @@ export class Jobs {
   add({ action = "open", args = {}, mend }) {
     const opening = action === "open";
     const name = opening ? "restore" : action;
-    const { takes, givesWay } = this.#state.rules.actions[name];
+    const { takes, givesWay, cutsIn } = this.#state.rules.actions[name];
     const isRepeat = takes.length > 0 && takes.every((field) => !this.#state.value(field).length);
     if (isRepeat && Object.keys(this.#running?.attempt.taken ?? {}).length) return; // Enter twice
-    this.#drop((job) => job.givesWay);
+    this.#drop((job) => job.givesWay || (cutsIn && job === this.#running));
     const attempt = this.#state.begin(takes, name === "restore" && !mend);
     const event = { action: name, args, mend, opening, ticket: randomName() };
     this.#waiting.push({ event, attempt, givesWay: givesWay || opening });
@@ -70,6 +100,7 @@ export class Jobs {
   }
 
   stop() {
+    if (this.#running) this.#running.stoppedWith ??= [this.#running, ...this.#waiting];
     this.#drop(() => true);
   }
 
@@ -92,7 +123,8 @@ export class Jobs {
     }
     if (frame.done) {
       const { notice, goto } = job.attempt.isAbandoned ? /** @type {Frame} */ ({}) : frame;
-      this.#end(job, () => this.#client.onEnd(notice, goto));
+      const stopped = job.stoppedWith?.some(holdsInput) ? GIVEN_BACK : undefined;
+      this.#end(job, () => this.#client.onEnd(notice ?? stopped, goto));
       return;
     }
     if (frame.partials !== (job.partials ?? 0)) this.#client.onGrowth();

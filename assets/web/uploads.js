@@ -1,4 +1,4 @@
-// Choosing files or a folder, or dropping them.
+// Choosing files or a folder, or dropping or pasting them.
 /** @import { Chosen, Part, Surface, Upload } from "./types.js" */
 import { make, setText } from "./dom.js";
 
@@ -28,21 +28,39 @@ export function upload(block, surface) {
     setText(label, now.label);
     // The box around it is not on the page yet.
     queueMicrotask(() => {
-      const zone = element.closest(".tg-dropzone");
+      const compose = element.closest(".tg-compose"); // a message's attachments may land anywhere in its tab
+      const zone = element.closest(".tg-dropzone") ?? compose?.closest(".tg");
       if (zone instanceof HTMLElement) takeDrops(zone, send);
+      if (compose instanceof HTMLElement) takePastes(compose, send);
     });
   };
   return { element, update };
 }
 
+/** @param {HTMLElement} box @param {(chosen: Chosen[]) => void} send */
+function takePastes(box, send) {
+  box.onpaste = (event) => {
+    const [files, types] = [event.clipboardData?.files ?? [], event.clipboardData?.types ?? []];
+    // An office program puts a picture of the copied text beside the text.
+    if (!files.length || (types.includes("text/plain") && types.includes("text/html"))) return;
+    event.preventDefault();
+    send([...files].map((file) => ({ file })));
+  };
+}
+
+/** Dragged text is left to the box that it is dropped in. @param {DragEvent} event */
+const holdsFiles = (event) => event.dataTransfer?.types.includes("Files");
+
 /** @param {HTMLElement} zone @param {(chosen: Chosen[]) => void} send */
 function takeDrops(zone, send) {
   zone.ondragover = (event) => {
+    if (!holdsFiles(event)) return;
     event.preventDefault();
     zone.classList.add("tg-dragging");
   };
   zone.ondragleave = () => zone.classList.remove("tg-dragging");
   zone.ondrop = async (event) => {
+    if (!holdsFiles(event)) return;
     event.preventDefault();
     zone.classList.remove("tg-dragging");
     // The items can be read only now, before the first wait.

@@ -6,12 +6,13 @@ import { aTab } from "./support.js";
 function setUp(context, answer = {}) {
   context.mock.timers.enable({ apis: ["setTimeout"] });
   const [tab, started, asked, onLost] = [aTab(), [], [], context.mock.fn()];
+  const onEnd = context.mock.fn();
   const jobs = new Jobs(tab, {
     start: (event) => started.push(structuredClone(event)) > 0,
     ask: async (name) => (asked.push(name) ? answer : null),
     onProgress() {},
     onGrowth() {},
-    onEnd() {},
+    onEnd,
     onLost,
   });
   jobs.open();
@@ -20,14 +21,14 @@ function setUp(context, answer = {}) {
     jobs.add({ action: "run" });
   };
   const end = (changes) => jobs.receive({ ticket: started.at(-1).ticket, done: true, changes });
-  return { tab, jobs, started, asked, onLost, send, end };
+  return { tab, jobs, started, asked, onLost, onEnd, send, end };
 }
 
 test("a second message waits, says so, and starts from the first one's result", (context) => {
   const { jobs, started, send, end } = setUp(context);
   send("one");
   send("two");
-  assert.match(jobs.progress.message, /1 more after this/);
+  assert.match(jobs.progress.message, /1 more after this: “two”$/);
   end({ draft: "", turns: ["one"] });
   assert.deepEqual([started[1].state.draft, started[1].state.turns], ["two", ["one"]]);
 });
@@ -41,11 +42,21 @@ test("Enter twice sends once", (context) => {
 });
 
 test("Stop gives every unanswered message back, in order", (context) => {
-  const { tab, jobs, asked, send, end } = setUp(context);
+  const { tab, jobs, asked, onEnd, send, end } = setUp(context);
   for (const text of ["one", "two", "three"]) send(text);
   jobs.stop();
   end({});
   assert.deepEqual([asked, tab.value("draft")], [["stop"], "one\ntwo\nthree"]);
+  assert.match(onEnd.mock.calls[0].arguments[0].blocks[0].children[0].text, /back in its box/);
+});
+
+test("an action that cuts in stops the job that runs, and starts from what that has made", (context) => {
+  const { tab, jobs, started, asked, onEnd, send, end } = setUp(context);
+  tab.rules = { ...tab.rules, actions: { ...tab.rules.actions, edit: { job: true, takes: [], cutsIn: true } } };
+  send("one");
+  jobs.add({ action: "edit" });
+  end({ draft: "", turns: ["o"] });
+  assert.deepEqual([asked, started[1].state.turns, onEnd.mock.calls[0].arguments[0]], [["stop"], ["o"], undefined]);
 });
 
 test("a press stops the opening example", (context) => {

@@ -20,6 +20,8 @@ from runtime.base import config
 from runtime.base.errors import Refusal
 from runtime.base.tasks import finish
 from runtime.models.catalogue import Catalogue
+from runtime.models.hub import data_file, remove_from_disk
+from runtime.models.memory import require_memory
 from runtime.services import services
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
@@ -208,6 +210,51 @@ def test_visitors_models_leave_the_disk_but_the_owners_stay(fake_hub, monkeypatc
         (tmp_path / "hub" / f"models--some--{name}").mkdir(parents=True)
         call("load", model=f"some/{name}")
     assert {path.name.rpartition("-")[2] for path in (tmp_path / "hub").iterdir()} == {"owners", "second", "third"}
+
+
+def test_removing_a_model_frees_the_xet_files_that_no_other_has(monkeypatch, tmp_path):
+    from huggingface_hub.utils._shared_blobs import publish_blob_to_shared_store
+
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    for name, digests in (("gone", "ab"), ("stays", "b")):
+        folder = tmp_path / f"models--some--{name}"
+        snapshot = folder / "snapshots" / ("0" * 40)
+        snapshot.mkdir(parents=True)
+        (folder / "blobs").mkdir()
+        for letter in digests:
+            blob = folder / "blobs" / letter
+            blob.write_bytes(b"weights")
+            (snapshot / letter).symlink_to(blob)
+            assert publish_blob_to_shared_store(
+                blob_path=str(blob), xet_hash=letter * 64, cache_dir=tmp_path, expected_size=7
+            )
+    remove_from_disk("some/gone")
+    assert [path.name for path in tmp_path.glob("blobs/*/*") if not path.suffix] == ["b" * 64]
+    assert [path.read_bytes() for path in tmp_path.glob("models--*/snapshots/*/*")] == [b"weights"]
+
+
+def test_a_data_set_is_fetched_without_the_owners_token():
+    with mock.patch.object(huggingface_hub, "hf_hub_download") as download:
+        download.side_effect = [SimpleNamespace(file_size=1), "train.csv"]
+        with data_file("some/set", "train.csv", 1):
+            assert [made.kwargs["token"] for made in download.call_args_list] == [False, False]
+
+
+def test_loading_turns_cudnn_attention_off(copy, offer):
+    torch.backends.cuda.enable_cudnn_sdp(True)
+    call("load", model=offer("own", copy))
+    assert not torch.backends.cuda.cudnn_sdp_enabled()
+
+
+def test_on_zerogpu_memory_is_the_slice_less_every_packed_model(monkeypatch):
+    spec = config.ModelSpec(id="large", device="cuda")
+    model = SimpleNamespace(spec=spec, on_cpu=False, on_zerogpu=True, weight_bytes=1e9)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=102e9))
+    monkeypatch.setattr(services.catalogue, "packed_bytes", lambda: 10e9)
+    with pytest.raises(Refusal, match=r"room for 33\.2"):
+        require_memory(model, 34e9)
+    monkeypatch.setattr(services.catalogue, "packed_bytes", lambda: 50e9)
+    require_memory(model, 34e9)
 
 
 def test_a_visitor_names_a_hub_adapter(fake_hub, copy):

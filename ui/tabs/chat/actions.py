@@ -6,16 +6,18 @@ from typing import Any
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
-from runtime.generation.chat import chat
+from runtime.generation.chat import Replies, chat, next_call
 from runtime.generation.prompts import prepare
 from runtime.requests import ChatRequest, Prompt
 from runtime.services import services
-from ui.framework.blocks import short_name
+from ui.framework.blocks import counted, short_name
 from ui.framework.expiry import keep_attachment
-from ui.framework.state import Index
+from ui.framework.state import Index, digest
+from ui.framework.tab import Again
 from ui.server.assets import examples
 from ui.server.uploads import Uploads
-from ui.tabs.chat.conversation import answer, prompt_of
+from ui.tabs.chat import editions
+from ui.tabs.chat.conversation import answer, prompt_of, stream_into
 from ui.tabs.chat.state import Asked, ChatState, Turn, stored_reply
 from ui.tabs.inputs import mode_for
 
@@ -29,10 +31,16 @@ class TurnChoice(Schema):
         return state.turns[self.turn]
 
 
-class _Branch(TurnChoice):
+class _Continuation(TurnChoice):
+    text: str | None = None  # the beginning of the reply, for a model other than the one that wrote it
+
+    def start(self, state: ChatState) -> list[int]:
+        return self.of(state).ids
+
+
+class _Branch(_Continuation):
     position: Index
     token_id: Index
-    text: str | None = None  # the new beginning of the reply, for a model other than the one that wrote it
 
     def start(self, state: ChatState) -> list[int]:
         return [*self.of(state).ids[: self.position], self.token_id]
@@ -43,51 +51,79 @@ def _leave_the_example(state: ChatState) -> None:
     state.say("")
 
 
-def _send(state: ChatState, earlier: list[Turn]) -> Task[None]:
+def _send(state: ChatState, earlier: list[Turn]) -> Task[Again | None]:
     before = state.model_copy()
     turn = Turn(message=state.draft, media=state.media, asked=state.asking())
     state.draft, state.media = "", []
     _leave_the_example(state)
     try:
-        yield from answer(state, [*earlier, turn], state.form.sampling())
+        return (yield from answer(state, [*earlier, turn], state.form.sampling()))
     finally:
         if not turn.ids:
             state.become(before)
 
 
-def run(state: ChatState) -> Task[None]:
+def run(state: ChatState) -> Task[Again | None]:
     if not state.draft.strip() and not state.media:
         raise Refusal("it is empty. Type some text.", field="text")
-    yield from _send(state, [] if state.is_example else state.turns)
+    return (yield from _send(state, [] if state.is_example else state.turns))
 
 
-def _ask_again(state: ChatState, index: int, message: str, asked: Asked, reply_ids: list[int]) -> Task[None]:
-    turn = Turn(message=message, media=state.turns[index].media, asked=asked)
+def next_piece(state: ChatState) -> Task[Again | None]:
+    """A long reply's next GPU call, which the browser starts by itself."""
+    replies = services.store.find(state.turns[-1].reply_id or "", Replies) if state.turns else None
+    if replies is None or replies.rest is None:
+        raise Refusal("The server no longer has the reply that it was writing. Continue goes on from what is here.")
+    return (yield from stream_into(state.turns[-1], next_call(replies)))
+
+
+def _in_place_of(state: ChatState, index: int, turn: Turn, reply_ids: list[int]) -> Task[Again | None]:
+    later = len(state.turns) - index - 1
     try:
-        yield from answer(state, [*state.turns[:index], turn], state.form.sampling() | {"reply_ids": reply_ids})
+        return (
+            yield from answer(state, [*state.turns[:index], turn], state.form.sampling() | {"reply_ids": reply_ids})
+        )
     finally:
         if turn.ids:
             _leave_the_example(state)
+            state.say(f"Dropped {counted(later, 'later turn')}. Undo goes back." if later else "")
 
 
-def retry(state: ChatState, args: TurnChoice) -> Task[None]:
-    yield from _ask_again(state, args.turn, args.of(state).message, state.asking(), [])
+def _ask_again(state: ChatState, index: int, message: str) -> Task[Again | None]:
+    turn = Turn(message=message, media=state.turns[index].media, asked=state.asking())
+    return (yield from _in_place_of(state, index, turn, []))
 
 
-def branch(state: ChatState, args: _Branch) -> Task[None]:
-    """The ids belong to the model and the template that made them, so those go on."""
-    old = args.of(state)
-    asked, start = old.asked, args.start(state)
+def retry(state: ChatState, args: TurnChoice) -> Task[Again | None]:
+    return (yield from _ask_again(state, args.turn, args.of(state).message))
+
+
+def _write_on(state: ChatState, args: _Continuation) -> Task[Again | None]:
+    """The ids belong to the model, the template and the prompt that made them, so those go on."""
+    old, start = args.of(state), args.start(state)
+    kept = {"message", "media", "asked", "outdated", "written_after", "former"}
+    if args.text is None and not isinstance(args, _Branch):
+        kept |= {"base_reply", "base_cut"}
+    turn = Turn(**{name: getattr(old, name) for name in kept})
     if args.text is not None:
         model = yield from services.catalogue.choose(state.bar.model)
-        asked, start = state.asking(), list(model.vocabulary.encode_continuation(args.text))
-    yield from _ask_again(state, args.turn, old.message, asked, start)
+        turn.asked = state.asking()
+        start = list(model.vocabulary.encode_continuation(args.text))
+    return (yield from _in_place_of(state, args.turn, turn, start))
 
 
-def edit(state: ChatState, args: TurnChoice) -> Task[None]:
+def branch(state: ChatState, args: _Branch) -> Task[Again | None]:
+    return (yield from _write_on(state, args))
+
+
+def go_on(state: ChatState, args: _Continuation) -> Task[Again | None]:
+    return (yield from _write_on(state, args))
+
+
+def edit(state: ChatState, args: TurnChoice) -> Task[Again | None]:
     """A typed reply takes the model's place. Without one, a changed message is asked again."""
-    old = args.of(state)
-    has_typed_reply = state.edited_reply != old.reply
+    old, rest = args.of(state), None
+    has_typed_reply = digest(state.edited_reply) not in (digest(old.reply), state.reply_as_opened)
     if not state.edited_message.strip() and not old.media:
         raise Refusal("it is empty. Type some text, or cancel.", field="edited_message")
     if has_typed_reply and not state.edited_reply.strip():
@@ -96,12 +132,12 @@ def edit(state: ChatState, args: TurnChoice) -> Task[None]:
         typed = Turn(
             message=state.edited_message, media=old.media, reply=state.edited_reply, usage="edited", asked=old.asked
         )
-        later = [turn.model_copy(update={"outdated": True}) for turn in state.turns[args.turn + 1 :]]
-        state.turns = [*state.turns[: args.turn], typed, *later]
+        state.turns = editions.with_one_replaced(state.turns, args.turn, typed)
         _leave_the_example(state)
     elif state.edited_message != old.message:
-        yield from _ask_again(state, args.turn, state.edited_message, state.asking(), [])
+        rest = yield from _ask_again(state, args.turn, state.edited_message)
     state.editing = None
+    return rest
 
 
 def take_back(state: ChatState) -> None:
@@ -109,13 +145,15 @@ def take_back(state: ChatState) -> None:
     if state.turns:
         last = state.turns.pop()
         state.draft = "\n".join(filter(None, [last.message, state.draft]))
+        state.turns = editions.without_unused(state.turns)
         state.media = [*last.media, *state.media][: services.limits.images]
         _leave_the_example(state)
 
 
-def trim(state: ChatState) -> Task[None]:
+def trim(state: ChatState) -> Task[Again | None]:
     """Drop the oldest turns until the next message fits, and send it. With none waiting, ask the last one again."""
     model = yield from services.catalogue.choose(state.bar.model)
+    before = state.turns
     room = model.chat_context - (state.form.max_new_tokens or 1)
     is_waiting = bool(state.draft.strip() or state.media) or not state.turns
     earlier = state.turns if is_waiting else state.turns[:-1]
@@ -131,27 +169,30 @@ def trim(state: ChatState) -> Task[None]:
                 raise
     else:
         raise Refusal("it does not fit even alone. Shorten it, or lower “Longest reply”.", field="text")
-    if is_waiting:
-        yield from _send(state, earlier[dropped:])
-    else:
-        yield from answer(state, [*earlier[dropped:], new], state.form.sampling())
-    state.say(f"Dropped the oldest {dropped} of {len(earlier)} earlier turns. Undo brings them back.")
+    kept = editions.without_the_oldest(earlier, dropped)
+    try:
+        return (yield from _send(state, kept) if is_waiting else answer(state, [*kept, new], state.form.sampling()))
+    finally:
+        if dropped and state.turns != before:  # also after Stop
+            state.say(f"Dropped {counted(dropped, 'turn')} from the beginning. Undo goes back.")
 
 
 def _examined(state: ChatState) -> Turn | None:
     return state.turns[state.examined] if state.examined is not None and state.examined < len(state.turns) else None
 
 
-def restore(state: ChatState) -> Task[None]:
+def restore(state: ChatState) -> Task[Again | None]:
     """Answer an opening question, or score again the reply that is shown as tokens."""
     if len(state.turns) == 1 and state.is_example and not state.turns[0].ids:
         examined, settings = state.examined, {"temperature": 0, "max_new_tokens": examples("chat")[0]["max_new_tokens"]}
-        yield from answer(state, [state.turns[0].model_copy()], settings)
+        rest = yield from answer(state, [state.turns[0].model_copy()], settings)
         state.examined = examined
-    elif (turn := _examined(state)) and turn.ids and not stored_reply(turn):
+        return rest
+    if (turn := _examined(state)) and turn.ids and not stored_reply(turn):
         scoring = {"reply_ids": turn.ids, "max_new_tokens": 0, "stop": state.form.sampling()["stop"]}
         prompt = prompt_of(state.turns[: (state.examined or 0) + 1])
         turn.reply_id = (yield from chat(parse(ChatRequest, prompt | scoring))).id
+    return None
 
 
 def attach(state: ChatState, args: Uploads) -> None:
@@ -163,8 +204,8 @@ def attach(state: ChatState, args: Uploads) -> None:
 
 def carry_over(state: ChatState, action: str, args: Json) -> Task[Json]:
     model = yield from services.catalogue.choose(state.bar.model)
-    if action == "branch":
-        fork = parse(_Branch, args)
+    if action in ("branch", "go_on"):
+        fork = parse(_Branch if action == "branch" else _Continuation, args)
         writer = yield from services.catalogue.choose(fork.of(state).asked.model)
         writer.vocabulary.check(fork.start(state), "token_id")
         tokens = writer.vocabulary.spell(fork.start(state))

@@ -3,19 +3,23 @@
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
-from runtime.generation.chat import Replies, chat
+from runtime.generation.chat import Replies, Reply, chat
 from runtime.requests import ChatRequest
 from runtime.services import services
+from runtime.serving.result_cache import Kept
+from ui.framework.tab import Again
+from ui.tabs.chat import editions
 from ui.tabs.chat.reply_figures import usage
-from ui.tabs.chat.state import ChatState, Turn
+from ui.tabs.chat.state import ChatState, Cut, Turn
 from ui.tabs.inputs import mode_for
 
 
 def prompt_of(turns: list[Turn]) -> Json:
-    """The prompt that the last of these turns answers."""
+    """The prompt that the last of these turns answers, as it was when that reply was written."""
     asked = turns[-1].asked
+    exchanges = [*editions.context_of(turns), turns[-1]]
     messages: list[Json] = [{"role": "system", "content": asked.system}] if asked.system else []
-    for turn in turns:
+    for turn in exchanges:
         messages += [
             {"role": "user", "content": turn.message, "media": turn.media},
             {"role": "assistant", "content": turn.reply},
@@ -23,40 +27,54 @@ def prompt_of(turns: list[Turn]) -> Json:
     fields = asked.model_dump(exclude={"system"})
     if asked.mode == "chat":
         return fields | {"messages": messages[:-1]}
-    if any(turn.media for turn in turns):
+    if any(turn.media for turn in exchanges):
         raise Refusal("Raw text cannot hold a picture. Remove it, or chat with a model that sees.")
     return fields | {"text": "".join(message["content"] for message in messages[:-1])}
+
+
+def _cut(reply: Reply) -> Cut:
+    return None if reply.finish_reason == "stop" else reply.finish_reason or "stopped"
 
 
 def _fill(turn: Turn, replies: Replies, key: str | None, cached: bool = False) -> None:
     reply, *base = replies.each
     turn.reply, turn.reasoning = reply.reading.text, reply.reading.reasoning
     turn.reasoning_tokens, turn.ids, turn.usage = reply.reading.reasoning_tokens, list(reply.ids), usage(reply, cached)
-    turn.base_reply = base[0].reading.text if base else None
+    turn.cut = _cut(reply)
+    if base:
+        turn.base_reply = base[0].reading.text
+        turn.base_cut = _cut(base[0])
     turn.reply_id = key
 
 
-def answer(state: ChatState, turns: list[Turn], settings: Json) -> Task[None]:
-    """Make `turns` the conversation, and answer its last. If no token comes, everything is put back as it was."""
-    before, turn = state.model_copy(), turns[-1]
-    state.turns, state.examined, state.position = turns, None, None
-    if state.editing is not None and state.editing >= len(turns) - 1:
-        state.editing = None
+def stream_into(turn: Turn, task: Task[Kept[Replies]]) -> Task[Again | None]:
+    """Fills the conversation's last turn as its reply grows. On ZeroGPU a long one goes on in another event."""
 
     def show_so_far(replies: Replies) -> bool:
         _fill(turn, replies, services.store.put(replies, turn.reply_id))
         return True
 
+    kept = yield from with_partials(task, show_so_far)
+    _fill(turn, kept.record, kept.id, kept.cached)
+    if kept.record.interruption:
+        raise Refusal(f"The reply could not go on, and is kept as far as it came. {kept.record.interruption}")
+    return Again("next_piece") if kept.record.rest else None
+
+
+def answer(state: ChatState, turns: list[Turn], settings: Json) -> Task[Again | None]:
+    """Make `turns` the conversation, and answer its last. If no token comes, everything is put back as it was."""
+    before, turn = state.model_copy(), turns[-1]
+    state.turns = [*editions.without_unused(turns)[:-1], turn]
+    state.examined, state.position = None, None
+    if state.editing is not None and state.editing >= len(turns) - 1:
+        state.editing = None
     try:
         model = yield from services.catalogue.choose(turn.asked.model)
         turn.asked = turn.asked.model_copy(update={"model": model.id, "mode": mode_for(model, turn.asked.mode)})
         turn.adapter_names = state.adapter_names(turn.asked.adapters)
-        request = parse(ChatRequest, prompt_of(turns) | settings)
-        task = chat(request, beside_base=state.beside_base and bool(request.adapters))
-        kept = yield from with_partials(task, show_so_far)
-        _fill(turn, kept.record, kept.id, kept.cached)
-        if kept.record.interruption:
-            raise Refusal(f"The reply could not go on, and is kept as far as it came. {kept.record.interruption}")
+        request = parse(ChatRequest, prompt_of(state.turns) | settings)
+        beside_base = state.beside_base and bool(request.adapters) and turn.base_reply is None
+        return (yield from stream_into(turn, chat(request, beside_base=beside_base, in_one_call=True)))
     finally:
         if not turn.ids:
             state.become(before)

@@ -6,15 +6,17 @@ from runtime.generation.chat import Reply
 from runtime.generation.prompts import prepare
 from runtime.requests import Prompt
 from runtime.services import services
-from ui.framework.blocks import percent, quoted
+from ui.framework.blocks import counted, listed, percent, quoted
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
 from ui.tabs.causes.asking import about_a_token
 from ui.tabs.changes.asking import arrival
 from ui.tabs.changes.state import Given
+from ui.tabs.chat import editions
 from ui.tabs.chat.actions import TurnChoice
 from ui.tabs.chat.conversation import prompt_of
 from ui.tabs.chat.state import ChatState, Turn, stored_reply
+from ui.tabs.inputs import known_model
 from ui.tabs.results import within
 
 
@@ -24,31 +26,54 @@ def _arrival(turn: Turn, note: str) -> Json:
     return {"form": form, "origin": {"form": form, "bar": bar.model_dump()}, "note": note, "note_basis": ""}
 
 
-def _least_expected(reply: Reply) -> int:
-    """An end token is left out: what comes after the reply tells nothing of it."""
+def _from_the_chat(turns: list[Turn]) -> str:
+    """The other tab shows the whole prompt, but its box holds one text."""
+    earlier = editions.context_of(turns)
+    pictures = sum(len(exchange.media) for exchange in (*earlier, turns[-1]))
+    beyond = [
+        *(["the system prompt"] if turns[-1].asked.system else []),
+        *([counted(len(earlier), "earlier turn")] if earlier else []),
+        *([counted(pictures, "attachment")] if pictures else []),
+    ]
+    alone = f" The box holds only your message, so running it again leaves out {listed(beyond)}." if beyond else ""
+    return f"From the chat.{alone}"
+
+
+def _prompt_ids(turns: list[Turn]) -> list[int]:
+    """The very ones that the model read, while they are at hand."""
+    if reply := stored_reply(turns[-1]):
+        return list(reply.prompt.ids)
+    model = services.catalogue.model(turns[-1].asked.model)
+    return list(prepare(model, parse(Prompt, prompt_of(turns))).encoded.ids)
+
+
+def least_expected(reply: Reply, first_position: int) -> tuple[int, str]:
+    """Its place in the reply, and a sentence. An end token is left out: what comes after it tells nothing."""
     tokens = reply.reading.tokens
-    return min(range(len(tokens)), key=lambda at: (tokens[at].special, reply.odds[at].prob), default=0)
+    odds = {at: reply.odds[at].prob for at, token in enumerate(tokens) if not token.special}
+    if len(odds) < 2:
+        return next(iter(odds), 0), ""
+    at = min(odds, key=odds.__getitem__)
+    ties = sum(prob == odds[at] for prob in odds.values())
+    which = "least expected token" if ties == 1 else f"first of {ties} least expected tokens"
+    return at, (
+        f" In the reply's text, the {which} is {quoted(tokens[at])}, at {percent(odds[at])}; it was chosen at "
+        f"position {first_position + at}."
+    )
 
 
 def inspect(state: ChatState, args: TurnChoice) -> Goto:
     """Opens a reply in Attention with its exact ids: on the selected token, or else where the model was least sure."""
-    turn, note = args.of(state), "From the chat."
-    prompt, reply = prompt_of(state.turns[: args.turn + 1]), stored_reply(turn)
-    ids = (
-        reply.prompt.ids
-        if reply
-        else prepare(services.catalogue.model(turn.asked.model), parse(Prompt, prompt)).encoded.ids
-    )
+    turn, turns = args.of(state), state.turns[: args.turn + 1]
+    prompt, ids = prompt_of(turns), _prompt_ids(turns)
+    note = _from_the_chat(turns)
     query = len(ids) - 1  # a position predicts the token after it
     if state.examined == args.turn and state.position is not None:
         query = len(ids) + state.position
-    elif reply and reply.reading.tokens:
-        at = _least_expected(reply)
+    elif reply := stored_reply(turn):
+        at, sentence = least_expected(reply, query)
         query += at
-        note += (
-            f" The reply's least expected token is {quoted(reply.reading.tokens[at])}, at "
-            f"{percent(reply.odds[at].prob)}; it was chosen at position {query}."
-        )
+        note += sentence
     sources = ["input"] * len(ids) + ["predicted"] * len(turn.ids)
     shown = prompt | {"token_ids": [*ids, *turn.ids], "sources": sources, "compare": True}
     selection = {"query": query, "key": None, "window": None, "followed": None, "find": None}
@@ -56,14 +81,15 @@ def inspect(state: ChatState, args: TurnChoice) -> Goto:
 
 
 def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
-    turn = args.of(state)
+    turn, turns = args.of(state), state.turns[: args.turn + 1]
     model = services.catalogue.model(turn.asked.model)
-    prompt = prepare(model, parse(Prompt, prompt_of(state.turns[: args.turn + 1]))).encoded
-    if prompt.pictures or not turn.ids:
+    if not turn.ids or any(exchange.media for exchange in (*editions.context_of(turns), turn)):
         raise Refusal("Causes are found for a model's own reply to text, without pictures.")
     at, adapters = within(state.position, len(turn.ids)), state.choices(turn.asked.adapters)
     model.vocabulary.check(turn.ids, "token_ids")
-    return Goto("causes", about_a_token(model, [*prompt.ids, *turn.ids[:at]], turn.ids[at], adapters), "restore")
+    return Goto(
+        "causes", about_a_token(model, [*_prompt_ids(turns), *turn.ids[:at]], turn.ids[at], adapters), "restore"
+    )
 
 
 def see_changes(state: ChatState, args: TurnChoice) -> Goto:
@@ -75,20 +101,35 @@ def see_changes(state: ChatState, args: TurnChoice) -> Goto:
     given.reply_ids = turn.ids[:most]
     drawing = {"mode": turn.asked.mode, "thinking": turn.asked.thinking, "max_new_tokens": len(given.reply_ids) or 1}
     bar = Bar(model=turn.asked.model, adapters=state.choices(turn.asked.adapters)).model_dump()
-    return Goto("changes", arrival([given], "chat message", drawing, []) | {"bar": bar}, "arrive")
+    note = f"Only the first {most:,} of the reply's {len(turn.ids):,} tokens are read." if len(turn.ids) > most else ""
+    fields = {"bar": bar, "note": note, "note_basis": ""}
+    return Goto("changes", arrival([given], "chat message", drawing, []) | fields, "arrive")
 
 
 def trace(state: ChatState, args: TurnChoice) -> Goto:
-    fields = _arrival(args.of(state), "From the chat.")
+    turn, turns = args.of(state), state.turns[: args.turn + 1]
+    fields = _arrival(turn, _from_the_chat(turns))
     fields["form"]["backward"] = False  # the origin holds the same form
-    shown = prompt_of(state.turns[: args.turn + 1])
+    shown = prompt_of(turns)
     return Goto("layers", fields | {"shown": shown, "trace_id": None, "position": None}, "restore")
 
 
 def use_as_prompt(state: ChatState, args: TurnChoice) -> Goto:
     """The group that is there makes way: without its answer, its rewards would all read 0."""
-    turn = args.of(state)
-    form = {"prefix": turn.message, "system": turn.asked.system, "mode": state.form.mode, "answer": ""}
+    turn, turns = args.of(state), state.turns[: args.turn + 1]
+    if any(exchange.media for exchange in (*editions.context_of(turns), turn)):
+        raise Refusal("A group answers text, without pictures.")
+    prompt, model = prompt_of(turns), known_model(Bar(model=turn.asked.model))
+    *before, last = prompt.get("messages") or [{"content": prompt["text"]}]
+    form = {
+        "prefix": last["content"],
+        "system": turn.asked.system if turn.asked.mode == "chat" else "",  # raw text begins with it
+        "earlier": [message for message in before if message["role"] != "system"],
+        "assistant_prefix": "",
+        "mode": turn.asked.mode if model and model.template else state.form.mode,  # a base model left no choice
+        "thinking": turn.asked.thinking,
+        "answer": "",
+    }
     cleared = dict.fromkeys(("shown", "group_id", "origin", "scored", "numbers", "update_id", "measured"))
     edits: Json = {"rewards": {}, "values": {}, "note": ""}
     return Goto("grpo", cleared | edits | {f"form.{name}": value for name, value in form.items()})

@@ -6,18 +6,18 @@ from runtime.generation.chat import Reply
 from runtime.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button
-from ui.framework.blocks import caption, chip, percent, quoted
+from ui.framework.blocks import caption, chip, counted, listed, percent, quoted
 
 _ENDINGS = {
     "stop": "finished",
     "length": "cut off by the length limit",
-    "quota": "cut off: no more GPU time",
+    "quota": "cut off: ZeroGPU gave no further call",
     None: "unfinished",
 }
 
 
 def usage(reply: Reply, cached: bool) -> str:
-    thinking = f" ({reply.reading.reasoning_tokens} reasoning)" if reply.reading.reasoning_tokens else ""
+    thinking = f" ({reply.reading.reasoning_tokens:,} reasoning)" if reply.reading.reasoning_tokens else ""
     parts = [
         blocks.short_name(reply.model),
         f"{len(reply.prompt):,} + {len(reply.ids):,} tokens{thinking}",
@@ -31,7 +31,16 @@ def usage(reply: Reply, cached: bool) -> str:
     return " · ".join(filter(None, parts))
 
 
-def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> list[Block]:
+def what_branching_drops(later_tokens: int, later_turns: int) -> str:
+    dropped = [
+        f"the {counted(later_tokens, 'token')} after it" if later_tokens else "",
+        counted(later_turns, "later turn") if later_turns else "",
+    ]
+    drops = f", and drops {listed([*filter(None, dropped)])}" if any(dropped) else ""
+    return f"“Go on from here” puts the chosen token in this one's place{drops}."
+
+
+def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, colour: str) -> list[Block]:
     tokens = reply.reading.tokens
     odds = reply.odds[: len(tokens)]
     if colour == "entropy":
@@ -60,7 +69,8 @@ def token_view(reply: Reply, turn: int, position: int | None, colour: str) -> li
         blocks.table("Alternatives", ["Token", "Probability", ""], rows),
         caption(
             f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, at an entropy of "
-            f"{chosen.entropy:.2f} nats, before any temperature or filter."
+            f"{chosen.entropy:.2f} nats, before any temperature or filter. "
+            + what_branching_drops(len(tokens) - position - 1, later_turns)
         ),
         blocks.row(Button("Why this token?", "why_this_token", {"turn": turn}, style="quiet")),
     ]

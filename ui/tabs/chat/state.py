@@ -13,12 +13,15 @@ from runtime.requests import (
     MediaIds,
     Mode,
     ModelName,
+    Name,
     TokenIds,
     at_most,
 )
 from runtime.services import services
-from ui.framework.state import Index, Owners, ResultId, State
+from ui.framework.state import Index, Owners, ResultId, State, digest
 from ui.framework.tab import typed_lines
+
+Cut = Literal["length", "quota", "stopped"] | None  # why a reply ends before the model ended it
 
 
 class ChatForm(Decoding):
@@ -47,20 +50,33 @@ class Asked(Schema):
     thinking: bool = False
 
 
-class Turn(Schema):
-    """A message and its reply."""
+class Exchange(Schema):
+    """A message and its reply, as a later prompt holds them."""
 
     message: str
     media: MediaIds = Field(default_factory=list)
     reply: str = ""
+
+    @property
+    def key(self) -> str:
+        return digest([self.message, len(self.media), self.reply])  # a saved view gives its pictures new ids
+
+
+class Turn(Exchange):
+    """An exchange, and how its reply was made."""
+
     reasoning: str = ""
     reasoning_tokens: NonNegativeInt = 0
     ids: Annotated[TokenIds, Role.TOKENS] = Field(default_factory=list)
     usage: str = ""
+    cut: Cut = None
     base_reply: str | None = None  # what the base model said, beside an adapted one
+    base_cut: Cut = None
     asked: Asked = Field(default_factory=Asked)
     adapter_names: list[str] = Field(default_factory=list)  # these stay when an adapter expires, or misses a link
     outdated: bool = False  # an earlier turn was edited after this one was written
+    written_after: Annotated[list[Name], at_most("messages")] | None = None  # keys; None: the turns before it
+    former: list[Exchange] = Field(default_factory=list)  # edited or dropped here, and still named by `written_after`
     reply_id: ResultId = None
 
     @property
@@ -70,7 +86,7 @@ class Turn(Schema):
 
 class ChatState(State):
     owners = Owners(
-        drafts=("draft", "edited_message", "edited_reply", "form.system", "form.stop", "form.banned_words"),
+        drafts=("draft", "edited_message", "edited_reply"),
         results=("turns",),
         selection=("examined", "position", "colour"),
         folds=("sampling", "reasoning"),
@@ -88,6 +104,7 @@ class ChatState(State):
     editing: Index | None = None
     edited_message: str = Field("", title="Your message (changing only this asks again from here)")
     edited_reply: str = Field("", title="Reply")
+    reply_as_opened: str = ""  # a digest of what that box first held, as the reply may have grown since
 
     def asking(self) -> Asked:
         return Asked(**self.bar.policy(), system=self.form.system, mode=self.form.mode, thinking=self.form.thinking)

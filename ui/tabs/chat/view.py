@@ -6,17 +6,23 @@ from runtime.generation.media import Media
 from runtime.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
-from ui.framework.blocks import Child, caption, fold
+from ui.framework.blocks import Child, caption, counted, fold
 from ui.framework.cards import result_card
 from ui.framework.expiry import MEDIA_FILES, replace_button
 from ui.framework.markdown import prose
-from ui.framework.state import speaker
+from ui.framework.state import digest, speaker
 from ui.framework.tab import Subject
-from ui.tabs import inputs
+from ui.tabs import inputs, results
+from ui.tabs.chat import editions
 from ui.tabs.chat.reply_figures import token_view
-from ui.tabs.chat.state import ChatState, Turn, stored_reply
+from ui.tabs.chat.state import ChatState, Cut, Turn, stored_reply
 
 _NEW_CHAT = {"turns": [], "is_example": False, "note": "", "editing": None}
+_CUTS = {
+    "length": "The reply is cut off at its length limit.",
+    "quota": "The reply is cut off, as ZeroGPU gave no further call.",
+    "stopped": "The reply was stopped before its end.",
+}
 _COLOURS = {"probability": "Probability", "entropy": "Entropy"}
 
 
@@ -42,7 +48,7 @@ def draw(state: ChatState) -> Iterator[Child]:
             Button("Take back", "take_back", style="quiet", hint="Your last message", disabled=not state.turns),
             controls.check(state, "beside_base") if state.bar.adapters else None,
         ),
-        fold("sampling", "System prompt and sampling", state.open, lambda: _settings(state)),
+        fold("sampling", _settings_title(state), state.open, lambda: _settings(state)),
     )
 
 
@@ -74,6 +80,7 @@ def _turn(state: ChatState, index: int, turn: Turn) -> Iterator[Block]:
             "card",
             controls.textarea(state, "edited_message"),
             controls.textarea(state, "edited_reply", rows=4),
+            _later_turns(len(state.turns) - index - 1),
             blocks.row(
                 Button("Save", "edit", {"turn": index}), Button("Cancel", assign={"editing": None}, style="quiet")
             ),
@@ -88,8 +95,21 @@ def _turn(state: ChatState, index: int, turn: Turn) -> Iterator[Block]:
     if turn.base_reply is None:
         yield reply
     else:
-        base = blocks.box("bubble assistant", Text("Base model", "heading"), _written(turn, turn.base_reply))
-        yield blocks.columns(reply, base)
+        text = _written(turn, turn.base_reply) if turn.base_reply else caption("The reply has no text.")
+        yield blocks.columns(
+            reply, blocks.box("bubble assistant", Text("Base model", "heading"), text, _cut(turn.base_cut))
+        )
+
+
+def _cut(cut: Cut, *beside: Child) -> Child:
+    """A reply that still grows is like one that was stopped, and what is "pending" is hidden while a job runs."""
+    return blocks.box("row pending cut" if cut == "stopped" else "row", caption(_CUTS[cut]), *beside) if cut else None
+
+
+def _later_turns(count: int) -> Child:
+    return (
+        caption(f"Asking again drops {counted(count, 'later turn')}; a typed reply drops nothing.") if count else None
+    )
 
 
 def _retry(index: int) -> Button:
@@ -98,28 +118,32 @@ def _retry(index: int) -> Button:
 
 def _edit(index: int, turn: Turn) -> Button:
     editing = {"editing": index, "edited_message": turn.message, "edited_reply": turn.reply}
-    return Button("Edit", assign=editing, style="quiet")
+    return Button("Edit", assign=editing | {"reply_as_opened": digest(turn.reply)}, style="quiet")
 
 
 def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
     target, is_examined = {"turn": index}, state.examined == index and bool(turn.ids)
+    later = len(state.turns) - index - 1
     has_lost_adapters = len(turn.adapter_names) > len(turn.asked.adapters)
     names = turn.adapter_names if has_lost_adapters else state.adapter_names(turn.asked.adapters)
     if turn.usage != "edited" and (names or turn.base_reply is not None):
         yield Text(f"With {' + '.join(names) or 'an adapter'}", "heading")
     if turn.reasoning:
-        title = f"Reasoning ({turn.reasoning_tokens:,} tokens)"
+        title = f"Reasoning ({counted(turn.reasoning_tokens, 'token')})"
         yield fold(f"reasoning{index}", title, state.open, lambda: [_written(turn, turn.reasoning)])
     yield _written(turn, turn.reply) if turn.reply or turn.reasoning else caption("The reply has no text.")
+    yield _cut(turn.cut, Button("Continue", "go_on", target) if turn.ids and not later else None)
     if turn.outdated:
         yield Text("Written before an earlier turn was edited.", "outdated")
     if is_examined:
         if stored := stored_reply(turn):
-            yield from token_view(stored, index, state.position, state.colour)
+            yield from token_view(stored, index, later, state.position, state.colour)
         else:
             yield blocks.row(caption("The probabilities are not at hand."), Button("Compute them", "restore"))
         if has_lost_adapters:
             yield blocks.warning("An adapter that wrote this is not here. What is computed now is without it.")
+        if editions.written_after(state.turns[: index + 1]) is None:
+            yield blocks.warning("The prompt that made this was not kept. What is computed now follows the edited one.")
     yield caption(turn.usage)
     tokens = {"examined": None if is_examined else index, "position": None}
     yield blocks.row(
@@ -128,10 +152,18 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
         Button("Tokens", assign=tokens, style="quiet", pressed=is_examined) if turn.ids else None,
         Button("Trace layers", "trace", target, style="quiet"),
         Button("Use as RL prompt", "use_as_prompt", target, style="quiet"),
+        Button("Copy", command="copy", args={"field": f"turns.{index}.reply"}, style="quiet") if turn.reply else None,
         _edit(index, turn),
-        _retry(index) if index == len(state.turns) - 1 else None,
+        None if later else _retry(index),
         controls.select(state, "colour", _COLOURS, bare=True) if is_examined else None,
     )
+    if not later and services.catalogue.takes_quota(turn.asked.model):
+        yield caption("Inspecting or tracing this reply takes a GPU call. Its tokens take none.")
+
+
+def _settings_title(state: ChatState) -> str:
+    changed = results.off_default(state, "form", ("mode", "thinking"))
+    return "System prompt and sampling" + (f": {' · '.join(changed)}" if changed else "")
 
 
 def _settings(state: ChatState) -> Iterator[Child]:
