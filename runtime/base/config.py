@@ -20,7 +20,8 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SENTIMENT_MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RECORDED_ADAPTER = "recorded-sums"  # of the small model; `make examples` trains it
 RECORDED_FOLDER = Path(__file__).resolve().parents[2] / "assets" / "recordings" / RECORDED_ADAPTER
-_COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", "openai-community/gpt2"]
+_GPT2 = "openai-community/gpt2"
+_COMMON_MODELS = ["HuggingFaceTB/SmolLM2-360M-Instruct", _GPT2]
 # Every cold ZeroGPU worker moves all the packed models, at the cost of whoever called it.
 _UNPACKED_MODEL = "google/gemma-4-E2B-it"
 GPU_MODELS = ["Qwen/Qwen3.5-2B", _UNPACKED_MODEL, *_COMMON_MODELS]
@@ -124,10 +125,11 @@ def _offered(configured: list[ModelSpec], named: list[str]) -> list[ModelSpec]:
     specs = [known.get(name) or ModelSpec(id=name, packed=name != _UNPACKED_MODEL) for name in ids]
     for spec in specs:
         if spec.device is None and spec.device_map is None:
-            spec.device = "cpu" if on_cpu or spec.quantization == "int8" else "cuda"
+            is_for_examples = hardware() == "zerogpu" and spec.id == _GPT2  # which may make no GPU call
+            spec.device = "cpu" if on_cpu or is_for_examples or spec.quantization == "int8" else "cuda"
     # ZeroGPU always has a model that costs no quota, for the examples and for when the quota is spent.
     wants_cpu_model = hardware() == "zerogpu" or not (named or known)
-    if wants_cpu_model and all(spec.device != "cpu" for spec in specs):
+    if wants_cpu_model and all(spec.device != "cpu" or spec.id == _GPT2 for spec in specs) and not on_cpu:
         name = f"{SMALL_MODEL}@cpu" if SMALL_MODEL in ids else SMALL_MODEL
         specs.append(ModelSpec(id=name, source=SMALL_MODEL, device="cpu"))
     for spec in specs:

@@ -63,7 +63,7 @@ class Disk:
         try:
             os.utime(path)  # what is used goes last
             return codec.read(path.read_bytes())
-        except Exception:  # each format has errors of its own, and the visitor is told that the result is gone
+        except Exception:  # noqa: BLE001 (each format has errors of its own; the visitor is told that it is gone)
             _log.exception("%s cannot be read", path)
             return None
 

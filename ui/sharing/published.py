@@ -11,8 +11,9 @@ from runtime.models import hub
 from runtime.services import services
 
 _PART = r"\w[\w.-]{0,95}"
-_OWNERS = re.compile(_PART, re.ASCII)
-_ON_THE_HUB = re.compile(rf"(?:(dataset|space)s/)?({_PART}/{_PART})/((?:{_PART}/){{0,8}}{_PART}\.json)", re.ASCII)
+_FILE = r"\w[\w .()+,-]{0,95}"  # as browsers name downloads: "view (1).json"
+_OWNERS = re.compile(_FILE, re.ASCII)
+_ON_THE_HUB = re.compile(rf"(?:(dataset|space)s/)?({_PART}/{_PART})/((?:{_FILE}/){{0,8}}{_FILE}\.json)", re.ASCII)
 _FRESH_SECONDS = 300  # so that a post's readers share one download
 
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import cycle
+from itertools import cycle, groupby
+from os.path import commonprefix
 
 import numpy as np
 
-from rl.logs.digest import Digest, mean_of, means
+from rl.logs.digest import Digest, means
 from rl.logs.record import Log
 from rl.logs.run_file import Evaluation
 from ui.framework import blocks, figures
@@ -17,7 +18,6 @@ KIND_NAMES = {"mixed": "mixed", "all_high": "all high", "all_low": "all low"}
 
 _MOST_POINTS = 400
 _MOST_PARTS = 8
-_FEW_PROBLEMS = 8
 _GREEN = "rgb(30,150,120)"
 
 
@@ -59,26 +59,44 @@ def _by_step(name: str, data: Sequence[Spec], step: int | None, height: int = 17
 
 
 def _held_out(run: Plotted, colour: str, prefix: str) -> Iterator[Spec]:
-    found = run.evaluations
-    steps = [each.step for each in found]
-    yield figures.between(
-        steps, [each.low for each in found], [each.high for each in found], colour, f"{prefix}held out"
-    )
-    yield figures.line(steps, [each.reward for each in found], colour, name=f"{prefix}held out")
-    if checked := [each for each in found if each.check is not None]:
-        values = [each.check or 0.0 for each in checked]
-        yield figures.line([each.step for each in checked], values, colour, "dash", name=f"{prefix}held-out check")
+    """A line is broken where a stage changed what is measured."""
+    for number, (_, series) in enumerate(groupby(run.evaluations, lambda each: each.series)):
+        found = list(series)
+        steps = [each.step for each in found]
+        legend = {"showlegend": False} if number else {}
+        name = f"{prefix}held out"
+        yield figures.between(steps, [each.low for each in found], [each.high for each in found], colour, name)
+        yield figures.line(steps, [each.reward for each in found], colour, name=name, **legend)
+        if checks := {each.step: each.check for each in found if each.check is not None}:
+            name = f"{prefix}held-out check"
+            yield figures.line(list(checks), list(checks.values()), colour, "dash", name=name, **legend)
+
+
+def told_apart(name: str, other: str, letters: int = 36) -> str:
+    """A long name is cut so that the place where it differs from the other one stays."""
+    if len(name) <= letters:
+        return name
+    start = min(max(len(commonprefix([name, other])) - letters // 3, 0), len(name) - letters + 1)
+    return f"…{name[start:]}" if start else name
+
+
+def _stage_marks(run: Plotted) -> list[Spec]:
+    stages = run.log.run.stages[1:] if run.log.run else []
+    style = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": GREY, "width": 1, "dash": "dash"}}
+    return [style | {"x0": stage.first_step - 1, "x1": stage.first_step - 1} for stage in stages]
 
 
 def reward_curve(run: Plotted, other: Plotted | None, step: int | None) -> Figure:
     data = []
-    for plotted, colour in ((run, BLUE), (other, ORANGE)):
+    for plotted, beside, colour in ((run, other, BLUE), (other, run, ORANGE)):
         if plotted:
-            prefix = f"{figures.escaped(plotted.name, 36)}: " if other else ""
+            prefix = f"{figures.escaped(told_apart(plotted.name, beside.name), 36)}: " if beside else ""
             dash = "dot" if plotted.evaluations else "solid"
             data.append(plotted.line(plotted.summed.step_reward, colour, dash, name=f"{prefix}training"))
-            data += _held_out(plotted, colour, prefix) if plotted.evaluations else []
-    return _by_step("reward", data, step, 280)
+            data += _held_out(plotted, colour, prefix)
+    figure = _by_step("reward", data, step, 280)
+    figure.layout["shapes"].extend(_stage_marks(run))
+    return figure
 
 
 def small_curves(run: Plotted, other: Plotted | None, step: int | None) -> Block:
@@ -113,31 +131,3 @@ def small_curves(run: Plotted, other: Plotted | None, step: int | None) -> Block
         both("KL from base", run.measured("kl"), other.measured("kl") if other else None),
         both("entropy", run.measured("entropy"), other.measured("entropy") if other else None),
     )
-
-
-def outcome(run: Plotted) -> str:
-    """The run in one sentence."""
-    if len(run.evaluations) > 1:
-        first, *_, last = run.evaluations
-        sentence = (
-            f"On {blocks.counted(len(last.rows), 'problem')} that it never trained on, the reward went from "
-            f"{first.reward:.2f} to "
-            f"{last.reward:.2f} (95% interval {last.low:.2f} to {last.high:.2f}) in "
-            f"{blocks.counted(last.step - first.step, 'step')}."
-        )
-        if len(last.rows) < _FEW_PROBLEMS:
-            sentence += " So few problems say little, and make the interval too narrow."
-        elif last.reward != first.reward and last.low <= first.high and first.low <= last.high:
-            sentence += (
-                f" That overlaps the interval at the start, {first.low:.2f} to {first.high:.2f}, so it may be chance."
-            )
-        if first.check is not None and last.check is not None:
-            sentence += f" The check went from {first.check:.2f} to {last.check:.2f}."
-        return sentence
-    rewards, third = run.summed.reward, len(run.log.steps) // 3
-    if np.isnan(rewards).all():
-        return "No rollout has a reward."
-    if not third:
-        return f"The mean reward is {mean_of(rewards):.3g}."
-    early, late = mean_of(run.summed.step_reward[:third]), mean_of(run.summed.step_reward[-third:])
-    return f"The mean reward was {early:.3g} in the first third of the steps, and {late:.3g} in the last."

@@ -16,7 +16,7 @@ from ui.viewer.curves import KIND_NAMES
 from ui.viewer.state import LogState
 
 UNFILTERED = {
-    **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group")},
+    **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group", "sorted_among")},
     "view.search": "",
     "view.page": 0,
 }
@@ -44,9 +44,11 @@ def browser(state: LogState, log: Log, weights: Weights) -> Block:
     page = min(view.page, max(len(found) - 1, 0) // _PAGE)
     listed = found[page * _PAGE :][:_PAGE].tolist()
     if not listed:
-        return result_card("groups", "Groups", _filters(state), caption("No group matches."))
-    chosen = view.group if view.group in listed else listed[0]
-    assert chosen is not None
+        return result_card("groups", "Groups", _filters(state, log), caption("No group matches."))
+    # In a log that grows, the chosen group stays open even when newer ones push it off this page.
+    at_first = found if view.sorted_among is None else found[found < view.sorted_among]
+    usual = next(iter(at_first[page * _PAGE :].tolist()), listed[0])
+    chosen = view.group if view.group is not None and view.group in found else usual
     summed = digest(log, weights)
     rows: blocks.Rows = [
         [
@@ -59,13 +61,17 @@ def browser(state: LogState, log: Log, weights: Weights) -> Block:
     ]
     is_last = (page + 1) * _PAGE >= len(found)
     paging = blocks.row(
-        Button("Previous", assign={"view.page": max(page - 1, 0)}, style="quiet", disabled=not page),
+        Button(
+            "Previous", assign={"view.page": max(page - 1, 0), "view.group": None}, style="quiet", disabled=not page
+        ),
         caption(f"{page * _PAGE + 1:,} to {page * _PAGE + len(listed):,} of {len(found):,}"),
-        Button("Next", assign={"view.page": page + 1}, style="quiet", disabled=is_last),
+        Button("Next", assign={"view.page": page + 1, "view.group": None}, style="quiet", disabled=is_last),
     )
-    table = blocks.table("Groups", ["Step", "Prompt", "Reward", "Kind"], rows, listed.index(chosen))
+    table = blocks.table(
+        "Groups", ["Step", "Prompt", "Reward", "Kind"], rows, listed.index(chosen) if chosen in listed else None
+    )
     sides = blocks.box("stack", table, paging), blocks.box("stack", *_group(state, log, chosen, weights))
-    return result_card("groups", "Groups", _filters(state), blocks.box("columns wide-right", *sides))
+    return result_card("groups", "Groups", _filters(state, log), blocks.box("columns wide-right", *sides))
 
 
 def _question_of(log: Log, group: int) -> str:
@@ -73,8 +79,9 @@ def _question_of(log: Log, group: int) -> str:
     return excerpt(turns[-1].content if turns else "", 48)
 
 
-def _filters(state: LogState) -> Block:
-    view, anew = state.view, {"view.page": 0}
+def _filters(state: LogState, log: Log) -> Block:
+    view = state.view
+    anew = {"view.page": 0, "view.group": None, "view.sorted_among": len(log.sizes)}
     narrowed = [f"the finding “{view.finding.replace('_', ' ')}”"] if view.finding else []
     narrowed += [] if view.prompt_of is None else ["one prompt"]
     is_filtered = narrowed or view.step is not None or view.kind or view.search

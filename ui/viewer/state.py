@@ -29,6 +29,7 @@ _Weight = Annotated[float | None, Field(ge=-1e6, le=1e6, title="Weight")]
 class Viewing(Cut, Filter):
     page: Index = 0
     group: Index | None = None
+    sorted_among: Index | None = None  # so many groups when the order was chosen; the first of those stays open
     weights: dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], _Weight] = Field(default_factory=dict)  # by part
     estimator: Annotated[str, OneOf(ESTIMATORS)] | None = Field(None, title="Advantages")
     overlay_id: LogId = Field(None, title="Overlay")
@@ -60,7 +61,7 @@ class LogState(State):
 
     def show(self, log_id: str, name: str, *, replacing: str | None = None) -> None:
         others = [seen for seen in self.seen if seen.id != replacing]
-        if log_id == self.log_id or any(seen.id == log_id for seen in others):
+        if any(seen.id == log_id for seen in self.seen):  # the visitor may have chosen another since
             return
         names = (name, *(f"{name} ({number})" for number in range(2, len(others) + 2)))
         free = next(name for name in names if name not in {seen.name for seen in others})
@@ -71,7 +72,9 @@ class LogState(State):
         """Each one's name, by id."""
         folder = {FOLDER_ID: f"Folder: {Path(services.config.logs).resolve().name}"} if services.config.logs else {}
         recorded = {PUBLIC_MARK + name: f"Recorded: {title}" for name, title in recordings.TITLES.items()}
-        return {seen.id: seen.name for seen in reversed(self.seen)} | folder | recorded
+        seen = {each.id: each.name for each in reversed(self.seen)}
+        on_shelf = {entry.log_id: entry.label for entry in self.shelf.values() if entry.log_id and not entry.removed}
+        return seen | {log_id: name for log_id, name in on_shelf.items() if log_id not in seen} | folder | recorded
 
 
 @cache

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from rl.logs.agreement import agreement, fitting_weights
-from rl.logs.digest import ESTIMATORS, Weights, digest
+from rl.logs.digest import ESTIMATORS, Weights, digest, usual_estimator
 from rl.logs.findings import findings
 from rl.logs.formats import format_named
 from rl.logs.record import Log
-from rl.logs.run_file import EvaluatedProblem
+from rl.logs.run_file import EvaluatedProblem, RunFile
 from rl.training.evaluation import mean_reward
 from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
@@ -16,7 +16,7 @@ from ui.framework.blocks import Child, caption, counted, fold, short_name
 from ui.framework.cards import result_card
 from ui.framework.portable import PUBLIC_MARK
 from ui.framework.tab import Subject
-from ui.viewer import curves, groups, recordings
+from ui.viewer import curves, groups, recordings, sentences
 from ui.viewer.curves import Plotted
 from ui.viewer.state import FOLDER_ID, LogState, Viewing, log_named
 
@@ -44,10 +44,10 @@ def draw(state: LogState, *, findings_first: bool) -> Iterator[Child]:
         return
     ordered = [_findings(log, weights), _curves(state, log, weights)]
     yield from ordered if findings_first else reversed(ordered)
-    if log.run and len(log.run.evaluations) > 1:
+    if log.run and len(log.run.comparable_evaluations) > 1:
         yield _before_and_after(state, log)
     yield groups.browser(state, log, weights)
-    yield fold("weights", "Weights and advantages", state.open, lambda: _weights(state, log, weights))
+    yield fold("weights", _weights_title(state, log, weights), state.open, lambda: _weights(state, log, weights))
     yield fold("files", "Save the run", state.open, lambda: [_files(log)])
 
 
@@ -81,10 +81,14 @@ def _description(state: LogState, log: Log) -> str:
     elif (state.log_id or "").startswith(PUBLIC_MARK):
         origin = recordings.label(log)
     elif log.run:
-        origin = f"Trained on {short_name(log.run.model)} with seed {log.run.seed}."
+        origin = f"Trained on {short_name(log.run.model)} with seed {_seeds(log.run)}."
     else:
         origin = f"Read as {format_named(log.format).title}."
     return f"{origin} It has {blocks.listed(sizes)}."
+
+
+def _seeds(run: RunFile) -> str:
+    return ", then ".join(dict.fromkeys(str(stage.recipe.get("seed", run.seed)) for stage in run.stages))
 
 
 def _findings(log: Log, weights: Weights) -> Block:
@@ -117,9 +121,9 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
             other = Plotted(names.get(overlay_id, laid_over.name), laid_over, digest(laid_over))
         except Refusal as refusal:
             problem = blocks.warning(f"The overlay is left out. {refusal}")
-    sentences = [
-        Text(curves.outcome(run), "lead"),
-        caption(f"{other.name}: {curves.outcome(other)}") if other else None,
+    told = [
+        Text(sentences.outcome(log, run.summed), "lead"),
+        caption(f"{other.name}: {sentences.outcome(other.log, other.summed)}") if other else None,
     ]
     if len(log.steps) == 1 and not (other or log.run):
         counts = zip(run.summed.counts[0].tolist(), curves.KIND_NAMES.values(), strict=True)
@@ -127,7 +131,7 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
         return result_card(
             "reward",
             "Reward",
-            *sentences,
+            *told,
             caption(f"There is one step, and so no curve. Its groups: {kinds}."),
             problem,
         )
@@ -138,6 +142,9 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
         "The log has no total, so the reward is its parts' sum; their weights can be set below."
         if log.total is None and not log.run and weights is None
         else "",
+        "Your weights apply to the training reward, and not to the held-out one."
+        if weights is not None and run.evaluations
+        else "",
         "The band is the held-out reward's 95% interval." if run.evaluations else "",
         f"A point is the mean of {pooled:,} steps." if pooled > 1 else "",
         "In the curves of one quantity, orange is the overlay." if other else "",
@@ -145,9 +152,10 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
     return result_card(
         "reward",
         "Reward",
-        *sentences,
+        *told,
         problem,
         curves.reward_curve(run, other, state.view.step),
+        *map(caption, sentences.stages(log.run) if log.run else []),
         curves.small_curves(run, other, state.view.step),
         caption(" ".join(filter(None, remarks))),
     )
@@ -155,7 +163,7 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
 
 def _before_and_after(state: LogState, log: Log) -> Block:
     assert log.run is not None
-    first, *later = log.run.evaluations
+    first, *later = log.run.comparable_evaluations
     last = next((found for found in later if found.step == state.view.step), later[-1])
     before = {row.index: row for row in first.rows}
     pairs = [(before[row.index], row) for row in last.rows if row.index in before]
@@ -175,10 +183,17 @@ def _before_and_after(state: LogState, log: Log) -> Block:
         "Held-out replies, before and after",
         blocks.table("Before and after", header, rows),
         blocks.row(
-            caption("Each reply is the first sample; each reward is the mean of them all."),
+            caption("Each reply is the first sample; each reward is the mean of all its samples."),
             toggle if len(pairs) > 5 else None,
         ),
     )
+
+
+def _weights_title(state: LogState, log: Log, weights: Weights) -> str:
+    changed = ["your own weights"] if weights is not None else []
+    if state.view.estimator_for(log) != usual_estimator(log):
+        changed.append(ESTIMATORS[state.view.estimator_for(log)])
+    return "Weights and advantages" + (f": {', '.join(changed)}" if changed else "")
 
 
 def _weights(state: LogState, log: Log, weights: Weights) -> Iterator[Child]:

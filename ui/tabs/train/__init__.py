@@ -28,6 +28,7 @@ TAB = Tab(
         Action(actions.train_on, needs=_INPUTS, is_priced=True),
         Action(actions.chat_with_result),
         Action(actions.see_changes, needs=_INPUTS),
+        Action(actions.adapter_file),
         Action(actions.project_file, needs=_INPUTS),
         *EDITOR_ACTIONS,
         *VIEWER_ACTIONS,

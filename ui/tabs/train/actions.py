@@ -4,23 +4,27 @@ from functools import partial
 
 from rl.export import projects
 from rl.problems import reading
-from rl.problems.sets import ProblemSet, get_set, some_of
+from rl.problems.sets import ProblemSet, some_of
 from rl.problems.tasks import TASKS
 from rl.requests import Drawing, EvaluateRequest, TrainSetRequest
 from rl.tables import Table
 from rl.training import evaluation, runs
+from runtime.adapters import files
+from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Progress, Task, with_partials
 from runtime.models.model import Model
 from runtime.services import services
 from runtime.serving.job_queue import wait_for
+from ui.framework.blocks import listed
 from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import Bar
-from ui.framework.tab import Download, Goto
+from ui.framework.tab import Again, Download, Goto
 from ui.server.uploads import Uploads
 from ui.tabs.changes.asking import arrival
 from ui.tabs.changes.state import Given
+from ui.tabs.train import scoring
 from ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainState
 from ui.viewer.state import Viewing
 
@@ -100,67 +104,94 @@ def _request(state: TrainState, model: Model, policy: Json) -> TrainSetRequest:
 
 def try_task(state: TrainState) -> Task[None]:
     model, form = (yield from services.catalogue.choose(state.bar.model)), state.form
+    problems = state.problems()
+    scoring.require_a_fitting_rule(state, problems)
+    evaluation.require_scores([item.answer for item in problems.items], state.reward)
+    trained_on, held_out = state.split(problems)
     fields = form.model_dump(include=set(Drawing.model_fields)) | _about_the_set(state, model)
-    trained_on, _ = get_set(fields["set_id"]).split(form.held_out, form.seed)
-    fields |= {"indices": some_of(trained_on, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
+    fields |= {"indices": some_of(trained_on or held_out, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
     kept = yield from evaluation.evaluate(parse(EvaluateRequest, fields | state.model_dump(include={"reward"})))
     state.tried_id, state.tried_from = kept.id, state.fingerprints(of_training=False)
 
 
-def run(state: TrainState) -> Task[None]:
+def run(state: TrainState) -> Task[Again | None]:
     """From the base model, so that two runs can be compared."""
-    yield from _train(state, {})
+    return (yield from _train(state, {}))
 
 
-def train_on(state: TrainState) -> Task[None]:
-    yield from _train(state, state.bar.policy())
+def train_on(state: TrainState) -> Task[Again | None]:
+    return (yield from _train(state, state.bar.policy(), state.steps_to_finish()))
 
 
-def _train(state: TrainState, policy: Json) -> Task[None]:
+def _train(state: TrainState, policy: Json, steps_left: int = 0) -> Task[Again | None]:
+    """An unfinished run goes on under its own ids. On ZeroGPU each piece is a press of its own, with a fresh token."""
+    scoring.require_a_fitting_rule(state, state.problems())
     model = yield from services.catalogue.choose(state.bar.model)
-    request, made_from, earlier = _request(state, model, policy), state.fingerprints(), state.log_id
-    goes_on = [use.id for use in request.adapters] == [state.trained_id]
+    request = _request(state, model, policy | ({"steps": steps_left} if steps_left else {}))
+    made_from = state.fingerprints()
+    start = state.adapter_in_use() if policy else None
+    earlier_log = start.training.log_id if start and start.training else None
 
     def show(result: runs.SetTraining) -> bool:
-        training, log = result.training, result.log
+        training = result.training
         if training.history:
             steps = len(training.adapter.history)
-            choice = state.shelve(training.adapter_id, model.id, log.name, "trained on a set", steps)
+            choice = state.shelve(training.adapter_id, model.id, result.log.name, steps=steps, log_id=result.log_id)
             state.bar = Bar(model=model.id, adapters=[choice])
-            left = str(request.steps - len(training.history))
-            state.trained_id, state.made_from = (
-                training.adapter_id,
-                made_from | {"log": result.log_id[:8], "left": left},
-            )
-            holds_the_earlier = goes_on and len(log.steps) > len(training.history)
-            state.show(result.log_id, log.name, replacing=earlier if holds_the_earlier else None)
+            state.trained_id = training.adapter_id
+            state.asked_steps = state.form.steps
+            state.made_from = made_from
+            state.show(result.log_id, result.log.name, replacing=earlier_log)
         return True
 
-    result = yield from with_partials(runs.train_set(request, state.settings), show)
+    in_pieces = model.on_zerogpu
+    task = runs.train_set(request, state.settings, in_one_call=in_pieces, in_place=steps_left > 0)
+    result = yield from with_partials(task, show)
     show(result)
+    if in_pieces and result.training.finish_reason == "time":
+        return Again("train_on", {})
     if result.training.message:
-        raise Refusal(result.training.message.replace("Train again to go on", "“Train on” goes on from there"))
+        raise Refusal(result.training.message)
+    return None
 
 
 def chat_with_result(state: TrainState) -> Goto:
-    """With a problem that it has not trained on."""
-    problems, form = state.problems(), state.form
-    trained_on, held_out = problems.split(form.held_out, form.seed)
-    template = {"form.system": form.system, "form.mode": form.mode or problems.mode, "form.thinking": form.thinking}
-    return Goto("chat", template, add={"draft": problems.items[(held_out or trained_on)[0]].question})
+    """With a problem that it has not trained on, where there is one."""
+    problems = state.problems()
+    form = state.form
+    trained_on, held_out = state.split(problems, state.adapter_in_use())
+    *earlier, question = problems.items[(held_out or trained_on or [0])[0]].turns
+    system = earlier.pop(0).content if earlier and earlier[0].role == "system" else form.system
+    left_behind = {
+        "earlier turns": earlier,
+        "assistant prefix": form.assistant_prefix,
+        "choice of first token": form.bos is not None,
+    }
+    dropped = listed([name for name, value in left_behind.items() if value])
+    assign = {"form.system": system, "form.mode": form.mode or problems.mode, "form.thinking": form.thinking}
+    assign |= {"note": dropped and f"This problem came from Train without its {dropped}.", "note_basis": ""}
+    return Goto("chat", assign, add={"draft": question.content})
 
 
 def see_changes(state: TrainState) -> Goto:
-    """Of the adapters in use, on the held-out problems. With none in use, of the recorded run."""
+    """Of the adapters in use, on problems that they never trained on. With none in use, of the recorded run."""
     if not state.bar.adapters:
         return Goto("changes", {}, "show_recording")
-    problems, form = state.problems(), state.form
-    trained_on, held_out = problems.split(form.held_out, form.seed)
-    chosen = some_of(held_out or trained_on, services.limits.compared_problems, form.seed)
+    problems = state.problems()
+    form = state.form
+    adapter = state.adapter_in_use()
+    trained_on, held_out = state.split(problems, adapter)
+    indices = held_out or trained_on or range(len(problems.items))
+    chosen = some_of(indices, services.limits.compared_problems, form.seed)
     drawing = form.model_dump(include=set(Drawing.model_fields)) | {"mode": form.mode or problems.mode}
-    noun = "held-out problem" if held_out else "training problem"
+    noun = "held-out problem" if held_out and adapter and adapter.lineage.is_complete else "problem"
     given = [Given.of(problems.items[index]) for index in chosen]
     return Goto("changes", arrival(given, noun, drawing, state.reward), "arrive")
+
+
+def adapter_file(state: TrainState) -> Download:
+    adapter = stored_adapter(state.trained_id or "")
+    return Download("adapter.zip", files.write(adapter, services.catalogue.model(adapter.model)))
 
 
 def project_file(state: TrainState, args: _LibraryChoice) -> Download:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from rl.presets import PRESETS, matching_preset
+from rl.problems.sets import ProblemSet
 from rl.requests import ScoreRequest
 from rl.rewards import parts
 from rl.rewards.rules import RULES
@@ -14,11 +15,14 @@ from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot, Text, Upload
 from ui.framework.blocks import Child, caption, counted
 from ui.tabs import inputs, reward_editor
-from ui.tabs.results import guarded
+from ui.tabs.results import guarded, off_default
+from ui.tabs.train import scoring
 from ui.tabs.train.state import TrainState
 from ui.viewer import tables
 
-_SHOWN_PROBLEMS, _CHECKED_PROBLEMS = 5, 500
+_SHOWN_PROBLEMS = 5
+_ALWAYS_TOLD = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens", "rank")
+_NOT_OF_THE_OBJECTIVE = ("objective", "kl", "beta", "reward", "reward_rule", "answer", "step_size")
 
 
 def own_problems(state: TrainState) -> Iterator[Child]:
@@ -60,38 +64,41 @@ def preview(state: TrainState) -> Iterator[Child]:
     if not {"task": True, "lines": state.source.lines.strip()}.get(state.source.kind, state.table_id):
         return
     problems = state.problems()
-    trained_on, held_out = problems.split(state.form.held_out, state.form.seed)
-    held, first = set(held_out), problems.items[:_SHOWN_PROBLEMS]
+    trained_on, held_out = state.split(problems)
+    uses = dict.fromkeys(trained_on, "training") | dict.fromkeys(held_out, "held out")
     rows = [
-        (item.question[:200], item.answer[:80], "held out" if at in held else "training")
-        for at, item in enumerate(first)
+        (item.question[:200], item.answer[:80], uses.get(at, "left out"))
+        for at, item in enumerate(problems.items[:_SHOWN_PROBLEMS])
     ]
     yield blocks.table("Problems", ["Prompt", "Answer", "Used for"], rows)
-    sentence = (
+    yield caption(_about_the_split(state, problems))
+    yield from scoring.warnings(state, problems)
+
+
+def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
+    trained_on, held_out = state.split(problems)
+    sentences = [
         f"{counted(len(problems.items), 'problem')}: {len(trained_on):,} to train on and {len(held_out):,} held out."
-    )
-    if not held_out:
-        sentence += " With none held out, the run cannot show whether it generalises."
-    yield caption(sentence)
-    for part in state.reward:
-        if lacking := [item for item in problems.items[:_CHECKED_PROBLEMS] if not parts.can_score(item.answer, [part])]:
-            rule, among = (
-                RULES[part.rule],
-                "" if len(problems.items) <= _CHECKED_PROBLEMS else f" of the first {_CHECKED_PROBLEMS}",
-            )
-            yield blocks.warning(
-                f"“{rule.title}” needs {'a number as the' if rule.needs_a_number else 'an'} answer, so it cannot score "
-                f"{len(lacking):,}{among}, such as {blocks.excerpt(lacking[0].question)}."
-            )
+    ]
+    if left_out := len(problems.items) - len(trained_on) - len(held_out):
+        sentences.append(f"That leaves out {left_out:,} that the reward cannot score.")
+    if trained_on and not held_out:
+        sentences.append("With none held out, the run cannot show whether it generalises.")
+    adapter = state.adapter_in_use()
+    if adapter and (unseen := state.split(problems, adapter)[1]) != held_out:
+        sentences.append(f"“Train on” holds out {len(unseen):,} instead, and none that the adapter has trained on.")
+    return " ".join(sentences)
 
 
 def reward_title(state: TrainState) -> str:
-    def named(listed: list[parts.Part]) -> str:
-        return " + ".join(
-            ("" if part.weight == 1 else f"{part.weight:g} × ") + RULES[part.rule].title for part in listed
-        )
+    def named(part: parts.Part) -> str:
+        weight = "" if part.weight == 1 else f"{part.weight:g} × "
+        options = (getattr(part, field) for field in RULES[part.rule].fields if field != "model")
+        given = "".join(f" {blocks.excerpt(str(value), 20)}" for value in options if value is not None)
+        return f"{weight}{RULES[part.rule].title}{given}"
 
-    return f"Reward: {named(state.reward)}" + (f". Check: {named(state.check)}" if state.check else "")
+    title = f"Reward: {' + '.join(map(named, state.reward))}"
+    return f"{title}. Check: {' + '.join(map(named, state.check))}" if state.check else title
 
 
 def reward(state: TrainState) -> Iterator[Child]:
@@ -140,10 +147,22 @@ def _preset(state: TrainState) -> str | None:
 def settings_title(state: TrainState) -> str:
     form, settings = state.form, state.settings
     kl = f"β {settings.kl_weight:g}" if settings.kl_weight else "no KL"
-    return (
-        f"Training: {settings.formula.title}, {kl}, {form.prompts_per_step} prompts × {form.group_size} rollouts of "
-        f"{form.max_new_tokens} tokens, rank {form.rank}"
-    )
+    told = [
+        settings.formula.title,
+        kl,
+        f"{form.prompts_per_step} prompts × {form.group_size} rollouts of {form.max_new_tokens} tokens",
+        f"rank {form.rank}",
+        *off_default(state, "form", _ALWAYS_TOLD),
+    ]
+    set_by_preset = PRESETS[form.algorithm].get(_preset(state) or "", {}) if form.algorithm == "grpo" else {}
+    told += off_default(state, form.algorithm, {*set_by_preset, *_NOT_OF_THE_OBJECTIVE})
+    return f"Training: {', '.join(told)}"
+
+
+def system_prompt(state: TrainState) -> Iterator[Child]:
+    """It follows typing, so it cannot stand in the fold's title."""
+    if state.form.system and not state.open.get("settings"):
+        yield caption(f"The system prompt is {blocks.excerpt(state.form.system)}.")
 
 
 def settings(state: TrainState) -> Iterator[Child]:
@@ -172,5 +191,6 @@ def settings(state: TrainState) -> Iterator[Child]:
             state, "form.mode", {None: "As the problems say", "chat": "Chat", "raw": "Raw text"}, hint=None
         ),
         controls.text(state, "form.system"),
+        controls.text(state, "form.assistant_prefix"),
         controls.check(state, "form.thinking") if model and model.can_think else None,
     )

@@ -8,16 +8,26 @@ from ui.framework import blocks
 from ui.framework.block_types import Text
 from ui.framework.blocks import Child
 
+_MOSTLY = 0.75
+
 
 def verdict(found: Evaluation) -> str:
-    scored = [{round(reward, 9) for reward in row.rewards if reward is not None} for row in found.rows]
-    mixed, count = sum(len(rewards) > 1 for rewards in scored), len(scored)
+    rewards = [{round(reward, 9) for reward in row.rewards if reward is not None} for row in found.rows]
+    scored = [of_group for of_group in rewards if of_group]
+    if not scored:
+        return "The reward could score none of these replies, so nothing can be said."
+    mixed = sum(len(of_group) > 1 for of_group in scored)
     ended = [flag for row in found.rows for flag in row.ended]
-    facts = f"Rewards differ within {mixed} of {count} groups, and their mean is {found.reward:.2f}."
-    if mixed >= count / 4:
+    facts = f"Rewards differ within {mixed} of {blocks.counted(len(scored), 'group')}, and their mean is {found.reward:.2f}."
+    if len(scored) < len(rewards):
+        facts += f" That leaves out {len(rewards) - len(scored)} that the reward could not score."
+    solved = found.pass_at[0]
+    if mixed >= len(scored) / 4:
         sentence = f"There is signal. {facts}"
-    elif found.pass_at[0] >= 0.5:
+    elif solved >= _MOSTLY:
         sentence = f"Too easy. {facts} There is little left to learn."
+    elif solved > 1 - _MOSTLY:
+        sentence = f"Little signal. {facts} It gets some problems always right and the others never: add some between."
     else:
         sentence = f"Too hard. {facts} What is never sampled is never learnt: try easier problems, or partial credit."
     if (cut := ended.count(False)) >= len(ended) / 2:

@@ -10,11 +10,17 @@ from rl.problems.sets import ProblemSet
 from rl.problems.tasks import TASKS, problems_of
 from rl.requests import Algorithm, AnySettings, Drawing, GrpoSettings, PpoSettings, SetSchedule
 from rl.rewards.parts import Part, Parts
+from rl.training.runs import usable_split
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lookup import resolve
+from runtime.base.errors import Refusal
+from runtime.base.roles import Role
 from runtime.base.schema import OneOf, Schema
-from runtime.requests import Name
+from runtime.requests import Name, PolicyRequest
 from runtime.services import services
 from ui.framework.messages import label_of
-from ui.framework.state import Fingerprints, Owners, PrivateId, ResultId, digest
+from ui.framework.state import Fingerprints, Index, Owners, PrivateId, ResultId, digest
+from ui.tabs.inputs import known_model
 from ui.tabs.reward_editor import Which
 from ui.viewer.state import FOLDS, LogState
 from ui.viewer.tables import kept_table
@@ -54,8 +60,9 @@ class OwnSetup(Schema):
 class TrainState(LogState):
     owners = Owners(
         drafts=("source.lines", "source.dataset", "source.dataset_file", "trial.reply", "trial.answer", "form.system"),
-        results=("log_id", "trained_id", "made_from", "tried_id", "tried_from", "table_id"),
-        selection=("view",),
+        # A run is not among them, so that training goes on whatever is chosen or undone meanwhile.
+        results=("tried_id", "tried_from", "table_id"),
+        selection=("view", "log_id"),
         folds=(*FOLDS, "problems", "reward", "settings", "export"),
     )
 
@@ -72,6 +79,7 @@ class TrainState(LogState):
     tried_from: Fingerprints = Field(default_factory=dict)  # as `fingerprints` gives them
     trained_id: ResultId = None
     made_from: Fingerprints = Field(default_factory=dict)
+    asked_steps: Annotated[Index, Role.VISIT] = 0  # "Steps" as it stood when `trained_id` was begun
 
     def parts_in(self, which: Which) -> list[Part]:
         return self.reward if which == "reward" else self.check
@@ -90,6 +98,25 @@ class TrainState(LogState):
         prompts = [name for name in (source.prompt_field, source.second_field) if name]
         read = partial(reading.from_table, table, prompts, source.answer_field, "chat")
         return services.cache.derive((reading.from_table, self.table_id, *prompts, source.answer_field), read)
+
+    def split(self, problems: ProblemSet, start: Adapter | None = None) -> tuple[list[int], list[int]]:
+        return usable_split(problems, self.form.held_out, self.form.seed, self.reward, start.lineage if start else None)
+
+    def adapter_in_use(self) -> Adapter | None:
+        """The top bar's adapters as one, if they are at hand."""
+        model = known_model(self.bar)
+        if model is None or not self.bar.adapters:
+            return None
+        try:
+            return resolve(model, PolicyRequest(**self.bar.policy()))
+        except Refusal:  # the top bar says which has expired
+            return None
+
+    def steps_to_finish(self) -> int:
+        """What is left of the run in the top bar, unless the visitor has asked for another number since."""
+        is_in_use = [(use.id, use.scale) for use in self.bar.adapters] == [(self.trained_id, 1)]
+        adapter = services.store.find(self.trained_id or "", Adapter)
+        return adapter.lineage.steps_left if adapter and is_in_use and self.form.steps == self.asked_steps else 0
 
     def fingerprints(self, *, of_training: bool = True) -> dict[str, str]:
         """A short digest of each input, by its label, to tell later which have changed."""

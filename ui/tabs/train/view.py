@@ -4,11 +4,14 @@ from collections.abc import Iterator
 
 from rl.logs.run_file import Evaluation
 from rl.problems.tasks import TASKS
+from rl.training.runs import rank_of
+from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
 from runtime.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text
-from ui.framework.blocks import Child, caption, fold
+from ui.framework.blocks import Child, caption, counted, fold
+from ui.framework.expiry import how_long_it_is_kept
 from ui.framework.messages import in_page_words
 from ui.framework.portable import PUBLIC_MARK
 from ui.framework.tab import Hints
@@ -30,6 +33,7 @@ def draw(state: TrainState) -> Iterator[Child]:
         fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
         fold("reward", setup.reward_title(state), state.open, lambda: setup.reward(state)),
         fold("settings", setup.settings_title(state), state.open, lambda: setup.settings(state)),
+        Slot("system"),
     )
     if tried := services.store.find(state.tried_id or "", Evaluation):
         close = Button("Close", assign={"tried_id": None}, style="quiet")
@@ -45,6 +49,7 @@ def hints(state: TrainState) -> Hints:
         "problems": _preview(state) if state.source.kind != "task" or state.open.get("problems") else [],
         "trial": results.guarded(lambda: setup.tried_reply(state)) if state.open.get("reward") else [],
         "tried": results.outdated(state.changed_since(state.tried_from), "“Try the task”"),
+        "system": setup.system_prompt(state),
         "outdated": _about_the_run(state),
     }
 
@@ -53,10 +58,15 @@ def _about_the_run(state: TrainState) -> Iterator[Child]:
     log_id = state.log_id or ""
     if log_id.startswith(PUBLIC_MARK) and state.source.kind != "task":
         yield Text("This is not a run on your problems. Train makes one.", "outdated")
-    elif log_id and state.made_from.get("log") == log_id[:8]:
-        if (left := state.made_from.get("left", "0")) != "0":
-            yield caption(f"Not finished: {left} of the steps that you asked for are not done.")
-        yield from results.outdated(state.changed_since(state.made_from), "Train")
+        return
+    adapter = services.store.find(state.trained_id or "", Adapter)
+    if not (adapter and adapter.training and adapter.training.log_id == log_id):
+        return
+    if left := adapter.lineage.steps_left:
+        yield caption(f"Not finished: {counted(left, 'step')} to go.")
+    yield from results.outdated(state.changed_since(state.made_from), "Train")
+    if not services.store.disk:
+        yield blocks.row(caption(how_long_it_is_kept()), Button("Download the adapter", "adapter_file", style="quiet"))
 
 
 def _preview(state: TrainState) -> list[Child]:
@@ -86,11 +96,19 @@ def _sources(state: TrainState) -> Block:
     return blocks.row(caption("Task"), *tasks, caption("or your own problems:"), *own)
 
 
+def _what_going_on_does(state: TrainState, adapters: str) -> str:
+    left = state.steps_to_finish()
+    told = f"from {adapters}" + (f", for the {counted(left, 'step')} to go" if left else "")
+    adapter = state.adapter_in_use()
+    rank = rank_of(adapter) if adapter else None
+    return told if rank in (None, state.form.rank) else f"{told}, at its own rank of {rank}"
+
+
 def _buttons(state: TrainState) -> Block:
     adapters = blocks.listed(state.adapter_names(state.bar.adapters))
     with_adapters = [
         Button("Train on", "train_on"),
-        caption(f"from {adapters}"),
+        caption(_what_going_on_does(state, adapters)),
         prices.slot("train_on"),
         Button("Chat with the result", "chat_with_result", style="quiet"),
     ]
