@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle, groupby
-from os.path import commonprefix
 
 import numpy as np
 
@@ -63,7 +62,7 @@ def _held_out(run: Plotted, colour: str, prefix: str) -> Iterator[Spec]:
     for number, (_, series) in enumerate(groupby(run.evaluations, lambda each: each.series)):
         found = list(series)
         steps = [each.step for each in found]
-        legend = {"showlegend": False} if number else {}
+        legend: Spec = {"showlegend": False} if number else {}
         name = f"{prefix}held out"
         yield figures.between(steps, [each.low for each in found], [each.high for each in found], colour, name)
         yield figures.line(steps, [each.reward for each in found], colour, name=name, **legend)
@@ -76,7 +75,8 @@ def told_apart(name: str, other: str, letters: int = 36) -> str:
     """A long name is cut so that the place where it differs from the other one stays."""
     if len(name) <= letters:
         return name
-    start = min(max(len(commonprefix([name, other])) - letters // 3, 0), len(name) - letters + 1)
+    alike = next((at for at, (ours, theirs) in enumerate(zip(name, other, strict=False)) if ours != theirs), len(other))
+    start = min(max(alike - letters // 3, 0), len(name) - letters + 1)
     return f"…{name[start:]}" if start else name
 
 

@@ -38,10 +38,9 @@ def unscored(problems: ProblemSet, reward: list[parts.Part]) -> Unscored | None:
 
 def _sentence(part: parts.Part, found: Unscored, problems: ProblemSet) -> str:
     rule = RULES[part.rule]
-    return (
-        f"“{rule.title}” needs {'a number as the' if rule.needs_a_number else 'an'} answer, so it cannot score "
-        f"{found.count:,} of {counted(len(problems.items), 'problem')}, such as {blocks.excerpt(found.example.question)}."
-    )
+    need = "a number as the answer" if rule.needs_a_number else "an answer"
+    share = f"{found.count:,} of {counted(len(problems.items), 'problem')}"
+    return f"“{rule.title}” needs {need}, so it cannot score {share}, such as {blocks.excerpt(found.example.question)}."
 
 
 def warnings(state: TrainState, problems: ProblemSet) -> Iterator[Child]:

@@ -18,7 +18,8 @@ def verdict(found: Evaluation) -> str:
         return "The reward could score none of these replies, so nothing can be said."
     mixed = sum(len(of_group) > 1 for of_group in scored)
     ended = [flag for row in found.rows for flag in row.ended]
-    facts = f"Rewards differ within {mixed} of {blocks.counted(len(scored), 'group')}, and their mean is {found.reward:.2f}."
+    groups = blocks.counted(len(scored), "group")
+    facts = f"Rewards differ within {mixed} of {groups}, and their mean is {found.reward:.2f}."
     if len(scored) < len(rewards):
         facts += f" That leaves out {len(rewards) - len(scored)} that the reward could not score."
     solved = found.pass_at[0]
