@@ -28,7 +28,7 @@ _log = logging.getLogger("tokenglass")
 
 class _Opening(Schema):
     query: str
-    kept: Json | None = None  # what the page held before a reload, or before the visitor left: `tab` and `states`
+    kept: Json | None = None  # what the page held before a reload, or in an earlier visit: `tab` and `states`
     shelf: Json = Field(default_factory=dict)
 
 
@@ -91,6 +91,13 @@ def _as_it_was(tab: Tab[Any], kept: Any) -> Json:
     return data
 
 
+def _from_kept(kept: Json) -> dict[str, Json]:
+    """A tab that the browser had no room for opens on its example, with the model that the others have."""
+    states = {name: _as_it_was(tab, kept[name]) for name, tab in TABS.items() if name in kept}
+    chosen = next((state["bar"] for state in states.values()), Bar().model_dump())
+    return {name: states.get(name) or _first_view(tab).model_dump() | {"bar": chosen} for name, tab in TABS.items()}
+
+
 def _fits_its_box(value: str | float, default: Any) -> bool:
     if isinstance(value, str) or isinstance(default, str):
         return isinstance(value, str) and isinstance(default, str)
@@ -103,7 +110,7 @@ def boot(payload: Any) -> Json:
     link, kept = links.read(opening.query), opening.kept or {}
     shown = next((name for name in TABS if name == kept.get("tab")), None)
     if shown and isinstance(kept.get("states"), dict):
-        states = {name: _as_it_was(tab, kept["states"].get(name)) for name, tab in TABS.items()}
+        states = _from_kept(kept["states"])
         link.tab, link.problems = shown, []
     else:
         states = _from_link(link)

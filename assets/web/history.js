@@ -42,6 +42,12 @@ export class History {
     this.#gradual = goesOn ? open : step;
   }
 
+  clear() {
+    this.#gradual = null;
+    this.past = [];
+    this.future = [];
+  }
+
   /** @param {"undo" | "redo"} way @param {(step: Step) => Step} reverse takes a step back, and returns what it did */
   move(way, reverse) {
     const [source, target] = way === "undo" ? [this.past, this.future] : [this.future, this.past];

@@ -1,19 +1,23 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
 /** @import { Goto, Host, Values } from "./types.js" */
-import { linkQuery } from "./address.js";
+import { isGuest, linkQuery } from "./address.js";
 import { make } from "./dom.js";
 import { embed } from "./embedded.js";
 import { History } from "./history.js";
+import { Keeper } from "./keeper.js";
 import { navigation } from "./navigation.js";
 import { Panel } from "./panel.js";
 import { joined } from "./paths.js";
+import { hideRepeats } from "./repeats.js";
 import { Share } from "./share.js";
 import { Shared, TabState } from "./tab_state.js";
 import { learnTerms } from "./terms.js";
 import { guidedTour } from "./tour.js";
-import { keepOnLeaving, recall } from "./visit.js";
+import { Trail } from "./trail.js";
+import { forgetVisit, keepForReturn, recall } from "./visit.js";
 
-const UNDONE = "Undo took back your last result. Redo brings it back, and any adapter is still on the shelf.";
+const UNDONE = "Undo put this tab back as it was before its last change. Redo makes the change again.";
+const STILL_SHELVED = "Your adapters are still on the shelf.";
 
 export class Page {
   /** @type {Record<string, Panel>} */
@@ -21,6 +25,11 @@ export class Page {
   share = new Share(this);
   /** @type {(tab: string) => void} */
   onShow = () => {};
+  /** Null in an embed or in somebody's page, as is the trail. @type {Keeper | null} */
+  keeper = null;
+  /** @type {Trail | null} */
+  #trail = null;
+  #isForgotten = false;
   #shown;
   /** @type {Map<string, {element: HTMLElement, host: Host}>} */
   #mounted = new Map();
@@ -34,6 +43,8 @@ export class Page {
     this.isReturning = first.returning;
     /** @type {string} */
     this.#shown = first.tab;
+    /** @type {Record<string, string>} */
+    this.titles = Object.fromEntries(first.groups.flatMap((/** @type {any[]} */ [, tabs]) => tabs));
     this.navigation = navigation(first.groups, this.show.bind(this), this.#toggleGuide.bind(this));
     this.tour = guidedTour(this, first.tour);
     const shared = new Shared(first.shared);
@@ -44,6 +55,52 @@ export class Page {
       this.panels[name] = new Panel(name, new TabState(values, shared, first.rules[name], history), this);
     }
     for (const panel of this.#tabs) panel.press({ action: "open" });
+  }
+
+  /** Takes the browser's history and its lasting storage into use. @param {string} link @param {Values} place */
+  settleIn(link, place) {
+    this.keeper = new Keeper(this, place);
+    this.#trail = new Trail({ tab: this.#shown, link }, (tab) => Object.hasOwn(this.titles, tab) && this.show(tab));
+  }
+
+  /** Shows other work in place of this. @param {Values} first as from `boot` @param {string} visit */
+  become({ tab, states, shared }, visit) {
+    this.visit = visit;
+    this.isReturning = true;
+    this.tour.leave();
+    this.panels.bar.state.replace({ bar: shared.bar, shelf: { ...this.current.value("shelf"), ...shared.shelf } });
+    for (const panel of this.#tabs) {
+      panel.notify(null);
+      panel.state.replace(states[panel.name]);
+      panel.press({ action: "open" });
+    }
+    this.panels.bar.notify(null);
+    this.#trail?.replace(tab);
+    this.show(tab);
+  }
+
+  /** @param {string} link */
+  leave(link) {
+    if (this.#isForgotten) return;
+    this.keeper?.flush();
+    const { page, ...rest } = this.lasting;
+    keepForReturn(link, { ...rest, page: { ...page, place: this.keeper?.place } });
+  }
+
+  /** @param {string} address */
+  startAfresh(address) {
+    this.#isForgotten = true;
+    forgetVisit();
+    location.replace(address);
+  }
+
+  /** The visitor has done more than look. @param {Panel} panel */
+  workedIn({ name }) {
+    this.keeper?.workedIn(name === "bar" ? this.#shown : name);
+  }
+
+  hideRepeats() {
+    if (this.panels.bar) hideRepeats([this.current.element, this.panels.bar.element]);
   }
 
   get #tabs() {
@@ -59,6 +116,7 @@ export class Page {
   show(tab) {
     this.tour.leave();
     this.#shown = tab;
+    this.#trail?.step(tab);
     this.navigation.select(tab);
     for (const [name, { element, host }] of this.#mounted) {
       element.hidden = name !== tab && name !== "bar";
@@ -75,7 +133,7 @@ export class Page {
     this.#mounted.set(name, { element, host });
     if (name === "bar" || name === this.#shown) this.show(this.#shown);
     if (name !== "bar") return;
-    element.prepend(this.navigation.element);
+    element.prepend(this.navigation.element, this.keeper?.element ?? "");
     element.append(this.tour.element);
   }
 
@@ -85,7 +143,7 @@ export class Page {
   }
 
   get lasting() {
-    const byTab = (/** @type {(state: TabState) => unknown} */ part) =>
+    const byTab = (/** @type {(state: TabState) => Values} */ part) =>
       Object.fromEntries(this.#tabs.map(({ name, state }) => [name, part(state)]));
     return {
       visit: this.visit,
@@ -108,13 +166,18 @@ export class Page {
   /** @param {"undo" | "redo"} way */
   travel(way) {
     this.current.notify(null);
-    if (this.current.state.travel(way) && way === "undo") this.current.say(UNDONE, "plain");
+    this.workedIn(this.current);
+    const hadAdapters = this.current.value("bar.adapters").length;
+    if (!this.current.state.travel(way) || way === "redo") return;
+    const tookAnAdapter = this.current.value("bar.adapters").length < hadAdapters;
+    this.current.say(tookAnAdapter ? `${UNDONE} ${STILL_SHELVED}` : UNDONE, "plain");
   }
 
   /** The bar's Undo, Redo and link are about the tab that is showing. */
   changed() {
     this.panels.bar?.paint();
     this.share.refresh();
+    this.keeper?.changed();
   }
 }
 
@@ -142,8 +205,8 @@ export async function mount(element, host) {
 
 /** @param {HTMLElement} element @param {Host} host */
 async function boot(element, host) {
-  const { visit, shelf, page: kept } = recall();
-  const { histories = {}, ...earlier } = kept ?? {};
+  const { visit, shelf, link, page: kept } = recall(isGuest());
+  const { histories = {}, place, ...earlier } = kept ?? {};
   const reply = await host.server.boot({ query: linkQuery(), kept: earlier, shelf });
   const first = JSON.parse(reply ?? "{}");
   if (!first.states) {
@@ -156,7 +219,10 @@ async function boot(element, host) {
   if (first.embed) embed(element, page);
   if (first.card && first.embed) page.current.showOnly(first.card);
   else if (first.card && !first.returning) page.current.reveal(first.card);
-  keepOnLeaving(() => page.lasting);
+  // The first format did not say where the visitor had worked.
+  if (!first.embed && !isGuest()) page.settleIn(link, place ?? { worked: first.returning ? [first.tab] : [] });
+  addEventListener("pagehide", () => page.leave(link));
+  document.addEventListener("visibilitychange", () => page.leave(link)); // a phone may drop a hidden page unannounced
   addEventListener("keydown", (event) => undoByKey(event, page));
   // Drawing is use, and what is in use does not expire.
   const renew = () => [page.panels.bar, page.current].map((panel) => panel.redraw());

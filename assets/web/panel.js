@@ -5,14 +5,27 @@
 import { canRun, commands } from "./commands.js";
 import { deliver, make } from "./dom.js";
 import { Jobs } from "./jobs.js";
-import { overlaps } from "./paths.js";
+import { overlaps, same } from "./paths.js";
 import { holdsControl, render } from "./render.js";
 import { Savings } from "./savings.js";
 import { statusBar } from "./status.js";
 
 const TYPING_PAUSE_MS = 150;
 const MOST_TRIES = 3;
+const ASKING_AGAIN_MS = 4000;
+const STOPPED = "Stopped at your request.";
+const CUT_OFF = "The connection to the server broke, and that ended the job. Your input is kept; try again.";
 const LOST = "The server did not answer: it may be restarting. Your input is kept; try again in a moment.";
+
+/** @param {string} text @param {string} style @returns {Notice} */
+function noticeOf(text, style, frame = "notice") {
+  /** @type {Block[]} */
+  const children = [
+    { type: "text", style, text },
+    { type: "button", style: "quiet", label: "✕", hint: "Dismiss", command: "dismiss" },
+  ];
+  return { blocks: [{ type: "box", style: frame, children }] };
+}
 
 export class Panel {
   /** @type {Block[]} */
@@ -37,13 +50,22 @@ export class Panel {
   #due = "draw";
   #isDrawing = false;
   #isTyping = false;
+  /** Whether the server answered the last call. */
+  #isInTouch = true;
+  #hasPressedStop = false;
+  /** The notice that the server does not answer. @type {Notice | null} */
+  #lost = null;
+  /** Told when no job is left. @type {(() => void)[]} */
+  #onRest = [];
+  /** The model and adapters, which a notice may be about. @type {unknown} */
+  #policy;
   #quickActions = Promise.resolve();
   #quickCount = 0;
   /** @type {ReturnType<typeof setTimeout> | undefined} */
   #pause;
   #notices = make("div", "tg-stack tg-notices");
   #body = make("div", "tg-stack");
-  #status = statusBar(() => this.#jobs.stop());
+  #status = statusBar(() => this.stop());
   #savings = new Savings();
   #jobs;
 
@@ -58,8 +80,9 @@ export class Panel {
       onProgress: () => this.#showProgress(),
       onGrowth: () => this.redraw(),
       onEnd: (notice, goto) => this.#afterAction(notice, goto),
-      onLost: () => this.say(LOST),
+      onLost: () => (this.#isInTouch ? this.say(CUT_OFF) : this.#sayLost()),
     });
+    this.#policy = structuredClone(state.value("bar"));
     state.onChange = (fields) => this.#changed(fields);
   }
 
@@ -95,6 +118,7 @@ export class Panel {
 
   /** @param {string} name */
   slot(name) {
+    if (name === "keeping") return this.page.keeper?.blocks ?? [];
     return this.slots[name] ?? this.page.share.slots[name] ?? [];
   }
 
@@ -117,15 +141,30 @@ export class Panel {
     this.#isTyping = gradual && document.activeElement?.matches("textarea, [type=text], [type=number]") === true;
     this.state.assign(fields, gradual);
     this.#isTyping = false;
+    if (!Object.keys(fields).every((field) => this.state.isView(field))) this.page.workedIn(this);
+    this.page.tour.assigned(fields);
+  }
+
+  /** Ends this tab's jobs. @returns {Promise<void>} once they have ended */
+  stop() {
+    this.#hasPressedStop = Boolean(this.#jobs.progress);
+    return new Promise((resolve) => {
+      this.#onRest.push(resolve);
+      this.#jobs.stop();
+    });
   }
 
   /** @param {Press} press */
   press(press) {
     const { assign, action, args = {}, command } = press;
     if (assign) this.assign(assign);
-    if (command) commands[command](this, args);
+    if (command === "keeping") this.page.keeper?.press(args);
+    else if (command) commands[command](this, args);
     if (!action) return;
-    if (action !== "open") this.notify(null);
+    if (action !== "open") {
+      this.notify(null);
+      this.page.workedIn(this);
+    }
     if (action === "open" || this.state.rules.actions[action].job) this.#jobs.add(press);
     else this.#inTurn(() => this.#runQuick(press));
   }
@@ -176,14 +215,17 @@ export class Panel {
     this.#refresh();
   }
 
-  /** Calls a server function, and shows its notice if it has one. @param {string} name @param {Values} payload */
+  /**
+   * Calls a server function, and shows its notice if it has one.
+   * @param {string} name @param {Values} payload @returns {Promise<Values>} its reply, with `hasFailed`
+   */
   async call(name, payload) {
-    if (!this.#fits(payload)) return {};
+    if (!this.#fits(payload)) return { hasFailed: true };
     const reply = await this.#ask(name, payload);
-    if (!reply) this.say(LOST);
+    if (!reply) this.#sayLost();
     else if (reply.notice) this.notify(reply.notice);
     else if (reply.file) deliver(reply.file);
-    return reply ?? {};
+    return { ...reply, hasFailed: !reply || Boolean(reply.notice) };
   }
 
   /** @param {Notice | null} notice */
@@ -196,12 +238,7 @@ export class Panel {
 
   /** @param {string} text */
   say(text, style = "alert") {
-    /** @type {Block[]} */
-    const children = [
-      { type: "text", style, text },
-      { type: "button", style: "quiet", label: "✕", hint: "Dismiss", command: "dismiss" },
-    ];
-    this.notify({ blocks: [{ type: "box", style: "notice", children }] });
+    this.notify(noticeOf(text, style));
   }
 
   /** Brings the element into line with the last drawing and with the state as it is now. */
@@ -210,6 +247,7 @@ export class Panel {
     const standsBeside = notice?.field && holdsControl(this.view, notice.field);
     render(this.#notices, notice && !standsBeside ? notice.blocks : [], this);
     render(this.#body, this.view, this);
+    this.page.hideRepeats();
     const wanted = this.#wanted && this.#body.querySelector(`[data-card="${this.#wanted}"]`);
     if (!wanted) return;
     this.#wanted = null;
@@ -219,6 +257,10 @@ export class Panel {
   /** @param {string[]} fields */
   #changed(fields) {
     this.#jobs.dropAbandoned();
+    if (!same(this.#policy, this.value("bar"))) {
+      this.#policy = structuredClone(this.value("bar"));
+      this.notice = null;
+    }
     if (!fields.every((field) => this.state.isDraft(field))) this.#due = "draw";
     else this.#due ??= "hints";
     if (this.isShown) this.paint();
@@ -279,6 +321,7 @@ export class Panel {
   /** @param {Values} event */
   #start(event) {
     if (!this.#fits(event)) return false;
+    this.#hasPressedStop = false;
     this.#status.place(this.element, event.opening ? null : this.#pressed);
     this.host?.act(structuredClone({ ...event, visit: this.page.visit, returning: this.page.isReturning }));
     return true;
@@ -287,6 +330,7 @@ export class Panel {
   /** @param {Notice} [notice] @param {Goto} [goto] */
   #afterAction(notice, goto) {
     if (notice) this.notify(notice);
+    else if (this.#hasPressedStop && !goto) this.notify(noticeOf(STOPPED, "plain", "notice pinned"));
     if (goto) this.page.go(goto);
     // A job may have loaded a model, or renewed a result, without any change to a state.
     const affected = this.name === "bar" ? Object.values(this.page.panels) : [this, this.page.panels.bar];
@@ -296,7 +340,25 @@ export class Panel {
   /** @param {string} name @param {Values} payload @returns {Promise<Values | null>} null if no answer came */
   async #ask(name, payload) {
     const reply = await this.host?.server[name](payload).catch(() => undefined);
-    return typeof reply === "string" ? JSON.parse(reply) : null;
+    this.#isInTouch = typeof reply === "string";
+    if (typeof reply !== "string") return null;
+    for (const panel of Object.values(this.page.panels)) panel.#takeBackLost();
+    return JSON.parse(reply);
+  }
+
+  /** It asks again by itself, so that the notice goes once it is no longer true. */
+  #sayLost() {
+    if (this.notice && this.notice === this.#lost) return;
+    this.say(LOST);
+    const lost = this.notice;
+    this.#lost = lost;
+    const asking = setInterval(() => (this.notice === lost ? this.redraw() : clearInterval(asking)), ASKING_AGAIN_MS);
+  }
+
+  #takeBackLost() {
+    if (!this.notice || this.notice !== this.#lost) return;
+    this.notify(null);
+    this.redraw();
   }
 
   /** @param {Values} payload */
@@ -316,5 +378,6 @@ export class Panel {
   #showProgress() {
     this.#status.show(this.#jobs.progress);
     this.element.classList.toggle("tg-busy", Boolean(this.#jobs.progress));
+    if (!this.#jobs.progress) for (const resolve of this.#onRest.splice(0)) resolve();
   }
 }

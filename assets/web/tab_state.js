@@ -103,6 +103,12 @@ export class TabState {
     this.#write(fields);
   }
 
+  /** Takes up other work, to which the steps of Undo so far do not apply. @param {Values} values */
+  replace(values) {
+    this.history.clear();
+    this.#write(values);
+  }
+
   /** Returns whether a result changed. @param {"undo" | "redo"} way */
   travel(way) {
     /** @type {Fields} */

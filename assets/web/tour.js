@@ -4,7 +4,9 @@
 import { make, setText } from "./dom.js";
 import { withTerms } from "./terms.js";
 
-/** @param {Page} page @param {{tab: string, card: string, text: string}[]} steps */
+/** @typedef {{field: string, card: string, text: string}} Sequel Where a click's answer is on another card. */
+
+/** @param {Page} page @param {{tab: string, card: string, text: string, sequel?: Sequel}[]} steps */
 export function guidedTour(page, steps) {
   /** @type {number | null} */
   let at = null;
@@ -37,8 +39,17 @@ export function guidedTour(page, steps) {
     setText(next, step + 1 < steps.length ? "Next" : "Finish");
     back.disabled = step === 0;
     element.hidden = false;
-    next.focus();
+    next.focus({ preventScroll: true });
+    scrollTo(0, 0);
   }
 
-  return { element, go, leave };
+  /** @param {Record<string, unknown>} fields that the visitor has set */
+  function assigned(fields) {
+    const sequel = at !== null && steps[at].sequel;
+    if (!sequel || !(sequel.field in fields)) return;
+    page.current.showOnly(sequel.card);
+    words.replaceChildren(...withTerms(sequel.text));
+  }
+
+  return { element, go, leave, assigned };
 }

@@ -103,6 +103,8 @@ def test_the_web_component_works_from_another_origin(browser, shared, tmp_path):
             assert visitor.fill("Text to look inside", "One two").press("Analyze").state()["form"]["text"] == "One two"
             assert seen(visitor) != expected
             assert visitor.share().startswith(server.url)
+            assert visitor.open("Logs").page.url.endswith("/post.html")
+            assert visitor.page.evaluate("[history.state, Object.keys(localStorage).join()]") == [None, ""]
         blog.shutdown()
 
 

@@ -12,7 +12,7 @@ TABS = ["Chat", "Attention", "Layers", "Causes", "GRPO", "PPO", "Train", "Logs",
 _FRESH_DRAW = Path(__file__).with_name("fresh_draw.js").read_text().rstrip(";\n")
 _IDLE = """name => {
   const page = window.tokenglass;
-  return page?.panels[name].isIdle && page.panels.bar.isIdle && page.share.isIdle;
+  return page?.panels[name].isIdle && page.panels.bar.isIdle && page.share.isIdle && page.keeper?.isIdle !== false;
 }"""
 # Gradio's client reports these as it closes its stream on leaving the page.
 _ON_LEAVING = ("AbortError", "Connection errored out")
@@ -130,10 +130,17 @@ class Visitor:
         self.bar.get_by_role("button", name=label, exact=True).first.click()
         return self.idle()
 
-    def start_reload(self):
+    @contextmanager
+    def leaving(self):
+        """For what makes the page load anew."""
         self._is_leaving = True
-        self.page.reload()
+        with self.page.expect_event("load"):
+            yield
         self._is_leaving = False
+
+    def start_reload(self):
+        with self.leaving():
+            self.page.reload()
 
     def reload(self):
         self.start_reload()

@@ -44,6 +44,7 @@ async (name) => {
     const { view, slots, problems } = JSON.parse(
       await panel.host.server.draw({ state: panel.state.values, visit: page.visit, card: panel.card }),
     );
+    slots.keeping = panel.slot("keeping");
     if (panel.name === "bar" && page.share.embed !== null) {
       slots.share = JSON.parse(await panel.host.server.share(page.share.request)).card;
       slots.copied = page.share.slots.copied;

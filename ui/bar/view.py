@@ -58,7 +58,8 @@ def draw(state: BarState) -> Iterator[Child]:
     yield from shelf.expired_in_use(state)
     if state.open.get("models"):
         yield blocks.columns(
-            blocks.card("Models", *guarded(lambda: _models(state))), blocks.card("Shelf", *shelf.draw(state))
+            blocks.card("Models", *guarded(lambda: _models(state)), Slot("keeping")),
+            blocks.card("Shelf", *shelf.draw(state)),
         )
     elif state.open.get("shelf"):
         yield blocks.card("Shelf", *shelf.draw(state))

@@ -98,6 +98,11 @@ def _remedies(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> Itera
 
 
 def in_place_of_a_result(refusal: Refusal) -> Block:
+    """Where one cause spoils several cards, the browser shows only the first of these."""
+    return blocks.box("failure", _why_no_result(refusal))
+
+
+def _why_no_result(refusal: Refusal) -> Block:
     if refusal.remedy == "rerun":
         return blocks.box("notice", Text(_EXPIRED), Button("Run it again", "restore"))
     if refusal.remedy == "expired":
