@@ -15,6 +15,12 @@ const SURE =
 /** @param {string} label @param {string} step @returns {Block} */
 const button = (label, step) => ({ type: "button", label, command: "keeping", args: { step } });
 
+/** @param {unknown} value @returns {string[]} */
+function stringsIn(value) {
+  if (typeof value === "string") return [value];
+  return Object.values(value ?? {}).flatMap(stringsIn);
+}
+
 export class Keeper {
   /** The entry that this page's work is kept in. @type {string | null} */
   #key;
@@ -152,9 +158,9 @@ export class Keeper {
 
   /** @param {KeptWork} work */
   async #forget(work) {
-    // A browser tab's shelf goes along from link to link, so an adapter may belong to other work too.
+    // Visits can have a shelf or a run in common. The server is given no id that the others still name.
     const staying = [this.#work, ...this.#others.filter(({ key }) => key !== work.key)];
-    const inUse = new Set(staying.flatMap(({ shelf }) => Object.values(shelf).map(({ id }) => id)));
+    const inUse = new Set(stringsIn(staying));
     const own = JSON.parse(JSON.stringify(work, (_, value) => (inUse.has(value) ? undefined : value)));
     if (await this.#forgetOnServer(own)) forget(work.key);
     this.#look();

@@ -81,7 +81,7 @@
  * @property {string[]} selection
  * @property {string[]} passing
  * @property {Record<string, string>} edits
- * @property {Record<string, {job: boolean, takes: string[], givesWay: boolean}>} actions
+ * @property {Record<string, {job: boolean, takes: string[], givesWay: boolean, cutsIn: boolean}>} actions
  */
 
 /** @typedef {{file: File, place?: string}} Chosen A file to upload, with its path if it is in a folder. */
@@ -90,7 +90,7 @@
 /** @typedef {{message: string, fraction?: number | null}} Progress */
 /**
  * @typedef {{ticket?: string, changes?: Values, progress?: Progress, partials?: number, done?: boolean,
- *   notice?: Notice, goto?: Goto}} Frame
+ *   notice?: Notice, goto?: Goto, again?: {action: string, args: Values}}} Frame
  */
 
 /**

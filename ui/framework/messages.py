@@ -90,7 +90,9 @@ def _about_expiry(refusal: Refusal, action: str, args: Json) -> Notice:
 def _remedies(tab: Tab[Any], refusal: Refusal, action: str, args: Json) -> Iterator[Block]:
     if refusal.remedy == "spend":
         yield Button("Compute it", action, args, style="primary")
-    if refusal.remedy in ("cpu", "spend") and (free := services.catalogue.quota_free()):
+    if refusal.remedy == "again":
+        yield Button("Try again", action, args, style="primary")
+    if refusal.remedy in ("cpu", "spend", "again") and (free := services.catalogue.quota_free()):
         label = f"Go on with {blocks.short_name(free.spec.id)}, which costs no quota"
         yield Button(label, action, args, mend="quota_free")
     if refusal.remedy == "trim" and "trim" in tab.actions:
