@@ -16,6 +16,14 @@ const plotly = () => Reflect.get(window, "Plotly");
 /** Under a finger, a drag scrolls the page and does not zoom. */
 const isTouched = () => matchMedia("(pointer: coarse)").matches;
 
+/** On curves where only the place along x is picked, a click need not hit a point. @param {Figure} figure */
+function reach({ pick, data }) {
+  const isAlongX = pick?.x && !pick.y && !pick.custom?.length;
+  return isAlongX && data.every(({ type = "scatter" }) => type === "scatter")
+    ? { hovermode: "x", hoverdistance: -1 }
+    : {};
+}
+
 /** Plotly is large, so it loads only when the first figure is drawn. */
 export async function loadPlotly() {
   loading ??= plotly()
@@ -53,7 +61,8 @@ export function figure(block, surface) {
     [isStale, isNew, hasOldShapes] = [false, false, false];
     if (onlyShapes) return plotly().relayout(plot, { shapes: structuredClone(block.layout.shapes) });
     const { data, layout } = structuredClone(block);
-    await plotly().react(plot, data, { ...layout, width, dragmode: isTouched() ? false : layout.dragmode }, CONFIG);
+    const dragmode = isTouched() ? false : layout.dragmode;
+    await plotly().react(plot, data, { ...layout, width, dragmode, ...reach(block) }, CONFIG);
     if (needsListeners && element.isConnected) listen(plot, () => block, surface);
   };
   const resizing = new ResizeObserver(([{ contentRect }]) => {

@@ -113,7 +113,11 @@ def test_work_is_offered_after_a_kill_survives_a_link_and_can_be_forgotten(brows
 
 def test_an_embed_leaves_the_history_and_the_storage_alone(browser, tiny_server, tmp_path):
     frame = f'<iframe src="{tiny_server.url}?tab=chat" width="100%" height="700"></iframe>'
-    with post(tmp_path, frame) as address, Visitor(browser, address, frame=True) as reader:
+    # On the app's own site, since Chromium may close the storage to a frame from another.
+    with (
+        post(tmp_path, frame) as address,
+        Visitor(browser, address.replace("localhost", "127.0.0.1"), frame=True) as reader,
+    ):
         steps = reader.page.evaluate("history.length")
         reader.at("chat").fill("Message", "Mine").open("Logs").root.evaluate("dispatchEvent(new Event('pagehide'))")
         assert (reader.page.evaluate("history.length"), kept(reader)) == (steps, [])

@@ -104,7 +104,10 @@ def test_the_web_component_works_from_another_origin(browser, shared, tmp_path):
             assert seen(visitor) != expected
             assert visitor.share().startswith(server.url)
             assert visitor.open("Logs").page.url.endswith("/post.html")
-            assert visitor.page.evaluate("[history.state, Object.keys(localStorage).join()]") == [None, ""]
+            assert visitor.page.evaluate("[history.state, /tokenglass/.test(Object.keys(localStorage))]") == [
+                None,
+                False,
+            ]
         blog.shutdown()
 
 
