@@ -21,7 +21,8 @@ def off_default(schema, definitions, draw):
     if "$ref" in schema:
         return off_default(definitions[schema["$ref"].rpartition("/")[2]], definitions, draw)
     default = schema.get("default")
-    if options := [one for one in schema.get("anyOf", schema.get("oneOf", [])) if one.get("type") != "null"]:
+    branches = schema.get("anyOf", schema.get("oneOf", []))
+    if options := [one for one in branches if one.get("type") != "null" and one.get("const", ...) != default]:
         return off_default(draw.choice(options) | {"default": default}, definitions, draw)
     if choices := schema.get("enum") or ([schema["const"]] if "const" in schema else []):
         return draw.choice([choice for choice in choices if choice != default] or choices)
@@ -29,9 +30,8 @@ def off_default(schema, definitions, draw):
         case "object" if "properties" in schema:
             return {name: off_default(field, definitions, draw) for name, field in schema["properties"].items()}
         case "object":
-            patterns = schema.get("patternProperties", {})
-            key = "1:2" if any(":" in pattern for pattern in patterns) else "1"
-            return {key: off_default(value, definitions, draw) for value in patterns.values()}
+            patterns = schema.get("patternProperties", {}).items()
+            return {"1:2" if ":" in key else "1": off_default(value, definitions, draw) for key, value in patterns}
         case "array":
             return [off_default(schema["items"], definitions, draw) for _ in range(schema.get("minItems", 1))]
         case "boolean":
