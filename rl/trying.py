@@ -4,16 +4,37 @@ from rl.conversations import without_reasoning
 from rl.requests import ScoreRequest
 from rl.rewards import parts
 from rl.rewards.rules import RULES, Reply
+from runtime.base.tasks import Progress, Task, finish
 from runtime.services import services
+
+_BATCH = 8  # replies between two chances to stop
+
+
+def scoring(request: ScoreRequest) -> Task[list[parts.Scores]]:
+    """A text counts as having ended by itself if it is shorter than `max_new_tokens`. No weights are loaded.
+
+    Equal texts are scored once, and so are parts that differ only in their weight or name.
+    """
+    needs_tokens = any(RULES[part.rule].needs_tokens for part in request.reward)
+    vocabulary = services.catalogue.model(request.model).vocabulary if needs_tokens else None
+
+    def as_reply(text: str) -> Reply:
+        ids = vocabulary.encode_continuation(text) if vocabulary else ()
+        ended = len(ids) < request.max_new_tokens
+        return Reply(without_reasoning(text), request.answer or "", ids, ended, request.max_new_tokens)
+
+    texts = list(dict.fromkeys(request.replies))
+    keys = [repr(part.model_dump(exclude={"weight", "name"})) for part in request.reward]
+    scores: dict[str, dict[str, float | None]] = {key: {} for key in keys}
+    for first in range(0, len(texts), _BATCH):
+        batch = texts[first : first + _BATCH]
+        replies = list(map(as_reply, batch))
+        for key, part in dict(zip(keys, request.reward, strict=True)).items():
+            yield Progress("Scoring the replies", first / len(texts))
+            scores[key].update(zip(batch, parts.score_each([part], replies)[0], strict=True))
+    return [[scores[key][text] for text in request.replies] for key in keys]
 
 
 def scores_of_texts(request: ScoreRequest) -> list[parts.Scores]:
-    """A text counts as having ended by itself if it is shorter than `max_new_tokens`. No weights are loaded."""
-    needs_tokens = any(RULES[part.rule].needs_tokens for part in request.reward)
-    vocabulary = services.catalogue.model(request.model).vocabulary if needs_tokens else None
-    replies = []
-    for text in request.replies:
-        ids = vocabulary.encode_continuation(text) if vocabulary else ()
-        ended = len(ids) < request.max_new_tokens
-        replies.append(Reply(without_reasoning(text), request.answer or "", ids, ended, request.max_new_tokens))
-    return parts.score_each(request.reward, replies)
+    """For a single reply, which is quick."""
+    return finish(scoring(request))

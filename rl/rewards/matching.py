@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
+from collections import deque
 
-from rl.rewards.numbers import as_number, normal, numbers_in, respelled
+from rl.rewards.numbers import as_number, has_value, normal, numbers_in, respelled
 
 _LAYOUT = re.compile(r"\\(?:left|right|[bB]igg?[lr]?|q?quad|displaystyle)(?![a-zA-Z])|(?<!\\)\\[,;:! $]|[\s$~]")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
@@ -14,8 +15,9 @@ def is_exact(reply: str, answer: str) -> bool:
 
 
 def ends_on_number(reply: str, answer: str) -> bool:
-    values = [found.value for found in numbers_in(respelled(reply))]
-    return bool(values) and values[-1] is not None and values[-1] == as_number(answer)
+    last = deque(numbers_in(respelled(reply)), maxlen=1)
+    value = as_number(answer)
+    return bool(last) and value is not None and has_value(last[0], value)
 
 
 def contains(reply: str, answer: str) -> bool:
@@ -23,9 +25,11 @@ def contains(reply: str, answer: str) -> bool:
     value = as_number(answer)
     if value is not None and not re.match(r"\s*0\d", answer):
         text = respelled(reply)
-        return any(found.value == value and _stands_alone(text, found.start, found.end) for found in numbers_in(text))
+        return any(has_value(found, value) and _stands_alone(text, *found.span()) for found in numbers_in(text))
     text, sought = normal(reply), normal(answer)
-    inside_numbers = {edge for found in numbers_in(text) for edge in range(found.start + 1, found.end)}
+    if sought not in text:
+        return False
+    inside_numbers = {edge for found in numbers_in(text) for edge in range(found.start() + 1, found.end())}
     spans = ((match.start(), match.start() + len(sought)) for match in re.finditer(f"(?={re.escape(sought)})", text))
     return any(_stands_alone(text, *span) and inside_numbers.isdisjoint(span) for span in spans)
 
