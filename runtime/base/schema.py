@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -11,6 +11,7 @@ from pydantic_core import core_schema
 from runtime.base.errors import Refusal
 
 _SHOWN_PROBLEMS = 3
+_READ_PROBLEMS = 30
 _UNION_BRANCH = re.compile(r"[a-z-]+\[.*\]|str|int|float|bool|constrained-\w+", re.DOTALL)
 
 Json = dict[str, Any]
@@ -46,7 +47,7 @@ def parse(schema: type[S], data: object, *, strict: bool = True) -> S:
     try:
         return schema.model_validate(data, strict=strict)
     except ValidationError as error:
-        problems = error.errors(include_url=False)[:_SHOWN_PROBLEMS]
+        problems = _real_faults(error.errors(include_url=False)[:_READ_PROBLEMS])[:_SHOWN_PROBLEMS]
         first, *others = map(_refusal, problems)
         further = dict.fromkeys(other.message for other in others if other.message != first.message)
         raise Refusal(" ".join([first.reason, *further]), field=first.field, on_page=first.reason) from None
@@ -64,9 +65,30 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _refusal(problem: Mapping[str, Any]) -> Refusal:
+def _place(problem: Mapping[str, Any]) -> list[str | int]:
     # pydantic also lists the branch of a union that it tried, such as "function-wrap[...]", which is no field.
-    parts = [part for part in problem["loc"] if isinstance(part, int) or not _UNION_BRANCH.fullmatch(part)]
+    return [part for part in problem["loc"] if isinstance(part, int) or not _UNION_BRANCH.fullmatch(part)]
+
+
+def _is_another_branch(problem: Mapping[str, Any]) -> bool:
+    """Whether it only says that the value is not of one of a union's types."""
+    last = problem["loc"][-1] if problem["loc"] else 0
+    return problem["type"].endswith("_type") and isinstance(last, str) and bool(_UNION_BRANCH.fullmatch(last))
+
+
+def _real_faults(problems: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """That a list of messages is no string is beside the point where one of the messages is wrong."""
+    inner = [_place(problem) for problem in problems if not _is_another_branch(problem)]
+
+    def is_beside_the_point(problem: Mapping[str, Any]) -> bool:
+        place = _place(problem)
+        return _is_another_branch(problem) and any(other[: len(place)] == place for other in inner)
+
+    return [problem for problem in problems if not is_beside_the_point(problem)]
+
+
+def _refusal(problem: Mapping[str, Any]) -> Refusal:
+    parts = _place(problem)
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part[:60]}" for part in parts).lstrip(".")
     match problem["type"]:
         case "extra_forbidden":
