@@ -6,6 +6,7 @@ from typing import Any
 
 import pydantic_core
 
+from runtime.base.files import json_value
 from runtime.base.schema import Json
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
@@ -31,7 +32,7 @@ def listed_turns(cell: str, role: str = "user") -> list[Turn] | None:
     if not re.match(r'\s*(\[\s*[{\]]|\{\s*"(role|content)")', cell):
         return None
     try:
-        items = pydantic_core.from_json(cell)
+        items = json_value(cell)
     except ValueError:  # text that only begins as JSON does
         return None
     items = items if isinstance(items, list) else [items]

@@ -4,6 +4,7 @@ A nested object becomes columns with dotted names, and a list becomes its JSON t
 its file counts them, from 1.
 """
 
+import codecs
 import csv
 import io
 import json
@@ -11,39 +12,70 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import islice
+from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow
-import pyarrow.parquet
 import pydantic_core
 
+from rl import parquet
+from rl.budget import MOST_COLUMNS, Budget, OverBudget, check_width
 from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size
+from runtime.base.files import check_parsed_size, check_size, json_value
 from runtime.base.schema import Json
+from runtime.base.tasks import Pace, Progress, Task
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".bin", ".ckpt")
 
 _CHUNK_ROWS = 1000
-_MOST_COLUMNS = 300
-_HEAD_CHARACTERS = 200_000
+_HEAD_CHARACTERS = 100_000
 _HEADER_WITHIN = 20  # rows
+_MOST_EMPTY_LINES = 2_000_000
+_LONGEST_PREFIX = 200  # of a dotted name, which each of its columns repeats
+_CUT_CHARACTER = "tokenglass-cut-character"
+
+csv.field_size_limit(2**31 - 1)  # the budget bounds a cell
+
+
+def _cut_character(error: UnicodeError) -> tuple[str, int]:
+    """A file that is still being written may end inside a character."""
+    if isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data":
+        return "\N{REPLACEMENT CHARACTER}", error.end
+    raise error
+
+
+codecs.register_error(_CUT_CHARACTER, _cut_character)
 
 
 @dataclass(frozen=True)
-class Bounds:
-    rows: int
-    megabytes: float  # in the file, and unpacked
+class CutOff:
+    """The end of a file that is not whole, and so is not in its table."""
+
+    row: int
+    is_in_quotes: bool = False
+
+    @property
+    def fault(self) -> str:
+        if self.is_in_quotes:
+            return f"row {self.row:,} opens a quote that is never closed"
+        return f"its last line, {self.row:,}, is only half written"
+
+    @property
+    def note(self) -> str:
+        return f"{self.fault}, and is left out{' with all that follows' if self.is_in_quotes else ''}."
 
 
 @dataclass
 class Table:
     name: str
     frame: pd.DataFrame
-    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on the files that it was joined from
+    cut_off: CutOff | None = None
+    size: int = 0  # what it took of its budget's bytes
 
     @property
     def nbytes(self) -> int:
@@ -51,10 +83,9 @@ class Table:
 
     def column(self, *names: str) -> str | None:
         """The first of these that the table has, in any letter case."""
-        columns = {_plain(column): column for column in reversed(self.frame.columns)}
-        return next(
-            (found for name in names if (found := name if name in self.frame else columns.get(_plain(name)))), None
-        )
+        given = self.frame.columns.tolist()
+        columns = {_plain(column): column for column in reversed(given)}
+        return next((found for name in names if (found := name if name in given else columns.get(_plain(name)))), None)
 
     def require(self, name: str, field: str) -> str:
         if found := self.column(name):
@@ -81,13 +112,24 @@ class Table:
                 return None
             cells = cells.str.strip().str.lower().str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
             cells = cells.replace({"true": "1", "false": "0"}).mask(cells.isin(["", "nan", "none", "null", "n/a"]))
+        elif cells.dtype == object:
+            cells = cells.map(lambda cell: float("inf") if _is_beyond_floats(cell) else cell)
         values = pd.to_numeric(cells, errors="coerce").astype("float64")
         if (values.isna() & cells.notna()).any():
             return None
         return values.where(values.abs() < 1e100)
 
 
+def _is_beyond_floats(cell: Any) -> bool:
+    return type(cell) is int and cell.bit_length() > 1000
+
+
 def _plain(name: str) -> str:
+    return _plain_start(name[: 2 * _LONGEST_PREFIX])
+
+
+@lru_cache(4096)
+def _plain_start(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().lower())
 
 
@@ -97,138 +139,147 @@ def _as_text(cell: Any) -> str:
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)
 
 
-def read_table(path: Path, bounds: Bounds, known: Collection[str] = (), name: str | None = None) -> Table:
+def read_table(path: Path, budget: Budget, known: Collection[str] = (), name: str | None = None) -> Task[Table]:
     """`known` are usual column names, by which a header is told from a title above it."""
     name = name or path.name
-    check_size(path.stat().st_size, bounds.megabytes, f"file {name}")
+    check_size(path.stat().st_size, budget.megabytes, f"file {name}")
     with path.open("rb") as file:
         head = file.read(4)
     if path.suffix.lower() in PICKLES or head[:1] == b"\x80":
         raise Refusal(f"{name} is a pickle file, which can run code. Save it as JSON Lines, CSV or parquet.")
     if head.startswith(b"PK\x03"):
         raise Refusal(f"{name} is a zip or a workbook, not a table. Save it as JSON Lines, CSV or parquet.")
-    notes: list[str] = []
+    ends: list[CutOff] = []
+    spent = budget.size
     try:
-        chunks = _parquet(path, bounds) if head == b"PAR1" else _text(path, json.detect_encoding(head), known, notes)
-        frame = _joined(chunks, bounds)
+        if head == b"PAR1":
+            chunks = parquet.chunks(path, budget)
+        else:
+            chunks = _text(path, json.detect_encoding(head), known, budget, ends)
+        frame = yield from _joined(chunks, budget, Progress(f"Reading {name}"))
+        if frame is None:
+            raise Refusal(f"{ends[0].fault}." if ends else "it has no rows.")
+    except OverBudget:
+        raise
     except Refusal as refusal:
         raise Refusal(f"{name}: {refusal}") from None
     except UnicodeDecodeError:
         raise Refusal(f"{name} is neither parquet nor UTF-8 or UTF-16 text. If it is text, save it as UTF-8.") from None
-    except (pyarrow.ArrowException, pd.errors.ParserError, csv.Error, OSError, OverflowError) as error:
+    except (pyarrow.ArrowException, csv.Error, OSError, OverflowError) as error:
         raise Refusal(f"{name} is damaged: {summary(error)}") from None
-    return Table(name, frame, [f"{name}: {note}" for note in notes])
+    return Table(name, frame, cut_off=ends[0] if ends else None, size=budget.size - spent)
 
 
-def _joined(chunks: Iterable[pd.DataFrame], bounds: Bounds) -> pd.DataFrame:
-    kept, rows, size, columns = [], 0, 0, set()
+def _joined(chunks: Iterable[pd.DataFrame], budget: Budget, progress: Progress) -> Task[pd.DataFrame | None]:
+    kept = []
+    rows = 0
+    columns: set[str] = set()
+    pace = Pace()
     for chunk in chunks:
+        if kept and pace.due():
+            yield progress
         kept.append(chunk)
-        rows, size = rows + len(chunk), size + int(chunk.memory_usage().sum())
-        columns.update(chunk.columns)
-        _check_shape(rows, len(columns), bounds, is_whole=False)
-        check_size(size // 2, bounds.megabytes, "unpacked table")  # in memory, a short cell takes more than its text
+        rows += len(chunk)
+        columns.update(chunk.columns.tolist())
+        check_width(len(columns))
+        budget.spend(rows=len(chunk), names=columns)
+        budget.check_joined(rows, len(columns))
     if not rows:
-        raise Refusal("it has no rows.")
-    return pd.concat(kept) if len(kept) > 1 else kept[0]
-
-
-def _check_shape(rows: int, columns: int, bounds: Bounds, is_whole: bool = True) -> None:
-    if rows > bounds.rows:
-        raise Refusal(f"it has {'' if is_whole else 'at least '}{rows:,} rows; the limit is {bounds.rows:,}.")
-    if columns > _MOST_COLUMNS:
-        raise Refusal(f"it has {columns:,} columns; the limit is {_MOST_COLUMNS}.")
-
-
-def _parquet(path: Path, bounds: Bounds) -> Iterator[pd.DataFrame]:
-    with pyarrow.parquet.ParquetFile(path) as file:
-        facts, done = file.metadata, 0
-        _check_shape(facts.num_rows, facts.num_columns, bounds)
-        unpacked = sum(facts.row_group(at).total_byte_size for at in range(facts.num_row_groups))
-        check_size(unpacked, bounds.megabytes, "unpacked table")
-        for batch in file.iter_batches(_CHUNK_ROWS):
-            table = pyarrow.Table.from_batches([batch]).flatten().flatten()
-            columns = {name: _from_arrow(table[at]) for at, name in enumerate(table.column_names)}
-            frame = pd.DataFrame({name: cells for name, cells in columns.items() if cells is not None})
-            yield frame.set_axis(range(done + 1, done + 1 + len(frame)))
-            done += len(frame)
-
-
-def _from_arrow(cells: Any) -> pd.Series | None:
-    if "binary" in str(cells.type):  # a picture, or other bytes
         return None
-    if pyarrow.types.is_nested(cells.type):
-        return pd.Series([cell if cell is None else _as_json(cell) for cell in cells.to_pylist()], dtype="str")
-    is_wrapped = pyarrow.types.is_dictionary(cells.type) or isinstance(cells.type, pyarrow.BaseExtensionType)
-    return pd.Series(cells.to_pylist()) if is_wrapped else cells.to_pandas()
+    return pd.concat(kept) if len(kept) > 1 else kept[0]
 
 
 def _as_json(value: Any) -> str:
     return pydantic_core.to_json(value, inf_nan_mode="null").decode()
 
 
-def _text(path: Path, encoding: str, known: Collection[str], notes: list[str]) -> Iterator[pd.DataFrame]:
-    with path.open(encoding=encoding) as file:
+def _text(
+    path: Path, encoding: str, known: Collection[str], budget: Budget, ends: list[CutOff]
+) -> Iterator[pd.DataFrame]:
+    budget.spend(size=path.stat().st_size)
+    with path.open(encoding=encoding, errors=_CUT_CHARACTER) as file:
         head = file.read(_HEAD_CHARACTERS)
         file.seek(0)
-        is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{|\[\s*[{"\]])', head)
-        if is_json:
-            yield from _from_records(_records(file, notes))
-    if not is_json and head.strip():
-        yield from _separated(path, encoding, head, known)
+        if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{|\[\s*[{"\]])', head):
+            yield from _from_records(_records(file, budget, ends))
+        elif head.strip():
+            file.reconfigure(errors="strict")  # nothing else would show that its last cell is cut
+            yield from _separated(file, head, known, ends)
 
 
-def _records(file: Any, notes: list[str]) -> Iterator[tuple[int, Any]]:
-    lines = ((number, line) for number, line in enumerate(file, 1) if not line.isspace())
+def _check_empty_lines(count: int) -> None:
+    if count > _MOST_EMPTY_LINES:
+        raise Refusal(f"it has more than {_MOST_EMPTY_LINES:,} empty lines.")
+
+
+def _filled_lines(file: Iterable[str]) -> Iterator[tuple[int, str]]:
+    filled = 0
+    for number, line in enumerate(file, 1):
+        if line.isspace():
+            _check_empty_lines(number - filled)
+        else:
+            filled += 1
+            yield number, line
+
+
+def _records(file: Any, budget: Budget, ends: list[CutOff]) -> Iterator[tuple[int, Any]]:
+    lines = _filled_lines(file)
     first = list(islice(lines, 2))
     if len(first) < 2 or not _is_an_object(first[0][1]):
+        first.clear()
         file.seek(0)
-        yield from enumerate(_rows_of_document(file.read()), 1)
+        rows = _rows_of_document(file.read(), budget)
+        yield from enumerate(rows, 1)
         return
-    for number, line in (entry for part in (first, lines) for entry in part):
+    for number, line in chain(first, lines):
         try:
-            yield number, pydantic_core.from_json(line, cache_strings="keys")
+            yield number, json_value(line)
         except ValueError as error:
             if line.endswith("\n"):
                 raise Refusal(f"line {number:,} is not valid JSON: {str(error).partition(' at line')[0]}.") from None
-            notes.append(f"its last line, {number:,}, is only half written, and is left out.")
+            ends.append(CutOff(number))
 
 
 def _is_an_object(line: str) -> bool:
     return line.lstrip().startswith("{") and line.rstrip().endswith("}")
 
 
-def _rows_of_document(text: str) -> list[Any]:
+def _rows_of_document(text: str, budget: Budget) -> Iterable[Any]:
     try:
-        data = pydantic_core.from_json(text) if text.strip() else []
+        data = json_value(text) if text.strip() else []
     except ValueError as error:
         raise Refusal(f"it is not valid JSON: {error}.") from None
     if not isinstance(data, dict):
-        return data if isinstance(data, list) else [data]
-    if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):  # wandb's table
+        rows = data if isinstance(data, list) else [data]
+    elif isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):  # wandb's table
+        check_width(len(data["columns"]))
+        budget.check(rows=len(data["data"]))
         names = list(map(str, data["columns"]))
-        return [dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in data["data"]]
-    lists = [value for value in data.values() if isinstance(value, list) and value]
-    wraps_rows = len(lists) == 1 and isinstance(lists[0][0], dict) and "role" not in lists[0][0]
-    return lists[0] if wraps_rows else [data]
+        return (dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in data["data"])
+    else:
+        lists = [value for value in data.values() if isinstance(value, list) and value]
+        wraps_rows = len(lists) == 1 and isinstance(lists[0][0], dict) and "role" not in lists[0][0]
+        rows = lists[0] if wraps_rows else [data]
+    budget.check(rows=len(rows))
+    return rows
 
 
 def _from_records(records: Iterator[tuple[int, Any]]) -> Iterator[pd.DataFrame]:
     rows = ((number, _flat(row)) for number, record in records for row in _unzipped(number, record))
     while chunk := list(islice(rows, _CHUNK_ROWS)):
         names = dict.fromkeys(name for _, row in chunk for name in row)
-        _check_shape(0, len(names), Bounds(0, 0))
+        check_width(len(names))
         index = pd.Index([number for number, _ in chunk])
-        yield pd.DataFrame({name: _column([row.get(name) for _, row in chunk], index) for name in names})
+        yield pd.DataFrame({name: _column([row.get(name) for _, row in chunk], index) for name in names}, copy=False)
 
 
 def _column(cells: list[Any], index: pd.Index) -> pd.Series:
     kinds = set(map(type, cells)) - {type(None)}
-    is_float = kinds <= {float, int} and float in kinds
+    is_float = kinds <= {float, int} and float in kinds and not (int in kinds and any(map(_is_beyond_floats, cells)))
     return pd.Series(cells, index, dtype="str" if kinds == {str} else "float64" if is_float else object)
 
 
-def _unzipped(number: int, record: Any) -> list[Json]:
+def _unzipped(number: int, record: Any) -> Iterable[Json]:
     """One record is one row, unless it holds parallel lists of plain values, as ms-swift writes a step."""
     if isinstance(record, str):
         return [{"prompt": record}]
@@ -239,46 +290,85 @@ def _unzipped(number: int, record: Any) -> list[Json]:
         return [record]
     if all(isinstance(cell, dict) for cells in lists for cell in cells[:1]):  # messages
         return [record]
-    return [dict(zip(record, cells, strict=True)) for cells in zip(*lists, strict=True)]
+    return (dict(zip(record, cells, strict=True)) for cells in zip(*lists, strict=True))
 
 
 def _flat(row: Json, prefix: str = "", depth: int = 2) -> Json:
+    check_width(len(row))
     flat = {}
     for name, value in row.items():
         if not isinstance(value, dict | list):
             flat[prefix + name] = value
-        elif isinstance(value, dict) and depth and "role" not in value:
+        elif isinstance(value, dict) and depth and _has_columns(name, value):
             flat |= _flat(value, f"{prefix}{name}.", depth - 1)
         else:
             flat[prefix + name] = _as_json(value)
     return flat
 
 
-def _separated(path: Path, encoding: str, head: str, known: Collection[str]) -> Iterator[pd.DataFrame]:
+def _has_columns(name: str, value: Json) -> bool:
+    return "role" not in value and len(name) <= _LONGEST_PREFIX and len(value) <= MOST_COLUMNS
+
+
+def _separated(file: Iterable[str], head: str, known: Collection[str], ends: list[CutOff]) -> Iterator[pd.DataFrame]:
     separator, header_row, header = _header(head, known)
-    _check_shape(0, len(header), Bounds(0, 0))
-    names = [name.strip() or f"column {at + 1}" for at, name in enumerate(header)]
-    names = [name if name not in names[:at] else f"{name} {at + 1}" for at, name in enumerate(names)]
-    options: Json = {"dtype": "str", "keep_default_na": False, "skip_blank_lines": False, "header": None}
-    options["skipinitialspace"] = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-    # The header is read as a row, so that one with more cells than it is an error and not an index.
-    with pd.read_csv(
-        path, sep=separator, skiprows=header_row, encoding=encoding, chunksize=10 * _CHUNK_ROWS, **options
-    ) as chunks:
-        for chunk in chunks:
-            rows = chunk.set_axis(names, axis=1).set_axis(chunk.index + header_row + 1).fillna("")
-            # Spaces alone are an empty row, and so is the fence of a table that was copied from Markdown.
-            is_filled = (rows.iloc[:, 1:] != "").any(axis=1) | ~rows.iloc[:, 0].str.strip().isin(["", "```"])
-            yield rows[(rows.index > header_row + 1) & is_filled]
+    check_width(len(header))
+    names = _distinct(header)
+    is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+    rows = _filled_rows(islice(_rows(file, separator, is_spaced, ends), header_row + 1, None), len(names))
+    while chunk := list(islice(rows, _CHUNK_ROWS)):
+        index = pd.Index([number for number, _ in chunk])
+        columns = zip(names, zip(*(row for _, row in chunk), strict=True), strict=True)
+        yield pd.DataFrame({name: pd.Series(cells, index, dtype="str") for name, cells in columns}, copy=False)
+
+
+def _distinct(header: list[str]) -> list[str]:
+    """A name that is taken gets its column's number."""
+    given = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
+    names: list[str] = []
+    for number, name in enumerate(given, 1):
+        free = name
+        while free in names or (free != name and free in given):
+            free = f"{free} {number}"
+        names.append(free)
+    return names
+
+
+def _rows(file: Iterable[str], separator: str, is_spaced: bool, ends: list[CutOff]) -> Iterator[tuple[int, list[str]]]:
+    has_ended = False
+
+    def lines() -> Iterator[str]:
+        nonlocal has_ended
+        for line in file:
+            check_parsed_size(line.replace(separator, ","), "one of its lines")
+            yield line
+        has_ended = True
+
+    for number, row in enumerate(csv.reader(lines(), delimiter=separator, skipinitialspace=is_spaced), 1):
+        if has_ended:  # the reader asks for a line past the last only from inside quotes
+            ends.append(CutOff(number, is_in_quotes=True))
+        else:
+            yield number, row
+
+
+def _filled_rows(rows: Iterable[tuple[int, list[str]]], width: int) -> Iterator[tuple[int, list[str]]]:
+    empty = 0
+    for number, row in rows:
+        if len(row) > width:
+            raise Refusal(f"row {number:,} has {len(row):,} cells, and the header has {width:,}.")
+        # Spaces alone are an empty row, and so is the fence of a table that was copied from Markdown.
+        if any(row[1:]) or (row and row[0].strip() not in ("", "```")):
+            yield number, row + [""] * (width - len(row))
+        else:
+            empty += 1
+            _check_empty_lines(empty)
 
 
 def _header(head: str, known: Collection[str]) -> tuple[str, int, list[str]]:
     """The separator, the header's row from 0, and its cells: the row with most usual names, or the first full one."""
     candidates = []
     for separator in ",;\t|":
-        rows = list(
-            islice(csv.reader(io.StringIO(head[: csv.field_size_limit()]), delimiter=separator), _HEADER_WITHIN)
-        )
+        rows = list(islice(csv.reader(io.StringIO(head), delimiter=separator), _HEADER_WITHIN))
         widths = Counter(len(row) for row in rows if any(row))
         for at, row in enumerate(rows):
             usual = sum(_plain(cell) in known for cell in row)

@@ -10,10 +10,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from rl.budget import Budget
 from rl.tables import PICKLES, SUFFIXES
-from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size
-from runtime.services import services
+from runtime.base.errors import summary
 
 # What trainers write beside their logs.
 NO_LOG = re.compile(
@@ -39,7 +38,7 @@ def in_folder(folder: Path) -> list[Found]:
 
 
 @contextmanager
-def unpacked(files: Sequence[Found], notes: list[str]) -> Iterator[list[Found]]:
+def unpacked(files: Sequence[Found], budget: Budget, notes: list[str]) -> Iterator[list[Found]]:
     """The files with each zip's logs in its place. The limits are checked before anything is unpacked."""
     with ExitStack() as stack:
         plain, members = [], []
@@ -57,9 +56,9 @@ def unpacked(files: Sequence[Found], notes: list[str]) -> Iterator[list[Found]]:
             if not inside:
                 has_pickles = any(name.lower().endswith(PICKLES) for name in archive.namelist())
                 notes.append(f"{file.name} holds no table{', and pickle files are never read' if has_pickles else ''}.")
-        _check(
-            len(plain) + len(members),
-            sum(file.path.stat().st_size for file in plain) + sum(member.file_size for _, member in members),
+        budget.check_files(len(plain) + len(members))
+        budget.check(
+            size=sum(file.path.stat().st_size for file in plain) + sum(member.file_size for _, member in members)
         )
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         for number, (archive, member) in enumerate(members):
@@ -72,12 +71,6 @@ def unpacked(files: Sequence[Found], notes: list[str]) -> Iterator[list[Found]]:
                 continue
             plain.append(Found(member.filename, path))
         yield sorted(plain, key=_naturally)
-
-
-def _check(count: int, size: int) -> None:
-    if count > services.limits.log_files:
-        raise Refusal(f"The log has {count:,} files; the limit is {services.limits.log_files:,}.")
-    check_size(size, services.limits.log_mb, "unpacked log")
 
 
 def _naturally(file: Found) -> list[str]:

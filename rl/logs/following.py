@@ -4,12 +4,13 @@ import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from rl.budget import Budget
 from rl.logs.files import Found, in_folder
 from rl.logs.reading import read_files, read_table_of_log
 from rl.logs.record import Log
 from rl.tables import Table
 from runtime.base.errors import Refusal
-from runtime.base.tasks import finish
+from runtime.base.tasks import Task, finish
 
 _Stamp = tuple[Found, int, int]  # with its size and its time of change
 
@@ -37,9 +38,11 @@ class FollowedFolder:
             if self._log is None or sorted(stamps.values()) != self._stamps:
                 self._tables = {stamp: self._tables[stamp] for stamp in stamps.values() if stamp in self._tables}
 
-                def read(file: Found) -> Table:
-                    if stamps[file] not in self._tables:
-                        self._tables[stamps[file]] = read_table_of_log(file)
+                def read(file: Found, budget: Budget) -> Task[Table]:
+                    if known := self._tables.get(stamps[file]):
+                        budget.spend(rows=len(known.frame), size=known.size, names=known.frame.columns)
+                    else:
+                        self._tables[stamps[file]] = yield from read_table_of_log(file, budget)
                     return self._tables[stamps[file]]
 
                 self._log = replace(finish(read_files(list(stamps), {}, read)), name=self.folder.name)

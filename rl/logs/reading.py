@@ -3,20 +3,23 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
+from rl.budget import Budget, OverBudget
 from rl.conversations import written
 from rl.logs.files import Found, unpacked
 from rl.logs.formats import FORMATS, NAMES, recognise
 from rl.logs.record import Log, of_run
 from rl.logs.run_file import VERSION, RunFile
-from rl.tables import Bounds, Table, read_table
+from rl.tables import Table, read_table
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
-from runtime.base.tasks import Progress, Task, finish
+from runtime.base.tasks import Pace, Progress, Task, finish, relay
 from runtime.services import services
 
 Fields = Mapping[str, str]  # our name for a column, and the file's
@@ -40,37 +43,43 @@ class NeedsColumns(Refusal):
 
     def __init__(self, table: Table, missing: Sequence[str]) -> None:
         super().__init__(
-            f"fields: say which column of {table.name} holds the {' and the '.join(missing)}. {table.listing}"
+            f"say which column of {table.name} holds the {' and the '.join(missing)}. {table.listing}", field="fields"
         )
         self.table = table
 
 
-def read_table_of_log(file: Found) -> Table:
-    return read_table(file.path, Bounds(services.limits.log_rollouts, services.limits.log_mb), _KNOWN, file.name)
+def read_table_of_log(file: Found, budget: Budget) -> Task[Table]:
+    return read_table(file.path, budget, _KNOWN, file.name)
 
 
-def read_files(files: Sequence[Found], fields: Fields, read: Callable[[Found], Table] = read_table_of_log) -> Task[Log]:
+def read_files(
+    files: Sequence[Found], fields: Fields, read: Callable[[Found, Budget], Task[Table]] = read_table_of_log
+) -> Task[Log]:
     """A file that cannot be read is named in the log's notes, as long as another can."""
+    budget = Budget("log", services.limits.log_rollouts, services.limits.log_mb, services.limits.log_files)
     notes: list[str] = []
     tables: list[Table] = []
-    with unpacked(files, notes) as found:
+    pace = Pace()
+    with unpacked(files, budget, notes) as found:
         if len(found) == 1 and _is_our_run(found[0]):
             return _our_run(found[0])
         for number, file in enumerate(found):
-            yield Progress(f"Reading {file.name}", number / len(found))
+            if pace.due():
+                yield Progress(f"Reading {file.name}", number / len(found))
             try:
-                tables.append(read(file))
+                tables.append((yield from relay(read(file, budget), partial(replace, fraction=number / len(found)))))
+            except OverBudget:
+                raise
             except Refusal as refusal:
                 notes.append(refusal.message)
-            if (rows := sum(len(table.frame) for table in tables)) > services.limits.log_rollouts:
-                raise Refusal(f"The log has at least {rows:,} rows; the limit is {services.limits.log_rollouts:,}.")
     if not tables:
         raise Refusal(" ".join(notes[:3]) or "There is no log among these files.")
     yield Progress("Finding the groups")
-    table, kind = _as_one(tables, notes)
+    table, kind = _as_one(tables, budget, notes)
     table.name = files[0].name if len(files) == 1 else f"{len(tables):,} files"
     table.notes = notes
-    return from_table(table, fields, kind)
+    tables.clear()
+    return (yield from from_table(table, fields, kind))
 
 
 def is_trainers_log(file: Found) -> bool:
@@ -92,32 +101,42 @@ def _our_run(file: Found) -> Log:
     run = parse(RunFile, check_version(data, VERSION, "The run"), strict=False)
     if not any(step.groups for step in run.steps):
         raise Refusal("The run has no steps.")
+    if not run.reward:
+        raise Refusal("The run's file is damaged: its reward has no parts.")
     return of_run(run)
 
 
-def _as_one(tables: list[Table], notes: list[str]) -> tuple[Table, str]:
+def _as_one(tables: list[Table], budget: Budget, notes: list[str]) -> tuple[Table, str]:
     """The tables of the commonest format, with each one's step taken from its name where it has no such column."""
 
     def kind_of(table: Table) -> str:
         kind = recognise(table)
         return kind if kind != "table" or table.column(*NAMES["reply"]) else ""
 
-    kinds = list(map(kind_of, tables))
+    # A trainer's files nearly all have the same columns, and only those tell the format.
+    headers = [tuple(table.frame.columns.tolist()) for table in tables]
+    examples = dict(zip(headers, tables, strict=True))
+    kind_by_header = {header: kind_of(table) for header, table in examples.items()}
+    has_step = {header: bool(table.column(*NAMES["step"])) for header, table in examples.items()}
+    kinds = [kind_by_header[header] for header in headers]
     kind = Counter([kind for kind in kinds if kind] or kinds).most_common(1)[0][0]
     frames = []
     for number, (table, its_kind) in enumerate(zip(tables, kinds, strict=True)):
         if its_kind != kind:
             notes.append(f"{table.name} is left out: it is not a log like the others.")
             continue
-        notes += table.notes
+        if table.cut_off:
+            notes.append(f"{table.name}: {table.cut_off.note}")
         named = re.search(r"step[_-]?(\d{1,9})|(?:^|/)(\d{1,9})\.\w+$", table.name)
         step = int(named[1] or named[2]) if named else number
-        has_no_need = table.column(*NAMES["step"]) or (len(tables) == 1 and not named)
+        has_no_need = has_step[headers[number]] or (len(tables) == 1 and not named)
         frames.append(table.frame if has_no_need else table.frame.assign(step=step))
+    columns = {name for header, its_kind in kind_by_header.items() if its_kind == kind for name in header}
+    budget.check_joined(sum(map(len, frames)), len(columns))
     return Table("", pd.concat(frames) if len(frames) > 1 else frames[0]), kind or "table"
 
 
-def from_table(table: Table, fields: Fields, kind: str = "table") -> Log:
+def from_table(table: Table, fields: Fields, kind: str = "table") -> Task[Log]:
     trainer = FORMATS[kind]
     columns = {ours: table.column(*names) for ours, names in NAMES.items()}
     if trainer.groups == "id":
@@ -126,7 +145,7 @@ def from_table(table: Table, fields: Fields, kind: str = "table") -> Log:
         columns["reward"] = None
     columns |= {ours: table.require(theirs, f"fields.{ours}") for ours, theirs in fields.items() if theirs}
     second_totals = map(table.column, NAMES["reward"] if trainer.has_total else ())
-    numeric = _other_numbers(table, [*columns.values(), *second_totals, *map(table.column, _CUT_OFF)])
+    numeric = yield from _other_numbers(table, [*columns.values(), *second_totals, *map(table.column, _CUT_OFF)])
     checks = {name: numeric.pop(name) for name in list(numeric) if re.match(r"check[._/ ]", name.lower())}
     needed = ("prompt", "reply") if numeric and not trainer.has_total else ("prompt", "reply", "reward")
     if missing := [ours for ours in needed if columns[ours] is None]:
@@ -176,9 +195,12 @@ def _is_likely_a_reward(name: str) -> bool:
     return bool(_SURELY_A_REWARD.search(name)) or not _SELDOM_A_REWARD.search(name) or name == "length"
 
 
-def _other_numbers(table: Table, taken: Sequence[str | None]) -> dict[str, np.ndarray]:
+def _other_numbers(table: Table, taken: Sequence[str | None]) -> Task[dict[str, np.ndarray]]:
     found = {}
+    pace = Pace()
     for column in table.frame.columns:
+        if pace.due():
+            yield Progress("Finding the groups")
         name = column.lower().strip()
         if column not in taken and (_SURELY_A_REWARD.search(name) or not _NO_REWARD.search(name)):
             values = table.numbers(column)

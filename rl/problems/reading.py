@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from rl.budget import Budget
 from rl.conversations import listed_turns
 from rl.problems.sets import ProblemSet, check_count, make_item
-from rl.tables import Bounds, Table, read_table
+from rl.tables import Table, read_table
 from runtime.base.errors import Refusal
+from runtime.base.tasks import finish
 from runtime.models import hub
 from runtime.requests import Mode
 from runtime.services import services
@@ -37,10 +39,10 @@ _BETWEEN = re.compile(r"\t| \| | => ")
 
 
 def open_table(path: Path) -> Table:
-    bounds = Bounds(services.limits.problems, services.limits.set_file_mb)
-    table = read_table(path, bounds, PROMPT_NAMES + ANSWER_NAMES)
-    if table.notes:  # a trainer's log may be unfinished, but a set that is cut off is damaged
-        raise Refusal(table.notes[0].replace(", and is left out", ""))
+    budget = Budget("set", services.limits.problems, services.limits.set_file_mb)
+    table = finish(read_table(path, budget, PROMPT_NAMES + ANSWER_NAMES))
+    if table.cut_off:  # a trainer's log may be unfinished, but a set that is cut off is damaged
+        raise Refusal(f"{table.name}: {table.cut_off.fault}.")
     return table
 
 

@@ -291,5 +291,5 @@ def test_messages_are_rebuilt_from_a_templates_text(contents):
 def test_the_first_run_format_opens():
     log = call("upload_log", files=[uploaded("run.json", (SAMPLES / "run-v1.json").read_bytes())])
     assert (log["format"], log["rollouts"], log["parts"]) == ("tokenglass", 48, ["number"])
-    newer = json.loads((SAMPLES / "run-v1.json").read_text()) | {"version": 2}
+    newer = json.loads((SAMPLES / "run-v1.json").read_text()) | {"version": 3}
     assert "newer" in refused("upload_log", files=[uploaded("run.json", json.dumps(newer).encode())])

@@ -4,7 +4,7 @@ from rl.logs import reading
 from rl.logs.files import Found
 from rl.logs.formats import NAMES
 from rl.logs.record import Log, keep_log
-from runtime.base.tasks import Progress, Task
+from runtime.base.tasks import Task
 from runtime.services import services
 from ui.framework.portable import PUBLIC_MARK
 from ui.server.uploads import LogUploads
@@ -29,8 +29,8 @@ def upload(state: LogsState, args: LogUploads) -> Task[None]:
 
 def run(state: LogsState) -> Task[None]:
     """Opens the waiting table with the chosen columns."""
-    yield Progress("Finding the groups")
-    _show(state, reading.from_table(kept_table(state.table_id), state.columns.model_dump(exclude_none=True)))
+    chosen = state.columns.model_dump(exclude_none=True)
+    _show(state, (yield from reading.from_table(kept_table(state.table_id), chosen)))
 
 
 def _show(state: LogsState, log: Log) -> None:
