@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl.logs.digest import ESTIMATORS, Weights, advantages, means
+from rl.logs.digest import ESTIMATORS, Weights, advantages, digest, means
 from rl.logs.record import Log
 from runtime.serving.result_cache import derived
 
@@ -15,15 +15,21 @@ _MOST_ODD_SHARE = 0.02
 class Agreement:
     estimator: str  # the one that comes closest
     odd_groups: np.ndarray
+    compared: int  # groups that have both a reward and a logged advantage
     agrees: bool
     is_flipped: bool  # it would agree with the opposite sign
 
 
 @derived
 def agreement(log: Log, weights: Weights = None) -> Agreement | None:
-    if log.advantage is None or np.isnan(log.advantage).all():
+    if log.advantage is None:
         return None
-    logged, most = log.advantage, _MOST_ODD_SHARE * len(log.sizes)
+    is_compared = ~np.isnan(log.advantage) & ~np.isnan(digest(log, weights).group_reward)[log.group]
+    compared = len(np.unique(log.group[is_compared]))
+    if not compared:
+        return None
+    logged = np.where(is_compared, log.advantage, np.nan)
+    most = _MOST_ODD_SHARE * compared
 
     def odd_groups(estimator: str, sign: int = 1) -> np.ndarray:
         gaps = np.abs(sign * advantages(log, weights, estimator) - logged)
@@ -32,8 +38,9 @@ def agreement(log: Log, weights: Weights = None) -> Agreement | None:
     odd = {estimator: odd_groups(estimator) for estimator in ESTIMATORS}
     closest = min(odd, key=lambda estimator: len(odd[estimator]))
     agrees = len(odd[closest]) <= most
-    is_flipped = not agrees and any(len(odd_groups(estimator, -1)) <= most for estimator in ESTIMATORS)
-    return Agreement(closest, odd[closest], agrees, is_flipped)
+    few = min(most, len(odd[closest]) / 10)  # groups without any advantage agree with either sign
+    is_flipped = not agrees and any(len(odd_groups(estimator, -1)) <= few for estimator in ESTIMATORS)
+    return Agreement(closest, odd[closest], compared, agrees, is_flipped)
 
 
 @derived

@@ -112,7 +112,8 @@ def as_import(log: Log, group: int, model: Model, cut: Cut, weights: Weights = N
 
 def _question(log: Log, group: int, model: Model) -> Json:
     cell = log.prompts.iloc[group]
-    turns, recipe = prompt_turns(cell), log.run.recipe if log.run else {}
+    turns = prompt_turns(cell)
+    recipe = log.run.stage_at(int(log.group_step[group])).recipe if log.run else {}
     question = {name: recipe[name] for name in ("assistant_prefix", "thinking", "bos", "temperature") if name in recipe}
     is_plain_text = log.format in ("trl", "verl", "swift") and turns[:1] == [Turn("user", cell)]
     if is_plain_text or not model.template or (log.run and log.run.mode == "raw") or not turns:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from runtime.serving.result_cache import derived
 
 _SAMPLED_REPLIES = 1500  # for what must read the text itself
 _LEAST_STEPS = 6  # to speak of a trend
+_LEAST_REPLIES = 8  # to speak of what is usual among them
+_READ_END = 200  # characters of a reply, in which its answer is looked for
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,23 @@ class Finding:
 Check = Callable[[Log, Digest, Mapping[str, str]], Iterator[Finding]]
 
 
-def _count(part: int, whole: int, things: str) -> str:
-    return f"{part:,} of {whole:,} {things} ({part / whole:.0%})"
+def _share(part: int, whole: int) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if 0 < part < 0.01 * whole:
+        return "under 1%"
+    return "over 99%" if 0.99 * whole < part < whole else f"{part / whole:.0%}"
+
+
+def _count(part: int, whole: int, things: str, verbs: tuple[str, str] | None = None) -> str:
+    """`verbs` are for one and for several."""
+    things = re.sub(r"ies$", "y", things).removesuffix("s") if whole == 1 else things
+    counted = f"{part:,} of {whole:,} {things} ({_share(part, whole)})"
+    return f"{counted} {verbs[part != 1]}" if verbs else counted
+
+
+def _decimals(change: float) -> int:
+    """Enough of them to show it."""
+    return max(2, -int(np.floor(np.log10(change))))
 
 
 def _where(log: Log, groups: np.ndarray) -> str:
@@ -57,42 +75,88 @@ def _no_groups(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Findin
     if len(alone) >= 0.9 * len(log.sizes):
         yield Finding(
             "no_groups",
-            f"{_count(len(alone), len(log.sizes), 'prompts')} have a single rollout, so there is nothing to compare it "
-            f"with.",
+            f"{_count(len(alone), len(log.sizes), 'prompts', ('has', 'have'))} a single rollout, so there is nothing "
+            "to compare it with.",
             f"For GRPO, raise {names['group']} to 4 or more. PPO with a critic, or a validation log, needs no groups.",
             alone,
         )
 
 
+def _scored(log: Log, summed: Digest) -> np.ndarray:
+    """How many rollouts of each group have a reward."""
+    return np.bincount(log.group, ~np.isnan(summed.reward), len(log.sizes))
+
+
+def _has_a_critic(log: Log) -> bool:
+    return log.run is not None and any(stage.recipe.get("algorithm") == "ppo" for stage in log.run.stages)
+
+
+def _is_empty(log: Log) -> np.ndarray:
+    """Our own lengths count the end token."""
+    return (log.replies.str.strip() == "").to_numpy() if log.run and log.has_texts else log.length == 0
+
+
 def _no_signal(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     real = log.sizes > 1
-    level = np.flatnonzero(real & (summed.kind != MIXED))
-    if real.mean() <= 0.1 or len(level) < 0.5 * real.sum():
+    idle = np.flatnonzero(real & (summed.kind != MIXED))
+    if real.mean() <= 0.1 or len(idle) < 0.5 * real.sum():
         return
-    high, low = (int((summed.kind[level] == kind).sum()) for kind in (ALL_HIGH, ALL_LOW))
-    if (log.length[np.isin(log.group, level)] == 0).mean() > 0.5:
+    is_scored = _scored(log, summed)[idle] > 1
+    level, unscored = idle[is_scored], idle[~is_scored]
+    sentences = [_equal_rewards(log, summed, level)] if len(level) else []
+    if len(unscored):
+        counted = _count(len(unscored), int(real.sum()), "groups", ("has", "have"))
+        sentences.append(f"{counted} fewer than two rollouts with a reward{_where(log, unscored)}.")
+    high = int((summed.kind[level] == ALL_HIGH).sum())
+    if _is_empty(log)[np.isin(log.group, idle)].mean() > 0.5:
         advice = "Most of their replies are empty, so mend that first."
-    elif high > low:
-        advice = "These problems are too easy, or are learnt by now. Add harder ones, or leave out the solved ones."
+    elif len(unscored) >= len(level):
+        advice = f"The reward does not score these replies. Check their answers, and {names['weights']}."
+    elif not _has_high_and_low(summed):
+        advice = "The reward may be broken. Try it on a reply that should score otherwise."
+    elif high >= 2 / 3 * len(level):
+        advice = "Most are too easy, or are learnt by now. Add harder problems, or leave out the solved ones."
+    elif high > len(level) / 3:
+        advice = f"Some problems are too easy and some too hard. Add ones in between, or raise {names['group']}."
     else:
         advice = (
-            "These problems are too hard, or the reward is broken. Read a few replies against their answers. Then add "
+            "Most are too hard, or the reward is broken. Read a few replies against their answers. Then add "
             f"easier problems or partial credit, or raise {names['group']} or {names['length']}."
         )
-    message = (
-        f"{_count(len(level), int(real.sum()), 'groups')} have equal rewards and so teach nothing{_where(log, level)}: "
-        f"{high:,} are all high and {low:,} all low."
-    )
-    yield Finding("no_signal", message, advice, level)
+    yield Finding("no_signal", " ".join(sentences), advice, idle)
+
+
+def _has_high_and_low(summed: Digest) -> bool:
+    """A reward that is always 5 may be the best or the worst."""
+    lowest, highest = np.nanmin(summed.reward), np.nanmax(summed.reward)
+    return bool(highest > lowest or highest in (0, 1))
+
+
+def _equal_rewards(log: Log, summed: Digest, level: np.ndarray) -> str:
+    counted = _count(len(level), int((log.sizes > 1).sum()), "groups", ("has", "have"))
+    if _has_a_critic(log):
+        effect = ", which give a signal only through PPO's critic"
+    else:
+        effect = f" and so {'teaches' if len(level) == 1 else 'teach'} nothing"
+    start = f"{counted} equal rewards{effect}{_where(log, level)}"
+    lowest, highest = np.nanmin(summed.reward), np.nanmax(summed.reward)
+    if not _has_high_and_low(summed):
+        return f"{start}: every reward is {highest:g}."
+    high, low = (int((summed.kind[level] == kind).sum()) for kind in (ALL_HIGH, ALL_LOW))
+    sentence = f"{start}: {high:,} {'is' if high == 1 else 'are'} all high and {low:,} all low."
+    rewards = summed.group_reward[level]
+    if (np.isclose(rewards, lowest) | np.isclose(rewards, highest)).all():
+        return sentence
+    return f"{sentence} High is above {(lowest + highest) / 2:g}, the middle of the log's range."
 
 
 def _empty_replies(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
-    is_empty = log.length == 0 if log.run is None else (log.replies.str.strip() == "").to_numpy()
+    is_empty = _is_empty(log)
     if is_empty.mean() >= 0.1:
         groups = np.unique(log.group[is_empty])
         yield Finding(
             "empty_replies",
-            f"{_count(int(is_empty.sum()), len(is_empty), 'replies')} are empty{_where(log, groups)}.",
+            f"{_count(int(is_empty.sum()), len(is_empty), 'replies', ('is', 'are'))} empty{_where(log, groups)}.",
             f"Look for errors from the inference server, and check the chat template, the stop tokens and "
             f"{names['length']}.",
             groups,
@@ -101,20 +165,25 @@ def _empty_replies(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Fi
 
 def _truncated(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     if log.ended is not None and not np.isnan(log.ended).all():
-        rows, is_cut, how = np.arange(len(log.ended)), log.ended == 0, "stop at the length limit"
-        things = "replies"
+        rows = np.flatnonzero(~np.isnan(log.ended))
+        is_cut = log.ended[rows] == 0
+        verbs, how = ("stops", "stop"), "at the length limit"
+        things = "replies" if len(rows) == len(log.ended) else "replies whose end is logged"
+    elif len(log.length) < _LEAST_REPLIES:
+        return
     else:
         # Without tokens, a reply counts as cut off if it is among the long ones and stops in the middle of a sentence.
         rows, texts = _sampled(log, np.arange(len(log.length)))
         is_open = np.array([bool(re.search(r"(?:[^\W\d]|[,:;=+(\\-])\Z", text[-20:].rstrip())) for text in texts])
         is_cut = is_open & (log.length[rows] >= max(40, 0.6 * np.percentile(log.length, 95)))
-        how = "seem to stop at the length limit: they are among the longest, and end in the middle of a sentence"
+        verbs = ("seems", "seem")
+        how = "to stop at the length limit: they are among the longest, and end in the middle of a sentence"
         things = "replies" if len(rows) == len(log.length) else "sampled replies"
     if is_cut.mean() >= 0.25:
         groups = np.unique(log.group[rows[is_cut]])
         yield Finding(
             "truncated",
-            f"{_count(int(is_cut.sum()), len(rows), things)} {how}{_where(log, groups)}.",
+            f"{_count(int(is_cut.sum()), len(rows), things, verbs)} {how}{_where(log, groups)}.",
             f"A reply that is cut off may never reach its answer. Raise {names['length']}, or ask for brevity.",
             groups,
         )
@@ -122,22 +191,34 @@ def _truncated(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Findin
 
 def _inverted_reward(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     candidates = np.flatnonzero((summed.kind == MIXED) & (log.answers != "").to_numpy())
-    told, inverted = 0, []
+    told = upright = 0
+    inverted = []
     sampled = np.random.default_rng(0).permutation(candidates)
     for group in np.sort(sampled[np.cumsum(log.sizes[sampled]) <= _SAMPLED_REPLIES // 3]).tolist():
         rows, answer = log.rows(group), log.answers.iloc[group][:200]
         cells, rewards = log.replies.iloc[rows.start : rows.stop].tolist(), summed.reward[rows.start : rows.stop]
-        is_right = np.array([contains(written(cell)[-200:], answer) for cell in cells])
-        if is_right.any() and not is_right.all():
+        is_right = np.array([contains(written(cell)[-_READ_END:], answer) for cell in cells])
+        gap = mean_of(rewards[is_right]) - mean_of(rewards[~is_right])
+        if not np.isnan(gap):
             told += 1
-            if mean_of(rewards[~is_right]) - mean_of(rewards[is_right]) > summed.group_spread[group] / 2:
+            upright += gap > 1e-9
+            if -gap > summed.group_spread[group] / 2:
                 inverted.append(group)
     if len(inverted) >= max(4, told / 4):
+        # A sign test: a reward that ignores the answer goes either way as often.
+        if len(inverted) - upright >= 2 * np.sqrt(len(inverted) + upright):
+            advice = f"The grader may be reversed, or read the wrong answer. Check {names['weights']}."
+        else:
+            advice = (
+                "That does not show a reversed grader: a reward that follows something other than the answer does "
+                f"this too. Read these groups, and check {names['weights']}."
+            )
         yield Finding(
             "inverted_reward",
-            f"Replies that end with the expected answer get less than those that do not, in "
-            f"{_count(len(inverted), told, 'sampled groups')} that have both{_where(log, np.array(inverted))}.",
-            f"The grader may be reversed, or read the wrong answer. Check {names['weights']}.",
+            f"Replies with the expected answer in their last {_READ_END} characters get less than those without, in "
+            f"{_count(len(inverted), told, 'sampled groups')} that have both{_where(log, np.array(inverted))}. "
+            f"They get more in {upright:,}.",
+            advice,
             np.array(inverted),
         )
 
@@ -145,10 +226,16 @@ def _inverted_reward(log: Log, summed: Digest, names: Mapping[str, str]) -> Iter
 def _constant_part(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     for (name, values), weight in zip(log.parts.items(), summed.weights or log.weights.values(), strict=True):
         known = values[~np.isnan(values)]
-        if weight and len(known) >= 8 and known.min() == known.max():
+        if not weight or len(known) < _LEAST_REPLIES or known.min() != known.max():
+            continue
+        # Where it is missing it adds nothing to the reward, which can tell a rollout from its neighbours too.
+        added = np.where(np.isnan(summed.reward), np.nan, np.nan_to_num(values))
+        if not (np.fmax.reduceat(added, log.starts[:-1]) > np.fmin.reduceat(added, log.starts[:-1])).any():
+            which = "" if len(known) == len(values) else " that it scored"
             yield Finding(
                 "constant_part",
-                f"The reward part “{name}” is {known[0]:g} in all {len(known):,} rollouts, so it teaches nothing.",
+                f"The reward part “{name}” is {known[0]:g} in all {len(known):,} rollouts{which}, so it teaches "
+                "nothing.",
                 "Try it on a reply that should score otherwise. If it is right, no rollout ever differs in what it "
                 f"measures: show the behaviour in the prompt, or take the part out of {names['weights']}.",
                 np.arange(len(log.sizes)),
@@ -163,12 +250,13 @@ def _length_bias(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator
     scale = np.sqrt(np.bincount(log.group, x * x, count) * np.bincount(log.group, y * y, count))
     varied = np.flatnonzero((scale > 1e-9) & (summed.kind == MIXED))
     each = np.bincount(log.group, x * y, count)[varied] / scale[varied]
-    if len(varied) >= 10 and abs(each.mean()) >= max(0.5, 3 * each.std() / np.sqrt(len(each))):
+    # By chance alone, a correlation over n replies has the variance 1 / (n - 1).
+    by_chance = np.sqrt((1 / (_scored(log, summed)[varied] - 1)).sum())
+    if len(varied) >= 10 and abs(each.mean()) >= 0.5 and abs(each.sum()) >= 3 * by_chance:
         yield Finding(
             "length_bias",
             f"Within a group, the {'longer' if each.mean() > 0 else 'shorter'} replies get the higher rewards: the "
-            f"mean "
-            f"correlation is {each.mean():+.2f}, over {len(varied):,} groups{_where(log, varied)}.",
+            f"mean correlation is {each.mean():+.2f}, over {len(varied):,} groups{_where(log, varied)}.",
             f"The model may learn length in place of the task. Read these groups, and check {names['weights']}.",
             varied[each * np.sign(each.mean()) >= 0.5],
         )
@@ -190,34 +278,59 @@ def _length_bias(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator
 
 
 def _collapse(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
-    late = np.flatnonzero(_thirds(log)[1] & (log.sizes > 1) & (means(log.length, log.group, len(log.sizes)) > 0))
-    advice = f"Raise {names['temperature']} or {names['kl']}, lower the learning rate, or stop earlier."
+    if not log.has_texts:
+        return
+    early, late = _thirds(log)
+    for measure, least, share in ((_same_texts, 4, 0.5), (_loops, _LEAST_REPLIES, 0.25)):
+        now = measure(log, late)
+        if now.whole < least or now.part < share * now.whole:
+            continue
+        before = measure(log, early)
+        message = now.sentence
+        advice = f"Raise {names['temperature']} or {names['kl']}, lower the learning rate, or stop earlier."
+        remedy = f"Check the stop tokens and {names['temperature']}, or penalise repetition."
+        if len(log.steps) == 1 or not before.whole:
+            advice = f"There are no earlier steps to tell whether training caused this. {remedy}"
+        else:
+            message += f" In the first steps, that holds for {_count(before.part, before.whole, now.things)}."
+            pooled = (before.part + now.part) / (before.whole + now.whole)
+            error = np.sqrt(pooled * (1 - pooled) * (1 / before.whole + 1 / now.whole))
+            growth = now.part / now.whole - before.part / before.whole
+            if growth <= 0:
+                advice = f"Training did not cause this. {remedy}"
+            elif growth < 2 * error:
+                advice = f"The rise is within chance, so training may not be the cause. {remedy}"
+        yield Finding("collapse", message, advice, now.groups)
+        return
+
+
+class _Sameness(NamedTuple):
+    part: int
+    whole: int
+    things: str
+    groups: np.ndarray
+    sentence: str
+
+
+def _same_texts(log: Log, among: np.ndarray) -> _Sameness:
+    has_text = np.bincount(log.group, ~_is_empty(log), len(log.sizes)) > 0
+    groups = np.flatnonzero(among & (log.sizes > 1) & has_text)
     # Only replies of one length can be the same, which spares reading most of the text.
-    even = late[
-        (np.maximum.reduceat(log.length, log.starts[:-1]) == np.minimum.reduceat(log.length, log.starts[:-1]))[late]
-    ]
-    if len(late) >= 4 and len(even) >= 0.5 * len(late):
-        rows = np.flatnonzero(np.isin(log.group, even))
-        distinct = pd.Series(pd.factorize(log.replies.iloc[rows])[0]).groupby(log.group[rows]).nunique()
-        same = distinct.index[distinct == 1].to_numpy()
-        if len(same) >= 0.5 * len(late):
-            message = f"In {_count(len(same), len(late), 'groups')}{_where(log, late)}, every reply is the same text."
-            yield Finding("collapse", message, advice, same)
-            return
-    rows, texts = _sampled(log, np.flatnonzero(_thirds(log)[1][log.group]))
-    loops = np.array(list(map(_repeats_itself, texts)))
-    if len(rows) >= 8 and loops.mean() >= 0.25:
-        groups = np.unique(log.group[rows[loops]])
-        early = np.mean(list(map(_repeats_itself, _sampled(log, np.flatnonzero(_thirds(log)[0][log.group]))[1])))
-        message = f"{_count(int(loops.sum()), len(rows), 'sampled replies')} repeat themselves{_where(log, groups)}."
-        if len(log.steps) > 1:
-            message += f" In the first steps, {early:.0%} did."
-        if early > loops.mean() / 2:
-            advice = (
-                f"Training did not cause this. Check the stop tokens and {names['temperature']}, or penalise "
-                f"repetition."
-            )
-        yield Finding("collapse", message, advice, groups)
+    is_even = np.maximum.reduceat(log.length, log.starts[:-1]) == np.minimum.reduceat(log.length, log.starts[:-1])
+    rows = np.flatnonzero(np.isin(log.group, groups[is_even[groups]]))
+    distinct = pd.Series(pd.factorize(log.replies.iloc[rows])[0]).groupby(log.group[rows]).nunique()
+    same = distinct.index[distinct == 1].to_numpy()
+    counted = _count(len(same), max(len(groups), 1), "groups")
+    sentence = f"In {counted}{_where(log, groups)}, every reply is the same text."
+    return _Sameness(len(same), len(groups), "groups", same, sentence)
+
+
+def _loops(log: Log, among: np.ndarray) -> _Sameness:
+    rows, texts = _sampled(log, np.flatnonzero(among[log.group]))
+    loops = rows[np.array(list(map(_repeats_itself, texts)), dtype=bool)]
+    counted = _count(len(loops), len(rows), "sampled replies", ("repeats itself", "repeat themselves"))
+    sentence = f"{counted}{_where(log, np.flatnonzero(among))}."
+    return _Sameness(len(loops), len(rows), "sampled replies", np.unique(log.group[loops]), sentence)
 
 
 def _repeats_itself(text: str) -> bool:
@@ -241,28 +354,41 @@ def _reward_hacking(log: Log, summed: Digest, names: Mapping[str, str]) -> Itera
     before, after, error = _rise(log, summed.reward)
     if not after - before > 2.5 * error or after - before < 0.15 * np.ptp(summed.reward[~np.isnan(summed.reward)]):
         return
-    rose = f"The trained reward rose from {before:.2f} in the first third of the steps to {after:.2f} in the last"
+    if log.run and any(stage.reward != log.run.reward for stage in log.run.stages):
+        return  # the first steps and the last are not on one scale
+    style = f".{_decimals(after - before)}f"
+    rose = (
+        f"The trained reward rose from {before:{style}} in the first third of the steps to {after:{style}} in the last"
+    )
     late, enough = np.flatnonzero(_thirds(log)[1]), (after - before) / 4
     if log.checks:
         weights = tuple(log.run.check.values()) if log.run else (1.0,) * len(log.checks)
         check = weighted(log.checks, weights)
         first, last, spread = _rise(log, check)
         # A penalty that stays at its best has nowhere to rise to.
-        best = 0.0 if (check < 0).any() and not (check > 0).any() else max(np.nanmax(check), 1.0)
+        best = 0.0 if (check < 0).any() and not (check > 0).any() else np.nanmax(check, initial=1.0)
         if last - first < max(enough, min(2 * spread, 2 * enough)) and best - last > 2 * enough:
             advice = (
                 f"Read the late replies: the model may have found what the reward misses. Put the check into "
                 f"{names['weights']}."
             )
             yield Finding(
-                "reward_hacking", f"{rose}, while the check went from {first:.2f} to {last:.2f}.", advice, late
+                "reward_hacking", f"{rose}, while the check went from {first:{style}} to {last:{style}}.", advice, late
             )
             return
-    if log.run and len(log.run.evaluations) > 1:
-        start, *_, end = log.run.evaluations
-        if end.step >= log.group_step[late].min() and end.reward - start.reward < enough:
-            message = f"{rose}, while the held-out reward went from {start.reward:.2f} to {end.reward:.2f}."
-            yield Finding("reward_hacking", message, "It is learning these prompts by heart. Add more problems.", late)
+    if log.run and len(log.run.comparable_evaluations) > 1:
+        start, *_, end = log.run.comparable_evaluations
+        covers_the_rise = start.step <= log.group_step[_thirds(log)[0]].max() and end.step >= log.group_step[late].min()
+        if covers_the_rise and end.reward - start.reward < enough and end.reward < after:
+            message = f"{rose}, while the held-out reward went from {start.reward:{style}} to {end.reward:{style}}."
+            if end.high - start.reward < after - before:
+                advice = "It may be learning these prompts by heart. Add more problems."
+            else:
+                advice = (
+                    f"The held-out reward could be as high as {end.high:{style}}, so this does not show that it learns "
+                    "its prompts by heart. Hold out more problems to tell."
+                )
+            yield Finding("reward_hacking", message, advice, late)
 
 
 def _advantage_mismatch(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
@@ -276,11 +402,10 @@ def _advantage_mismatch(log: Log, summed: Digest, names: Mapping[str, str]) -> I
     elif found and not found.agrees:
         yield Finding(
             "advantage_mismatch",
-            f"In {_count(len(found.odd_groups), len(log.sizes), 'groups')}{_where(log, found.odd_groups)}, the logged "
+            f"In {_count(len(found.odd_groups), found.compared, 'groups')}{_where(log, found.odd_groups)}, the logged "
             "advantages are not what these rewards give, by any usual formula.",
             f"The weights here may differ from {names['weights']}, or a column may be no reward. If they are "
-            f"right, the "
-            "trainer compared other rollouts than those of one prompt.",
+            "right, the trainer compared other rollouts than those of one prompt.",
             found.odd_groups,
         )
 
