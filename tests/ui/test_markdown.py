@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ui.framework.block_types import Text
-from ui.framework.markdown import prose
+from ui.framework.markdown import one_drawing, prose
 
 PIECES = [
     "*",
@@ -82,3 +82,28 @@ def test_what_cannot_be_set_is_shown_as_its_source():
     assert text_of(prose("```nothing\nx = 1").nodes) == "x = 1"
     for text in ("a" * 40_000, "*" * 3000 + "a" + "*" * 3000):
         assert prose(text) == Text(text, "message")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"[a]: https://a.b/{'c' * 15_000}\n\n{'[a] ' * 100}",
+        "|a" * 250 + "|\n" + "|-" * 250 + "|\n" + "|a\n" * 250,
+        "[" * 20_000,
+    ],
+    ids=["reference", "table", "brackets"],
+)
+def test_a_text_that_would_swell_is_shown_as_it_was_written(text):
+    assert prose(text) == Text(text, "message")
+
+
+def test_the_replies_of_a_drawing_share_one_budget():
+    def plain_ones(text, count):
+        with one_drawing():
+            return [isinstance(prose(text), Text) for _ in range(count)]
+
+    heavy = plain_ones("- *a*\n" * 500, 32)
+    assert heavy == sorted(heavy) == plain_ones("- *a*\n" * 500, 32)
+    assert (heavy[0], heavy[-1]) == (False, True)
+    usual = "A **bold** claim, and some words after it.\n\n- one\n- two\n\n```python\nprint(1 + 1)\n```\n\n" * 5
+    assert not any(plain_ones(usual, 100))
