@@ -31,5 +31,3 @@ def main(arguments: Sequence[str] | None = None) -> None:
         serve(server_name=options.host, server_port=options.port)
     except Refusal as refusal:
         sys.exit(refusal.message)
-    except OSError as error:  # the port is taken, or the host is not this machine's
-        sys.exit(f"Cannot serve: {error}")

@@ -13,15 +13,18 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
+from rl.rewards import classifier
+from runtime.base.errors import Refusal, summary
 from runtime.base.limits import MEGABYTE
 from runtime.services import services
 from ui import bar, opening
 from ui.api import routes
 from ui.framework import panel
+from ui.server import work
 from ui.server.assets import ASSETS, read_asset
 from ui.server.body_limit import BodyLimit
 from ui.server.head import OwnHead
-from ui.sharing import dialog
+from ui.sharing import dialog, forgetting
 from ui.tabs.registry import TABS
 
 _UPLOAD_SWEEP_SECONDS = 20
@@ -35,19 +38,33 @@ def build() -> gr.Blocks:
         analytics_enabled=False,
         delete_cache=(_UPLOAD_SWEEP_SECONDS, services.limits.upload_seconds),
     ) as page:
-        panel.mount(bar.TAB, opening.boot, dialog.share, dialog.save)
+        panel.mount(bar.TAB, opening.boot, dialog.share, dialog.save, forgetting.forget)
         for tab in TABS.values():
             panel.mount(tab)
         routes.register(page)
     return page.queue(max_size=_THREADS)  # on ZeroGPU the default is 1
 
 
-def serve(**options: Any) -> gr.Blocks:
-    """Start the app. `options` go to Gradio's `launch`."""
+def serve(**options: Any) -> None:
+    """Run the app until it is interrupted. `options` go to Gradio's `launch`."""
     transformers.logging.disable_progress_bar()
     disable_progress_bars()
+    work.keep_on_disk()
     services.catalogue.prepare()
+    classifier.preload()
     page = build()
+    try:
+        _launch(page, options)
+    except Exception as error:
+        # Gradio checks its server only once that runs, and leaves it running if the check fails.
+        page.close(verbose=False)
+        raise Refusal(f"Cannot serve: {summary(error)}") from error
+    # Not before: a process cannot end while its model works.
+    threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
+    page.block_thread()
+
+
+def _launch(page: gr.Blocks, options: dict[str, Any]) -> None:
     mounts = [
         Mount("/tokenglass/web", StaticFiles(directory=ASSETS / "web")),
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
@@ -60,7 +77,6 @@ def serve(**options: Any) -> gr.Blocks:
         services.limits.log_mb,
         services.limits.set_file_mb,
     )
-    threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
     page.launch(
         theme=gr.themes.Base(
             primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]
@@ -74,6 +90,6 @@ def serve(**options: Any) -> gr.Blocks:
         run_history=False,  # it would pile prompts and figures up in the browser's storage
         ssr_mode=False,
         mcp_server=os.getenv("GRADIO_MCP_SERVER", "true").lower() == "true",
+        prevent_thread_lock=True,
         **options,
     )
-    return page
