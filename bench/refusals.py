@@ -1,4 +1,4 @@
-"""How quickly a request past a limit is refused."""
+"""How quickly a request past a limit is refused, and what small inputs that unpack to much take."""
 
 import io
 import json
@@ -11,6 +11,7 @@ from typing import Any
 from gradio.utils import get_upload_folder
 from PIL import Image
 
+from bench import swelling
 from bench.measure import Row, call, timed
 from runtime.base.errors import Refusal
 
@@ -49,3 +50,4 @@ def run() -> Iterator[Row]:
         seconds = {what: timed(partial(_refused, *case))[0] for what, case in cases.items()}
     worst = max(seconds, key=seconds.__getitem__)
     yield Row(f"Slowest of {len(cases)} refusals: {worst}", f"{seconds[worst]:.2f} s", "", "1 s", seconds[worst] < 1)
+    yield from swelling.run()
