@@ -1,0 +1,124 @@
+"""ZeroGPU's limit on calls and its expiring token, with tiny models on both devices."""
+
+import shutil
+import sys
+
+import pytest
+import transformers
+from playwright.sync_api import expect
+
+from tests.browser.test_zerogpu import gpu_calls
+from tests.harness.browser import TABS, Visitor
+from tests.harness.scheduler import Scheduler
+from tests.harness.server import Server
+from ui.server.assets import examples, teaching
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
+
+ON_THE_CPU = "Go on with small, which costs no quota"
+CONFIG = """
+reward_models = ['{judge}']
+limits = {{ zerogpu_train_seconds = 0.001 }}  # a call for each step
+models = [{{ id = 'large', source = '{model}' }}, {{ id = 'small', source = '{model}', device = 'cpu' }}]
+"""
+
+
+@pytest.fixture(scope="module")
+def running(folders, tmp_path_factory):
+    judge, model = tmp_path_factory.mktemp("judge"), folders["llama"]
+    transformers.AutoModelForSequenceClassification.from_pretrained(model, num_labels=1).save_pretrained(judge)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    tokenizer.pad_token = None
+    tokenizer.save_pretrained(judge)
+    config = CONFIG.format(judge=judge, model=model)
+    with (
+        Scheduler() as scheduler,
+        Server(["large", "small"], config=config, scheduler=scheduler, LONG_REPLIES="1") as server,
+    ):
+        shutil.rmtree(judge)  # it must be in memory by now
+        server.scheduler = scheduler
+        yield server
+
+
+@pytest.fixture
+def space(running):
+    running.scheduler.calls_left = running.scheduler.calls_per_token = None
+    running.scheduler.expired = 0
+    return running
+
+
+def paste_problems(visitor, steps):
+    visitor.open("Train").press("Paste lines")
+    visitor.panel.locator("textarea").first.fill("\n".join(f"Say {number} | {number}" for number in range(8)))
+    return visitor.idle().unfold("Training:").fill("Length", 2).fill("Steps", steps)
+
+
+def test_the_tour_the_examples_and_the_embeds_make_no_gpu_call(browser, space):
+    with gpu_calls(space, 0), Visitor(browser, space.url, bare=True) as visitor:
+        visitor.at("start").button("Take the tour").click()
+        for step in teaching()["tour"]:
+            expect(visitor.at(step["tab"]).card(step["card"])).to_be_visible()
+            visitor.page.keyboard.press("Enter")
+        for title in ("Attention", "Causes", "GRPO", "PPO"):
+            visitor.open(title)
+            for example in examples(title.lower()):
+                visitor.bar.get_by_label("Model", exact=True).select_option(label="large")
+                assert "quota" not in visitor.idle().press(example["title"]).text()
+                assert visitor.state()["bar"]["model"] == "small"
+        for title in TABS:
+            visitor.page.goto(f"{space.url}?embed=1&tab={title.lower()}")
+            assert "quota" not in visitor.at(title).text()
+
+
+def test_two_calls_a_day_go_round_the_whole_loop(browser, space):
+    space.scheduler.calls_left = 2
+    with gpu_calls(space, 2), space.scheduler.sign(Visitor(browser, space.url)) as visitor:
+        visitor.at("chat").unfold("System prompt and sampling").fill("Longest reply", 4)
+        assert "1 GPU call, about" in visitor.fill("Message", "Hi").text()
+        assert "large · " in visitor.press("Send").text()
+        visitor.button("Inspect this reply").click()
+        expect(visitor.at("attention").panel.locator(".tg-badge").first).to_contain_text("large")
+
+        told = visitor.open("GRPO").press("Sample").text()
+        assert ("as many GPU calls as ZeroGPU allows" in told, "seconds left" in told) == (True, False)
+        expect(visitor.press(ON_THE_CPU).panel.locator(".tg-badge").first).to_contain_text("small")
+        assert "GPU call" not in paste_problems(visitor, 2).text()
+        assert "Trained on small" in visitor.press("Train").text()
+        visitor.button("See what changed").click()
+        expect(visitor.at("changes").panel.locator(".tg-badge").first).to_contain_text("small")
+
+
+def test_an_expired_token_is_told_as_that_and_a_long_reply_meets_none(browser, space):
+    scheduler = space.scheduler
+    with scheduler.sign(Visitor(browser, space.url)) as visitor:
+        visitor.at("chat").unfold("System prompt and sampling").fill("Longest reply", 400)
+        visitor.fill("Banned words, one on each line", "<|im_end|>").fill("Message", "Hi")
+        assert "about 2 GPU calls" in visitor.text()
+        scheduler.calls_per_token = 0
+        told = visitor.press("Send").text()
+        assert ("token for this request has expired" in told, "exceeded" in told) == (True, False)
+
+        scheduler.calls_per_token, scheduler.calls_left = 1, 3
+        with gpu_calls(space, 3):
+            assert "kept as far as it came. You have made as many GPU calls" in visitor.press("Try again").text()
+        (turn,) = visitor.state()["turns"]
+        assert (scheduler.expired, turn["cut"], len(turn["ids"]) > 90) == (1, "quota", True)
+        assert visitor.in_bar("Undo").field("Message").input_value() == "Hi"
+
+        visitor.in_bar("Redo").fill("Longest reply", 3).press("Continue").press(ON_THE_CPU)
+        assert visitor.state()["turns"][0]["usage"].startswith("small · ")
+
+
+def test_training_in_pieces_meets_no_expired_token(browser, space):
+    space.scheduler.calls_per_token = 1
+    with gpu_calls(space, 3), space.scheduler.sign(Visitor(browser, space.url)) as visitor:
+        assert " GPU calls, " in paste_problems(visitor.at("chat"), 3).text()
+        (adapter,) = visitor.press("Train").state()["shelf"].values()
+        assert (adapter["steps"], space.scheduler.expired) == (3, 0)
+        assert visitor.in_bar("Undo").state()["bar"]["adapters"] == []
+
+
+def test_the_reward_model_is_there_before_any_call(space):
+    with gpu_calls(space, 1):
+        trained = space.call("train", prefix="Hi", reward=[{"rule": "model"}], steps=1, group_size=2, max_new_tokens=3)
+    assert len(trained["history"]) == 1
