@@ -53,6 +53,7 @@ def paste_problems(visitor, steps):
     return visitor.idle().unfold("Training:").fill("Length", 2).fill("Steps", steps)
 
 
+@pytest.mark.lengthy
 def test_the_tour_the_examples_and_the_embeds_make_no_gpu_call(browser, space):
     with gpu_calls(space, 0), Visitor(browser, space.url, bare=True) as visitor:
         visitor.at("start").button("Take the tour").click()
@@ -81,7 +82,8 @@ def test_two_calls_a_day_go_round_the_whole_loop(browser, space):
 
         told = visitor.open("GRPO").press("Sample").text()
         assert ("as many GPU calls as ZeroGPU allows" in told, "seconds left" in told) == (True, False)
-        expect(visitor.press(ON_THE_CPU).panel.locator(".tg-badge").first).to_contain_text("small")
+        state = visitor.press(ON_THE_CPU).state()
+        assert (state["bar"]["model"], state["shown"]["model"], state["note"]) == ("small", "small", "")
         assert "GPU call" not in paste_problems(visitor, 2).text()
         assert "Trained on small" in visitor.press("Train").text()
         visitor.button("See what changed").click()

@@ -9,7 +9,7 @@ from ui.framework.block_types import Block, Box, Button, Text, Upload
 from ui.framework.blocks import Child, caption, counted, fold
 from ui.framework.cards import result_card
 from ui.framework.expiry import MEDIA_FILES, replace_button
-from ui.framework.markdown import prose
+from ui.framework.markdown import one_drawing, prose
 from ui.framework.state import digest, speaker
 from ui.framework.tab import Subject
 from ui.tabs import inputs, results
@@ -27,7 +27,9 @@ _COLOURS = {"probability": "Probability", "entropy": "Entropy"}
 
 
 def draw(state: ChatState) -> Iterator[Child]:
-    turns = [block for index, turn in enumerate(state.turns) for block in _turn(state, index, turn)]
+    with one_drawing():  # the newest first, so that it is the oldest that stay plain once the budget is spent
+        drawn = [list(_turn(state, index, turn)) for index, turn in reversed(list(enumerate(state.turns)))]
+    turns = [block for blocks_of_turn in reversed(drawn) for block in blocks_of_turn]
     empty = caption("Ask anything. Then look inside the reply, token by token.")
     shown = blocks.present([caption(state.note) if state.note else None, *(turns or [empty])])
     yield result_card(
@@ -158,7 +160,8 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
         controls.select(state, "colour", _COLOURS, bare=True) if is_examined else None,
     )
     if not later and services.catalogue.takes_quota(turn.asked.model):
-        yield caption("Inspecting or tracing this reply takes a GPU call. Its tokens take none.")
+        going_on = ", and continuing it at least one" if turn.cut else ""
+        yield caption(f"Inspecting or tracing this reply takes a GPU call{going_on}.")
 
 
 def _settings_title(state: ChatState) -> str:
