@@ -5,6 +5,7 @@
 import { canRun, commands } from "./commands.js";
 import { deliver, make } from "./dom.js";
 import { Jobs } from "./jobs.js";
+import { CUT_OFF, LOST, noticeOf, STOPPED } from "./notices.js";
 import { overlaps, same } from "./paths.js";
 import { holdsControl, render } from "./render.js";
 import { Savings } from "./savings.js";
@@ -13,19 +14,6 @@ import { statusBar } from "./status.js";
 const TYPING_PAUSE_MS = 150;
 const MOST_TRIES = 3;
 const ASKING_AGAIN_MS = 4000;
-const STOPPED = "Stopped at your request.";
-const CUT_OFF = "The connection to the server broke, and that ended the job. Your input is kept; try again.";
-const LOST = "The server did not answer: it may be restarting. Your input is kept; try again in a moment.";
-
-/** @param {string} text @param {string} style @returns {Notice} */
-function noticeOf(text, style, frame = "notice") {
-  /** @type {Block[]} */
-  const children = [
-    { type: "text", style, text },
-    { type: "button", style: "quiet", label: "✕", hint: "Dismiss", command: "dismiss" },
-  ];
-  return { blocks: [{ type: "box", style: frame, children }] };
-}
 
 export class Panel {
   /** @type {Block[]} */
@@ -53,8 +41,6 @@ export class Panel {
   /** Whether the server answered the last call. */
   #isInTouch = true;
   #hasPressedStop = false;
-  /** The notice that the server does not answer. @type {Notice | null} */
-  #lost = null;
   /** Told when no job is left. @type {(() => void)[]} */
   #onRest = [];
   /** The model and adapters, which a notice may be about. @type {unknown} */
@@ -80,7 +66,7 @@ export class Panel {
       onProgress: () => this.#showProgress(),
       onGrowth: () => this.redraw(),
       onEnd: (notice, goto) => this.#afterAction(notice, goto),
-      onLost: () => (this.#isInTouch ? this.say(CUT_OFF) : this.#sayLost()),
+      onLost: () => (this.#isInTouch ? this.notify(CUT_OFF) : this.#sayLost()),
     });
     this.#policy = structuredClone(state.value("bar"));
     state.onChange = (fields) => this.#changed(fields);
@@ -257,7 +243,7 @@ export class Panel {
   /** @param {string[]} fields */
   #changed(fields) {
     this.#jobs.dropAbandoned();
-    if (!same(this.#policy, this.value("bar"))) {
+    if (this.name !== "bar" && !same(this.#policy, this.value("bar"))) {
       this.#policy = structuredClone(this.value("bar"));
       this.notice = null;
     }
@@ -330,7 +316,7 @@ export class Panel {
   /** @param {Notice} [notice] @param {Goto} [goto] */
   #afterAction(notice, goto) {
     if (notice) this.notify(notice);
-    else if (this.#hasPressedStop && !goto) this.notify(noticeOf(STOPPED, "plain", "notice pinned"));
+    else if (this.#hasPressedStop && !goto) this.notify(STOPPED);
     if (goto) this.page.go(goto);
     // A job may have loaded a model, or renewed a result, without any change to a state.
     const affected = this.name === "bar" ? Object.values(this.page.panels) : [this, this.page.panels.bar];
@@ -348,15 +334,13 @@ export class Panel {
 
   /** It asks again by itself, so that the notice goes once it is no longer true. */
   #sayLost() {
-    if (this.notice && this.notice === this.#lost) return;
-    this.say(LOST);
-    const lost = this.notice;
-    this.#lost = lost;
-    const asking = setInterval(() => (this.notice === lost ? this.redraw() : clearInterval(asking)), ASKING_AGAIN_MS);
+    if (this.notice === LOST) return;
+    this.notify(LOST);
+    const asking = setInterval(() => (this.notice === LOST ? this.redraw() : clearInterval(asking)), ASKING_AGAIN_MS);
   }
 
   #takeBackLost() {
-    if (!this.notice || this.notice !== this.#lost) return;
+    if (this.notice !== LOST) return;
     this.notify(null);
     this.redraw();
   }
