@@ -1,16 +1,17 @@
 """Both models' greedy replies to some problems and to unrelated texts, and how the tokens changed over all of them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Annotated
 
 import torch
-from pydantic import Field
+from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
 from rl.changes.posing import Ids, OnSetRequest, as_reply, pose, written
 from rl.conversations import Turn
 from rl.group import Problem
-from rl.problems.sets import get_set
+from rl.problems.sets import Item, get_set
 from rl.rewards import parts
 from runtime import gpu
 from runtime.adapters.adapter import Adapter
@@ -18,6 +19,7 @@ from runtime.base.schema import Schema
 from runtime.base.tasks import Progress, Task
 from runtime.causes.records import Scored, scored
 from runtime.changes.divergence import distributions, jensen_shannon
+from runtime.changes.rounding import probability_error
 from runtime.generation.prompts import prepare
 from runtime.generation.sampling import GREEDY, Start, working_bytes
 from runtime.models import memory
@@ -53,6 +55,14 @@ class Answered(Schema):
     reward_before: float | None = None
     reward_after: float | None = None
     js: Annotated[list[float], Field(min_length=1)]  # for each token of `after`
+    ids: list[NonNegativeInt] = Field(default_factory=list)  # of `after`
+    trained_on: bool = False
+
+    @property
+    def gain(self) -> float | None:
+        if self.reward_before is None or self.reward_after is None:
+            return None
+        return self.reward_after - self.reward_before
 
 
 class Answers(Schema):
@@ -60,10 +70,17 @@ class Answers(Schema):
     unrelated: list[Answered]
     raised: list[Scored]  # each token's change of probability, summed along a reply and averaged over the replies
     lowered: list[Scored]
+    knows_its_training: bool | None = None  # false where the adapter may have seen more than `trained_on` says
+
+    @property
+    def most_changed(self) -> int:
+        """The row whose reward moved furthest, up or down. Among equals, the one whose predictions did."""
+        changes = [(abs(row.gain or 0), max(row.js)) for row in self.rows]
+        return changes.index(max(changes))
 
 
 @dataclass(frozen=True)
-class _Read:
+class Replies:
     before: list[Ids]
     after: list[Ids]
     js: list[list[float]]
@@ -72,13 +89,14 @@ class _Read:
 
 
 @dataclass(frozen=True)
-class _AnswersJob:
+class AnswersJob:
     model: str
     after: Adapter
     before: Adapter
     problems: tuple[Problem, ...]
     unrelated: tuple[Problem, ...]
     length: int
+    reward: tuple[parts.Part, ...]
 
     def workload(self) -> gpu.Workload:
         model = services.catalogue.model(self.model)
@@ -86,7 +104,7 @@ class _AnswersJob:
         peak = working_bytes(model, max(sizes), len(sizes)) + 3 * memory.logits_bytes(model, self.length)
         return gpu.Workload(2 * self.length + 4 * len(sizes), 4 * sum(sizes), peak)
 
-    def run(self, network: Network) -> Task[_Read]:
+    def run(self, network: Network) -> Task[Replies]:
         prompts = [problem.prompt.encoded for problem in self.problems + self.unrelated]
         starts, replies = [Start(at) for at in range(len(prompts))], []
         for adapter, told in ((self.before, "Answering as before"), (self.after, "Answering as now")):
@@ -104,45 +122,65 @@ class _AnswersJob:
             shifts.append((logp.exp() - base_logp.exp()).sum(dim=0))
         shift = torch.stack(shifts[: len(self.problems)]).mean(dim=0)
         raised, lowered = (_furthest(network.model, shift, sign) for sign in (1, -1))
-        return _Read(replies[0], replies[1], divergences, raised, lowered)
+        return Replies(replies[0], replies[1], divergences, raised, lowered)
+
+    def result(self, replies: Replies) -> Answers:
+        model = services.catalogue.model(self.model)
+        count = len(self.problems)
+        seen = set(self.after.lineage.trained_on)
+        rows = []
+        for at, problem in enumerate(self.problems + self.unrelated):
+            before, after = (as_reply(model, problem, ids[at], self.length) for ids in (replies.before, replies.after))
+            rewards = parts.totals(self.reward, [before, after]) if self.reward and at < count else [None, None]
+            rows.append(
+                Answered(
+                    prompt=problem.turns[-1].content,
+                    answer=problem.answer,
+                    before=before.text,
+                    after=after.text,
+                    reward_before=rewards[0],
+                    reward_after=rewards[1],
+                    js=replies.js[at],
+                    ids=list(replies.after[at]),
+                    trained_on=Item(problem.turns).key in seen,
+                )
+            )
+        return Answers(
+            rows=rows[:count],
+            unrelated=rows[count:],
+            raised=replies.raised,
+            lowered=replies.lowered,
+            knows_its_training=self.after.lineage.is_complete,
+        )
 
 
 def _furthest(model: Model, shift: Tensor, sign: int) -> list[Scored]:
     top = (sign * shift).topk(_LISTED_TOKENS)
-    moved = top.indices[top.values > 1e-4]
+    moved = top.indices[top.values > probability_error(model)]
     return scored(model, moved.tolist(), shift[moved].tolist())
 
 
-def _unrelated(model: Model, request: OnSetRequest, mode: Mode) -> tuple[Problem, ...]:
-    prompts = (Prompt(text=text, mode=mode, thinking=request.thinking) for text in _UNRELATED[mode])
-    return tuple(Problem(prepare(model, prompt), turns=(Turn("user", prompt.text or ""),)) for prompt in prompts)
+def _unrelated(model: Model, request: OnSetRequest, related: Collection[str]) -> tuple[Problem, ...]:
+    """Without those whose keys are `related`."""
+    mode = request.mode or get_set(request.set_id).mode
+    texts = [text for text in _UNRELATED[mode] if Item(text).key not in related]
+    prompts = [prepare(model, Prompt(text=text, mode=mode, thinking=request.thinking)) for text in texts]
+    return tuple(Problem(prompt, turns=(Turn("user", text),)) for prompt, text in zip(prompts, texts, strict=True))
 
 
-def _compute(model: Model, job: _AnswersJob, reward: list[parts.Part]) -> Task[Answers]:
-    read, rows = (yield from gpu.run(job)), []
-    for at, problem in enumerate(job.problems + job.unrelated):
-        before, after = (as_reply(model, problem, side[at], job.length) for side in (read.before, read.after))
-        rewards = parts.totals(reward, [before, after]) if reward and at < len(job.problems) else [None, None]
-        rows.append(
-            Answered(
-                prompt=problem.turns[-1].content,
-                answer=problem.answer,
-                before=before.text,
-                after=after.text,
-                reward_before=rewards[0],
-                reward_after=rewards[1],
-                js=read.js[at],
-            )
-        )
-    count = len(job.problems)
-    return Answers(rows=rows[:count], unrelated=rows[count:], raised=read.raised, lowered=read.lowered)
-
-
-def answers(request: OnSetRequest) -> Task[Kept[Answers]]:
+def job_for(request: OnSetRequest) -> Task[AnswersJob]:
     model = yield from services.catalogue.choose(request.model)
     after, before = request.sides(model)
     problems = yield from pose(model, request)
-    unrelated = _unrelated(model, request, request.mode or get_set(request.set_id).mode)
-    job = _AnswersJob(model.id, after, before, problems, unrelated, request.max_new_tokens)
-    key = job, [part.model_dump() for part in request.reward]
-    return (yield from services.cache.once(key, Answers, _compute(model, job, request.reward)))
+    related = {*after.lineage.trained_on, *before.lineage.trained_on, *(Item(one.turns).key for one in problems)}
+    unrelated = _unrelated(model, request, related)
+    return AnswersJob(model.id, after, before, problems, unrelated, request.max_new_tokens, tuple(request.reward))
+
+
+def _compute(job: AnswersJob) -> Task[Answers]:
+    return job.result((yield from gpu.run(job)))
+
+
+def answers(request: OnSetRequest) -> Task[Kept[Answers]]:
+    job = yield from job_for(request)
+    return (yield from services.cache.once(job, Answers, _compute(job)))

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from rl.changes.posing import HandOverRequest, Ids, as_reply, pose, written
+from rl.changes.posing import HandOverRequest, Ids, as_reply, pose, scores_wholly, written
 from rl.group import Problem
 from rl.rewards import parts
 from rl.training.evaluation import interval, mean_reward, passes_of, require_scores
@@ -43,10 +43,12 @@ class HandedOver(Schema):
 
 
 class HandOver(Schema):
-    problems: NonNegativeInt
+    problems: NonNegativeInt  # that the reward can score
+    unscored: NonNegativeInt = 0  # left out of everything
+    partly_scored: NonNegativeInt = 0  # left out of pass@k: with a part missing, none of them earns the full reward
     curve: Annotated[list[HandedOver], Field(min_length=2)]  # from none of the reply to all of it
     gain: Estimate  # from the first point to the last, problem by problem
-    pass_before: Annotated[list[Estimate], Field(min_length=1)]  # for k from 1
+    pass_before: list[Estimate]  # for k from 1; empty if all are partly scored
     pass_after: list[Estimate]
 
     @model_validator(mode="after")
@@ -62,7 +64,7 @@ def cuts(length: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _HandOverJob:
+class HandOverJob:
     model: str
     after: Adapter
     before: Adapter
@@ -71,6 +73,8 @@ class _HandOverJob:
     length: int
     temperature: float
     seed: int
+    reward: tuple[parts.Part, ...]
+    unscored: int
 
     def workload(self) -> gpu.Workload:
         model, rounds = services.catalogue.model(self.model), len(cuts(self.length)) + 1
@@ -97,14 +101,18 @@ class _HandOverJob:
                 )
         return rows | {self.length: own}
 
+    def result(self, rows: dict[int, list[Ids]]) -> HandOver:
+        return _summed_up(services.catalogue.model(self.model), self, rows)
+
 
 def _estimate(values: Sequence[float] | np.ndarray) -> Estimate:
     low, high = interval(values)
     return Estimate(mean=float(np.mean(values)), low=low, high=high)
 
 
-def _compute(model: Model, job: _HandOverJob, reward: list[parts.Part]) -> Task[HandOver]:
-    rows = yield from gpu.run(job)
+def _summed_up(model: Model, job: HandOverJob, rows: dict[int, list[Ids]]) -> HandOver:
+    reward = job.reward
+    whole = [at for at, problem in enumerate(job.problems) if scores_wholly(problem.answer, reward)]
 
     def rewards(replies: Sequence[Ids]) -> list[parts.Scores]:
         """By problem."""
@@ -124,11 +132,13 @@ def _compute(model: Model, job: _HandOverJob, reward: list[parts.Part]) -> Task[
         return HandedOver(tokens=cut, reward=_estimate(means(earned[cut])), alone=alone, opening=opening, rest=rest)
 
     def passes(cut: int) -> list[Estimate]:
-        return list(map(_estimate, np.array([passes_of(of_problem, reward) for of_problem in earned[cut]]).T))
+        return list(map(_estimate, np.array([passes_of(earned[cut][at], reward) for at in whole]).T))
 
     earned = {cut: rewards(replies) for cut, replies in rows.items()}
     return HandOver(
         problems=len(job.problems),
+        unscored=job.unscored,
+        partly_scored=len(job.problems) - len(whole),
         curve=list(map(point, rows)),
         gain=_estimate(means(earned[job.length]) - means(earned[0])),
         pass_before=passes(0),
@@ -136,21 +146,31 @@ def _compute(model: Model, job: _HandOverJob, reward: list[parts.Part]) -> Task[
     )
 
 
-def hand_over(request: HandOverRequest) -> Task[Kept[HandOver]]:
+def job_for(request: HandOverRequest) -> Task[HandOverJob]:
     """Problems that the reward cannot score are left out."""
     model = yield from services.catalogue.choose(request.model)
     after, before = request.sides(model)
     problems = yield from pose(model, request)
     require_scores([problem.answer for problem in problems], request.reward)
-    job = _HandOverJob(
+    scored = tuple(problem for problem in problems if parts.can_score(problem.answer, request.reward))
+    return HandOverJob(
         model=model.id,
         after=after,
         before=before,
-        problems=tuple(problem for problem in problems if parts.can_score(problem.answer, request.reward)),
+        problems=scored,
         samples=request.samples,
         length=request.max_new_tokens,
         temperature=float(request.temperature),
         seed=request.seed,
+        reward=tuple(request.reward),
+        unscored=len(problems) - len(scored),
     )
-    key = job, [part.model_dump() for part in request.reward]
-    return (yield from services.cache.once(key, HandOver, _compute(model, job, request.reward)))
+
+
+def _compute(job: HandOverJob) -> Task[HandOver]:
+    return job.result((yield from gpu.run(job)))
+
+
+def hand_over(request: HandOverRequest) -> Task[Kept[HandOver]]:
+    job = yield from job_for(request)
+    return (yield from services.cache.once(job, HandOver, _compute(job)))

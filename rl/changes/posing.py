@@ -48,6 +48,10 @@ def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
     return tuple(problems.problem(index, model, request) for index in request.indices or range(count))
 
 
+def scores_wholly(answer: str, reward: Sequence[parts.Part]) -> bool:
+    return all(parts.can_score(answer, [part]) for part in reward)
+
+
 def written(
     network: Network, prompts: Sequence[Encoded], settings: Sampling, length: int, starts: Sequence[Start], told: str
 ) -> Task[list[Ids]]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from runtime.base.errors import require_finite
 from runtime.generation.prompts import Encoded
 from runtime.generation.sampling import GREEDY, sample
-from runtime.models.network import Network
+from runtime.models.network import Network, float32_logits
 
 
 def jensen_shannon(logp: Tensor, logq: Tensor) -> Tensor:
@@ -25,7 +25,8 @@ def greedy_reply(network: Network, prompt: Encoded, most: int) -> tuple[int, ...
 
 def distributions(network: Network, prompt: Encoded, reply: Sequence[int]) -> Tensor:
     """[reply, vocabulary]: the log-probabilities from which each of its tokens is chosen."""
-    logits, _ = network.forward(torch.tensor([[*prompt.ids, *reply[:-1]]]), prompt.pictures, keep=len(reply))
+    with float32_logits(network):
+        logits = network.as_sampled(torch.tensor([[*prompt.ids, *reply[:-1]]]), prompt.pictures, keep=len(reply))
     require_finite(logits)
     return logits[0].float().log_softmax(dim=-1)
 

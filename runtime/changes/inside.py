@@ -9,15 +9,21 @@ from runtime.base.errors import Refusal
 from runtime.causes.pairs import labels
 from runtime.changes.records import Inside, LensLayer
 from runtime.changes.replies import Changes
+from runtime.changes.rounding import attention_error
 from runtime.services import services
 
 
 def inside(found: Changes, position: int) -> Inside:
-    after, before = found.run, found.run.baseline
-    assert before is not None
     query = len(found.numbers.prompt_ids) + position - 1
-    heads = [_variation(ours, theirs, query) for ours, theirs in zip(after.layers, before.layers, strict=True)]
-    return Inside(position=position, heads=heads, lens=_lens(after, before, query))
+    after = found.early if found.early and query < len(found.early.tokens) else found.run
+    before = after.baseline
+    assert before is not None
+    return Inside(
+        position=position,
+        heads=[_variation(ours, theirs, query) for ours, theirs in zip(after.layers, before.layers, strict=True)],
+        lens=_lens(after, before, query, found.numbers.tokens[position].id),
+        heads_error=attention_error(services.catalogue.model(after.model)),
+    )
 
 
 def _variation(ours: Layer, theirs: Layer, query: int) -> list[float]:
@@ -30,9 +36,9 @@ def _variation(ours: Layer, theirs: Layer, query: int) -> list[float]:
     return ((rows[0] - rows[1]).abs().sum(dim=(1, 2)) / 2).tolist()
 
 
-def _lens(after: Run, before: Run, query: int) -> list[LensLayer]:
+def _lens(after: Run, before: Run, query: int, token: int) -> list[LensLayer]:
     try:
-        ours, theirs = (lens.column(run, query, after.encoded.ids[query + 1]) for run in (after, before))
+        ours, theirs = (lens.column(run, query, token) for run in (after, before))
     except Refusal:  # the page says that this model has no lens
         return []
     tops = (labels(services.catalogue.model(after.model), side.top_ids[:, 0].tolist()) for side in (theirs, ours))

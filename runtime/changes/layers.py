@@ -16,7 +16,7 @@ from runtime.interventions.kinds import Patch
 from runtime.models import memory
 from runtime.models.hooks import Hooks
 from runtime.models.model import Model
-from runtime.models.network import Network
+from runtime.models.network import Network, float32_logits
 from runtime.models.self_check import FAILURES, agree, some_text
 
 _PROBE_TOKENS = 7
@@ -36,7 +36,7 @@ def patched_logp(
         ids = torch.tensor([[*prompt.ids, *reply[:-1]]])
         size = max(1, int(memory.batch_bytes(network.model) // row_bytes(network.model, ids.shape[1], len(reply))))
         groups = [{layer: outputs[layer] for layer in layers[start : start + size]} for start in layers[::size]]
-        with into.active(network):
+        with into.active(network), float32_logits(network):
             logits = (_with_added_rows(network, ids, group, len(reply)).float() for group in groups)
             return torch.cat([of_tokens(rows, reply) - rows.logsumexp(dim=-1) for rows in logits])
     everywhere, rows = torch.ones(1, 1, 1, dtype=torch.bool), []

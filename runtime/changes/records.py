@@ -2,12 +2,15 @@
 
 from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
 from runtime.base.schema import Schema
 from runtime.causes.records import Grid
 
 LogProb = Annotated[float, Field(le=0)]
+
+LEAST_GAP = 0.02  # nats; a smaller change is not worth locating
+_LARGEST_SHARE_ERROR = 1 / 3
 
 
 class Contender(Schema):
@@ -25,10 +28,21 @@ class ChangedToken(Schema):
     js: float
     contenders: list[Contender]  # the likeliest of either model at this position, and the token itself
     recovered: list[float]  # by layer; empty where the layers' outputs cannot be patched
+    error: NonNegativeFloat = 0  # nats by which rounding may have moved its log-probabilities, or a difference of two
 
     @property
     def gap(self) -> float:
         return self.logp - self.base_logp
+
+    @property
+    def can_be_located(self) -> bool:
+        """Whether shares of its change stand out from rounding."""
+        return abs(self.gap) >= max(LEAST_GAP, self.error / _LARGEST_SHARE_ERROR)
+
+    @property
+    def share_error(self) -> float:
+        """How far rounding may have moved a share of its change, if that can be located."""
+        return self.error / max(abs(self.gap), LEAST_GAP)
 
 
 class Variant(Schema):
@@ -83,3 +97,4 @@ class Inside(Schema):
     position: NonNegativeInt
     heads: Grid  # the total variation between the two attention rows
     lens: list[LensLayer]
+    heads_error: NonNegativeFloat = 0.005  # a head that moved less may only have rounded otherwise

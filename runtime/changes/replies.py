@@ -15,18 +15,18 @@ from runtime.attention.record import Run
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.causes.pairs import labels
-from runtime.changes import layers
+from runtime.changes import layers, rounding
 from runtime.changes.divergence import distributions, greedy_reply, jensen_shannon, of_tokens
 from runtime.changes.records import ChangedReply, ChangedToken, Checkpoint, Contender, Remainder, Variant
 from runtime.changes.requests import ChangesRequest, RemainderRequest
-from runtime.generation.prompts import Prepared, prepare, require_room
+from runtime.generation.prompts import Encoded, Prepared, prepare, require_room
 from runtime.interventions.applying import reading
 from runtime.models import memory
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.services import services
 from runtime.serving.result_cache import Kept
-from runtime.text.tokens import Source
+from runtime.text.tokens import Source, Token
 
 _CONTENDERS = 4
 _LEAST_GAP = 1e-5  # below it a change is rounding, and a share of it means nothing
@@ -37,10 +37,19 @@ Checkpoints = Sequence[tuple[int, Adapter]]  # by step
 class Changes:
     numbers: ChangedReply
     run: Run  # its baseline is the other model
+    early: Run | None = None  # the text up to LongRoPE's switch, as it was read when it ended there
 
 
 @dataclass(frozen=True)
-class _Reply:
+class Recorded:
+    """What leaves the device."""
+
+    numbers: ChangedReply
+    captures: list[tuple[Capture, Capture]]  # after and before: of the whole text, and then of any early part
+
+
+@dataclass(frozen=True)
+class PosedReply:
     """A prompt, and its reply or else how long the greedy one may be."""
 
     prompt: Prepared
@@ -65,37 +74,50 @@ class _Reply:
         return Variant(text=self.text(network.model, own), logp=logp.tolist())
 
 
+def _stretches(model: Model, prompt: Encoded, ids: Sequence[int]) -> list[tuple[Encoded, Sequence[int]]]:
+    """The parts of a reply that one pass reads as they were written, each with the text before it."""
+    switch = model.anatomy.rope_switch
+    if switch is None or not len(prompt) <= switch < len(prompt) + len(ids) - 1:
+        return [(prompt, ids)]
+    early = switch - len(prompt) + 1
+    return [(prompt, ids[:early]), (prompt.extended(ids[:early]), ids[early:])]
+
+
 @dataclass(frozen=True)
-class _ChangesJob:
+class ChangesJob:
     model: str
     after: Adapter
     before: Adapter
-    reply: _Reply
+    reply: PosedReply
     checkpoints: tuple[tuple[int, Adapter], ...]
 
     def workload(self) -> gpu.Workload:
-        model, reply = services.catalogue.model(self.model), self.reply
-        tokens, depth, replies = len(reply.prompt) + reply.length, len(model.anatomy.layers), 1 + len(self.checkpoints)
+        model = services.catalogue.model(self.model)
+        reply = self.reply
+        tokens = len(reply.prompt) + reply.length
+        depth = len(model.anatomy.layers)
+        replies = 1 + len(self.checkpoints)
+        parts = 2 if len(reply.prompt) <= (model.anatomy.rope_switch or 0) < tokens else 1
         row = layers.row_bytes(model, tokens, reply.length)
-        peak = max(row, min(depth * row, memory.batch_bytes(model))) + 3 * memory.logits_bytes(model, reply.length)
-        passes = replies * (reply.max_new_tokens + 2) + 26 + depth
-        return gpu.Workload(passes, (8 + 2 * replies + depth) * tokens, peak + 6 * least_bytes(model, tokens))
+        peak = max(row, min(depth * row, memory.batch_bytes(model))) + 4 * memory.logits_bytes(model, reply.length)
+        return gpu.Workload(
+            passes=replies * (reply.max_new_tokens + 2) + parts * (30 + depth),
+            tokens=parts * (12 + 2 * replies + depth) * tokens,
+            memory=peak + parts * 6 * least_bytes(model, tokens),
+        )
 
-    def run(self, network: Network) -> Task[tuple[ChangedReply, Capture, Capture]]:
+    def run(self, network: Network) -> Task[Recorded]:
         yield Progress("Writing the reply")
-        note, prompt = network.finding(layers.why_unreachable), self.reply.prompt.encoded
+        note = network.finding(layers.why_unreachable)
+        prompt = self.reply.prompt.encoded
         ids = self.reply.written_by(network, self.after)
         yield Progress("Reading it with both models")
-        whole, keep = prompt.extended(ids), len(ids) + 1
-        with self.after.active(network), ExitStack() as stack:
-            outputs = {} if note else stack.enter_context(reading(network, "output"))
-            after, logits = recorded_pass(network, whole, keep)
-        with self.before.active(network):
-            before, base_logits = recorded_pass(network, whole, keep)
+        captures = self._captures(network, prompt, ids)
         yield Progress("Patching each layer")
-        outputs = {layer: values[:, :-1] for layer, values in outputs.items()}
-        patched = None if note else layers.patched_logp(network, self.before, outputs, prompt, ids)
-        logp, base_logp = (values[:-1].float().log_softmax(dim=-1) for values in (logits, base_logits))
+        spelt = network.model.vocabulary.spell(ids, after=prompt.ids)
+        tokens: list[ChangedToken] = []
+        for text, part in _stretches(network.model, prompt, ids):
+            tokens += self._tokens(network, text, spelt[len(tokens) : len(tokens) + len(part)], patches=not note)
         checkpoints: list[Checkpoint] = []
         for step, adapter in self.checkpoints:
             yield Progress(f"Going back to step {step}", len(checkpoints) / len(self.checkpoints))
@@ -103,19 +125,44 @@ class _ChangesJob:
         numbers = ChangedReply(
             prompt_ids=list(prompt.ids),
             text=self.reply.text(network.model, ids),
-            tokens=self._tokens(network.model, ids, logp, base_logp, patched),
+            tokens=tokens,
             checkpoints=checkpoints,
             note=note,
         )
-        return numbers, after, before
+        return Recorded(numbers, captures)
+
+    def _captures(self, network: Network, prompt: Encoded, ids: Sequence[int]) -> list[tuple[Capture, Capture]]:
+        def capture(adapter: Adapter, text: Encoded) -> Capture:
+            with adapter.active(network):
+                return recorded_pass(network, text, keep=1)[0]
+
+        texts = [prompt.extended(ids)]
+        switch = network.model.anatomy.rope_switch
+        if switch is not None and len(prompt) <= switch < len(texts[0]):
+            texts.append(prompt.extended(ids[: switch - len(prompt)]))
+        return [(capture(self.after, text), capture(self.before, text)) for text in texts]
 
     def _tokens(
-        self, model: Model, ids: Sequence[int], logp: Tensor, base_logp: Tensor, patched: Tensor | None
+        self, network: Network, prompt: Encoded, spelt: Sequence[Token], *, patches: bool
     ) -> list[ChangedToken]:
-        ours, theirs, divergence = of_tokens(logp, ids), of_tokens(base_logp, ids), jensen_shannon(logp, base_logp)
+        ids = [token.id for token in spelt]
+        with self.after.active(network):
+            with ExitStack() as stack:
+                outputs = stack.enter_context(reading(network, "output")) if patches else {}
+                logp = distributions(network, prompt, ids)
+            noise = rounding.logit_noise(network, prompt, ids, logp)
+        with self.before.active(network):
+            base_logp = distributions(network, prompt, ids)
+            noise = noise.maximum(rounding.logit_noise(network, prompt, ids, base_logp))
+        ours = of_tokens(logp, ids)
+        theirs = of_tokens(base_logp, ids)
+        patched = ours.new_zeros(0, len(ids))
+        if patches:
+            patched = layers.patched_logp(network, self.before, outputs, prompt, ids)
         gap = ours - theirs
-        shares = gap.new_zeros(0, len(ids)) if patched is None else (patched - theirs) / gap
-        shares = torch.where(gap.abs() < _LEAST_GAP, 0, shares)
+        shares = torch.where(gap.abs() < _LEAST_GAP, 0, (patched - theirs) / gap)
+        errors = rounding.logp_error(noise, torch.vstack([ours, theirs, patched]).amin(dim=0))
+        divergence = jensen_shannon(logp, base_logp)
         return [
             ChangedToken(
                 id=token.id,
@@ -124,11 +171,24 @@ class _ChangesJob:
                 logp=ours[at].item(),
                 base_logp=theirs[at].item(),
                 js=divergence[at].item(),
-                contenders=_contenders(model, token.id, logp[at].exp(), base_logp[at].exp()),
+                contenders=_contenders(network.model, token.id, logp[at].exp(), base_logp[at].exp()),
                 recovered=shares[:, at].tolist(),
+                error=errors[at].item(),
             )
-            for at, token in enumerate(model.vocabulary.spell(ids, after=self.reply.prompt.encoded.ids))
+            for at, token in enumerate(spelt)
         ]
+
+    def result(self, recorded: Recorded) -> Changes:
+        """Off the device."""
+        model = services.catalogue.model(self.model)
+        sources: list[Source] = ["input"] * len(recorded.numbers.prompt_ids)
+        sources += ["predicted"] * len(recorded.numbers.tokens)
+        runs = []
+        for after, before in recorded.captures:
+            known = sources[: len(after.encoded)]
+            baseline = checked(model, before, known, self.before, ())
+            runs.append(replace(checked(model, after, known, self.after, ()), baseline=baseline))
+        return Changes(recorded.numbers, *runs)
 
 
 def _contenders(model: Model, chosen: int, after: Tensor, before: Tensor) -> list[Contender]:
@@ -141,7 +201,7 @@ def _contenders(model: Model, chosen: int, after: Tensor, before: Tensor) -> lis
 class _RemainderJob:
     model: str
     whole: Adapter
-    reply: _Reply
+    reply: PosedReply
     layers: tuple[int, ...]
 
     def workload(self) -> gpu.Workload:
@@ -156,26 +216,25 @@ class _RemainderJob:
         return Remainder(layers=list(self.layers), **variant.model_dump())
 
 
-def _reply(model: Model, request: ChangesRequest) -> _Reply:
-    model.vocabulary.check(request.reply_ids, "reply_ids")
-    reply = _Reply(prepare(model, request), tuple(request.reply_ids), request.max_new_tokens)
-    require_room(len(reply.prompt), max(reply.length, reply.max_new_tokens), model.context)
-    return reply
+def posed_reply(model: Model, prompt: Prepared, ids: Sequence[int], max_new_tokens: int) -> PosedReply:
+    model.vocabulary.check(ids, "reply_ids")
+    require_room(len(prompt), max(len(ids), max_new_tokens), model.context)
+    return PosedReply(prompt, tuple(ids), max_new_tokens)
 
 
-def _compute(model: Model, job: _ChangesJob) -> Task[Changes]:
-    numbers, after, before = yield from gpu.run(job)
-    sources: list[Source] = ["input"] * len(numbers.prompt_ids)
-    sources += ["predicted"] * len(numbers.tokens)
-    baseline = checked(model, before, sources, job.before, ())
-    return Changes(numbers, replace(checked(model, after, sources, job.after, ()), baseline=baseline))
+def _reply(model: Model, request: ChangesRequest) -> PosedReply:
+    return posed_reply(model, prepare(model, request), request.reply_ids, request.max_new_tokens)
+
+
+def _compute(job: ChangesJob) -> Task[Changes]:
+    return job.result((yield from gpu.run(job)))
 
 
 def changes(request: ChangesRequest, checkpoints: Checkpoints = ()) -> Task[Kept[Changes]]:
     model = yield from services.catalogue.choose(request.model)
     after, before = request.sides(model)
-    job = _ChangesJob(model.id, after, before, _reply(model, request), tuple(checkpoints))
-    return (yield from services.cache.once(job, Changes, _compute(model, job)))
+    job = ChangesJob(model.id, after, before, _reply(model, request), tuple(checkpoints))
+    return (yield from services.cache.once(job, Changes, _compute(job)))
 
 
 def remainder(request: RemainderRequest) -> Task[Kept[Remainder]]:

@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 import torch
+import transformers as tf
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
@@ -46,6 +47,46 @@ def test_every_number_equals_peft_and_plain_hooks(family, adapted, folders):
     hooks = hook_count(family)
     close(assert_changes(family, merged, tiny.reference(folders[family]), adapter=adapter)["recovered"][-1], 1, 1e-3)
     assert hook_count(family) == hooks
+
+
+@pytest.mark.parametrize("early", [1, 3, 6])
+@torch.no_grad()
+def test_across_longropes_switch_each_token_is_read_as_chat_wrote_it(early, offer, tmp_path):
+    text = "The kettle is on and the cat sat on the mat. How are you?"
+    switch = len(tiny.tokenizer()(text).input_ids) + early - 1
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 4, "long_factor": [8.0] * 4}
+    config = tf.Phi3Config(**tiny.TEXT, original_max_position_embeddings=switch, rope_parameters=rope)
+    folder = tiny.save(config, tiny.tokenizer(), tmp_path / "model")
+    name = offer(f"phi-{early}", folder)
+    merged, files = with_lora(folder, tmp_path, target_modules=["down_proj"])
+    asked = {"model": name, "adapter": call("upload_adapter", model=name, files=files)["adapter"]}
+    asked |= {"mode": "raw", "text": text}
+    found = call("changes", **asked, max_new_tokens=6, position=0)
+    chat = call("chat", **asked, temperature=0, max_new_tokens=6)
+    assert ids_of(found) == ids_of(chat)
+    close(np.exp(found["logp"]), [token["prob"] for token in chat["tokens"]], 1e-4)
+    prompt = ids_of(call("prepare", **asked))
+    reply = ids_of(found)
+    for side, model in (("logp", merged), ("base_logp", tiny.reference(folder))):
+        rows = [model(torch.tensor([prompt + reply[:at]])).logits[0, -1].log_softmax(-1) for at in range(6)]
+        close(found[side], [row[token] for row, token in zip(rows, reply, strict=True)], 1e-3)
+    close(found["lens"][-1]["after"], np.exp(found["logp"][0]), 1e-4)
+    for position in (0, 5):
+        close(call("changes", **asked, max_new_tokens=6, position=position)["recovered"][-1], 1, 1e-2)
+    close(call("switch_off", **asked, max_new_tokens=6, layers=[0, 1, 2, 3])["logp"], found["base_logp"], 1e-4)
+
+
+def test_pass_at_k_leaves_out_problems_that_cannot_earn_the_full_reward(adapted):
+    problems = [{"prompt": "Hi", "answer": "5"}, {"prompt": "Ho", "answer": "Shakespeare"}]
+    asked = on_set(adapted()[1], set_id=call("import_set", problems=problems, mode="raw")["set_id"], samples=2)
+    one_rule = call("hand_over", **asked | {"reward": [{"rule": "number"}]})
+    two_parts = asked | {"reward": [{"rule": "number"}, *REWARD]}
+    counts = [
+        [found[name] for name in ("problems", "unscored", "partly_scored")]
+        for found in (one_rule, call("hand_over", **two_parts))
+    ]
+    assert counts == [[1, 1, 0], [2, 0, 1]]
+    assert call("hand_over", **two_parts, indices=[1])["pass_after"] == []
 
 
 def test_layers_share_a_pass_only_where_that_is_right_and_within_the_memory(adapted, limit):

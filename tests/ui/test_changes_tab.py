@@ -1,16 +1,21 @@
 """The Changes tab, the ways to it, and its sentences."""
 
+import copy
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rl.changes.hand_over import Estimate, HandedOver, HandOver
+from rl.problems.sets import Item
+from runtime import gpu
 from runtime.base.config import RECORDED_ADAPTER
+from runtime.models.catalogue import Entry
 from tests.harness.server import SMOL
 from tests.helpers import Page, call, close, in_page_words
 from ui.sharing import links
 from ui.tabs.changes import asking, sentences
-from ui.tabs.changes.state import first_view, recording
+from ui.tabs.changes.state import Given, first_view, recording
 
 REWARD = [{"rule": "regex", "pattern": "^[^e]*t"}]
 
@@ -79,6 +84,65 @@ def test_chat_leads_here_with_its_exact_reply_and_a_link_keeps_the_numbers():
     assert source.state["trained_id"] not in str(reader.state)
     assert reader.state["reply"] == page.state["reply"]
     assert "without their adapter" in reader.act("read").notice
+
+
+def after_training(lines):
+    source = trained("grpo")
+    page = Page("changes", bar=source.state["bar"], shelf=source.state["shelf"], reward=REWARD)
+    return page.assign({"form.lines": lines, "form.max_new_tokens": 4, "form.samples": 2})
+
+
+def test_a_prompt_that_was_trained_on_is_never_called_held_out():
+    page = after_training("what is  2 + 3?\nHi")
+    assert "in the top bar trained on 1 of these 2 prompts" in page.text()
+    given = [Given.of(Item(text)).model_dump() for text in ("What is 2 + 3?", "Hi")]
+    page.assign({"form.source": "given", "form.given": given, "form.given_as": "held-out problem"})
+    text = page.do("run").text()
+    assert "The adapter trained on 1 of these 2 prompts." in text
+    assert "held-out" not in text
+
+
+def test_a_prompt_that_was_trained_on_is_not_among_the_unrelated():
+    source = Page("grpo")
+    source.state["form"] |= {"prefix": "Suggest a name for a black cat.", "max_new_tokens": 4}
+    source.assign({"settings.reward": REWARD, "optimiser.steps": 1}).do("train")
+    page = Page("changes", bar=source.state["bar"]).assign({"form.lines": "Hi", "form.max_new_tokens": 2}).do("run")
+    assert "Of 3 unrelated replies" in page.text()
+    assert "cat" not in str([row["prompt"] for row in page.state["answers"]["unrelated"]])
+
+
+def test_on_zerogpu_compare_is_one_call_with_the_same_results(monkeypatch):
+    page = after_training("Hi\nThe kettle\none two")
+    before = copy.deepcopy(page.state)
+    expected = page.do("run").state
+    jobs = []
+    run = gpu.run
+    monkeypatch.setattr(gpu, "run", lambda job: jobs.append(job) or run(job))
+    monkeypatch.setattr(Entry, "on_zerogpu", True)
+    found = Page("changes", **copy.deepcopy(before)).do("run").state
+    assert len(jobs) == 1
+    for name in ("answers", "row", "reply", "inside", "skill"):
+        assert found[name] == expected[name] is not None
+
+    whole = jobs[0].workload().passes
+    monkeypatch.setattr(gpu, "work_seconds", lambda _, workload: workload.passes)
+    for seconds, present in ((whole - 1, [True, True, False]), (1, [True, False, False])):
+        monkeypatch.setattr(gpu, "longest_work_seconds", lambda _, seconds=seconds: seconds)
+        found = Page("changes", **copy.deepcopy(before)).do("run").state
+        assert [found[name] is not None for name in ("answers", "reply", "skill")] == present
+    assert len(jobs) == 3
+
+
+def test_the_recorded_run_leaves_the_visitors_adapter_on():
+    page = after_training("Hi")
+    bar = page.state["bar"]
+    assert page.press("Back to the recorded run").state["bar"] == bar
+    assert "recorded earlier" in page.text()
+
+
+def test_a_closed_fold_names_what_is_in_force():
+    page = Page("changes", reward=[{"rule": "number"}]).assign({"form.system": "Be brief", "form.seed": 3})
+    assert "Reward and sampling: Last number, System prompt “Be brief”, Seed 3" in page.text()
 
 
 def test_an_adapter_against_itself_shows_nothing():

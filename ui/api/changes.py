@@ -32,9 +32,10 @@ def changes(request: _Changes) -> Task[Json]:
     return {
         "run_id": services.store.put(found.run, found.run.key),
         "tokens": [token.as_json() for token in found.run.tokens[len(numbers.prompt_ids) :]],
-        **{name: [getattr(token, name) for token in tokens] for name in ("logp", "base_logp", "js")},
+        **{name: [getattr(token, name) for token in tokens] for name in ("logp", "base_logp", "js", "error")},
         "largest": numbers.largest,
         "recovered": tokens[position].recovered,
+        "can_be_located": tokens[position].can_be_located,
         **inside(found, position).model_dump(),
         **numbers.model_dump(include={"text", "checkpoints", "note"}),
     }

@@ -62,6 +62,16 @@ def load_reward_models(state: HasParts, args: _Place) -> Task[None]:
 EDITOR_ACTIONS = Action(add_part), Action(remove_part), Action(load_reward_models)
 
 
+def titles_of(listed: Sequence[Part]) -> list[str]:
+    """Each part's rule, with its weight where that is not 1."""
+    return [("" if part.weight == 1 else f"{part.weight:g} × ") + RULES[part.rule].title for part in listed]
+
+
+def in_words(listed: Sequence[Part]) -> str:
+    """For the title of a fold that hides the editor."""
+    return " + ".join(titles_of(listed))
+
+
 def load_button(which: Which) -> Block:
     return Button("Load the reward model", "load_reward_models", {"which": which})
 

@@ -1,6 +1,6 @@
 """What a visitor can do in the Changes tab."""
 
-from rl.changes import answers, hand_over
+from rl.changes import answers, hand_over, together
 from rl.changes.posing import HandOverRequest, OnSetRequest
 from rl.training import checkpoints
 from runtime.base.errors import Refusal
@@ -12,14 +12,15 @@ from runtime.changes.records import ChangedReply
 from runtime.changes.requests import ChangesRequest, RemainderRequest
 from runtime.requests import AnalyzeRequest
 from runtime.services import services
+from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Source
 from ui.framework.portable import compact
-from ui.framework.state import Bar, Index
+from ui.framework.state import Index
 from ui.framework.tab import Goto
 from ui.tabs import inputs
 from ui.tabs.causes.asking import about_a_token
 from ui.tabs.changes import asking
-from ui.tabs.changes.state import ChangesState, Findings, first_view
+from ui.tabs.changes.state import Asked, ChangesState, Findings, first_view
 
 
 class _Row(Schema):
@@ -39,35 +40,43 @@ def _ask(state: ChangesState) -> Task[Findings]:
     return Findings(shown=asking.question(state, model, bar))
 
 
-def _show(state: ChangesState, found: Findings) -> None:
+def _show(state: ChangesState, found: Findings, note: str) -> None:
     for name in Findings.model_fields:
         setattr(state, name, getattr(found, name))
     state.is_recorded = False
     state.detail_id = state.position = state.checkpoint = state.part = state.cut = None
-    state.say("")
+    state.say(note)
 
 
 def run(state: ChangesState) -> Task[None]:
-    """On ZeroGPU a press is one call, so there each further question waits for its own."""
-    found = yield from _ask(state)
-    asked = asking.shown(found)
-    found.answers = compact((yield from answers.answers(parse(OnSetRequest, asking.on_set(asked)))).record, 3)
-    _show(state, found)
-    if not services.catalogue.entry(asked.model).on_zerogpu:
-        yield from read(state, _Row())
-        if asked.reward:
-            yield from test_skill(state)
+    yield from _compare(state, note="")
 
 
 def arrive(state: ChangesState) -> Task[None]:
-    """From another tab. For one reply on ZeroGPU, the one call goes to its tokens."""
+    """From another tab, whose note says what it could not bring along."""
+    yield from _compare(state, note=state.note)
+
+
+def _compare(state: ChangesState, note: str) -> Task[None]:
+    """On ZeroGPU all in one call. Elsewhere each answer is shown as soon as it is there."""
     found = yield from _ask(state)
     asked = asking.shown(found)
-    if len(asked.problems) > 1 or not services.catalogue.entry(asked.model).on_zerogpu:
-        yield from run(state)
-    else:
-        _show(state, found)
-        yield from read(state, _Row(row=0))
+    on_set = parse(OnSetRequest, asking.on_set(asked))
+    if not services.catalogue.entry(asked.model).on_zerogpu:
+        found.answers = compact((yield from answers.answers(on_set)).record, 3)
+        _show(state, found, note)
+        yield from read(state, _Row())
+        if asked.reward:
+            yield from test_skill(state)
+        return
+    handing = _hand_over_request(state, asked) if asked.reward else None
+    reply_ids = [problem.reply_ids for problem in asked.problems]
+    compared = (yield from together.compare(on_set, handing, reply_ids, checkpoints.of(on_set))).record
+    found.answers = compact(compared.answers, 3)
+    found.skill = compact(compared.skill, 3) if compared.skill else None
+    _show(state, found, note)
+    if compared.reply:
+        _show_reply(state, compared.row, compared.reply)
 
 
 def restore(_: ChangesState) -> Task[None]:
@@ -78,13 +87,15 @@ def restore(_: ChangesState) -> Task[None]:
 def read(state: ChangesState, args: _Row) -> Task[None]:
     found, row = state.findings(), args.row
     if row is None:
-        rows = found.answers.rows if found.answers else []
-        gains = [(each.reward_after or 0) - (each.reward_before or 0) for each in rows]
-        gains = gains if any(gains) else [max(each.js) for each in rows]
-        row = gains.index(max(gains)) if gains else 0
+        row = found.answers.most_changed if found.answers else 0
     request = parse(ChangesRequest, asking.on_reply(found, row))
-    kept = yield from replies.changes(request, checkpoints.of(request))
-    state.row, state.reply, state.detail_id = row, compact(kept.record.numbers, 4), kept.id
+    _show_reply(state, row, (yield from replies.changes(request, checkpoints.of(request))))
+
+
+def _show_reply(state: ChangesState, row: int, kept: Kept[replies.Changes]) -> None:
+    state.row = row
+    state.reply = compact(kept.record.numbers, 4)
+    state.detail_id = kept.id
     state.inside = compact(inside(kept.record, state.reply.largest), 3)
     state.remainder = state.position = state.checkpoint = state.part = None
 
@@ -102,11 +113,15 @@ def look_inside(state: ChangesState) -> Task[None]:
     state.detail_id = (yield from replies.changes(request)).id
 
 
+def _hand_over_request(state: ChangesState, asked: Asked) -> HandOverRequest:
+    return parse(HandOverRequest, asking.on_set(asked) | {"samples": state.form.samples})
+
+
 def test_skill(state: ChangesState) -> Task[None]:
     asked = asking.shown(state.findings())
     if not asked.reward:
         raise Refusal("This needs a reward. Give the prompts answers, and compare again.")
-    request = parse(HandOverRequest, asking.on_set(asked) | {"samples": state.form.samples})
+    request = _hand_over_request(state, asked)
     state.skill, state.cut = compact((yield from hand_over.hand_over(request)).record, 3), None
 
 
@@ -132,7 +147,8 @@ def open_attention(state: ChangesState, args: _Place) -> Goto:
     form = {"text": prompt.get("text") or prompt["messages"][-1]["content"], "mode": prompt["mode"]}
     place = {"layer": args.layer, "head": "mean" if args.head is None else args.head, "difference": True}
     token = {"query": len(reply.prompt_ids) + position - 1, "followed": reply.ids[position], "run_id": run_id}
-    arrival = inputs.arrival_in_attention(shown, form, "From Changes.")
+    dropped = f" Here the baseline is the base model, and not {asked.before.name}." if asked.before.adapters else ""
+    arrival = inputs.arrival_in_attention(shown, form, f"From Changes.{dropped}")
     return Goto("attention", arrival | place | token, None if run_id else "restore")
 
 
@@ -149,5 +165,5 @@ def open_causes(state: ChangesState) -> Goto:
 
 def show_recording(state: ChangesState) -> None:
     lines = state.form.lines
-    state.become(first_view().model_copy(update={"shelf": state.shelf, "bar": Bar(model=state.bar.model)}))
+    state.become(first_view().model_copy(update={"shelf": state.shelf, "bar": state.bar}))
     state.form.lines = lines

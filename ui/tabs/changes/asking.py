@@ -6,15 +6,18 @@ from rl.problems import reading
 from rl.problems.sets import Item, ProblemSet
 from rl.requests import Drawing
 from rl.rewards import parts
+from runtime.adapters.adapter import Adapter
+from runtime.adapters.lineage import Lineage, merged
+from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.models.model import Model
-from runtime.requests import AdapterUse, Mode
+from runtime.requests import AdapterUse, Mode, PolicyRequest
 from runtime.services import services
 from ui.framework.blocks import listed
 from ui.framework.messages import label_of
 from ui.framework.state import Bar, digest
-from ui.tabs.changes.state import Asked, ChangesState, Findings, Given, Side, recorded_bar
+from ui.tabs.changes.state import Asked, ChangesForm, ChangesState, Findings, Given, Side, recorded_bar
 from ui.tabs.inputs import mode_for
 
 _RANGE = re.compile(r"(\d{1,4})(?:\s*(?:-|–|to)\s*(\d{1,4}))?")
@@ -43,20 +46,56 @@ def fingerprints(state: ChangesState) -> dict[str, str]:
     return {label: digest(value) for label, value in (inputs | {"Adapters": bar and bar.policy()["adapters"]}).items()}
 
 
+def _problems(form: ChangesForm) -> tuple[list[Given], str]:
+    """With the noun for one of them."""
+    if form.source == "given" and form.given:
+        return form.given, form.given_as
+    items = reading.from_lines(form.lines, "chat").items
+    most = services.limits.compared_problems
+    if len(items) > most:
+        raise Refusal(f"that is {len(items):,} prompts; the limit is {most}.", field="lines")
+    return list(map(Given.of, items)), "prompt"
+
+
+def plain_noun(noun: str) -> str:
+    """Without a claim that holds for one adapter only."""
+    return noun.removeprefix("held-out ").removeprefix("training ")
+
+
+def _seen(problems: list[Given], lineage: Lineage) -> int:
+    keys = set(lineage.trained_on)
+    return sum(problem.item().key in keys for problem in problems)
+
+
+def _holds(noun: str, problems: list[Given], lineage: Lineage) -> bool:
+    """Whether what another tab called these problems is true for this adapter."""
+    if noun.startswith("held-out "):
+        return lineage.is_complete and not _seen(problems, lineage)
+    return _seen(problems, lineage) == len(problems)
+
+
+def seen_by_the_bar(state: ChangesState) -> tuple[int, int]:
+    """How many of the form's prompts the top bar's adapters are known to have trained on, and of how many."""
+    stored = [services.store.find(use.id, Adapter) for use in state.bar.adapters if use.scale]
+    lineages = [adapter.lineage for adapter in stored if adapter]
+    try:
+        problems = _problems(state.form)[0] if lineages else []
+    except Refusal:  # Compare says what is wrong with the lines
+        problems = []
+    return _seen(problems, merged(lineages)), len(problems)
+
+
 def question(state: ChangesState, model: Model, bar: Bar) -> Asked:
-    form, most = state.form, services.limits.compared_problems
-    problems, noun = form.given, form.given_as
-    if form.source == "lines" or not form.given:
-        items = reading.from_lines(form.lines, "chat").items
-        if len(items) > most:
-            raise Refusal(f"that is {len(items):,} prompts; the limit is {most}.", field="lines")
-        problems, noun = list(map(Given.of, items)), "prompt"
+    form = state.form
+    problems, noun = _problems(form)
     drawing = Drawing(**form.model_dump(include=set(Drawing.model_fields)))
     drawing.mode = mode_for(model, form.mode or "chat")
     against = [AdapterUse(id=form.against)] if form.against else []
     reward = state.reward
     if not reward and any(problem.answer for problem in problems):
         reward = [parts.Part(rule="contains")]
+    can_score = any(parts.can_score(problem.answer, reward) for problem in problems)
+    lineage = resolve(model, PolicyRequest(**bar.policy())).lineage
     return Asked(
         model=model.id,
         after=Side(adapters=bar.policy()["adapters"], count=len(bar.adapters), name=names(state, bar)),
@@ -67,8 +106,9 @@ def question(state: ChangesState, model: Model, bar: Bar) -> Asked:
         ),
         drawing=drawing,
         problems=problems,
-        noun=noun,
-        reward=reward if any(parts.can_score(problem.answer, reward) for problem in problems) else [],
+        noun=noun if _holds(noun, problems, lineage) else plain_noun(noun),
+        reward=reward if can_score else [],
+        is_unscorable=bool(reward) and not can_score,
         fingerprints=fingerprints(state),
     )
 
@@ -107,7 +147,10 @@ def on_reply(found: Findings, row: int) -> Json:
     messages = ProblemSet("", (problems[row].item(),), _mode(asked)).messages(0, drawing)
     prompt = {"messages": messages} if _mode(asked) == "chat" else {"text": "\n".join(m["content"] for m in messages)}
     template = drawing.model_dump(include={"assistant_prefix", "thinking", "bos", "max_new_tokens"})
-    return policy(asked) | prompt | template | {"mode": _mode(asked), "reply_ids": problems[row].reply_ids}
+    # The very reply that is listed: in half precision, one written alone can differ from one written in a batch.
+    listed_ids = [each.ids for each in (*found.answers.rows, *unrelated)] if found.answers else []
+    reply_ids = problems[row].reply_ids or (listed_ids[row] if row < len(listed_ids) else [])
+    return policy(asked) | prompt | template | {"mode": _mode(asked), "reply_ids": reply_ids}
 
 
 def layers_in(text: str) -> list[int]:
@@ -133,5 +176,8 @@ def as_ranges(layers: list[int]) -> str:
 def arrival(given: list[Given], noun: str, drawing: Json, reward: list[parts.Part]) -> Json:
     """The fields with which another tab opens this one. `noun` is in the singular."""
     form = Drawing(**drawing).model_dump() | {"source": "given", "given_as": noun, "against": None}
-    form["given"] = [problem.model_dump() for problem in given[: services.limits.compared_problems]]
-    return {f"form.{name}": value for name, value in form.items()} | {"reward": [part.model_dump() for part in reward]}
+    most = services.limits.compared_problems
+    form["given"] = [problem.model_dump() for problem in given[:most]]
+    note = f"Only the first {most} of {len(given):,} came along." if len(given) > most else ""
+    fields = {"reward": [part.model_dump() for part in reward], "note": note, "note_basis": ""}
+    return {f"form.{name}": value for name, value in form.items()} | fields

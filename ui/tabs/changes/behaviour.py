@@ -25,9 +25,13 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
         earned = None if reward is None else chip(f"{reward:.3g}", 0.5 * reward, hint="Its reward")
         return blocks.box("said", earned, Text(text.strip() or "(empty)"))
 
+    def prompt(at: int, row: Answered) -> Block:
+        button = Button(row.prompt[:200], "read", {"row": at}, style="quiet", hint="Read its reply token by token")
+        return blocks.row(button, caption("trained on")) if row.trained_on else button
+
     cells = [
         [
-            Button(row.prompt[:200], "read", {"row": at}, style="quiet", hint="Read its reply token by token"),
+            prompt(at, row),
             said(row.before, row.reward_before),
             said(row.after, row.reward_after),
         ]
@@ -42,7 +46,7 @@ def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers)
     is_disturbed = any(row.before != row.after for row in listed.unrelated)
     shows_all, shows_unrelated = bool(state.open.get("all")), state.open.get("unrelated", is_disturbed)
     yield _table("Replies before and after", found, listed.rows[: None if shows_all else _FIRST_ROWS], 0)
-    if shows_unrelated:
+    if shows_unrelated and listed.unrelated:
         yield _table("Unrelated replies", found, listed.unrelated, len(listed.rows))
     more = Button(f"All {len(listed.rows)}", assign={"open.all": not shows_all}, style="chip", pressed=shows_all)
     yield blocks.row(
@@ -157,10 +161,6 @@ def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]
     handing = figures.figure(
         "Hand-over", data, x, figures.axis("reward"), 240, shapes=[figures.band(at - 0.1, at + 0.1)], pick=Pick(x="cut")
     )
-    tries = range(1, len(found.pass_before) + 1)
-    passes = _with_interval(tries, found.pass_before, GREY, "before", dash="dot")
-    passes += _with_interval(tries, found.pass_after, BLUE, "after")
-    y = figures.axis("pass@k", tickformat=".0%", range=[0, 1.03])
     sample = blocks.box("handed", Text(curve[at].opening, "opening"), Text(curve[at].rest))
     yield blocks.columns(
         blocks.box(
@@ -170,12 +170,23 @@ def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]
             blocks.box("bubble assistant", sample),
             caption(f"One sample. The adapter wrote what is underlined, and {asked.before.name} the rest."),
         ),
-        blocks.box(
-            "stack",
-            figures.figure("Pass at k", passes, figures.index_axis("samples, k", len(tries)), y, 240),
-            caption(
-                f"{sentences.about_passes(found)} The bands are 95% intervals over the problems. These are fresh "
-                "samples, so by chance their rewards differ from a run's own evaluation."
-            ),
+        _passes(asked, found),
+    )
+
+
+def _passes(asked: Asked, found: HandOver) -> Block:
+    sentence = sentences.about_passes(asked, found)
+    if not found.pass_before:
+        return caption(sentence)
+    tries = range(1, len(found.pass_before) + 1)
+    data = _with_interval(tries, found.pass_before, GREY, "before", dash="dot")
+    data += _with_interval(tries, found.pass_after, BLUE, "after")
+    y = figures.axis("pass@k", tickformat=".0%", range=[0, 1.03])
+    return blocks.box(
+        "stack",
+        figures.figure("Pass at k", data, figures.index_axis("samples, k", len(tries)), y, 240),
+        caption(
+            f"{sentence} The bands are 95% intervals over the problems. These are fresh samples, so by chance their "
+            "rewards differ from a run's own evaluation."
         ),
     )

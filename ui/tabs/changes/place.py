@@ -10,13 +10,11 @@ from ui.tabs.changes import asking, sentences
 from ui.tabs.changes.state import ChangesState, Findings
 from ui.tabs.model_grid import model_grid, ranked
 
-_LEAST_VARIATION = 0.005
-
 
 def draw(state: ChangesState, found: Findings, reply: ChangedReply) -> Iterator[Child]:
     position = state.chosen(reply)
     token, inside = reply.tokens[position], state.inside_of(found)
-    is_located = bool(token.recovered) and abs(token.gap) >= sentences.LEAST_GAP
+    is_located = bool(token.recovered) and token.can_be_located
     yield Text(sentences.about_layers(token), "lead") if token.recovered else blocks.warning(reply.note)
     yield blocks.columns(_layers(token) if is_located else None, _lens(token, inside) if inside else None)
     if inside:
@@ -36,11 +34,10 @@ def _layers(token: ChangedToken) -> Block:
         figures.line(layers, token.recovered, figures.GREY, name="recovered so far"),
     ]
     x, y = figures.index_axis("layer", len(layers)), figures.axis("share of the change", tickformat=".0%")
+    shapes = [figures.band(carrying[0] - 0.5, carrying[-1] + 0.5)] if carrying else []
     return blocks.box(
         "stack",
-        figures.figure(
-            "The change by layer", data, x, y, 220, shapes=[figures.band(carrying[0] - 0.5, carrying[-1] + 0.5)]
-        ),
+        figures.figure("The change by layer", data, x, y, 220, shapes=shapes),
         caption("Patching: each layer's output with the adapter is written into the model without it."),
     )
 
@@ -59,28 +56,33 @@ def _lens(token: ChangedToken, inside: Inside) -> Block:
     data = [line("before", figures.GREY, "dot"), line("after", figures.BLUE, "solid")]
     x, y = figures.index_axis("layer", len(layers)), figures.axis("probability", tickformat=".0%", rangemode="tozero")
     last = inside.lens[-1]
+    guess = "is still" if last.top_before == last.top_after else f"was “{last.top_before}”, and is"
     return blocks.box(
         "stack",
         figures.figure("The lens of both", data, x, y, 220),
-        caption(
-            f"The logit lens of “{token.label}”. The last layer's top guess was “{last.top_before}”, and is "
-            f"“{last.top_after}”."
-        ),
+        caption(f"The logit lens of “{token.label}”. The last layer's top guess {guess} “{last.top_after}”."),
     )
 
 
 def _heads(state: ChangesState, inside: Inside) -> Iterator[Child]:
     order = ranked(inside.heads)
-    if not order or order[0][0] < _LEAST_VARIATION:
-        yield caption("No head's attention moved here." if order else "This model has no attention maps.")
+    if not order or order[0][0] < inside.heads_error:
+        least = blocks.percent(inside.heads_error)
+        still = f"No head moved as much as {least} of its attention; less is too small to tell."
+        yield caption(still if order else "This model has no attention maps.")
         return
     chosen = (cell for cell in order if state.part and cell[1:] == (state.part.layer, state.part.head))
     value, layer, head = next(chosen, order[0])
-    most = blocks.listed([f"{at}.{number} ({moved:.2f})" for moved, at, number in order[:3]])
+    most = blocks.listed(
+        [f"{at}.{number} ({moved:.2f})" for moved, at, number in order[:3] if moved >= inside.heads_error]
+    )
     yield Text(f"The heads whose attention moved most: {most}.", "subtitle")
     yield model_grid("How far each head's attention moved", inside.heads, "part", (layer, head))
     yield blocks.row(
-        caption(f"Head {layer}.{head} moved {blocks.percent(value)} of its attention to other tokens."),
+        caption(
+            f"Head {layer}.{head} moved {blocks.percent(value)} of its attention to other tokens"
+            + ("." if value >= inside.heads_error else ", which is too small to tell from rounding.")
+        ),
         Button("Open it in Attention", "open_attention", {"layer": layer, "head": head}, style="quiet"),
     )
 

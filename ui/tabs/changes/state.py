@@ -72,6 +72,7 @@ class Asked(Schema):
     problems: Annotated[Problems, Field(min_length=1)]
     noun: str  # for the problems
     reward: Parts
+    is_unscorable: bool = False  # there was a reward, but it could score none of the problems
     fingerprints: Fingerprints = Field(default_factory=dict)
 
 
@@ -98,7 +99,7 @@ class ChangesState(State, Findings):
         "skill": ("skill",),
     }
     owners = Owners(
-        drafts=("form.lines", "form.system"),
+        drafts=("form.lines",),
         results=("shown", *RESULTS, "is_recorded", "detail_id"),
         selection=("position", "checkpoint", "part", "cut"),
         folds=("all", "unrelated", "settings"),

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from runtime.services import services
 from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button, Text
+from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child, caption, counted, fold
 from ui.framework.cards import result_card
 from ui.framework.tab import Hints, Subject
-from ui.tabs import results, reward_editor
+from ui.tabs import inputs, results, reward_editor
 from ui.tabs.changes import asking, behaviour, place, sentences
 from ui.tabs.changes.state import Asked, ChangesState, Findings
 from ui.tabs.results import guarded
@@ -48,8 +48,10 @@ def drivers(state: ChangesState, card: str) -> Iterator[Child]:
 def hints(state: ChangesState) -> Hints:
     asked, now = state.findings().shown, asking.fingerprints(state)
     then = asked.fingerprints if asked else {}
+    seen, count = asking.seen_by_the_bar(state)
     return {
-        "outdated": results.outdated([label for label in now if then.get(label, now[label]) != now[label]], "Compare")
+        "outdated": results.outdated([label for label in now if then.get(label, now[label]) != now[label]], "Compare"),
+        "seen": [caption(f"The adapter in the top bar {sentences.trained_on(seen, count)}.")] if seen else [],
     }
 
 
@@ -59,7 +61,10 @@ def _inputs(state: ChangesState) -> Block:
     others = {entry.id: entry.label for entry in state.shelf.values() if entry.model == model and not entry.removed}
     is_given = form.source == "given" and bool(form.given)
     given = Button(
-        counted(len(form.given), form.given_as), assign={"form.source": "given"}, style="chip", pressed=is_given
+        counted(len(form.given), asking.plain_noun(form.given_as)),
+        assign={"form.source": "given"},
+        style="chip",
+        pressed=is_given,
     )
     return blocks.box(
         "inputs",
@@ -74,8 +79,16 @@ def _inputs(state: ChangesState) -> Block:
             None if state.is_recorded else Button("Back to the recorded run", "show_recording", style="quiet"),
         ),
         None if is_given else controls.textarea(state, "form.lines", rows=2, placeholder="What is 12 + 5? | 17"),
-        fold("settings", "Reward and sampling", state.open, lambda: _settings(state)),
+        Slot("seen"),
+        fold("settings", _settings_title(state), state.open, lambda: _settings(state)),
     )
+
+
+def _settings_title(state: ChangesState) -> str:
+    in_force = results.off_default(state, "form", ignored={"source", "given", "given_as", "lines", "against"})
+    if state.reward:
+        in_force.insert(0, reward_editor.in_words(state.reward))
+    return f"Reward and sampling: {', '.join(in_force)}" if in_force else "Reward and sampling"
 
 
 def _settings(state: ChangesState) -> Iterator[Child]:
@@ -88,6 +101,9 @@ def _settings(state: ChangesState) -> Iterator[Child]:
             state, "form.mode", {None: "As the model has it", "chat": "Chat", "raw": "Raw text"}, hint=None
         ),
         controls.text(state, "form.system"),
+        controls.text(state, "form.assistant_prefix"),
+        controls.check(state, "form.thinking"),
+        inputs.first_token_control(state, state.form.mode or "chat"),
     )
 
 
@@ -110,6 +126,10 @@ def _tokens(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Chil
 def _skill(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
     if found.skill:
         yield from behaviour.skill(state, asked, found.skill)
+    elif asked.is_unscorable:
+        yield caption(
+            "The reward can score none of these prompts. Give them answers that it reads, or change its rule."
+        )
     elif not asked.reward:
         yield caption("This needs a reward. Give your prompts answers, or choose a reward that needs none.")
     else:
