@@ -70,7 +70,6 @@ class Rollout:
 class Forks:
     """Fresh continuations from the rollouts' prefixes. Kept as text, so that a new answer or rule needs no sampling."""
 
-    stride: int
     replies: dict[tuple[int, ...], tuple[Reply, ...]]  # by prefix
 
 
@@ -91,7 +90,6 @@ class Group:
     def expected(self, settings: Settings) -> str:
         answer = self.answer if settings.answer is None else settings.answer
         parts.check(settings.parts)
-        parts.check_answer(answer, settings.parts)
         return answer
 
     def replies(self, answer: str) -> list[Reply]:

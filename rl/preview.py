@@ -10,6 +10,7 @@ from rl.critics.values import Values, values_for
 from rl.group import Group, padded
 from rl.losses import Batch, Terms, pushes
 from rl.requests import AnySettings, PpoSettings
+from rl.rewards import parts
 from runtime.base.errors import Refusal
 
 
@@ -36,15 +37,38 @@ class Preview:
             columns |= {name: column for name, column in optional.items() if column is not None}
         return {name: column.detach() for name, column in columns.items()}
 
+    @property
+    def is_unscored(self) -> bool:
+        """Whether its rewards are only the zeros that stand in for none."""
+        is_given = self.batch.rewards.any() or any(rollout.reward is not None for rollout in self.group.rollouts)
+        return not (is_given or parts.can_score(self.group.expected(self.settings), self.settings.parts))
+
     def no_signal(self) -> str | None:
+        """Why the rewards do not tell the rollouts apart, and what is pushed all the same."""
         rewards = self.batch.rewards[self.batch.scored]
         if (rewards != rewards[0]).any():
             return None
-        which = "Every rollout" if self.batch.scored.all() else "Every rollout with a reward"
-        return (
-            f"{which} has the same reward, {rewards[0]:g}, so comparing them gives no signal. Try a larger "
-            "group, another temperature, answer or rule, or edit a reward."
-        )
+        if self.is_unscored:
+            return "Nothing is scored, so all show 0: the rule needs an expected answer. Give one, or edit a reward."
+        if len(rewards) == 1:
+            fact = f"Only one rollout has a reward, {rewards[0]:g}"
+        else:
+            which = "Every rollout" if self.batch.scored.all() else "Every rollout with a reward"
+            fact = f"{which} has the same reward, {rewards[0]:g}"
+        if self.terms.gae is not None and self.terms.advantage.any():
+            return f"{fact}. PPO still has advantages, because {self._source_of_advantage(rewards[0])}."
+        advice = "Try a larger group, another temperature, answer or rule, or edit a reward."
+        return f"{fact}, so comparing them gives no signal. {advice}"
+
+    def _source_of_advantage(self, reward: Tensor) -> str:
+        assert isinstance(self.settings, PpoSettings)
+        if (self.batch.values[self.batch.scored_tokens] != reward).any():
+            if not self.settings.critic:
+                return "with no critic it compares each reward with 0"
+            return "it compares a reward with what the critic expected, and not with the other rollouts"
+        if self.settings.kl_weight and self.terms.kl.any():
+            return "the KL penalty is part of each token's reward"
+        return "γ discounts a reward that comes later"
 
     def notes(self) -> list[str]:
         """What a newcomer would otherwise take for a fault."""
@@ -92,6 +116,7 @@ def batch_of(group: Group, settings: AnySettings, drift: float = 0) -> tuple[Bat
 
 
 def preview(group: Group, settings: AnySettings) -> Preview:
+    parts.check_answer(group.expected(settings), settings.parts)
     batch, critic = batch_of(group, settings, settings.reference_drift)
     logp = _shifted(padded(rollout.logp for rollout in group.rollouts), settings.drift)
     terms, push = pushes(logp, batch, settings)

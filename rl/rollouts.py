@@ -97,7 +97,8 @@ class _GroupJob:
         else:
             passes += self.max_new_tokens
         if self.critic_samples:
-            passes += 2 * self.max_new_tokens
+            passes += 2 * self.max_new_tokens + self.size
+            tokens += self.size * length
             tokens += min(monte_carlo.budget(model), self.critic_samples * self.size * self.max_new_tokens**2 // 2)
         rows = self.size * (1 + self.critic_samples * self.max_new_tokens)
         peak = working_bytes(model, length, rows) + memory.logits_bytes(model, self.max_new_tokens)

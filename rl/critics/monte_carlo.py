@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from rl.group import Forks, Source
 from rl.rewards.rules import Reply
+from rl.scoring import Completions, score
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
 from runtime.generation.sampling import Start, sample
@@ -18,21 +19,34 @@ def budget(model: Model) -> int:
 
 
 def plan(
-    completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int, tokens: int
-) -> tuple[int, list[tuple[int, ...]]]:
-    """The smallest stride that fits the budget, and its distinct prefixes. The empty prefix is always scored."""
-    for stride in range(1, max_new_tokens + 1):
-        prefixes = sorted({ids[:position] for ids in completions for position in range(0, len(ids), stride)})
-        if samples * sum(max_new_tokens - len(prefix) for prefix in prefixes) <= tokens:
+    completions: Sequence[tuple[int, ...]], logp: Sequence[Sequence[float]], samples: int, length: int, tokens: int
+) -> list[tuple[int, ...]]:
+    """The prefixes to continue within a budget of `tokens`: the empty one, and those after the least likely tokens.
+
+    A value is the mean of those that follow it, so a token of probability p moves it by at most 1 - p of the reward's
+    range. A change between two prefixes is put on the token that ends the second, the least likely between them.
+    """
+    last_logp = {
+        ids[: position + 1]: row[position]
+        for ids, row in zip(completions, logp, strict=True)
+        for position in range(len(ids) - 1)
+    }
+    prefixes: list[tuple[int, ...]] = [()]
+    spent = samples * length
+    for prefix in sorted(last_logp, key=lambda prefix: last_logp[prefix]):
+        spent += samples * (length - len(prefix))
+        if spent > tokens:
             break
-    return stride, prefixes
+        prefixes.append(prefix)
+    return sorted(prefixes)
 
 
 def fork(
     network: Network, source: Source, completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int
 ) -> Task[Forks]:
     model, prompt = network.model, source.problem.prompt
-    stride, prefixes = plan(completions, samples, max_new_tokens, budget(model))
+    logp = score(network, Completions.of(source, completions)).logp.tolist()
+    prefixes = plan(completions, logp, samples, max_new_tokens, budget(model))
     starts = [Start(script=prefix) for prefix in prefixes for _ in range(samples)]
     drawn: list[list[int]] = [[] for _ in starts]
     # Another stream of numbers than the rollouts had, or the first forks would repeat them.
@@ -46,6 +60,4 @@ def fork(
         Reply(text, ids=tuple(ids), ended=ids[-1] in model.end_ids, max_new_tokens=max_new_tokens)
         for text, ids in zip(texts, drawn, strict=True)
     ]
-    return Forks(
-        stride, {prefix: tuple(replies[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)}
-    )
+    return Forks({prefix: tuple(replies[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)})

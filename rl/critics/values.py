@@ -66,8 +66,9 @@ def _estimate(group: Group, rewards: Tensor, scored: Tensor, settings: PpoSettin
     kind = kinds[0] if settings.critic_kind == "auto" else settings.critic_kind
     if kind not in kinds:
         advice = f"{_HOW_TO_GET[kind]}. {group.critic_note}".strip()
+        in_the_api = "sample again with critic_samples above 0." if kind == "monte_carlo" else advice
         raise Refusal(
-            f"this group has no values from {kind}: {advice}",
+            f"this group has no values from {kind}: {in_the_api}",
             field="critic_kind",
             on_page=f"this group has no values from “{NAMES[kind]}”: {advice}",
         )
@@ -89,10 +90,13 @@ def _monte_carlo(group: Group, forks: Forks, settings: PpoSettings) -> Values:
             [score or 0.0 for score in totals(settings.parts, [replace(reply, answer=answer) for reply in replies])]
         )
         estimates[prefix] = scores.mean(), scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else 0.0
-    rows = [
-        np.array([estimates[ids[: position - position % forks.stride]] for position in range(len(ids))])
-        for ids in (rollout.ids for rollout in group.rollouts)
-    ]
-    held = (torch.arange(group.mask.shape[1]) % forks.stride != 0) & group.mask
+    rows = []
+    held = []
+    for ids in (rollout.ids for rollout in group.rollouts):
+        known: list[tuple[int, ...]] = [()]
+        for position in range(1, len(ids)):
+            known.append(ids[:position] if ids[:position] in estimates else known[-1])
+        rows.append(np.array([estimates[prefix] for prefix in known]))
+        held.append([len(prefix) < position for position, prefix in enumerate(known)])
     error = padded(row[:, 1] for row in rows) if len(forks.replies[()]) > 1 else None
-    return Values("monte_carlo", padded(row[:, 0] for row in rows), error, held)
+    return Values("monte_carlo", padded(row[:, 0] for row in rows), error, padded(held).bool())

@@ -9,8 +9,8 @@ from pydantic import Field, NonNegativeInt
 from rl.group import Group, padded
 from rl.requests import AnySettings, Bounded, ImportRequest, LogProbabilities, Optimiser, UpdateRequest
 from rl.rollouts import completion_ids, make_rollout, question_of, source_of
-from rl.training.learner import StepSummary
 from rl.training.update import Epoch, Update
+from runtime.adapters.training_state import StepSummary
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
 from runtime.models.model import Model

@@ -7,9 +7,11 @@ import numpy as np
 from rl.critics.values import NAMES
 from rl.group import Group
 from rl.preview import Preview
+from rl.rewards import parts
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick, Text
 from ui.framework.blocks import caption, quoted
+from ui.tabs.reward_editor import titles_of
 
 Selection = tuple[int, int]  # a rollout, and a position in it
 
@@ -64,6 +66,23 @@ def rollout_rows(
     ]
 
 
+def reward_parts(result: Preview, selection: Selection) -> Block:
+    """What each part adds to each reward."""
+    group = result.group
+    listed = result.settings.parts
+    scores = parts.score_each(listed, group.replies(group.expected(result.settings)))
+    rows = []
+    for index, reward in enumerate(result.batch.listed_rewards()):
+        own = [of_part[index] for of_part in scores]
+        terms = [
+            "not scored" if one is None else f"{part.weight * one:z.3g}" for part, one in zip(listed, own, strict=True)
+        ]
+        total = "none" if reward is None else f"{reward:z.3g}"
+        is_replaced = reward is not None and not result.is_unscored and reward != parts.total(listed, own)
+        rows.append([str(index), *terms, f"{total}, in place of their sum" if is_replaced else total])
+    return blocks.table("Reward by part", ["Rollout", *titles_of(listed), "Reward"], rows, selection[0])
+
+
 def group_advantages(result: Preview, selection: Selection) -> list[Block]:
     advantages, rewards = result.terms.advantage[:, 0].tolist(), result.batch.rewards
     index = selection[0]
@@ -102,7 +121,10 @@ def along_rollout(result: Preview, selection: Selection) -> list[Block]:
         sentence += " Whiskers are standard errors."
     if "value_held" in series and series["value_held"].any():
         value["marker"] = {"size": 6, "symbol": ["circle-open" if held else "circle" for held in series["value_held"]]}
-        sentence += " Open circles hold an earlier value, to stay within the budget."
+        sentence += (
+            " An open circle was not measured, and repeats the value before it: the samples went to the points after "
+            "the least likely tokens, which can change the value most."
+        )
     data = [
         figures.bars(series["delta"], name="TD error", opacity=0.45),
         value,
@@ -129,6 +151,12 @@ def critic_name(result: Preview) -> str:
         "monte_carlo": f"the rule's mean reward over {len(forks.replies[()]) if forks else 0} fresh continuations",
     }
     edits = ", with your edits" if result.critic.edited else ""
+    if (
+        source == "monte_carlo"
+        and not result.is_unscored
+        and any(edit is not None for edit in result.settings.rewards or [])
+    ):
+        edits += ". Edited rewards do not reach it"
     return f"{NAMES[source]}: {details[source]}{edits}."
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from rl import rollouts
 from rl.export import groups
-from rl.group import Group
+from rl.group import Group, Rollout
 from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
 from rl.rewards import parts
 from rl.rewards.rules import Reply
@@ -103,9 +103,45 @@ def _text_rows(group: Group) -> list[Row]:
     return [Row(text=rollout.text or None, ended=rollout.ended, reward=rollout.reward) for rollout in group.rollouts]
 
 
+def _as_line(rollout: Rollout) -> str:
+    return rollout.text.replace("\n", "\\n")
+
+
+def _same_rollout(state: Experiment, group: Group, at: int) -> Row:
+    """A line holds only the text. This keeps the rest: its tokens, its reasoning, and whether it was cut off."""
+    rollout = group.rollouts[at]
+    is_same_model = group.source and group.source.policy.model == (
+        state.bar.model or services.catalogue.default().spec.id
+    )
+    row = Row(token_ids=list(rollout.ids)) if is_same_model else Row(text=rollout.text, ended=rollout.ended)
+    if _asks_the_same(state):
+        row.reward = rollout.reward
+    return row
+
+
+def _asks_the_same(state: Experiment) -> bool:
+    """If so, rewards that were edited or imported still hold."""
+    return state.origin is not None and state.origin.form.prefix == state.form.prefix
+
+
 def score(state: Experiment) -> Task[None]:
-    yield from _replace_group(state, (yield from _scoring(state.sampling(), _typed_rows(state.completions))))
+    """A line that is one of the present rollouts stays that rollout. Any other is a reply that ends there."""
+    group = services.store.find(state.group_id or "", Group)
+    unused = {at: _as_line(rollout) for at, rollout in enumerate(group.rollouts)} if group else {}
+    rows: list[Row] = []
+    edits: dict[str, float | None] = {}
+    for line in state.completions.split("\n") if state.completions else []:
+        at = next((at for at, known in unused.items() if known == line), None)
+        if group is None or at is None:
+            rows += _typed_rows(line)
+            continue
+        del unused[at]
+        if str(at) in state.rewards and _asks_the_same(state):
+            edits[str(len(rows))] = state.rewards[str(at)]
+        rows.append(_same_rollout(state, group, at))
+    yield from _replace_group(state, (yield from _scoring(state.sampling(), rows)))
     state.scored = state.completions
+    state.rewards = edits
 
 
 def score_texts(state: Experiment) -> Task[None]:
@@ -116,7 +152,7 @@ def score_texts(state: Experiment) -> Task[None]:
 
 
 def copy_texts(state: Experiment) -> None:
-    state.completions = "\n".join(rollout.text.replace("\n", "\\n") for rollout in state.group().rollouts)
+    state.completions = "\n".join(map(_as_line, state.group().rollouts))
 
 
 def _without_rewards(request: ImportRequest) -> ImportRequest:
@@ -194,7 +230,9 @@ def hand_over(state: Experiment) -> Goto:
         "settings.reward_rule": state.settings.reward_rule,
     }
     assign |= {"settings.reward": state.settings.model_dump()["reward"]}
-    assign |= {"note": f"The {state.algorithm.upper()} tab's group.", "note_basis": ""}
+    edited = " Your edited values stayed there." if any(value is not None for value in state.values.values()) else ""
+    note = f"The {state.algorithm.upper()} tab's group and rewards, with this tab's own settings.{edited}"
+    assign |= {"note": note, "note_basis": ""}
     return Goto("ppo", assign | {"settings.critic_kind": "auto"}) if state.algorithm == "grpo" else Goto("grpo", assign)
 
 

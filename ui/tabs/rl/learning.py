@@ -1,7 +1,9 @@
 """Real updates and training, from the GRPO and PPO tabs."""
 
+from collections.abc import Mapping
+
 from rl.problems.tasks import like
-from rl.requests import Drawing, UpdateRequest
+from rl.requests import AnySettings, Drawing, ImportRequest, PpoSettings, UpdateRequest
 from rl.training import runs
 from rl.training import update as updating
 from rl.training.pieces import Training
@@ -9,7 +11,7 @@ from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
 from runtime.services import services
-from ui.framework.blocks import excerpt
+from ui.framework.blocks import excerpt, listed
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
 from ui.tabs.changes.asking import arrival
@@ -39,7 +41,7 @@ def train(state: Experiment) -> Task[None]:
     origin = TrainedFrom(form=state.form, settings=state.settings, optimiser=state.optimiser)
 
     def show(result: Training) -> bool:
-        steps = len(result.adapter.training.history)
+        steps = len(result.adapter.history)
         label = f"{state.algorithm.upper()} training"
         choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps)
         state.bar = Bar(model=model.id, adapters=[choice])
@@ -54,36 +56,60 @@ def train(state: Experiment) -> Task[None]:
         raise Refusal(result.message)
 
 
-def _trained_on(state: Experiment) -> RolloutsForm:
-    is_trained = any(choice.id == state.trained_id for choice in state.bar.adapters)
-    made_from = state.trained_from if is_trained else state.origin
-    return made_from.form if made_from else state.form
+def _trained_on(state: Experiment) -> tuple[RolloutsForm, AnySettings]:
+    """What the adapter in use learnt from, which may have been edited since."""
+    if state.trained_from and any(choice.id == state.trained_id for choice in state.bar.adapters):
+        return state.trained_from.form, state.trained_from.settings
+    return state.origin.form if state.origin else state.form, state.settings
+
+
+def _left_behind(state: Experiment, things: Mapping[str, object]) -> dict[str, str]:
+    """A note for the other tab that names those of `things` that there are, since it has no place for them."""
+    names = [name for name, thing in things.items() if thing]
+    note = f"From {state.algorithm.upper()}, without {listed(names)}." if names else ""
+    return {"note": note, "note_basis": ""}
+
+
+def _has_own_rewards(state: Experiment) -> bool:
+    rows = state.shown.rollouts if isinstance(state.shown, ImportRequest) else []
+    return any(reward is not None for reward in [*state.rewards.values(), *(row.reward for row in rows)])
 
 
 def see_changes(state: Experiment) -> Goto:
     """On the problem itself and, where it is arithmetic, on others of its kind."""
-    form = _trained_on(state)
+    form, settings = _trained_on(state)
     given = [Given.of(item) for item in like(form.prefix, form.answer, _COMPARED_PROBLEMS)]
     given[0].messages[:0] = form.earlier
     drawing = form.model_dump(include=set(Drawing.model_fields))
-    return Goto("changes", arrival(given, "problem", drawing, state.settings.parts), "arrive")
+    note = _left_behind(state, {"the rewards that were edited or imported": _has_own_rewards(state)})
+    return Goto("changes", arrival(given, "problem", drawing, settings.parts) | note, "arrive")
 
 
 def chat_with_result(state: Experiment) -> Goto:
     """With the prompt that was trained on, and the template too, or the adapter would meet another text."""
-    form = _trained_on(state)
+    form, _ = _trained_on(state)
     template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking")}
-    return Goto("chat", template, add={"draft": form.prefix})
+    dropped = {
+        "the earlier messages": form.earlier,
+        "the assistant prefix": form.assistant_prefix,
+        "your choice of first token": form.bos is not None,
+    }
+    return Goto("chat", template | _left_behind(state, dropped), add={"draft": form.prefix})
 
 
 def train_on_many(state: Experiment) -> Goto:
     """To Train, with this reward and these settings, and this problem among others of its kind."""
-    form, algorithm = state.form, state.algorithm
-    shared = ("mode", "system", "thinking", "assistant_prefix", "temperature", "seed", "group_size", "max_new_tokens")
-    fields = form.model_dump(include=set(shared)) | state.optimiser.model_dump() | {"algorithm": algorithm}
+    form = state.form
+    algorithm = state.algorithm
+    fields = form.model_dump(include={*Drawing.model_fields, "group_size"}) | state.optimiser.model_dump()
     settings = state.settings.model_dump(exclude={"drift", "reference_drift", "critic_kind", "reward"})
-    assign = {f"form.{name}": value for name, value in fields.items()}
+    assign = {f"form.{name}": value for name, value in (fields | {"algorithm": algorithm}).items()}
     assign |= {f"{algorithm}.{name}": value for name, value in settings.items()}
     assign |= {"source.kind": "lines", "reward": [part.model_dump() for part in state.settings.parts], "check": []}
+    dropped = {
+        "the earlier messages": form.earlier,
+        "the rewards that were edited or imported": _has_own_rewards(state),
+        "your choice of critic": isinstance(state.settings, PpoSettings) and state.settings.critic_kind != "auto",
+    }
     lines = (f"{item.question} | {item.answer}".replace("\n", "\\n") for item in like(form.prefix, form.answer))
-    return Goto("train", assign, add={"source.lines": "\n".join(lines)})
+    return Goto("train", assign | _left_behind(state, dropped), add={"source.lines": "\n".join(lines)})

@@ -81,7 +81,7 @@ def training(state: Experiment) -> Iterator[Child]:
 def _curves(state: Experiment) -> Iterator[Child]:
     if history := state.trained():
         yield results.provenance(history.maker, f"Trained on {blocks.excerpt(history.prompt)}.", slot="training")
-        yield from learning_figures.training_curves(history.summaries(), state.step)
+        yield from learning_figures.training_curves(history.summaries(), state.step, state.algorithm)
 
 
 def changed_since_training(state: Experiment) -> list[str]:

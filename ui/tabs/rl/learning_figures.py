@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from rl.group import Group
-from rl.requests import GrpoSettings
-from rl.training.learner import StepSummary
+from rl.requests import Algorithm, GrpoSettings
 from rl.training.update import Update
+from runtime.adapters.training_state import StepSummary
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick, Text
-from ui.framework.blocks import caption, quoted
+from ui.framework.blocks import caption, counted, percent, quoted
 from ui.tabs.rl.group_figures import Selection, strips
 
 _CURVES = {
@@ -27,6 +27,7 @@ def measured_update(group: Group, update: Update, selection: Selection) -> list[
         cause = "the learning rate was 0" if update.push.any() else "every token's push was 0"
         return [blocks.warning(f"No step was taken, and no adapter was made: {cause}.")]
     against = int((update.push * update.measured < 0).sum())
+    pushed = int(np.count_nonzero(update.push))
     token = group.rollouts[selection[0]].tokens[selection[1]]
     sides = (
         blocks.box("rollouts", Text(title, "heading"), *strips(group, values, selection, title, clipped))
@@ -39,8 +40,8 @@ def measured_update(group: Group, update: Update, selection: Selection) -> list[
         blocks.columns(*sides),
         caption(
             f"{quoted(token)} had a push of {update.push[selection]:+.4f} and moved by "
-            f"{update.measured[selection]:+.4f}. {against} of {np.count_nonzero(update.push)} pushed tokens "
-            "moved against their push, as they can where all tokens share the weights."
+            f"{update.measured[selection]:+.4f}. {against} of {counted(pushed, 'pushed token')} "
+            f"moved against their push{', as can happen where all tokens share the weights' if against else ''}."
         ),
         *_epochs(update),
     ]
@@ -66,14 +67,14 @@ def _epochs(update: Update) -> list[Block]:
         fractions = [float((epoch_ratios > settings.cispo_cap).mean()) for epoch_ratios in ratios]
         sentence = (
             f"CISPO drops no token, but caps its weight at a ratio of {settings.cispo_cap:g}. After the last epoch, "
-            f"{fractions[-1]:.0%} of the tokens are above that."
+            f"{percent(fractions[-1])} of the tokens are above that."
         )
     else:
         shapes = [figures.band(*settings.clip_range, along="y")]
         fractions = [0.0, *(epoch.clip_fraction for epoch in update.epochs)]
         sentence = (
-            f"Clipping sets in as ratios leave the band. After the last epoch, {fractions[-1]:.0%} of the tokens are "
-            "clipped."
+            f"Clipping sets in as ratios leave the band. After the last epoch, {percent(fractions[-1])} of the tokens "
+            "are clipped."
         )
     steps = figures.axis("epochs done", dtick=1)
     return [
@@ -91,7 +92,7 @@ def _epochs(update: Update) -> list[Block]:
     ]
 
 
-def training_curves(history: Sequence[StepSummary], step: int | None) -> list[Block]:
+def training_curves(history: Sequence[StepSummary], step: int | None, algorithm: Algorithm) -> list[Block]:
     shown = next((summary for summary in history if summary.step == step), history[-1])
     steps = [summary.step for summary in history]
     curves = [
@@ -113,20 +114,29 @@ def training_curves(history: Sequence[StepSummary], step: int | None) -> list[Bl
     rows = [("none" if reward is None else f"{reward:g}", text) for text, reward in shown.samples]
     return [
         blocks.box("curves", *curves),
-        caption(f"{_outcome(history)} Click a step for its samples."),
+        caption(f"{outcome(history, algorithm)} Click a step for its samples."),
         blocks.table("Samples", ["Reward", f"Samples of step {shown.step}"], rows),
     ]
 
 
-def _outcome(history: Sequence[StepSummary]) -> str:
+def outcome(history: Sequence[StepSummary], algorithm: Algorithm) -> str:
+    rewards = [[reward for _, reward in step.samples if reward is not None] for step in history]
+    samples = sum(len(step.samples) for step in history)
+    unscored = samples - sum(map(len, rewards))
+    if unscored == samples:
+        return "No sample could be scored."
+    first = f"{history[0].reward:z.2f}"
+    last = f"{history[-1].reward:z.2f}"
     if len(history) == 1:
-        sentence = f"Mean reward was {history[0].reward:.2f} in the first step."
+        sentence = f"Mean reward was {first} in the first step."
     else:
-        sentence = f"Mean reward went from {history[0].reward:.2f} to {history[-1].reward:.2f} in {len(history)} steps."
+        course = f"began and ended at {last}" if first == last else f"went from {first} to {last}"
+        sentence = f"Mean reward {course} in {len(history)} steps."
         sentence += f" A step has only {len(history[-1].samples)} samples, so single steps are noisy."
-    level = sum(len({reward for _, reward in step.samples}) == 1 for step in history)
-    if level:
-        sentence += (
-            f" In {level} of {len(history)}, every rollout had the same reward, so none stood out to learn from."
-        )
+    if unscored:
+        sentence += f" That leaves out {unscored} of {samples} samples, which had no reward."
+    level = sum(len(set(of_step)) == 1 for of_step in rewards)
+    if level and algorithm == "grpo":  # PPO compares with its critic
+        steps = counted(len(history), "step")
+        sentence += f" In {level} of {steps}, all rewards were equal, so no rollout stood out to learn from."
     return sentence

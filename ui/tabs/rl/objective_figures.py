@@ -71,11 +71,11 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
         shapes=[figures.band(low, high)] if settings.clipping and not is_cispo else [],
         pick=Pick(custom=["rollout", "position"]),
     )
-    counts = f"{int(columns['clipped'].sum())} of {int(result.batch.mask.sum())} tokens"
+    counts = f"{int(columns['clipped'].sum())} of {blocks.counted(int(result.batch.mask.sum()), 'token')}"
     how = (
         "CISPO caps a token's weight but never drops it"
         if is_cispo
-        else f"On a flat part a token gets no push: {counts} are there"
+        else f"On a flat part a token's advantage gives it no push. That holds for {counts}"
     )
     return [
         figure,
@@ -125,7 +125,7 @@ def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
     rows = [(name, how, _rounded(value)) for name, how, value in steps]
     return [
         blocks.table("This token", [token, "How", "Value"], rows),
-        Text(f"{token} {_verdict(numbers)}", "verdict"),
+        Text(f"{token} {_verdict(numbers, settings)}", "verdict"),
     ]
 
 
@@ -158,21 +158,27 @@ def _gae_steps(result: Preview, settings: PpoSettings, selection: Selection) -> 
     return steps
 
 
-def _verdict(numbers: dict[str, float]) -> str:
+def _verdict(numbers: dict[str, float], settings: AnySettings) -> str:
     advantage, push = numbers["advantage"], numbers["push"]
     direction = "up" if push > 0 else "down"
     if numbers["clipped"]:
         rest = f" Only the KL term still pushes it {direction}." if push else ""
         moved = "risen" if advantage > 0 else "fallen"
+        subject = "its rollout, per token," if settings.formula.has_rollout_ratio else "it"
         return (
-            f"is clipped: it has already {moved} to {numbers['ratio']:.5g} times its old probability, so its "
+            f"is clipped: {subject} has already {moved} to {numbers['ratio']:.5g} times its old probability, so its "
             f"advantage no longer pushes it.{rest}"
         )
     if not push:
-        return "is held: its advantage is 0, and nothing else pulls on it."
+        return "is held: " + (
+            "the pulls on it cancel." if advantage else "its advantage is 0, and nothing else pulls on it."
+        )
     if advantage * push <= 0:
         return f"is pushed {direction} by the KL term, back towards the reference model."
-    return f"is pushed {direction}, because it did {'better' if advantage > 0 else 'worse'} than expected."
+    did = "better" if advantage > 0 else "worse"
+    if isinstance(settings, GrpoSettings):
+        return f"is pushed {direction}, because its rollout did {did} than the group's mean."
+    return f"is pushed {direction}, because it did {did} than {'average' if settings.normalize else 'expected'}."
 
 
 def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list[Block]:

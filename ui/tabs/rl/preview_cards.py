@@ -15,10 +15,24 @@ from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child, caption, fold
 from ui.framework.cards import result_card
 from ui.framework.messages import in_page_words
-from ui.tabs import reward_editor
+from ui.tabs import results, reward_editor
 from ui.tabs.rl import group_figures, objective_figures
 from ui.tabs.rl.group_figures import Selection
 from ui.tabs.rl.state import Experiment
+
+# The settings whose controls are in the objective's fold. A preset sets `objective`, which may match none afterwards.
+_FOLDED = {
+    "objective",
+    "clipping",
+    "epsilon",
+    "epsilon_high",
+    "cispo_cap",
+    "kl",
+    "beta",
+    "kl_estimator",
+    "reference_drift",
+    "step_size",
+}
 
 
 def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
@@ -63,7 +77,7 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
         "3. Objective",
         _presets(state),
         *(_objective(result, selection) if result else []),
-        fold("objective", "Clipping, KL and step size", state.open, lambda: [_objective_controls(state)]),
+        fold("objective", _objective_title(state), state.open, lambda: [_objective_controls(state)]),
         fold(
             "tokens",
             "Token table",
@@ -71,6 +85,20 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
             lambda: [group_figures.token_table(result, selection) if result else None],
         ),
     )
+
+
+def _objective_title(state: Experiment) -> str:
+    in_force = results.off_default(state, "settings", ignored=type(state.settings).model_fields.keys() - _FOLDED)
+    return "Clipping, KL and step size" + (f": {', '.join(in_force)}" if in_force else "")
+
+
+def _back_to_one_rule(listed: list[parts.Part]) -> Child:
+    """To the first part that is left, of those that need no options."""
+    rule = next((part.rule for part in listed if not RULES[part.rule].fields), None)
+    if rule is None:
+        return None
+    assign = {"settings.reward": None, "settings.reward_rule": rule}
+    return Button(f"Back to one rule: {RULES[rule].title}", assign=assign, style="quiet")
 
 
 def _preset_in_use(state: Experiment) -> str | None:
@@ -82,7 +110,7 @@ def _reward_controls(state: Experiment) -> Block:
     plain = {name: rule.title for name, rule in RULES.items() if not rule.fields or name == state.settings.reward_rule}
     return blocks.row(
         *(
-            [Button("Back to one rule", assign={"settings.reward": None}, style="quiet")]
+            [_back_to_one_rule(state.settings.reward)]
             if state.settings.reward
             else [controls.select(state, "settings.reward_rule", plain), reward_editor.add_button("reward")]
         ),
@@ -98,6 +126,8 @@ def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Itera
         return controls.number(state, f"rewards.{index}", label=label, fallback=reward, bare=True, placeholder="none")
 
     yield from group_figures.rollout_rows(result, selection, state.colour, editor)
+    if len(result.settings.parts) > 1:
+        yield group_figures.reward_parts(result, selection)
     given = sum(rollout.reward is not None for rollout in result.group.rollouts)
     if given:
         has_texts = any(rollout.text for rollout in result.group.rollouts)

@@ -120,11 +120,7 @@ class Experiment(State):
         adapter = stored_adapter(self.trained_id)
         maker = speaker(adapter.model, [self.adapter_name(self.trained_id)])
         prompt = self.trained_from.form.prefix if self.trained_from else ""
-        return (
-            History.of(adapter.training.history, maker, prompt)
-            if adapter.training and adapter.training.history
-            else None
-        )
+        return History.of(adapter.history, maker, prompt) if adapter.history else None
 
     def pack(self) -> None:
         if services.store.find(self.trained_id or "", Adapter) and (history := self.trained()):

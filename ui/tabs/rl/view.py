@@ -24,12 +24,11 @@ def draw(state: Experiment) -> Iterator[Child]:
         inputs.prompt_box(state, "form.prefix", "Sample", controls.text(state, "form.answer", placeholder="Answer")),
         blocks.row(
             Button("Sampling options", assign={"open.sampling": not is_open}, style="quiet", pressed=is_open),
+            None if is_open else Slot("sampling"),
             inputs.example_buttons(state.algorithm),
         ),
         blocks.row(
-            blocks.caption(
-                f"{blocks.counted(len(state.form.earlier), 'earlier turn')} of a log come before the prompt."
-            ),
+            blocks.caption(f"The prompt follows {blocks.counted(len(state.form.earlier), 'earlier message')}."),
             Button("Drop them", assign={"form.earlier": []}, style="quiet"),
         )
         if state.form.earlier
@@ -54,7 +53,9 @@ def draw(state: Experiment) -> Iterator[Child]:
 
 
 def hints(state: Experiment) -> Hints:
+    in_force = results.off_default(state, "form", ignored={"prefix", "answer", "earlier"})
     return {
+        "sampling": [blocks.caption(", ".join(in_force))] if in_force else [],
         "outdated": results.outdated(
             _changed_since_sampling(state), "Sample" if state.scored is None else "Score them", _earlier_prompt(state)
         ),
@@ -132,6 +133,7 @@ def _result(state: Experiment, group: Group) -> Iterator[Child]:
 
 def _own_rollouts(state: Experiment) -> Iterator[Child]:
     yield controls.textarea(state, "completions", rows=5)
+    yield blocks.caption("A line that you write or change counts as a reply that ended by itself.")
     yield blocks.row(
         Button("Score them", "score"),
         prices.slot("score"),
