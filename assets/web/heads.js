@@ -49,7 +49,7 @@ function fill(element, { heads: all, sprite, values, shades, field }, surface) {
   };
   element.classList.toggle("tg-numbers", !sprite);
   element.style.setProperty("--sprite", sprite ? `url("${sprite}")` : "none");
-  element.style.gridTemplateColumns = `auto repeat(${layers.length}, minmax(30px, ${sprite ? 48 : 56}px))`;
+  element.style.gridTemplateColumns = `max-content repeat(${layers.length}, minmax(30px, ${sprite ? 48 : 56}px))`;
   const cells = all.map(([layer, head], index) => {
     const [cell, column, row] = [
       make("button", "", values?.[index] ?? ""),
@@ -66,9 +66,9 @@ function fill(element, { heads: all, sprite, values, shades, field }, surface) {
     return { element: place(cell, row, column), column, row };
   });
   element.replaceChildren(
-    place(make("span", "", "layer"), -1, -1),
+    place(make("span", "tg-row-label", "layer"), -1, -1),
     ...layers.map((layer, column) => place(make("span", "", String(layer)), -1, column)),
-    ...names.map((name, row) => place(make("span", "", name), row, -1)),
+    ...names.map((name, row) => place(make("span", "tg-row-label", name), row, -1)),
     ...cells.map((cell) => cell.element),
   );
   return cells;

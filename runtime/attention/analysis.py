@@ -14,7 +14,7 @@ from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, sample, working_bytes
 from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Intervention, ZeroHead
+from runtime.interventions.kinds import Intervention, ablations
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest
@@ -73,7 +73,7 @@ def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:
     encoded = _encode(model, request)
     sources: list[Source] = request.sources or ["input"] * len(encoded)
     adapter = resolve(model, request).without_training()
-    interventions = _ablations(model, request.ablate)
+    interventions = ablations(model, request.ablate)
     job = _AnalyzeJob(
         model=model.id,
         encoded=encoded,
@@ -162,15 +162,3 @@ def _cut(run: Run, at: int | None) -> int:
     if at is not None and at > len(run.tokens):
         raise Refusal(f"{at} is out of range; the run has {len(run.tokens):,} tokens.", field="at")
     return at or len(run.tokens)
-
-
-def _ablations(model: Model, pairs: list[list[int]]) -> tuple[ZeroHead, ...]:
-    layers = model.anatomy.layers
-    for layer, head in pairs:
-        if layer >= len(layers) or head >= layers[layer].heads:
-            raise Refusal(
-                f"the model {model.id} has no head {head} in layer {layer}; both count from 0.", field="ablate"
-            )
-        if layers[layer].kind == "linear" and not layers[layer].delta_net:
-            raise Refusal(f"Tokenglass cannot reach the heads of layer {layer}.", field="ablate")
-    return tuple(ZeroHead(layer, head) for layer, head in sorted({(layer, head) for layer, head in pairs}))

@@ -13,15 +13,17 @@ from runtime.attention.capture import Capture, capture
 from runtime.attention.checking import checked, least_bytes
 from runtime.attention.record import Run
 from runtime.base.tasks import Progress, Task
-from runtime.causes import decomposition, pairs
+from runtime.causes import decomposition, pairs, rounding
 from runtime.causes.decomposition import Parts
 from runtime.causes.pairs import Batch, Posed
 from runtime.causes.records import Attribution, Scored, scored
 from runtime.causes.requests import AttributeRequest
 from runtime.generation.prompts import Encoded
+from runtime.interventions.applying import intervening
+from runtime.interventions.kinds import ZeroHead, ablations
 from runtime.models import memory
 from runtime.models.model import Model
-from runtime.models.network import Network
+from runtime.models.network import Network, float32_logits
 from runtime.models.readout import Readout
 from runtime.services import services
 from runtime.serving.result_cache import Kept
@@ -56,6 +58,7 @@ class _Split:
     completed: dict[Posed, Posed]  # each pair with its proposed tokens
     parts: list[Parts]  # by batch
     likeliest: Scored
+    error: float
     first: Capture
 
 
@@ -64,36 +67,45 @@ class _AttributeJob:
     model: str
     adapter: Adapter
     pairs: tuple[Posed, ...]
+    zeroed: tuple[ZeroHead, ...]
 
     def workload(self) -> gpu.Workload:
         model, lengths = services.catalogue.model(self.model), [len(pair.clean) for pair in self.pairs]
         peak = min(memory.batch_bytes(model), memory.layer_bytes(model, sum(lengths)))
         peak += memory.layer_bytes(model, max(lengths)) + 2.5 * least_bytes(model, lengths[0])
-        return gpu.Workload(14 + 4 * len(set(lengths)), sum(lengths) + 4 * lengths[0], peak)
+        repeats = rounding.passes(model)
+        return gpu.Workload(14 + (4 + repeats) * len(set(lengths)), (1 + repeats) * sum(lengths) + 4 * lengths[0], peak)
 
     def run(self, network: Network) -> Task[_Split]:
         yield Progress("Splitting the answer into its parts")
         decomposition.prepare(network)
         completed: dict[Posed, Posed] = {}
         found, likeliest = [], []
-        with self.adapter.active(network):
-            biases = decomposition.value_biases(network)
+        answered_batches = []
+        with self.adapter.active(network), float32_logits(network):
+            biases = decomposition.value_biases(network, self.zeroed)
             for batch in pairs.batches(network.model, self.pairs, memory.layer_bytes(network.model, 1)):
-                seen = decomposition.record(network, batch.ids())
+                seen = decomposition.record(network, batch.ids(), self.zeroed)
                 answered = Batch(tuple(map(pairs.completed, batch.pairs, seen.logits)))
+                answered_batches.append(answered)
                 completed |= dict(zip(batch.pairs, answered.pairs, strict=True))
                 found.append(decomposition.split(network, self.adapter, seen, answered.answers, biases))
                 decomposition.require_sum(network, found[-1])
                 top = seen.logits[0].float().softmax(dim=-1).topk(1)
                 likeliest += scored(network.model, top.indices.tolist(), top.values.tolist())
-        return _Split(completed, found, likeliest[0], capture(network, Encoded(self.pairs[0].clean), self.adapter, ()))
+            with intervening(network, self.zeroed):
+                error = rounding.error(network, answered_batches)
+        first = capture(network, Encoded(self.pairs[0].clean), self.adapter, self.zeroed)
+        return _Split(completed, found, likeliest[0], error, first)
 
 
 def mean_heads(found: list[Parts]) -> list[list[float]]:
     return [torch.cat(rows).mean(dim=0).tolist() for rows in zip(*(parts.heads for parts in found), strict=True)]
 
 
-def _numbers(model: Model, first: Posed, found: list[Parts], likeliest: Scored) -> Attribution:
+def _numbers(model: Model, first: Posed, split: _Split) -> Attribution:
+    found = split.parts
+
     def mean(name: str) -> float:
         return torch.cat([getattr(parts, name) for parts in found]).mean().item()
 
@@ -112,7 +124,8 @@ def _numbers(model: Model, first: Posed, found: list[Parts], likeliest: Scored) 
         mlp=[torch.cat(rows).mean().item() for rows in zip(*(parts.mlp for parts in found), strict=True)],
         embedding=mean("embedding"),
         rest=mean("rest"),
-        likeliest=likeliest,
+        likeliest=split.likeliest,
+        error=split.error,
         notes=notes,
     )
 
@@ -120,14 +133,14 @@ def _numbers(model: Model, first: Posed, found: list[Parts], likeliest: Scored) 
 def _compute(model: Model, job: _AttributeJob) -> Task[Attributed]:
     split = yield from gpu.run(job)
     posed = tuple(split.completed[pair] for pair in job.pairs)
-    run = checked(model, split.first, ["input"] * len(split.first.encoded), job.adapter, ())
-    return Attributed(_numbers(model, posed[0], split.parts, split.likeliest), posed, split.parts[0].vectors, run)
+    run = checked(model, split.first, ["input"] * len(split.first.encoded), job.adapter, job.zeroed)
+    return Attributed(_numbers(model, posed[0], split), posed, split.parts[0].vectors, run)
 
 
 def attribute(request: AttributeRequest) -> Task[Kept[Attributed]]:
     model = yield from services.catalogue.choose(request.model)
     posed = pairs.pose(model, request, propose=request.propose)
-    job = _AttributeJob(model.id, resolve(model, request).without_training(), posed)
+    job = _AttributeJob(model.id, resolve(model, request).without_training(), posed, ablations(model, request.ablate))
     kept = yield from services.cache.once(job, Attributed, _compute(model, job))
     services.cache.remember(replace(job, pairs=kept.record.pairs), kept.id)  # a link names the proposed tokens
     return kept

@@ -1,5 +1,6 @@
 """Patches several cells together, and shows what the model then predicts, writes, and relies on."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
-from runtime.causes import decomposition, pairs, patching
+from runtime.causes import decomposition, pairs, patching, rounding
 from runtime.causes.attribution import mean_heads
 from runtime.causes.pairs import Batch, Posed
 from runtime.causes.patching import Values
@@ -18,9 +19,9 @@ from runtime.causes.records import Circuit, Outcome, scored
 from runtime.causes.requests import Cell, CircuitRequest, Kind, Site
 from runtime.generation.prompts import require_room
 from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Patch
+from runtime.interventions.kinds import Patch, ZeroHead, ablations
 from runtime.models.model import Model
-from runtime.models.network import Network
+from runtime.models.network import Network, float32_logits
 from runtime.services import services
 from runtime.serving.result_cache import Kept
 
@@ -36,12 +37,16 @@ class _CircuitJob:
     places: tuple[Place, ...]
     kind: Kind
     max_new_tokens: int
+    zeroed: tuple[ZeroHead, ...]
 
     def workload(self) -> gpu.Workload:
         model, tokens = services.catalogue.model(self.model), sum(len(pair.clean) for pair in self.pairs)
         written = 2 * (self.max_new_tokens + 1) * (len(self.pairs[0].clean) + self.max_new_tokens)
+        repeats = 3 * rounding.passes(model)
         return gpu.Workload(
-            24 + 2 * self.max_new_tokens, 8 * tokens + written, 2 * tokens * patching.token_bytes(model)
+            24 + repeats + 2 * self.max_new_tokens,
+            (8 + repeats) * tokens + written,
+            2 * tokens * patching.token_bytes(model),
         )
 
     def run(self, network: Network) -> Task[Circuit]:
@@ -51,13 +56,15 @@ class _CircuitJob:
             patching.require_site(network, site)
         note = _why_not_attributed(network)
         batches = pairs.batches(network.model, self.pairs, patching.token_bytes(network.model))
-        with self.adapter.active(network):
-            means = patching.mean_values(network, batches, sites, self.kind)
-            runs = [patching.run_unpatched(network, batch, sites, self.kind, means) for batch in batches]
-            baselines = patching.mean_baselines(self.kind, runs, len(self.pairs))
+        with self.adapter.active(network), float32_logits(network):
+            with intervening(network, self.zeroed):
+                means = patching.mean_values(network, batches, sites, self.kind)
+                runs = [patching.run_unpatched(network, batch, sites, self.kind, means) for batch in batches]
+                baselines = patching.mean_baselines(network, batches, self.kind, runs)
             written = [run.written for run in runs]
             before = yield from self._outcome(network, batches, written, (), attributes=not note)
             after = yield from self._outcome(network, batches, written, self.places, attributes=not note)
+            error = max(baselines.error, self._patched_error(network, batches, written))
         if not note and (before.heads is None or after.heads is None):
             note = "The heads' parts do not add up in this model, so they are not shown."
             before.heads = after.heads = None
@@ -70,7 +77,18 @@ class _CircuitJob:
             before=before,
             after=after,
             note=note,
+            error=error,
         )
+
+    def _patched_error(
+        self, network: Network, batches: Sequence[Batch], written: Sequence[dict[Site, Values]]
+    ) -> float:
+        """A patch may throw the model into a state in which it rounds far worse. Batches round independently."""
+        totals = []
+        for batch, values in zip(batches, written, strict=True):
+            with intervening(network, [*self.zeroed, *_patches(network, self.places, values, batch.length)]):
+                totals.append(len(batch.pairs) * rounding.error(network, [batch], corrupt=self.kind == "denoise"))
+        return math.hypot(*totals) / len(self.pairs)
 
     def _outcome(
         self,
@@ -87,12 +105,12 @@ class _CircuitJob:
         ]
         total = 0.0
         for batch, its_patches in zip(batches, patches, strict=True):
-            with intervening(network, its_patches):
+            with intervening(network, [*self.zeroed, *its_patches]):
                 total += batch.difference(network, corrupt=self.kind == "denoise")
         of_first = {site: {layer: rows[:1] for layer, rows in values.items()} for site, values in written[0].items()}
         ids, top = batches[0].ids(corrupt=self.kind == "denoise")[:1], None
         # The text is read whole for each token, so that a patch meets its position in any family.
-        with intervening(network, _patches(network, places, of_first, batches[0].length)):
+        with intervening(network, [*self.zeroed, *_patches(network, places, of_first, batches[0].length)]):
             for _ in range(max(1, self.max_new_tokens)):
                 probs = network.forward(ids)[0][0, -1].float().softmax(dim=-1).cpu()
                 top = top or probs.topk(_LISTED_TOKENS)
@@ -112,9 +130,11 @@ class _CircuitJob:
         self, network: Network, batches: Sequence[Batch], patches: Sequence[list[Patch]]
     ) -> list[list[float]] | None:
         """None where the unpatched model's parts do not add up. A patch of a whole block rightly breaks the sum."""
-        biases, found = decomposition.value_biases(network), []
+        biases, found = decomposition.value_biases(network, self.zeroed), []
         for batch, its_patches in zip(batches, patches, strict=True):
-            seen = decomposition.record(network, batch.ids(corrupt=self.kind == "denoise"), its_patches)
+            seen = decomposition.record(
+                network, batch.ids(corrupt=self.kind == "denoise"), [*self.zeroed, *its_patches]
+            )
             try:
                 found.append(decomposition.split(network, self.adapter, seen, batch.answers, biases))
                 if not its_patches:
@@ -169,5 +189,6 @@ def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
     require_room(len(posed[0].clean), request.max_new_tokens, model.context)
     places = tuple(dict.fromkeys((cell.site, cell.layer, cell.index) for cell in request.cells))
     adapter = resolve(model, request).without_training()
-    job = _CircuitJob(model.id, adapter, posed, places, request.kind, request.max_new_tokens)
+    zeroed = ablations(model, request.ablate)
+    job = _CircuitJob(model.id, adapter, posed, places, request.kind, request.max_new_tokens, zeroed)
     return (yield from services.cache.once(job, Circuit, gpu.run(job)))

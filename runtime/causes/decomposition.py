@@ -73,9 +73,9 @@ def record(network: Network, ids: Tensor, patches: Sequence[Intervention] = ()) 
     return Pass(sites, unnormed, logits, is_first_token=ids.shape[1] == 1)
 
 
-def value_biases(network: Network) -> dict[int, Tensor]:
+def value_biases(network: Network, zeroed: Sequence[Intervention]) -> dict[int, Tensor]:
     """[heads, size] by layer: what a head puts out whatever it looks at, which is its output for an empty input."""
-    with Hooks() as hooks, reading(network, "head", at_last_token) as found:
+    with intervening(network, zeroed), Hooks() as hooks, reading(network, "head", at_last_token) as found:
         for layer in stream.layer_sums(network):
             if block := layer.blocks.get("attention"):
                 hooks.on_input(block.module, torch.zeros_like)

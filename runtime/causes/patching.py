@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from runtime.base.errors import Refusal
+from runtime.causes import rounding
 from runtime.causes.pairs import Batch, Posed, require_one_length
 from runtime.causes.requests import Kind, Site
 from runtime.interventions import stream
@@ -17,7 +18,6 @@ from runtime.models.model import Model
 from runtime.models.network import Network
 
 Values = dict[int, Tensor]  # a site's, by layer
-_LEAST_GAP = 1e-4
 
 
 def uses_corrupt(kind: Kind) -> bool:
@@ -34,7 +34,9 @@ def check(pairs: Sequence[Posed], sites: Sequence[Site], kind: Kind) -> None:
     if any(site != "head" for site in sites):
         require_one_length(pairs, "patching by position")
     if uses_corrupt(kind) and all(pair.clean == pair.corrupt for pair in pairs):
-        raise Refusal("pairs[0].corrupt: it is the same as the first prompt. Change a word, or patch with zeros.")
+        raise Refusal(
+            "it is the same as the first prompt. Change a word, or patch with zeros.", field="pairs[0].corrupt"
+        )
 
 
 def require_site(network: Network, site: Site) -> None:
@@ -59,6 +61,7 @@ class Baselines:
     kind: Kind
     clean: float
     corrupt: float | None
+    error: float  # from rounding, in logits
 
     @property
     def unpatched(self) -> float:
@@ -69,14 +72,14 @@ class Baselines:
         return (logit_diff - self.unpatched) / gap
 
 
-def baselines(kind: Kind, clean: float, corrupt: float | None) -> Baselines:
-    if uses_corrupt(kind) and abs(clean - (corrupt or 0)) < _LEAST_GAP:
+def baselines(kind: Kind, clean: float, corrupt: float | None, error: float) -> Baselines:
+    if uses_corrupt(kind) and corrupt is not None and abs(clean - corrupt) < error:
         raise Refusal(
-            f"both prompts give a logit difference of {clean:.3f}, so there is no gap to explain. The second "
-            "prompt should favour the wrong token.",
-            field="pairs",
+            f"the two prompts give logit differences of {clean:.3f} and {corrupt:.3f}. Rounding alone may move one by "
+            f"{error:.2g}, so the gap is too small to locate. The second prompt should favour the wrong token.",
+            field="pairs[0].corrupt",
         )
-    return Baselines(kind, clean, corrupt)
+    return Baselines(kind, clean, corrupt, error)
 
 
 @dataclass(frozen=True)
@@ -99,10 +102,14 @@ def run_unpatched(
     return Unpatched(clean, corrupt, of_clean or of_corrupt or means)
 
 
-def mean_baselines(kind: Kind, runs: Sequence[Unpatched], pairs: int) -> Baselines:
+def mean_baselines(network: Network, batches: Sequence[Batch], kind: Kind, runs: Sequence[Unpatched]) -> Baselines:
+    pairs = sum(len(batch.pairs) for batch in batches)
     corrupt = [run.corrupt for run in runs if run.corrupt is not None]
     mean_corrupt = sum(corrupt) / pairs if len(corrupt) == len(runs) else None
-    return baselines(kind, sum(run.clean for run in runs) / pairs, mean_corrupt)
+    error = rounding.error(network, batches)
+    if uses_corrupt(kind):
+        error = max(error, rounding.error(network, batches, corrupt=True))
+    return baselines(kind, sum(run.clean for run in runs) / pairs, mean_corrupt, error)
 
 
 def _read(network: Network, batch: Batch, sites: Sequence[Site], *, corrupt: bool) -> tuple[float, dict[Site, Values]]:

@@ -9,6 +9,8 @@ from runtime.causes.requests import Cells, Kind, Site
 from runtime.models.model import Model
 
 Grid = Annotated[list[list[float]], Field(min_length=1, max_length=512)]  # by layer
+# How far rounding may have moved any of a result's logit differences, parts or changes. It is in logits.
+Error = Annotated[float, Field(ge=0)]
 
 
 class Scored(Schema):
@@ -29,6 +31,7 @@ class Attribution(Schema):
     rest: float
     likeliest: Scored | None = None  # the first pair's next token, which may be neither of the two
     notes: list[str] = Field(default_factory=list)
+    error: Error = 0
 
     @model_validator(mode="after")
     def _aligned(self) -> "Attribution":
@@ -47,6 +50,7 @@ class Sweep(Schema):
     corrupt: float | None
     logit_diff: Grid
     effect: Grid
+    error: Error = 0
 
     @model_validator(mode="after")
     def _aligned(self) -> "Sweep":
@@ -73,6 +77,7 @@ class Circuit(Schema):
     before: Outcome
     after: Outcome
     note: str = ""
+    error: Error = 0
 
     @model_validator(mode="after")
     def _aligned(self) -> "Circuit":

@@ -5,7 +5,17 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeInt
 
 from runtime.base.schema import Schema
-from runtime.requests import InspectTokens, Mode, PolicyRequest, Strength, Template, TokenIds, at_most, characters
+from runtime.requests import (
+    HeadPairs,
+    InspectTokens,
+    Mode,
+    PolicyRequest,
+    Strength,
+    Template,
+    TokenIds,
+    at_most,
+    characters,
+)
 
 Site = Literal["residual", "attention", "mlp", "head"]
 Kind = Literal["denoise", "noise", "zero", "mean"]
@@ -31,6 +41,7 @@ class Question(Template, PolicyRequest):
     pairs: Annotated[list[Pair], Field(min_length=1), at_most("pairs")] = Field(
         description="Prompts, each with a right and a wrong next token, and perhaps a second prompt of equal length"
     )
+    ablate: HeadPairs = Field(default_factory=list, description="Heads, as [layer, head], that are zero in every run")
 
 
 class AttributeRequest(Question):

@@ -14,22 +14,25 @@ from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Progress, Task
-from runtime.causes import pairs, patching
+from runtime.causes import pairs, patching, rounding
 from runtime.causes.pairs import Batch, Posed
 from runtime.causes.patching import Baselines, Unpatched
 from runtime.causes.records import Sweep
 from runtime.causes.requests import Kind, PatchRequest, Site
 from runtime.interventions.applying import intervening, reading
+from runtime.interventions.kinds import ZeroHead, ablations
 from runtime.interventions.resuming import can_resume, resumed
 from runtime.interventions.sites import SITES
 from runtime.models import caches, memory
 from runtime.models.hooks import Hooks
 from runtime.models.model import Model
-from runtime.models.network import Network
+from runtime.models.network import Network, float32_logits
 from runtime.services import services
 from runtime.serving.result_cache import Kept
 
 _CPU_TOKENS = 1024  # in one pass: more would not be faster, and would leave the processor's cache
+_CHECKS = 2
+_CHECK_MARGIN = 3  # times the furthest that any cell moved in those repeats
 
 
 class _Rerun:
@@ -76,6 +79,7 @@ class _SweepJob:
     site: Site
     kind: Kind
     method: Literal["exact", "gradient"]
+    zeroed: tuple[ZeroHead, ...]
 
     @property
     def start(self) -> int:
@@ -92,13 +96,19 @@ class _SweepJob:
         model, tokens = services.catalogue.model(self.model), sum(len(pair.clean) for pair in self.pairs)
         layers, longest = model.anatomy.layers, max(len(pair.clean) for pair in self.pairs)
         kept = tokens * patching.token_bytes(model)
+        repeats = 2 * rounding.passes(model)
         if self.method == "gradient":
-            return gpu.Workload(8 + 2 * len(self.pairs), 6 * tokens, kept + memory.graph_bytes(model, longest))
+            peak = kept + memory.graph_bytes(model, longest)
+            return gpu.Workload(8 + repeats + 2 * len(self.pairs), (6 + repeats) * tokens, peak)
         start = 0 if model.anatomy.recurrent else self.start
         cells = sum(layer.heads for layer in layers) if self.site == "head" else len(layers) * (longest - self.start)
         patched = cells * (tokens - start * len(self.pairs)) // 2  # on average, half the layers are skipped
-        passes = len(layers) + patched // _tokens_at_once(model)
-        return gpu.Workload(8 + passes, 5 * tokens + patched, kept + memory.batch_bytes(model))
+        copies = 1 + self._checks(model)
+        patched *= copies
+        passes = copies * len(layers) + patched // _tokens_at_once(model)
+        return gpu.Workload(
+            8 + repeats + passes, (5 + repeats) * tokens + patched, copies * kept + memory.batch_bytes(model)
+        )
 
     def run(self, network: Network) -> Task[Sweep]:
         yield Progress("Running both prompts")
@@ -107,21 +117,39 @@ class _SweepJob:
         resumes = self.method == "exact" and can_resume(network)
         per_token = memory.graph_bytes(model, 1) if self.method == "gradient" else patching.token_bytes(model)
         batches = pairs.batches(model, self.pairs, per_token)
-        with self.adapter.active(network):
+        with self.adapter.active(network), float32_logits(network), intervening(network, self.zeroed):
             means = patching.mean_values(network, batches, [self.site], self.kind)
             runs = [patching.run_unpatched(network, batch, [self.site], self.kind, means) for batch in batches]
-            baselines = patching.mean_baselines(self.kind, runs, len(self.pairs))
+            baselines = patching.mean_baselines(network, batches, self.kind, runs)
             if self.method == "gradient":
                 changes = zip(*map(partial(self._estimate, network), batches, runs), strict=True)
                 return self._sweep(model, baselines, [sum(rows, torch.zeros(())) for rows in changes])
-            reruns = [_Rerun(network, batch, self._ids(batch), self.start, resumes=resumes) for batch in batches]
+            copies = [self._exact_rows(network, batches, runs, resumes=resumes) for _ in range(1 + self._checks(model))]
             rows: list[Tensor] = []
-            for layer in range(len(network.layers)):
-                each = map(partial(self._exact, network, layer), batches, runs, reruns)
-                rows.append(sum(each, torch.zeros(())))
+            for layer, row in enumerate(copies[0]):
+                rows.append(row)
+                for seed, copy in enumerate(copies[1:]):
+                    with rounding.jittered(network, seed):
+                        moved = (next(copy) - row).abs().max().item() / len(self.pairs)
+                    baselines = replace(baselines, error=max(baselines.error, _CHECK_MARGIN * moved))
                 left = 1 - len(rows) / len(network.layers)
                 yield Progress(f"Patched layer {layer}", 1 - left**2, self._sweep(model, baselines, rows))
         return self._sweep(model, baselines, rows)
+
+    def _checks(self, model: Model) -> int:
+        """How often the sweep is repeated to measure its rounding.
+
+        Zeros for a whole block or stream throw the model into states in which it rounds far worse than unpatched.
+        """
+        return _CHECKS if rounding.passes(model) and self.kind == "zero" and self.site != "head" else 0
+
+    def _exact_rows(
+        self, network: Network, batches: list[Batch], runs: list[Unpatched], *, resumes: bool
+    ) -> Iterator[Tensor]:
+        """For each layer, the changes summed over all pairs. Each is computed when it is asked for."""
+        reruns = [_Rerun(network, batch, self._ids(batch), self.start, resumes=resumes) for batch in batches]
+        for layer in range(len(network.layers)):
+            yield sum(map(partial(self._exact, network, layer), batches, runs, reruns), torch.zeros(()))
 
     def _ids(self, batch: Batch) -> Tensor:
         return batch.ids(corrupt=self.kind == "denoise")
@@ -177,6 +205,7 @@ class _SweepJob:
             corrupt=baselines.corrupt,
             logit_diff=differences,
             effect=[list(map(baselines.effect, row)) for row in differences],
+            error=baselines.error,
         )
 
 
@@ -209,5 +238,6 @@ def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
     posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
     patching.check(posed, [request.site], request.kind)
     adapter = resolve(model, request).without_training()
-    job = _fitting(model, _SweepJob(model.id, adapter, posed, request.site, request.kind, "exact"), request.method)
+    exact = _SweepJob(model.id, adapter, posed, request.site, request.kind, "exact", ablations(model, request.ablate))
+    job = _fitting(model, exact, request.method)
     return (yield from services.cache.once(job, Sweep, gpu.run(job)))

@@ -9,6 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from runtime.base.errors import Refusal
+from runtime.models.model import Model
+
 
 @dataclass(frozen=True)
 class Intervention(ABC):
@@ -63,3 +66,15 @@ class Patch(Intervention):
         places = functional.pad(places.expand(-1, known, *places.shape[2:]), later)
         written = 0 if self.written is None else functional.pad(self.written, later)
         return torch.where(places[:, None], written, by_variant).flatten(0, 1)
+
+
+def ablations(model: Model, pairs: list[list[int]]) -> tuple[ZeroHead, ...]:
+    layers = model.anatomy.layers
+    for layer, head in pairs:
+        if layer >= len(layers) or head >= layers[layer].heads:
+            raise Refusal(
+                f"the model {model.id} has no head {head} in layer {layer}; both count from 0.", field="ablate"
+            )
+        if layers[layer].kind == "linear" and not layers[layer].delta_net:
+            raise Refusal(f"Tokenglass cannot reach the heads of layer {layer}.", field="ablate")
+    return tuple(ZeroHead(layer, head) for layer, head in sorted({(layer, head) for layer, head in pairs}))

@@ -1,6 +1,6 @@
 """The prompt form that several tabs have, and what they do with it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import Field
@@ -118,13 +118,18 @@ def example_buttons(tab: str, reveals: Mapping[str, str] | None = None) -> Block
     return blocks.box("examples", *buttons)
 
 
+def with_zeroed(maker: str, heads: Sequence[Sequence[int]]) -> str:
+    names = [f"{layer}.{head}" for layer, head in heads]
+    return f"{maker}, with {blocks.listed(names)} zeroed" if names else maker
+
+
 def arrival_in_attention(shown: AnalyzeRequest, form: Json, note: str) -> Json:
     """The fields with which Attention opens on another tab's tokens."""
     form = TextForm(**form).model_dump()
     bar = parse(Bar, shown.model_dump(include={"model", "adapters"})).model_dump()
     cleared = dict.fromkeys(("run_id", "query", "key", "window", "followed", "find"))
     recipe = {"shown": shown.model_dump(exclude_unset=True), "origin": {"form": form, "bar": bar}}
-    return cleared | recipe | {"form": form, "note": note, "note_basis": ""}
+    return cleared | recipe | {"form": form, "sought": "", "note": note, "note_basis": ""}
 
 
 def take_linked_prompt(form: Any, parameters: Mapping[str, Any], field: str = "text") -> None:

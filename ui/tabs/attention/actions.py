@@ -1,5 +1,6 @@
 """What a visitor can do in the Attention tab."""
 
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,6 +27,10 @@ class _Addition(Schema):
 
     token_id: Index | None = None
     text: str | None = None
+
+
+class _Typed(Schema):
+    joined: bool = False  # exactly as typed, as for the ending of a word
 
 
 class _Ablation(Schema):
@@ -98,12 +103,24 @@ def append(state: AttentionState, args: _Addition) -> Task[None]:
     _start_afresh(state)
 
 
-def append_typed(state: AttentionState) -> Task[None]:
+def spaced(state: AttentionState) -> str:
+    """The typed text, with a space before it where a word would else be glued to the one before."""
+    focus = focus_of(state)
+    token = focus.run.tokens[focus.query]
+    last, first = token.text[-1:], state.typed[:1]
+    if token.special or not (last and first.isalnum()):
+        return state.typed
+    ends_a_word = last.isalnum() or last in ".,;:!?)]”"
+    is_unspaced_script = any(unicodedata.east_asian_width(letter) == "W" for letter in (last, first))
+    return f" {state.typed}" if ends_a_word and not is_unspaced_script else state.typed
+
+
+def append_typed(state: AttentionState, args: _Typed) -> Task[None]:
     if not state.typed:
         raise Refusal("it is empty. Type some text, or append the prediction.", field="typed")
     if len(state.typed) > services.limits.append_chars:
         raise Refusal(f"{len(state.typed):,} characters; the limit is {services.limits.append_chars:,}.", field="typed")
-    yield from append(state, _Addition(text=state.typed))
+    yield from append(state, _Addition(text=state.typed if args.joined else spaced(state)))
     state.typed = ""
 
 
@@ -158,8 +175,11 @@ def carry_over(state: AttentionState, action: str, args: Json) -> Task[Json]:
         if action == "append" and (token_id := parse(_Addition, args).token_id) is not None:
             vocabulary.check([token_id], "token_id")
             args = {"text": vocabulary.candidate(token_id, 0).token.text}
+    was_ablated = bool(state.shown.ablate)
     yield from _analyze(state, recipe)
     _start_afresh(state)
+    if was_ablated and not recipe.ablate:
+        state.say("The ablation was left behind, as this model has other heads.")
     return args
 
 

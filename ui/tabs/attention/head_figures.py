@@ -1,6 +1,6 @@
 """All heads at a glance."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,8 +12,10 @@ from runtime.serving.result_cache import derived
 from ui.framework import blocks
 from ui.framework.block_types import Block, Heads
 from ui.framework.blocks import caption
+from ui.tabs import certainty
 from ui.tabs.attention.map_figures import Focus
 
+_ALIKE = 1e-4
 MEANINGS = {
     "thumbnails": "Each square is one head's whole map.",
     "previous_token": "The mean weight on the token just before.",
@@ -34,16 +36,26 @@ def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) ->
         values = survey.scores[score]
         shades = np.rint(100 * blocks.scaled(values, None if score == "entropy" else 1)).astype(int).tolist()
         grid = replace(grid, values=[f"{value:.2f}" for value in values], shades=shades, numbers=values.tolist())
-        layer, head = survey.heads[int(values.argmax())]
         if score == "induction" and not survey.induction_queries:
             sentence += " No token repeats here, so there is nothing to measure."
         else:
-            sentence += f" The highest is layer {layer}, head {head}, with {values.max():.2f}."
+            sentence += highest(survey.heads, values)
     if survey.sampled:
         sentence += f" From a sample of {survey.queries} of the {len(focus.run.tokens):,} queries."
     if any(layer.kind == "linear" for layer in focus.run.layers):
         sentence += " A linear layer counts each weight's share of the total size."
     return [grid, caption(sentence + " Click a head to open it.")]
+
+
+def highest(heads: Sequence[tuple[int, int]], values: np.ndarray) -> str:
+    if len(heads) > 1 and np.ptp(values) <= _ALIKE:
+        return f" All {len(heads):,} heads have the same, {values.max():z.2f}."
+    if values.max() < certainty.LEAST_SHOWN:
+        return f" No head reaches {certainty.LEAST_SHOWN}."
+    order = np.argsort(-values, kind="stable")
+    ranking = [(float(values[at]), "head {}.{}".format(*heads[at])) for at in order]
+    layer, head = heads[order[0]]
+    return f" The highest is layer {layer}, head {head}, with {values.max():.2f}.{certainty.tie(ranking, _ALIKE)}"
 
 
 @derived

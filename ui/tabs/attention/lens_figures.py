@@ -8,12 +8,13 @@ from runtime.services import services
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Button, Pick
 from ui.framework.blocks import Cell, caption, chip, percent, quoted
+from ui.tabs import certainty
 from ui.tabs.attention.map_figures import Focus
 
 _GRID_POSITIONS = 12
 
 
-def next_tokens(focus: Focus) -> list[Block]:
+def next_tokens(focus: Focus, followed: int) -> list[Block]:
     run, query = focus.run, focus.query
     candidates = lens.candidates(run, query, count=8)
     is_last = query == len(run.tokens) - 1
@@ -40,15 +41,40 @@ def next_tokens(focus: Focus) -> list[Block]:
         f"After {quoted(run.tokens[query])} the model gives {quoted(candidates[0].token)} "
         f"{percent(candidates[0].prob)}."
     )
+    if run.baseline:
+        sentence += _changes(run, run.baseline, query, followed)
     if not is_last:
         sentence += " Branch cuts the text there and takes that token."
     return [blocks.table("Next token", ["Token", *header, ""], rows), caption(sentence)]
 
 
-def lens_table(focus: Focus, followed: int | None) -> list[Block]:
+def _changes(run: Run, baseline: Run, query: int, followed: int) -> str:
+    """What the ablation, or else the adapters, did to the token that led without them, and to the followed one."""
+    before, after = lens.distribution(baseline, query), lens.distribution(run, query)
+    vocabulary = services.catalogue.model(run.model).vocabulary
+    moves = [
+        moved(quoted(vocabulary.candidate(token_id, 0).token), float(before[token_id]), float(after[token_id]))
+        for token_id in dict.fromkeys([int(before.argmax()), followed])
+    ]
+    heads = certainty.some([f"{layer}.{head}" for layer, head in run.ablated])
+    return f" {f'Zeroing {heads}' if run.ablated else 'Adapting the model'} {', and '.join(moves)}."
+
+
+def moved(name: str, before: float, after: float) -> str:
+    """With as many digits as it takes to show a change, up to three."""
+    for digits in (2, 3):
+        then, now = (
+            f"{np.format_float_positional(100 * prob, digits, fractional=False, trim='-')}%" for prob in (before, after)
+        )
+        if then != now:
+            return f"{'raises' if after > before else 'lowers'} {name} from {then} to {now}"
+    return f"leaves {name} at {now}"
+
+
+def lens_table(focus: Focus, followed: int) -> list[Block]:
     run = focus.run
     vocabulary = services.catalogue.model(run.model).vocabulary
-    column = lens.column(run, focus.query, followed if followed is not None and followed < vocabulary.size else None)
+    column = lens.column(run, focus.query, followed)
     base = lens.column(run.baseline, focus.query, column.followed) if run.baseline else None
     token = vocabulary.candidate(column.followed, 0).token
 
@@ -96,10 +122,11 @@ def lens_grid(focus: Focus, visible: range) -> list[Block]:
     rows: blocks.Rows = [
         [str(layer), *(cells[layer] for cells in by_position)] for layer in reversed(range(len(run.layers)))
     ]
+    span = f"positions {positions[0]} to {positions[-1]}" if len(positions) > 1 else f"position {start}"
     return [
         blocks.table("Lens grid", ["Layer", *(run.tokens[position].label for position in positions)], rows),
         caption(
-            f"Each layer's top guess for the token after positions {positions[0]} to {positions[-1]}, shaded by its "
+            f"Each layer's top guess for the token after {span}, shaded by its "
             "probability. The columns follow the map's window and the selected token."
         ),
     ]

@@ -11,6 +11,10 @@ from ui.framework.block_types import Block, Button, Pick, Text, Zoom
 from ui.framework.blocks import caption, percent, quoted
 
 _ARCS = 6
+_LEAST_WEIGHT = 0.01  # of a token's whole attention, for an arc or a claim
+_LEAST_TOP = 0.1  # the text's shades and arcs are never at their fullest for less
+_LEAST_CHANGE = 5e-5  # anything smaller is printed as 0.0000
+_ALIKE = 1e-6
 _POOLED_HOVER = "the largest weight here: %{z:.4f}"
 
 
@@ -51,6 +55,10 @@ class Focus:
         start = int(self.skip_first and self.query > 0)
         return start + int(np.abs(weights[start : max(self.query, start) + 1]).argmax())
 
+    def whole(self, weights: np.ndarray) -> float:
+        """What one row's weights are shares of. A linear layer's have no fixed sum."""
+        return float(np.abs(weights).sum()) if self.layer.kind == "linear" else 1
+
     def top(self, values: np.ndarray, has_first: bool = True) -> float:
         """Where the colour scale ends."""
         return float(np.abs(values[..., int(self.skip_first and has_first) :]).max(initial=0))
@@ -61,10 +69,10 @@ def text_strip(focus: Focus, shaded: bool) -> Block:
     shades, numbers, arcs = None, None, None
     if shaded and focus.layer in run.mapped_layers:
         weights = focus.weights()
-        shades, numbers = blocks.scaled(weights, focus.top(weights)), {"weight": weights}
-        sizes = np.minimum(np.abs(shades), 1)
-        keys = (key for key in np.argsort(-sizes)[:_ARCS].tolist() if key != focus.query and sizes[key] > 0.1)
-        arcs = [(key, round(float(sizes[key]), 2)) for key in keys if key or not focus.skip_first]
+        top = max(focus.top(weights), _LEAST_TOP * focus.whole(weights))
+        shades = blocks.scaled(weights, top)
+        numbers = {"weight": weights}
+        arcs = arcs_of(focus, weights, top)
     marks = ["" if token.source == "input" else token.source for token in run.tokens]
     strip = blocks.strip(
         run.tokens,
@@ -78,6 +86,17 @@ def text_strip(focus: Focus, shaded: bool) -> Block:
         numbers=numbers,
     )
     return replace(strip, arcs=arcs)
+
+
+def arcs_of(focus: Focus, weights: np.ndarray, top: float) -> list[tuple[int, float]]:
+    """The keys that get most, each with its share of `top`."""
+    sizes = np.abs(weights)
+    sizes[focus.query] = 0
+    if focus.skip_first:
+        sizes[0] = 0
+    least = max(_LEAST_WEIGHT * focus.whole(weights), 0.1 * top)
+    keys = [key for key in np.argsort(-sizes)[:_ARCS].tolist() if sizes[key] > least]
+    return [(key, round(min(float(sizes[key]) / top, 1), 2)) for key in keys]
 
 
 def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
@@ -132,16 +151,27 @@ def reading(focus: Focus) -> str:
     weights, tokens = focus.weights(), focus.run.tokens
     key = focus.target()
     source, target = quoted(tokens[focus.query]), f"{quoted(tokens[key])} at position {key}"
+    if focus.difference and np.abs(weights).max() < _LEAST_CHANGE:
+        return f"Against the baseline, no weight from {source} changes by as much as 0.0001 ({focus.place})."
     if focus.difference:
-        return f"Against the baseline, the weight from {source} to {target} changes by {weights[key]:+z.4f}."
+        change = f"changes by {weights[key]:+z.4f} ({focus.place})"
+        return f"Against the baseline, the weight from {source} to {target} {change}."
     if focus.layer.kind == "linear":
         return (
             f"{source} reads {target} with weight {weights[key]:+.3g}. A linear layer's weights are signed and "
             "need not add up to 1."
         )
     sentence = f"{source} gives {percent(weights[key])} of its attention to {target} ({focus.place})."
-    if key and weights[0] > weights[key]:
-        sentence += f" More, {percent(weights[0])}, rests on the first token, {quoted(tokens[0])}."
+    if focus.key is None and key and weights[key] < _LEAST_WEIGHT <= weights[0]:
+        sentence = (
+            f"{source} gives {percent(weights[0])} of its attention to the first token, {quoted(tokens[0])}, and under "
+            f"{_LEAST_WEIGHT:.0%} to any other ({focus.place})."
+        )
+    else:
+        if focus.key is None and (level := np.count_nonzero(np.abs(weights - weights[key]) <= _ALIKE) - 1):
+            sentence += f" It gives as much to {blocks.counted(int(level), 'other token')}."
+        if weights[0] > weights[key] + _ALIKE:
+            sentence += f" More, {percent(weights[0])}, rests on the first token, {quoted(tokens[0])}."
     if isinstance(focus.layer.factors, SoftmaxFactors) and focus.layer.factors.sinks is not None:
         sentence += f" A sink that belongs to no token takes {percent(1 - weights.sum())}."
     return sentence
@@ -234,10 +264,13 @@ def picture_overlays(focus: Focus, image_token: int) -> list[Block]:
         pictures.append(
             blocks.picture(picture.pixels, f"Image {number}", patches.reshape(picture.grid) if picture.grid else None)
         )
-    sentence = (
-        f"The weights from {quoted(focus.run.tokens[focus.query])} to these patches add up to "
-        f"{weights.sum():.3f}; the brightest get the most."
-    )
+    sentence = f"The weights from {quoted(focus.run.tokens[focus.query])} to these patches "
+    if not weights.any():
+        sentence += "do not change." if focus.difference else "are all 0."
+    elif focus.difference:
+        sentence += f"change by {weights.sum():+z.3f} in all; the brightest change the most."
+    else:
+        sentence += f"add up to {weights.sum():.3f}; the brightest get the most."
     if not all(picture.grid for picture in focus.run.encoded.pictures):
         sentence += " This model's patch layout is not known, so nothing is laid over the image."
     return [blocks.row(*pictures), caption(sentence)]

@@ -4,11 +4,12 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runtime.attention import analysis, maps
+from runtime.attention import analysis, lens, maps
 from runtime.base.roles import Role
 from runtime.base.schema import Schema
-from runtime.causes.records import Grid
+from runtime.causes.records import Error, Grid
 from runtime.requests import AnalyzeRequest, Head
+from runtime.services import services
 from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 from ui.tabs.attention.map_figures import Focus
 from ui.tabs.inputs import TextForm
@@ -23,6 +24,7 @@ class HeadEffects(Schema):
     grid: Grid
     method: Literal["exact", "gradient"]
     basis: str  # a digest of the question that it answers
+    error: Error = 0
 
 
 class AttentionState(State):
@@ -73,6 +75,24 @@ def focus_of(state: AttentionState) -> Focus:
     query = within(state.query, len(run.tokens))
     difference = state.difference and run.baseline is not None
     return Focus(run, layer, head, query=query, key=key, skip_first=state.skip_first, difference=difference)
+
+
+def spellings(focus: Focus, word: str) -> list[tuple[int, ...]]:
+    """A word's ids with and without a space before it, the likelier first."""
+    vocabulary = services.catalogue.model(focus.run.model).vocabulary
+    texts = [word.lstrip(" "), " " + word.lstrip(" ")] if word.strip() else [word]
+    spelled = dict.fromkeys(ids for text in texts if (ids := vocabulary.encode_continuation(text)))
+    probabilities = lens.distribution(focus.run, focus.query)
+    return sorted(spelled, key=lambda ids: -probabilities[ids[0]])
+
+
+def followed_token(state: AttentionState, focus: Focus) -> int:
+    """What the lens, Effect and "Why this token?" are all about: the token clicked, or typed, or else predicted."""
+    if state.followed is not None and state.followed < len(focus.run.last_logits):
+        return state.followed
+    if typed := spellings(focus, state.sought):
+        return typed[0][0]
+    return lens.candidates(focus.run, focus.query, count=1)[0].token.id
 
 
 def window_of(state: AttentionState, focus: Focus) -> tuple[range, range]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runtime.attention import analysis, lens
+from runtime.attention import analysis
 from runtime.attention.record import Run
 from runtime.base.schema import parse
 from runtime.models.vision import image_token_id
@@ -15,10 +15,10 @@ from ui.framework.blocks import Child, caption, fold, quoted
 from ui.framework.cards import result_card, result_fold
 from ui.framework.tab import Hints, Subject
 from ui.tabs import inputs, results
-from ui.tabs.attention import effects, lens_figures, map_figures
+from ui.tabs.attention import actions, effects, lens_figures, map_figures
 from ui.tabs.attention.head_figures import MEANINGS, head_grid
 from ui.tabs.attention.map_figures import Focus
-from ui.tabs.attention.state import AttentionState, focus_of, window_of
+from ui.tabs.attention.state import AttentionState, focus_of, followed_token, spellings, window_of
 from ui.tabs.results import guarded
 
 _ZOOMED_TOKENS = 32
@@ -56,7 +56,7 @@ def hints(state: AttentionState) -> Hints:
 def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     run = focus.run
     queries, keys = window_of(state, focus)
-    maker = results.made_by(state, run.model, state.shown)
+    maker = inputs.with_zeroed(results.made_by(state, run.model, state.shown), run.ablated)
     yield results.provenance(maker, state.current_note(), _HALVED if run.halved else "")
     yield result_card("text", "Where this token looks", *_text(state, focus))
     if run.encoded.pictures:
@@ -75,7 +75,7 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
         result_card(
             "next",
             "Next token",
-            *guarded(lambda: lens_figures.next_tokens(focus)),
+            *guarded(lambda: lens_figures.next_tokens(focus, followed_token(state, focus))),
             _appending(state),
             Slot("typed"),
             blocks.row(_WHY),
@@ -96,7 +96,7 @@ def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
         state.open,
         lambda: guarded(lambda: lens_figures.lens_grid(focus, queries)),
     )
-    yield fold("display", "Display", state.open, lambda: _display(state))
+    yield fold("display", _display_title(state), state.open, lambda: _display(state))
 
 
 def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
@@ -108,9 +108,8 @@ def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
 def subject(state: AttentionState) -> Subject | None:
     if state.shown is None or state.origin is None:
         return None
-    zeroed = blocks.listed([f"{layer}.{head}" for layer, head in state.shown.ablate])
     maker = results.made_by(state, state.shown.model or "", state.shown)
-    return Subject(state.origin.form.text, f"{maker}, with {zeroed} zeroed" if zeroed else maker)
+    return Subject(state.origin.form.text, inputs.with_zeroed(maker, state.shown.ablate))
 
 
 def drivers(state: AttentionState, card: str) -> Iterator[Child]:
@@ -121,22 +120,12 @@ def drivers(state: AttentionState, card: str) -> Iterator[Child]:
         yield from _text(state, focus)
 
 
-def _spellings(focus: Focus, word: str) -> list[tuple[int, ...]]:
-    """A word's ids with and without a space before it, the likelier first."""
-    vocabulary = services.catalogue.model(focus.run.model).vocabulary
-    texts = [word.lstrip(" "), " " + word.lstrip(" ")] if word.strip() else [word]
-    spelled = dict.fromkeys(ids for text in texts if (ids := vocabulary.encode_continuation(text)))
-    probabilities = lens.distribution(focus.run, focus.query)
-    return sorted(spelled, key=lambda ids: -probabilities[ids[0]])
-
-
 def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    spellings = _spellings(focus, state.sought)
-    followed = spellings[0][0] if spellings and state.followed is None else state.followed
+    followed = followed_token(state, focus)
     yield from lens_figures.lens_table(focus, followed)
     vocabulary = services.catalogue.model(focus.run.model).vocabulary
     offers: list[Child] = []
-    for ids in spellings:
+    for ids in spellings(focus, state.sought):
         tokens = [vocabulary.candidate(token_id, 0).token for token_id in ids]
         if ids[0] != followed:
             offers.append(Button(f"Follow {quoted(tokens[0])}", assign={"followed": ids[0]}, style="quiet"))
@@ -193,11 +182,14 @@ def _appending(state: AttentionState) -> Child:
 
 
 def _typed_tokens(state: AttentionState) -> Iterator[Child]:
-    request = parse(AppendRequest, {"run_id": state.run_id, "text": state.typed, "at": focus_of(state).query + 1})
+    text = actions.spaced(state)
+    request = parse(AppendRequest, {"run_id": state.run_id, "text": text, "at": focus_of(state).query + 1})
     tokens, total, most = analysis.appended_tokens(request)
     yield blocks.strip(tokens, "Tokens to append", marks=["manual"] * len(tokens))
     verdict = "fits" if total <= most else "too long"
     yield caption(f"{len(tokens)} more after the selected token, {total:,} of {most:,}: {verdict}.")
+    if text != state.typed:
+        yield blocks.row(Button("Append it without the space", "append_typed", {"joined": True}, style="quiet"))
 
 
 def _all_heads(state: AttentionState, focus: Focus) -> Iterator[Child]:
@@ -213,6 +205,13 @@ def _all_heads(state: AttentionState, focus: Focus) -> Iterator[Child]:
         yield from effects.effect_grid(state, focus)
     else:
         yield from head_grid(focus, state.score, focus.run.ablated)
+
+
+def _display_title(state: AttentionState) -> str:
+    changed = [] if state.skip_first else ["the first token is in the colour scale"]
+    if state.colour == "source":
+        changed.append("the text is coloured by where it came from")
+    return f"Display: {blocks.listed(changed)}" if changed else "Display"
 
 
 def _display(state: AttentionState) -> Iterator[Child]:

@@ -45,16 +45,21 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
 
 def run(state: CausesState) -> Task[None]:
     model, before = (yield from services.catalogue.choose(state.bar.model)), state.shown
+    form, note = state.form, ""
+    if asking.has_leftover_pairs(form):
+        note = f"The example's {len(asking.more_lines(form))} other pairs were cleared, as the prompt is new."
+        form = form.model_copy(update={"more": ""})
     with asking.in_form_words():
-        request = asking.question(model, state.form, state.bar)
+        request = asking.question(model, form, state.bar)
     yield from _attribute(state, request)
+    state.form = form
     state.origin, state.swept, state.checked, state.tested = state.inputs(), None, None, None
     state.part = state.spot = None
     state.circuit = [cell for cell in state.circuit if cell.site == "head" and before and before.model == model.id]
     if not all(pair.corrupt for pair in request.pairs):
         state.patching.kind = "zero" if patching.uses_corrupt(state.patching.kind) else state.patching.kind
         state.circuit_kind = "zero" if patching.uses_corrupt(state.circuit_kind) else state.circuit_kind
-    state.say("")
+    state.say(note)
 
 
 def restore(state: CausesState) -> Task[None]:
@@ -132,11 +137,20 @@ def open_attention(state: CausesState, args: Part) -> Goto:
     question = parse(AttributeRequest, _shown(state))
     model, detail = services.catalogue.model(question.model), state.detail()
     ids = list(pairs.pose(model, question)[0].clean)
-    shown = AnalyzeRequest(model=model.id, adapters=question.adapters, token_ids=ids)
-    run_id = services.store.put(detail.run, detail.run.key) if detail else None
+    shown = AnalyzeRequest(model=model.id, adapters=question.adapters, token_ids=ids, ablate=question.ablate)
+    # An ablated run is shown beside the unablated one, which attribution has not made.
+    run_id = services.store.put(detail.run, detail.run.key) if detail and not question.ablate else None
     first = question.pairs[0]
-    form = {"text": first.clean or model.vocabulary.decode(tuple(ids)), "mode": question.mode, "bos": question.bos}
-    arrival = inputs.arrival_in_attention(shown, form, "From Causes.")
+    form = question.model_dump(include={"mode", "thinking", "bos"})
+    form["text"] = first.clean or model.vocabulary.decode(tuple(ids))
+    note = "From Causes."
+    if len(question.pairs) > 1:
+        note += f" This is the first prompt of the first of its {len(question.pairs)} pairs."
+    elif first.corrupt:
+        note += " This is the first of its two prompts."
+    if state.circuit:
+        note += " Its circuit is not patched here."
+    arrival = inputs.arrival_in_attention(shown, form, note)
     place = {"layer": args.layer, "head": max(args.head, 0), "followed": first.right_id, "run_id": run_id}
     return Goto("attention", arrival | place, None if run_id else "restore")
 

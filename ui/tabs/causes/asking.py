@@ -1,7 +1,7 @@
 """From what a visitor types to a question, and what the page says of it while they type."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from runtime.base.errors import Refusal
@@ -14,11 +14,17 @@ from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.blocks import Child, caption, chip
 from ui.framework.state import AdapterChoice, Bar
+from ui.server.assets import examples
 from ui.tabs.causes.state import CausesForm
 from ui.tabs.inputs import mode_for
 
 _COLUMNS = {"clean": "prompt", "corrupt": "second prompt", "right": "right token", "wrong": "wrong token"}
 _ALIGNED_TOKENS = 64
+_CONTEXT_TOKENS = 2  # on each side of a difference: so few that a phone shows the first one without scrolling
+TRAILING_SPACE = (
+    "The prompt ends in a space, which is a token of its own. A word's token usually begins with its space, so the "
+    "model now expects a number or a piece of a word."
+)
 
 
 def as_meant(model: Model, form: CausesForm, prompt: str, word: str) -> str:
@@ -38,9 +44,20 @@ def as_typed(model: Model, form: CausesForm, token_id: int) -> str:
     return bare if bare and as_meant(model, form, form.clean, bare) == text else '"' + text.replace("\n", "\\n") + '"'
 
 
+def more_lines(form: CausesForm) -> list[str]:
+    return [line for line in form.more.splitlines() if line.strip()]
+
+
+def has_leftover_pairs(form: CausesForm) -> bool:
+    """Whether the further pairs came with an example whose prompt has since been replaced."""
+    forms = [CausesForm(**example["form"]) for example in examples("causes") if "form" in example]
+    prompts = [other.clean for other in forms if more_lines(other) == more_lines(form)]
+    return bool(more_lines(form) and prompts) and form.clean.strip() not in prompts
+
+
 def _rows(form: CausesForm) -> Iterator[list[str]]:
     yield [form.clean, form.corrupt, form.right, form.wrong]
-    for number, line in enumerate(filter(str.strip, form.more.splitlines()), 1):
+    for number, line in enumerate(more_lines(form), 1):
         cells = [cell.strip() for cell in re.split(r"[|\t]", line)]
         if len(cells) not in (3, 4):
             raise Refusal(
@@ -60,7 +77,7 @@ def question(model: Model, form: CausesForm, bar: Bar) -> AttributeRequest:
         for clean, corrupt, right, wrong in _rows(form)
     ]
     fields = _template(model, form).model_dump() | bar.policy() | {"model": model.id}
-    return parse(AttributeRequest, fields | {"pairs": listed, "propose": True})
+    return parse(AttributeRequest, fields | {"pairs": listed, "ablate": form.ablate, "propose": True})
 
 
 def with_answers(request: AttributeRequest, posed: tuple[pairs.Posed, ...]) -> AttributeRequest:
@@ -103,20 +120,37 @@ def preview(model: Model, form: CausesForm) -> Iterator[Child]:
             "Leave the second prompt out", assign={"form.corrupt": "", "patching.kind": "zero"}, style="quiet"
         )
         yield blocks.box("notice", Text(f"Second prompt: {pairs.unequal(model, clean, corrupt)}"), drop)
+    if template.mode == "raw":
+        yield _trailing_spaces(form)
     for name in ("right", "wrong"):
         ids = model.vocabulary.encode_continuation(as_meant(model, form, form.clean, getattr(form, name)))
         if len(ids) > 1:
             yield _too_many_tokens(model, form, name, ids)
 
 
+def _trailing_spaces(form: CausesForm) -> Child:
+    prompts = {"form.clean": form.clean, "form.corrupt": form.corrupt}
+    trimmed = {path: text.rstrip(" ") for path, text in prompts.items() if text.strip() and text.endswith(" ")}
+    if not trimmed:
+        return None
+    sentence = (
+        TRAILING_SPACE if "form.clean" in trimmed else "The second prompt ends in a space, and the first does not."
+    )
+    return blocks.box("notice", Text(sentence), Button("Remove the space", assign=trimmed, style="quiet"))
+
+
 def _aligned(model: Model, clean: pairs.Ids, corrupt: pairs.Ids) -> Block:
-    start = max(0, pairs.first_difference(clean, corrupt) - _ALIGNED_TOKENS // 2)
-    positions = range(start, min(max(len(clean), len(corrupt)), start + _ALIGNED_TOKENS))
+    """Only the tokens that differ, and a few around them. A column of dots stands for each stretch between."""
+    length = max(len(clean), len(corrupt))
+    differing = {at for at in range(length) if clean[at : at + 1] != corrupt[at : at + 1]}
+    near = {at + step for at in differing for step in range(-_CONTEXT_TOKENS, _CONTEXT_TOKENS + 1)}
+    shown = set([at for at in range(length) if at in near or not differing][:_ALIGNED_TOKENS])
+    columns = [at for at in range(length) if at in shown or at == 0 or at - 1 in shown]
     rows: blocks.Rows = []
     for ids, shade in ((clean, 0.6), (corrupt, -0.6)):
-        labels = [*(token.label for token in model.vocabulary.spell(ids[: positions.stop])), *[""] * positions.stop]
-        rows.append([chip(labels[at], shade * (clean[at : at + 1] != corrupt[at : at + 1])) for at in positions])
-    return blocks.table("Both prompts, token by token", list(map(str, positions)), rows)
+        labels = dict(enumerate(token.label for token in model.vocabulary.spell(ids[: columns[-1] + 1])))
+        rows.append([chip(labels.get(at, ""), shade * (at in differing)) if at in shown else "…" for at in columns])
+    return blocks.table("Both prompts, token by token", [str(at) if at in shown else "" for at in columns], rows)
 
 
 def _too_many_tokens(model: Model, form: CausesForm, name: str, ids: pairs.Ids) -> Block:
@@ -134,15 +168,24 @@ def _too_many_tokens(model: Model, form: CausesForm, name: str, ids: pairs.Ids) 
     )
 
 
-def about_a_token(model: Model, ids: list[int], token_id: int, adapters: list[AdapterChoice]) -> dict[str, object]:
+def about_a_token(
+    model: Model,
+    ids: list[int],
+    token_id: int,
+    adapters: list[AdapterChoice],
+    *,
+    wrong_id: int | None = None,
+    ablated: Sequence[tuple[int, int]] = (),
+) -> dict[str, object]:
     """The fields with which the tab opens on the question why `token_id` follows these exact tokens.
 
     The top bar follows, as the prompt is in this model's template.
     """
-    form = CausesForm(clean=model.vocabulary.decode(tuple(ids)), bos=False)
+    form = CausesForm(clean=model.vocabulary.decode(tuple(ids)), bos=False, ablate=[list(head) for head in ablated])
     form.right = as_typed(model, form, token_id)
     bar = Bar(model=model.id, adapters=adapters)
-    shown = bar.policy() | {"bos": False, "pairs": [{"token_ids": ids, "right_id": token_id}], "propose": True}
+    pair = {"token_ids": ids, "right_id": token_id, "wrong_id": wrong_id}
+    shown = bar.policy() | {"bos": False, "pairs": [pair], "ablate": form.ablate, "propose": True}
     cleared = dict.fromkeys(("attribution", "detail_id", "swept", "checked", "tested", "part", "spot"))
     return cleared | {
         "bar": bar.model_dump(),

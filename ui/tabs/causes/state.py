@@ -9,7 +9,7 @@ from runtime.base.schema import Schema
 from runtime.causes.attribution import Attributed
 from runtime.causes.records import Attribution, Circuit, Steering, Sweep
 from runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
-from runtime.requests import Bos, Mode, Strength
+from runtime.requests import Bos, HeadPairs, Mode, Strength
 from runtime.services import services
 from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 
@@ -25,6 +25,7 @@ class CausesForm(Schema):
     mode: Mode = Field("raw", title="Mode")
     thinking: bool = Field(False, title="Thinking")
     bos: Bos = None
+    ablate: HeadPairs = Field(default_factory=list, title="Ablated heads")
 
 
 class PatchingForm(Patching):
@@ -89,6 +90,11 @@ class CausesState(State):
     @property
     def holds_its_numbers(self) -> bool:
         return True
+
+    @property
+    def pair_count(self) -> int:
+        """How many pairs the results are a mean of."""
+        return len(self.shown.pairs) if self.shown else 1
 
     def described_by_note(self) -> set[str]:
         return {"maker"}

@@ -16,12 +16,13 @@ from ui.tabs.results import guarded
 
 _METHODS = {"auto": "Exact where that is quick", "exact": "Exact", "gradient": "Estimated by gradient"}
 _NARROW_LAYERS = 16
+_LISTED_CHIPS = 32
 
 
 def draw(state: CausesState) -> Iterator[Child]:
     yield _inputs(state)
     if state.attribution or state.unavailable:
-        yield results.provenance(state.maker, state.current_note())
+        yield results.provenance(_maker(state), state.current_note())
         yield result_card("attribution", "Who writes the answer?", *guarded(lambda: _writers(state)))
         yield result_card("patching", "Where does the information travel?", *_sweep(state))
         yield result_card("circuit", "Test a circuit", *_circuit(state))
@@ -34,9 +35,21 @@ def hints(state: CausesState) -> Hints:
     model, changed = inputs.known_model(state.bar), results.changed_since(state, state.origin, state.shown)
     return {
         "aligned": guarded(lambda: asking.preview(model, state.form)) if model else [],
+        "pairs": _unasked_pairs(state),
         "outdated": results.outdated(changed, "Ask"),
         "earlier": _earlier_question(state) if changed else [],
     }
+
+
+def _unasked_pairs(state: CausesState) -> list[Child]:
+    """The fold's title counts the pairs of the result. This tells of those that the next Ask treats otherwise."""
+    lines = asking.more_lines(state.form)
+    count = blocks.counted(len(lines), "more pair")
+    if asking.has_leftover_pairs(state.form):
+        return [caption(f"The prompt is new, so Ask will clear the example's {count}.")]
+    if not lines or (state.origin and lines == asking.more_lines(state.origin.form)):
+        return []
+    return [caption(f"Ask will average over the first pair and {count}.")]
 
 
 def _earlier_question(state: CausesState) -> list[Child]:
@@ -49,7 +62,12 @@ def subject(state: CausesState) -> Subject | None:
     if state.origin is None:
         return None
     form = state.origin.form
-    return Subject("” against “".join(filter(None, [form.clean, form.corrupt])), state.maker)
+    maker = _maker(state) + (f", over {state.pair_count} pairs" if state.pair_count > 1 else "")
+    return Subject("” against “".join(filter(None, [form.clean, form.corrupt])), maker)
+
+
+def _maker(state: CausesState) -> str:
+    return inputs.with_zeroed(state.maker, state.shown.ablate if state.shown else [])
 
 
 def _inputs(state: CausesState) -> Block:
@@ -70,9 +88,31 @@ def _inputs(state: CausesState) -> Block:
             inputs.first_token_control(state, state.form.mode),
             inputs.example_buttons("causes", reveals={"A mood steered": "steer", "Backup heads": "circuit"}),
         ),
+        _ablated_heads(state.form.ablate),
         Slot("aligned"),
-        fold("pairs", "More pairs", state.open, lambda: [controls.textarea(state, "form.more", rows=4)]),
+        fold("pairs", _pairs_title(state), state.open, lambda: [controls.textarea(state, "form.more", rows=4)]),
+        Slot("pairs"),
     )
+
+
+def _pairs_title(state: CausesState) -> str:
+    more = state.pair_count - 1
+    return f"More pairs: {more} {'is' if more == 1 else 'are'} averaged in" if more else "More pairs"
+
+
+def _ablated_heads(heads: list[list[int]]) -> Child:
+    if not heads:
+        return None
+    chips = (
+        Button(
+            f"Ablated {layer}.{head} ✕",
+            assign={"form.ablate": [other for other in heads if other != [layer, head]]},
+            style="chip",
+            hint="Ask again without this ablation",
+        )
+        for layer, head in heads[:_LISTED_CHIPS]
+    )
+    return blocks.row(*chips, caption(f"Every run here has {blocks.counted(len(heads), 'head')} set to zero."))
 
 
 def _writers(state: CausesState) -> Iterator[Child]:
@@ -80,7 +120,9 @@ def _writers(state: CausesState) -> Iterator[Child]:
     if found is None or part is None:
         yield blocks.warning(state.unavailable)
         return
-    yield Text(writers.verdict(found, len(state.shown.pairs) if state.shown else 1), "lead")
+    yield Text(writers.verdict(found, state.pair_count), "lead")
+    if not found.tokens[-1].strip("·") and state.shown and state.shown.pairs[0].clean.endswith(" "):
+        yield blocks.warning(asking.TRAILING_SPACE)
     halves = (
         blocks.box("stack", *writers.picture(state, found, part)),
         blocks.box("stack", *guarded(lambda: writers.close_up(state, found, part))),
@@ -112,12 +154,12 @@ def _sweep(state: CausesState) -> Iterator[Child]:
 
 def _circuit(state: CausesState) -> Iterator[Child]:
     if state.tested:
-        yield from patches.circuit_view(state.tested)
+        yield from patches.circuit_view(state.tested, state.pair_count)
         if (state.tested.cells, state.tested.kind) != (state.circuit, state.circuit_kind):
             yield Text("The circuit has changed since. Apply renews it.", "outdated")
     chips = (
         Button(f"{cell.name} ✕", assign=writers.circuit_button(state, cell).assign, style="chip", hint="Take it out")
-        for cell in state.circuit[:32]
+        for cell in state.circuit[:_LISTED_CHIPS]
     )
     yield blocks.box(
         "row actions",

@@ -11,6 +11,7 @@ from runtime.causes.requests import Cell
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.blocks import Child, caption, chip, percent, quoted
+from ui.tabs import certainty
 from ui.tabs.causes.state import MLP, CausesState, Part
 from ui.tabs.model_grid import model_grid, ranked
 
@@ -27,23 +28,42 @@ def circuit_button(state: CausesState, cell: Cell) -> Button:
 
 
 def verdict(found: Attribution, pairs: int) -> str:
-    if pairs > 1:
-        subject = f"Over {pairs} pairs, the right token {'leads' if found.logit_diff >= 0 else 'trails'} the wrong one"
-    else:
-        subject = f"“{found.right}” {'leads' if found.logit_diff >= 0 else 'trails'} “{found.wrong}”"
-    sentence = f"{subject} by {abs(found.logit_diff):.2f} logits."
+    sentence = _lead(found, pairs)
     if (top := found.likeliest) and pairs == 1 and top.label not in (found.right, found.wrong):
         sentence += f" The model would write neither, but “{top.label}” ({percent(top.value)})."
     parts = [(value, f"head {layer}.{head}") for value, layer, head in ranked(found.heads)]
-    parts = sorted([*parts, *((value, f"the MLP of layer {layer}") for layer, value in enumerate(found.mlp))])
+    parts += [(value, f"the MLP of layer {layer}") for layer, value in enumerate(found.mlp)]
+    least = certainty.least(found.error)
+    by_size = sorted(parts, key=lambda part: -abs(part[0]))
+    toward = [part for part in by_size if part[0] >= least]
+    against = [part for part in by_size if part[0] <= -least]
     favoured = "the right token" if pairs > 1 else f"“{found.right}”"
-    if toward := [f"{name} ({value:+.2f})" for value, name in parts[::-1][:2] if value > 0]:
-        sentence += f" Most for {favoured}: {blocks.listed(toward)}."
-    if parts[0][0] < 0:
-        sentence += f" Most against it: {parts[0][1]} ({parts[0][0]:+.2f})."
-    if abs(found.rest) > max(abs(value) for value, _ in parts):
-        sentence += f" Biases and the rest give more than any one part: {found.rest:+.2f}."
+    if toward:
+        sentence += f" Most for {favoured}: {_foremost(toward, 2, found.error)}."
+    if against:
+        sentence += f" Most against {'it' if toward else favoured}: {_foremost(against, 1, found.error)}."
+    if not (toward or against):
+        sentence += f" No head or MLP writes as much as {least:.2g} logits, which is too small to locate."
+    for name, value in (("The embedding gives", found.embedding), ("Biases and the rest give", found.rest)):
+        if abs(value) > max(abs(by_size[0][0]) + found.error, least):
+            sentence += f" {name} more than any one head or MLP: {value:+.2f}."
     return sentence
+
+
+def _lead(found: Attribution, pairs: int) -> str:
+    right, wrong = f"“{found.right}”", f"“{found.wrong}”"
+    if pairs > 1:
+        right, wrong = f"Over {pairs} pairs, on average, the right token", "the wrong one"
+    if abs(found.logit_diff) < (least := certainty.least(found.error)):
+        return f"{right} and {wrong} are within {least:.2g} logits, which is too close to tell which leads."
+    return f"{right} {'leads' if found.logit_diff > 0 else 'trails'} {wrong} by {abs(found.logit_diff):.2f} logits."
+
+
+def _foremost(parts: Sequence[tuple[float, str]], count: int, error: float) -> str:
+    """The first few, and any others that might as well stand in the last place."""
+    named = blocks.listed([f"{name} ({value:+.2f})" for value, name in parts[:count]])
+    level = certainty.level_with_first(parts[count - 1 :], error)
+    return f"{named}, with about as much from {certainty.some(level)}" if level else named
 
 
 def picture(state: CausesState, found: Attribution, part: Part) -> list[Block]:
@@ -54,6 +74,7 @@ def picture(state: CausesState, found: Attribution, part: Part) -> list[Block]:
         f"embedding {found.embedding:+z.2f} and biases and the rest {found.rest:+z.2f} add up to the logit difference, "
         f"{found.logit_diff:+.2f}."
     )
+    total += certainty.over_pairs(state.pair_count) + certainty.rounding(found.error)
     return [grid, caption(" ".join([total, *found.notes]))]
 
 
@@ -62,6 +83,8 @@ def close_up(state: CausesState, found: Attribution, part: Part) -> Iterator[Chi
     value = found.mlp[part.layer] if is_mlp else found.heads[part.layer][part.head]
     name = f"The MLP of layer {part.layer}" if is_mlp else f"Head {part.layer}.{part.head}"
     yield Text(f"{name} writes {value:+z.2f}", "subtitle")
+    if certainty.LEAST_SHOWN <= abs(value) < found.error:
+        yield caption("That is too small to tell from rounding.")
     detail = state.detail()
     if detail is None or part.layer >= len(detail.vectors) or part.head >= len(detail.vectors[part.layer]):
         yield blocks.row(

@@ -9,6 +9,7 @@ from runtime.attention import maps
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
 from runtime.generation import embeddings
+from runtime.generation.prompts import prepare
 from runtime.layers import tracing
 from runtime.layers.record import Trace
 from runtime.requests import EmbedRequest, TraceRequest
@@ -22,6 +23,8 @@ from ui.tabs.results import within
 
 def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm]) -> Task[None]:
     recipe = yield from inputs.on_its_model(recipe)
+    if recipe.backward and len(prepare(services.catalogue.model(recipe.model), recipe).encoded) == 1:
+        recipe = recipe.model_copy(update={"backward": False})  # the view says why
     live = None
 
     def show_so_far(trace: Trace) -> bool:

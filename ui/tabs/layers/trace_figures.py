@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import combinations, takewhile
 
 import numpy as np
 
 from runtime.attention import maps
 from runtime.layers.record import Backward, Stats, Trace
 from runtime.models.anatomy import LayerFacts
-from runtime.text.tokens import visible
+from runtime.text.tokens import Token, visible
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick
 from ui.framework.blocks import caption, chip, percent, quoted
+from ui.tabs import certainty
 
 _STATS = ["Shape", "RMS", "Mean"]
 _ALL_ALIKE = 0.95
+_ALIKE = 1e-6
 
 
 def _cells(stats: Stats) -> list[str]:
@@ -69,7 +71,8 @@ def forward_sizes(trace: Trace, layer: int) -> list[Block]:
         _by_layer("RMS by layer", "RMS", trace.layers, layer, 340),
         caption(
             f"Layer {layer} puts out an RMS of {stats.rms:.4g} and a mean of {stats.mean:.3g} over all tokens. "
-            f"The logits have an RMS of {trace.logits.rms:.4g}, and predict {quoted(top.token)} at {percent(top.prob)}."
+            f"The logits have an RMS of {trace.logits.rms:.4g}. After the last token, {quoted(trace.tokens[-1])}, they "
+            f"give {quoted(top.token)} {percent(top.prob)}."
         ),
     ]
 
@@ -79,10 +82,9 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
     if position < len(tokens) - 1:
         sentence = f"Gradient × input for {quoted(tokens[position])} is {result.saliency[position]:+.3g}."
     else:
-        strongest = tokens[int(np.abs(result.saliency).argmax())]
         sentence = (
             f"No token of the prompt is predicted from {quoted(trace.tokens[position])}, so it has no gradient. "
-            f"{quoted(strongest)} has the largest gradient × input."
+            + most_salient(tokens, result.saliency)
         )
     selected = position if position < len(tokens) else None
     return [
@@ -101,6 +103,15 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
             f"has an RMS of {result.gradients[layer].rms:.3g}."
         ),
     ]
+
+
+def most_salient(tokens: Sequence[Token], saliency: np.ndarray) -> str:
+    sizes = np.abs(saliency)
+    if not sizes.any():
+        return "Gradient × input is 0 for every token."
+    ranking = [(float(sizes[at]), f"{quoted(tokens[at])} at position {at}") for at in np.argsort(-sizes, kind="stable")]
+    size, name = ranking[0]
+    return f"{name} has the largest gradient × input in size.{certainty.tie(ranking, _ALIKE * size)}"
 
 
 def layer_table(trace: Trace, facts: Sequence[LayerFacts], layer: int) -> Block:
@@ -183,15 +194,25 @@ def similarities(texts: Sequence[str], vectors: np.ndarray) -> list[Block]:
     labels = dict(enumerate(_distinct_labels(texts)))
     x, y = figures.labelled_axis("", labels, 24), figures.labelled_axis("", labels, 24, autorange="reversed")
     sentence = "Cosine similarity of each text's mean last hidden state."
-    if len(texts) > 1:
-        first, second = np.unravel_index((cosines - 3 * np.eye(len(texts))).argmax(), cosines.shape)
-        sentence += (
-            f" The closest are {first + 1}, “{texts[first][:60]}”, and {second + 1}, “{texts[second][:60]}”, at "
-            f"{cosines[first, second]:.{digits + 1}f}."
-        )
-        if lowest > _ALL_ALIKE:
-            sentence += f" Every pair is above {_ALL_ALIKE}, so read their order rather than their size."
+    sentence += closest(texts, cosines, digits + 1)
+    if len(texts) > 2 and lowest > _ALL_ALIKE:
+        sentence += f" Every pair is above {_ALL_ALIKE}, so read their order rather than their size."
     return [figures.figure("Cosine similarity", [trace], x, y, 280), caption(sentence)]
+
+
+def closest(texts: Sequence[str], cosines: np.ndarray, digits: int) -> str:
+    pairs = sorted(combinations(range(len(texts)), 2), key=lambda pair: -cosines[pair])
+    if not pairs:
+        return " Add a second text to compare this one with."
+    first, second = pairs[0]
+    cosine = f"{cosines[first, second]:.{digits}f}"
+    if len(pairs) == 1:
+        return f" These two are at {cosine}. That says little without a third text to compare them with."
+    ranking = [(float(cosines[one, other]), f"the pair ({one + 1}, {other + 1})") for one, other in pairs]
+    return (
+        f" The closest are {first + 1}, {blocks.excerpt(texts[first])}, and {second + 1}, "
+        f"{blocks.excerpt(texts[second])}, at {cosine}.{certainty.tie(ranking, _ALIKE)}"
+    )
 
 
 def _distinct_labels(texts: Sequence[str]) -> list[str]:

@@ -102,6 +102,8 @@ def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
     )
     if trace.backward:
         yield result_card("backward", "Backward", *trace_figures.backward(trace, trace.backward, layer, position))
+    elif trace.loss is None and state.origin and state.origin.form.backward:
+        yield blocks.caption("There is no backward pass: a text of one token has no next token to take a loss on.")
     if trace.routing:
         yield result_card("experts", "Experts", *trace_figures.routing(trace, layer, position))
     if trace.states:

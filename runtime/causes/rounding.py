@@ -1,0 +1,57 @@
+"""How far the model's own arithmetic may move a logit difference.
+
+The logits are taken in float32, but the layers below round in the model's precision, and how much of that reaches
+the answer depends on the model and the prompt. So it is measured: the prompts are run again with their embeddings
+moved by one rounding, after which every later number rounds another way.
+"""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from statistics import stdev
+
+import torch
+from torch import Tensor
+
+from runtime.causes.pairs import Batch
+from runtime.interventions.applying import intervening
+from runtime.interventions.kinds import Intervention
+from runtime.models.model import Model
+from runtime.models.network import Network
+
+FLOAT32_ERROR = 1e-4  # in logits
+_REPEATS = 8
+_DEVIATIONS = 6  # an effect is the difference of two rounded runs, and a sweep has hundreds of effects
+
+
+@dataclass(frozen=True)
+class _Jitter(Intervention):
+    seed: int
+    site: str = field(default="residual", kw_only=True)
+
+    def edit(self, values: Tensor) -> Tensor:
+        generator = torch.Generator().manual_seed(self.seed)
+        noise = torch.randn(values.shape, generator=generator, dtype=torch.float32).to(values.device)
+        return (values.float() * (1 + noise * torch.finfo(values.dtype).eps / 2)).to(values.dtype)
+
+
+def passes(model: Model) -> int:
+    """How often `error` runs each prompt."""
+    return 0 if model.dtype == torch.float32 else _REPEATS
+
+
+def jittered(network: Network, seed: int) -> AbstractContextManager[None]:
+    """Passes inside the block are the same but for their rounding."""
+    return intervening(network, [_Jitter(0, seed)])
+
+
+def error(network: Network, batches: Sequence[Batch], *, corrupt: bool = False) -> float:
+    """The bound, in logits, for a mean over these pairs, under whatever is applied to the model."""
+    if not passes(network.model):
+        return FLOAT32_ERROR
+    count = sum(len(batch.pairs) for batch in batches)
+    means = []
+    for seed in range(_REPEATS):
+        with jittered(network, seed):
+            means.append(sum(batch.difference(network, corrupt=corrupt) for batch in batches) / count)
+    return max(FLOAT32_ERROR, _DEVIATIONS * stdev(means))

@@ -1,0 +1,161 @@
+"""The sentences about a sweep or a circuit."""
+
+from dataclasses import dataclass
+
+from runtime.causes.patching import uses_corrupt
+from runtime.causes.records import Circuit, Sweep
+from ui.framework import blocks
+from ui.tabs import certainty
+from ui.tabs.model_grid import ranked
+
+Patched = Sweep | Circuit
+_BLOCKS = {"residual": "the residual stream before", "attention": "the attention of", "mlp": "the MLP of"}
+
+
+def _gap(found: Patched) -> float | None:
+    """What the effects are shares of. None where they are in logits."""
+    return found.clean - found.corrupt if uses_corrupt(found.kind) and found.corrupt is not None else None
+
+
+def _error(found: Patched) -> float:
+    """In the unit of the effects."""
+    return found.error / abs(_gap(found) or 1)
+
+
+def _least(found: Patched) -> str:
+    least = certainty.least(_error(found))
+    return f"{blocks.percent(least)} of the gap" if uses_corrupt(found.kind) else f"{least:.2g} logits"
+
+
+def _is_backwards(found: Patched) -> bool:
+    return (_gap(found) or 0) < 0
+
+
+def _sign(sweep: Sweep) -> int:
+    """Of the effects that close the gap, or that lower the logit difference."""
+    return 1 if sweep.kind == "denoise" else -1
+
+
+def told(found: Patched, effect: float) -> str:
+    """What a patch does, as a predicate."""
+    if abs(effect) < certainty.least(_error(found)):
+        return f"moves the logit difference by less than {_least(found)}, which is too small to tell"
+    if not uses_corrupt(found.kind):
+        return f"{'lowers' if effect < 0 else 'raises'} the logit difference by {abs(effect):.2f}"
+    share = blocks.percent(abs(effect))
+    if (effect > 0) != (found.kind == "denoise"):
+        return f"widens the gap by {share}"
+    return f"{'restores' if found.kind == 'denoise' else 'takes away'} {share} of the gap"
+
+
+def gap_warning(found: Patched) -> str:
+    if not _is_backwards(found):
+        return ""
+    return (
+        f"The gap runs backwards: the second prompt favours the right token more than the first does, at "
+        f"{found.corrupt:+.2f} against {found.clean:+.2f} logits. So what carries this gap works for the wrong token. "
+        "You may have meant the two tokens the other way round."
+    )
+
+
+def about_the_gap(found: Patched) -> str:
+    if found.corrupt is None or not uses_corrupt(found.kind):
+        return certainty.rounding(found.error)
+    sentence = f" The gap is from {found.corrupt:+.2f} to {found.clean:+.2f} logits."
+    if min(found.clean, found.corrupt) > found.error:
+        sentence += " The right token leads in both prompts."
+    elif max(found.clean, found.corrupt) < -found.error:
+        sentence += " The wrong token leads in both prompts."
+    if rounding := certainty.rounding(found.error):
+        sentence += f"{rounding} That is {blocks.percent(_error(found))} of the gap."
+    return sentence
+
+
+def named(sweep: Sweep, layer: int, index: int) -> str:
+    if sweep.site == "head":
+        return f"head {layer}.{index}"
+    return f"{_BLOCKS[sweep.site]} layer {layer} at {_token(sweep, index)}"
+
+
+def _token(sweep: Sweep, position: int) -> str:
+    place = "the last token" if position == len(sweep.tokens) - 1 else f"position {position}"
+    return f"“{sweep.tokens[position]}” ({place})"
+
+
+def carrying(sweep: Sweep) -> list[tuple[float, int, int]]:
+    """The cells that carry the gap, or work for the right token, by more than rounding. The strongest is first."""
+    least = certainty.least(_error(sweep))
+    cells = [cell for cell in ranked(sweep.effect) if _sign(sweep) * cell[0] >= least]
+    return sorted(cells, key=lambda cell: (-abs(cell[0]), *cell[1:]))
+
+
+def verdict(sweep: Sweep) -> str:
+    sentence = _finding(sweep)
+    if len(sweep.effect) < sweep.layers:
+        return f"In the first {len(sweep.effect)} of {sweep.layers} layers, {sentence}"
+    return f"Estimated: {sentence}" if sweep.method == "gradient" else sentence[0].upper() + sentence[1:]
+
+
+def _finding(sweep: Sweep) -> str:
+    cells = carrying(sweep)
+    if not cells:
+        return _nothing_carries(sweep)
+    if sweep.site == "residual" and uses_corrupt(sweep.kind):
+        return _way(sweep)
+    (effect, layer, index), *others = cells
+    sentence = f"patching {named(sweep, layer, index)} {told(sweep, effect)}."
+    if tie := certainty.tie([(value, named(sweep, *place)) for value, *place in cells], _error(sweep)):
+        return sentence + tie
+    if others and sweep.site == "head":
+        size = blocks.percent if uses_corrupt(sweep.kind) else "{:.2f}".format
+        following = [f"{layer}.{head} ({size(abs(value))})" for value, layer, head in others[:3]]
+        sentence += f" Next: {blocks.listed(following)}."
+    return sentence
+
+
+def _nothing_carries(sweep: Sweep) -> str:
+    effect, layer, index = max(ranked(sweep.effect), key=lambda cell: abs(cell[0]))
+    if abs(effect) < certainty.least(_error(sweep)):
+        return f"no single patch moves the logit difference by {_least(sweep)}, so the effect is too small to locate."
+    does = "narrows the gap" if uses_corrupt(sweep.kind) else "lowers the logit difference"
+    return f"no single patch {does} by {_least(sweep)}. Patching {named(sweep, layer, index)} {told(sweep, effect)}."
+
+
+@dataclass
+class _Stretch:
+    """Layers in a row, and the positions that are strongest in every one of them. None are, where all are too small."""
+
+    first: int
+    last: int
+    positions: set[int]
+
+
+def _stretches(sweep: Sweep) -> list[_Stretch]:
+    """A position keeps its lead until another passes it by more than rounding, so that noise makes no moves."""
+    error = _error(sweep)
+    found: list[_Stretch] = []
+    for layer, row in enumerate(sweep.effect):
+        sizes = [_sign(sweep) * effect for effect in row]
+        bar = max(max(sizes) - error, certainty.least(error))
+        leading = {at for at, size in enumerate(sizes) if size >= bar}
+        if found and (leading & found[-1].positions or leading == found[-1].positions):
+            found[-1].last = layer
+            found[-1].positions &= leading
+        else:
+            found.append(_Stretch(layer, layer, leading))
+    return found
+
+
+def _way(sweep: Sweep) -> str:
+    steps = []
+    for stretch in _stretches(sweep):
+        layers = (
+            f"layer {stretch.first}" if stretch.first == stretch.last else f"layers {stretch.first} to {stretch.last}"
+        )
+        tokens = [_token(sweep, position) for position in sorted(stretch.positions)]
+        place = (
+            certainty.some(tokens) + (" alike" if len(tokens) > 1 else "") if tokens else "no token that can be told"
+        )
+        steps.append(f"at {place} before {layers}")
+    does = "restores" if sweep.kind == "denoise" else "takes away"
+    return f"patching {does} the most {', then '.join(steps)}."
