@@ -58,7 +58,7 @@ def test_each_result_is_within_the_error_that_it_states(checks, offer):
     for name, found in rounded.items():
         off = np.abs(np.subtract(numbers(found), numbers(exact[name]))).max()
         largest = np.abs(numbers(exact[name])).max()
-        print(f"{name}: off by {off:.3f}, stated {found['error']:.3f}, largest {largest:.2f}")  # noqa: T201
+        print(f"{name}: off by {off:.3f}, stated {found['error']:.3f}, largest {largest:.2f}")
         assert off <= found["error"] < largest
         if "method" in found:  # whatever the page would name works the same way in float32
             for effect, layer, index in verdicts.carrying(as_sweep(found)):
