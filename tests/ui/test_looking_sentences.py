@@ -199,7 +199,7 @@ def test_a_change_has_the_digits_that_show_it(before, after, words):
 @pytest.mark.parametrize(
     ("weights", "arcs", "words"),
     [
-        ([0.9995, 0.0004, 0.0001, 0], [], "to the first token, “<s>”, and under 1% to any other"),
+        ([0.9995, 0.0004, 0.0001, 0], [], "gives <1% of its attention to each token but the first"),
         ([0.98, 0.02, 0, 0], [(1, 0.2)], "More, 98%, rests on the first token"),
         ([0, 0.5, 0.5, 0], [(1, 1), (2, 1)], "as much to 1 other token."),
     ],

@@ -163,15 +163,11 @@ def reading(focus: Focus) -> str:
         )
     sentence = f"{source} gives {percent(weights[key])} of its attention to {target} ({focus.place})."
     if focus.key is None and key and weights[key] < _LEAST_WEIGHT <= weights[0]:
-        sentence = (
-            f"{source} gives {percent(weights[0])} of its attention to the first token, {quoted(tokens[0])}, and under "
-            f"{_LEAST_WEIGHT:.0%} to any other ({focus.place})."
-        )
-    else:
-        if focus.key is None and (level := np.count_nonzero(np.abs(weights - weights[key]) <= _ALIKE) - 1):
-            sentence += f" It gives as much to {blocks.counted(int(level), 'other token')}."
-        if weights[0] > weights[key] + _ALIKE:
-            sentence += f" More, {percent(weights[0])}, rests on the first token, {quoted(tokens[0])}."
+        sentence = f"{source} gives <{_LEAST_WEIGHT:.0%} of its attention to each token but the first ({focus.place})."
+    elif focus.key is None and (level := np.count_nonzero(np.abs(weights - weights[key]) <= _ALIKE) - 1):
+        sentence += f" It gives as much to {blocks.counted(int(level), 'other token')}."
+    if weights[0] > weights[key] + _ALIKE:
+        sentence += f" More, {percent(weights[0])}, rests on the first token, {quoted(tokens[0])}."
     if isinstance(focus.layer.factors, SoftmaxFactors) and focus.layer.factors.sinks is not None:
         sentence += f" A sink that belongs to no token takes {percent(1 - weights.sum())}."
     return sentence

@@ -27,8 +27,9 @@ def _form_for(model: Model, chosen: dict[str, Any]) -> CausesForm:
 
 def example(state: CausesState, args: inputs.ExampleChoice) -> Task[None]:
     chosen = args.of("causes")
-    is_offered = chosen["model"] in services.catalogue.offered_ids()
-    trial = state.model_copy(update={"bar": Bar(model=chosen["model"]) if is_offered else state.bar}, deep=True)
+    own = services.catalogue.quota_free_id(chosen["model"])
+    is_offered = own is not None
+    trial = state.model_copy(update={"bar": Bar(model=own) if is_offered else state.bar}, deep=True)
     model = yield from services.catalogue.choose(trial.bar.model)
     if "steer" in chosen:
         trial.steer = SteerForm(**chosen["steer"] | ({} if is_offered else {"layer": None}))
