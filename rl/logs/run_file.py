@@ -1,12 +1,15 @@
 """A run of the Train tab, as it is kept and as it is saved."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, model_validator
 
 from runtime.base.schema import Json, Schema
 
 VERSION = 2
+
+T = TypeVar("T")
+Listed = Annotated[list[T], Field(fail_fast=True)]  # a million wrong entries give one error
 
 
 class LoggedTurn(Schema):
@@ -17,32 +20,32 @@ class LoggedTurn(Schema):
 class LoggedRollout(Schema):
     text: str
     reasoning: str = ""
-    token_ids: list[NonNegativeInt]
+    token_ids: Listed[NonNegativeInt]
     ended: bool
-    parts: list[float | None]  # in the order of the run's `reward`, before their weights
-    checks: list[float | None]
+    parts: Listed[float | None]  # in the order of the run's `reward`, before their weights
+    checks: Listed[float | None]
 
 
 class LoggedGroup(Schema):
-    prompt: list[LoggedTurn]
+    prompt: Listed[LoggedTurn]
     answer: str
-    rollouts: Annotated[list[LoggedRollout], Field(min_length=1)]
+    rollouts: Annotated[Listed[LoggedRollout], Field(min_length=1)]
 
 
 class LoggedStep(Schema):
     step: NonNegativeInt  # from 1; its rollouts were sampled before its update
     kl: float
     entropy: float
-    groups: list[LoggedGroup]
+    groups: Listed[LoggedGroup]
 
 
 class EvaluatedProblem(Schema):
     index: NonNegativeInt
     prompt: str
     answer: str
-    replies: Annotated[list[str], Field(min_length=1)]
-    rewards: Annotated[list[float | None], Field(min_length=1)]
-    ended: list[bool]
+    replies: Annotated[Listed[str], Field(min_length=1)]
+    rewards: Annotated[Listed[float | None], Field(min_length=1)]
+    ended: Listed[bool]
 
 
 class Evaluation(Schema):
@@ -51,8 +54,8 @@ class Evaluation(Schema):
     low: float
     high: float
     check: float | None = None
-    pass_at: list[float]
-    rows: list[EvaluatedProblem]
+    pass_at: Listed[float]
+    rows: Listed[EvaluatedProblem]
     # Since version 2:
     scored: NonNegativeInt | None = None  # how many problems `reward` is the mean of
     checked: NonNegativeInt | None = None  # and `check`
@@ -91,10 +94,10 @@ class RunFile(Schema):
     problems_key: str  # tells whether another run had the same problems
     reward: dict[str, float]  # each part's weight, by name
     check: dict[str, float]
-    steps: list[LoggedStep] = Field(default_factory=list)
-    evaluations: list[Evaluation] = Field(default_factory=list)
+    steps: Listed[LoggedStep] = Field(default_factory=list)
+    evaluations: Listed[Evaluation] = Field(default_factory=list)
     # Since version 2:
-    stages: list[RunStage] = Field(default_factory=list)
+    stages: Listed[RunStage] = Field(default_factory=list)
     is_history_known: bool = True  # false where it began from an adapter that may have seen its held-out problems
 
     @model_validator(mode="after")

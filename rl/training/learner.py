@@ -12,6 +12,7 @@ from rl.critics import value_head
 from rl.losses import Batch, Terms, terms
 from rl.requests import DEFAULT_RANK, AnySettings
 from rl.scoring import Completions, Scores
+from rl.training.optimiser import Adam
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lora import Factors, Lora, hooked, to_device
 from runtime.adapters.training_state import StepSummary, TrainingState
@@ -52,7 +53,7 @@ class Learner:
         self.factors = to_device(network, fresh_lora(network.model, seed, rank) | start.lora)
         self._network = network
         self._weights = [weight.requires_grad_() for factors in self.factors.values() for weight in factors[:2]]
-        self._optimiser = torch.optim.Adam(self._weights, lr=learning_rate, foreach=True)
+        self._optimiser = Adam(self._weights, lr=learning_rate, foreach=True)
         moments = {at: {name: torch.tensor(x) for name, x in moment.items()} for at, moment in state.moments.items()}
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 

@@ -16,7 +16,7 @@ from rl.problems.tasks import TASKS, problems_of
 from rl.requests import AnySettings
 from rl.rewards import parts
 from rl.training import evaluation, runs
-from rl.trying import scores_of_texts
+from rl.trying import scoring
 from runtime.base.schema import Json, OneOf, Schema
 from runtime.base.tasks import Task, with_partials
 from runtime.requests import Message, Mode, Name, at_most
@@ -69,7 +69,7 @@ def score(request: requests.ScoreRequest) -> Task[Json]:
     """What a reward gives these replies, in all and part by part. A reply that cannot be scored has null."""
     parts.check(request.reward)
     yield from parts.load_models(request.reward)
-    scores = scores_of_texts(request)
+    scores = yield from scoring(request)
     totals = [parts.total(request.reward, of_reply) for of_reply in zip(*scores, strict=True)]
     return {"totals": totals, "parts": dict(zip(parts.names_of(request.reward), scores, strict=True))}
 
