@@ -279,7 +279,7 @@ def chat(request: ChatRequest, *, beside_base: bool = False, in_one_call: bool =
     new_tokens = request.max_new_tokens
     if new_tokens is None:
         new_tokens = max(1, min(DEFAULT_NEW_TOKENS, model.chat_context - length))
-    require_room(length, new_tokens, model.chat_context)
+    require_room(length, new_tokens, model.chat_context, "Longest reply")
 
     settings = request.model_dump(include=set(Sampling.model_fields))
     if is_greedy(request) or request.num_beams > 1:

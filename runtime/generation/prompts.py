@@ -73,12 +73,14 @@ def prepare(model: Model, prompt: Prompt) -> Prepared:
     return Prepared(text, encoded, Reader(model.markers, _ends_in_reasoning(model, head, prompt.assistant_prefix)))
 
 
-def require_room(count: int, new_tokens: int, context: int) -> None:
+def require_room(count: int, new_tokens: int, context: int, setting: str = "") -> None:
+    """`setting` is the page's name for the number of new tokens."""
     if count + new_tokens > context:
         size = f"The prompt does not fit: {count:,} tokens" + (f" and {new_tokens:,} new ones" if new_tokens else "")
         limit = f"the context limit is {context:,}."
         source = " (max_new_tokens)" if new_tokens else ""
-        raise Refusal(f"{size}{source}; {limit}", "trim", on_page=f"{size}; {limit}")
+        named = f" (“{setting}”)" if setting and new_tokens else ""
+        raise Refusal(f"{size}{source}; {limit}", "trim", on_page=f"{size}{named}; {limit}")
 
 
 def _render(model: Model, messages: list[Message], image_counts: list[int], thinking: bool) -> str:

@@ -87,7 +87,7 @@ def test_two_calls_a_day_go_round_the_whole_loop(browser, space):
         assert "GPU call" not in paste_problems(visitor, 2).text()
         assert "Trained on small" in visitor.press("Train").text()
         visitor.button("See what changed").click()
-        expect(visitor.at("changes").panel.locator(".tg-badge").first).to_contain_text("small")
+        expect(visitor.at("changes").panel.locator(".tg-provenance")).to_contain_text("small with ")
 
 
 def test_an_expired_token_is_told_as_that_and_a_long_reply_meets_none(browser, space):
