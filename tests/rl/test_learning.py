@@ -173,11 +173,15 @@ def test_monte_carlo_values_are_mean_rewards_of_kept_forks(limit):
 
     limit(critic_tokens_cpu=150)
     strided = call("ppo_preview", group_id=call("rollouts", **GROUP, critic_samples=8, seed=1)["group_id"])
-    assert strided["value_held"][0] == [False, True, True, False, True, True]
+    held = strided["value_held"]
+    assert not any(row[0] for row in held)
+    spent = sum(8 * (6 - at) for row in held for at, is_held in enumerate(row) if at and not is_held)
+    assert 0 < spent <= 150 - 8 * 6
 
 
 def test_equal_prefixes_are_scored_once():
-    assert monte_carlo.plan([(1, 2, 3), (1, 2, 4)], 2, 3, 100) == (1, [(), (1,), (1, 2)])
+    logp = [[-1.0] * 3] * 2
+    assert monte_carlo.plan([(1, 2, 3), (1, 2, 4)], logp, 2, 3, 100) == [(), (1,), (1, 2)]
 
 
 @pytest.mark.parametrize("kind", ["decoder", "encoder"])

@@ -28,6 +28,7 @@ def draw(state: TrainState) -> Iterator[Child]:
     yield blocks.box(
         "inputs",
         _sources(state),
+        caption(note) if (note := state.current_note()) else None,
         *([caption(TASKS[state.source.task].lesson)] if is_task else setup.own_problems(state)),
         _buttons(state),
         fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
