@@ -20,7 +20,7 @@ def draw(state: ChangesState) -> Iterator[Child]:
     found = state.findings()
     yield _inputs(state)
     if asked := found.shown:
-        yield results.provenance(_maker(asked), _RECORDED if state.is_recorded else "", state.current_note())
+        yield results.provenance(_maker(asked), _RECORDED if state.is_recorded else state.current_note())
         if found.skill and (summary := sentences.in_short(asked, found.skill)):
             yield Text(summary, "verdict")
         yield result_card("replies", "What does it say now?", *_answers(state, found, asked))
