@@ -107,13 +107,15 @@ class Table:
     def numbers(self, column: str) -> pd.Series | None:
         """None unless every cell is a number or empty."""
         cells = self.frame[column]
+        if cells.dtype == object:  # JSON's numbers beside a text such as "n/a", or beyond a float's range
+            cells = cells.map(lambda cell: "inf" if _is_beyond_floats(cell) else cell)
+            cells = cells.map(_as_text).astype("str") if str in set(map(type, cells)) else cells
         if isinstance(cells.dtype, pd.StringDtype):
             if cells.str.len().max() > 40:
                 return None
-            cells = cells.str.strip().str.lower().str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
+            cells = cells.str.strip().str.lower().str.replace("−", "-", regex=False)
+            cells = cells.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
             cells = cells.replace({"true": "1", "false": "0"}).mask(cells.isin(["", "nan", "none", "null", "n/a"]))
-        elif cells.dtype == object:
-            cells = cells.map(lambda cell: float("inf") if _is_beyond_floats(cell) else cell)
         values = pd.to_numeric(cells, errors="coerce").astype("float64")
         if (values.isna() & cells.notna()).any():
             return None
@@ -171,7 +173,7 @@ def read_table(path: Path, budget: Budget, known: Collection[str] = (), name: st
 
 
 def _joined(chunks: Iterable[pd.DataFrame], budget: Budget, progress: Progress) -> Task[pd.DataFrame | None]:
-    kept = []
+    kept: list[pd.DataFrame] = []
     rows = 0
     columns: set[str] = set()
     pace = Pace()

@@ -123,6 +123,12 @@ def test_a_number_too_large_for_a_float_is_unknown(others):
     assert (first["parts"].get("x"), second["parts"].get("x")) == (None, others)
 
 
+def test_a_reward_may_be_missing_in_words_or_have_a_typeset_minus():
+    rows = [row | {"reward": reward} for row, reward in zip(ROWS, ["n/a", "−1", 0.25, True], strict=False)]
+    (group,) = call("log_groups", log_id=call("upload_log", files=as_upload(rows))["log_id"])["groups"]
+    assert [row["reward"] for row in group["rollouts"]] == [None, -1, 0.25, 1]
+
+
 @given(st.lists(st.sampled_from(["\ud83d", "\ude00", "\\", "ud83d", "ude00", "a", '"'])).map("".join))
 def test_half_an_emoji_is_a_replacement_character(text):
     expected = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
