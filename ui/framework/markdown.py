@@ -13,6 +13,7 @@ from xml.etree.ElementTree import Element
 import pygments.token
 from latex2mathml.converter import convert_to_element
 from markdown_it import MarkdownIt
+from markdown_it.rules_block import StateBlock
 from markdown_it.rules_core import StateCore
 from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
@@ -33,7 +34,7 @@ _DRAWING_STEPS = 50_000
 _LANGUAGE_STEPS = 2000  # to build its lexer
 _CHARACTERS_A_STEP = 20  # that are put out
 _MOST_LANGUAGES = 6  # in one text
-_MARKS = re.compile(r"[\n!$&*<>\[\\\]_`|~]")
+_MARKS = re.compile(r"[!$&*<>\[\\\]_`|~]")
 _CONTAINERS = {"p", "ul", "ol", "li", "blockquote", "table", "thead", "tbody", "tr", "th", "td", "em", "strong", "s"}
 _MATH_ATTRIBUTES = {"display", "mathvariant", "stretchy", "fence", "form", "accent", "linethickness", "notation"}
 _DEFINITIONS = re.compile(r"\\((re)?new|def|Declare)")
@@ -79,6 +80,12 @@ def _count_tokens(state: StateCore) -> None:
     state.tokens = _CountedTokens(state.env["cost"])
 
 
+def _count_line(state: StateBlock, *_: object) -> bool:
+    """A rule that matches nothing. The parser tries it on a line once for each quote or list around that line."""
+    state.env["cost"].add(1)
+    return False
+
+
 _drawing: ContextVar[_Cost | None] = ContextVar("drawing", default=None)
 
 
@@ -97,6 +104,7 @@ def _parser(breaks: bool) -> MarkdownIt:
     options = {"html": False, "breaks": breaks, "maxNesting": _MOST_DEPTH}
     parser = MarkdownIt("commonmark", options).enable(["table", "strikethrough"])
     parser.core.ruler.before("block", "count_tokens", _count_tokens)
+    parser.block.ruler.before("table", "count_line", _count_line, {"alt": ["paragraph", "reference", "blockquote"]})
     parser.use(dollarmath_plugin, allow_space=False, allow_digits=False, allow_labels=False, double_inline=True)
     return parser.use(texmath_plugin, delimiters="brackets")
 
@@ -191,7 +199,7 @@ def _highlighted(code: str, info: str, cost: _Cost) -> list[Node]:
     if language not in _languages() or len(code) > _MOST_CODE or len(cost.languages | {language}) > _MOST_LANGUAGES:
         return [code]
     cost.languages.add(language)
-    cost.add(5 + len(code) // 4)
+    cost.add(5 + len(code) // 4 + len(code) ** 2 // 25_000)  # some lexers look ahead from every word
     lexer = get_lexer_by_name(language, stripnl=False, ensurenl=False)
     nodes: list[Node] = []
     for token, text in lexer.get_tokens(code):
