@@ -2,20 +2,24 @@
 
 import io
 import json
+import multiprocessing
+import resource
 import tempfile
+import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import psutil
 import pyarrow
 import pyarrow.parquet
 from gradio.utils import get_upload_folder
 
-from bench.measure import Row, call, timed
-from bench.memory import PeakMemory
+from bench.measure import Row, call
 from runtime.base.errors import Refusal
+from runtime.base.limits import GIGABYTE
 from ui.framework import events
 from ui.tabs import chat
 
@@ -56,6 +60,24 @@ def _outcome(work: Callable[[], object]) -> str:
     return "answered"
 
 
+def _apart(work: Callable[[], object]) -> tuple[str, float, float]:
+    """Its outcome, seconds and GB. In a fork, the peak is its own, and a parser that holds the GIL cannot hide it."""
+    forking = multiprocessing.get_context("fork")
+    reader, writer = forking.Pipe(duplex=False)
+
+    def measure() -> None:
+        before = psutil.Process().memory_info().rss
+        began = time.perf_counter()
+        outcome = _outcome(work)
+        seconds = time.perf_counter() - began
+        peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        writer.send((outcome, seconds, (peak - before) / GIGABYTE))
+
+    forking.Process(target=measure).start()
+    writer.close()
+    return reader.recv()
+
+
 def _cases(folder: Path) -> Iterator[tuple[str, Callable[[], object]]]:
     def log(name: str, content: bytes) -> Callable[[], object]:
         (folder / name).write_bytes(content)
@@ -86,9 +108,7 @@ def run() -> Iterator[Row]:
     Path(get_upload_folder()).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=get_upload_folder()) as folder:
         for what, work in _cases(Path(folder)):
-            with PeakMemory() as memory:
-                seconds, outcome = timed(partial(_outcome, work))
-            gigabytes = memory.peak - memory.start
+            outcome, seconds, gigabytes = _apart(work)
             told = f"{outcome} in {seconds:.2f} s, with {1000 * gigabytes:.0f} MB"
             if what.endswith("stopped"):
                 yield Row(what, told, "", "1 GB", gigabytes < 1)
