@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from rl.changes.posing import Ids, OnSetRequest, as_reply, pose, written
+from rl.changes.posing import Ids, OnSetRequest, as_reply, pose
 from rl.conversations import Turn
 from rl.group import Problem
 from rl.problems.sets import Item, get_set
@@ -18,10 +18,11 @@ from runtime.adapters.adapter import Adapter
 from runtime.base.schema import Schema
 from runtime.base.tasks import Progress, Task
 from runtime.causes.records import Scored, scored
-from runtime.changes.divergence import distributions, jensen_shannon
+from runtime.changes.divergence import jensen_shannon
 from runtime.changes.rounding import probability_error
 from runtime.generation.prompts import prepare
-from runtime.generation.sampling import GREEDY, Start, working_bytes
+from runtime.generation.sampling import GREEDY, Start, generate, working_bytes
+from runtime.generation.teacher_forcing import logprobs
 from runtime.models import memory
 from runtime.models.model import Model
 from runtime.models.network import Network
@@ -109,15 +110,15 @@ class AnswersJob:
         starts, replies = [Start(at) for at in range(len(prompts))], []
         for adapter, told in ((self.before, "Answering as before"), (self.after, "Answering as now")):
             with adapter.active(network):
-                replies.append((yield from written(network, prompts, GREEDY, self.length, starts, told)))
+                replies.append((yield from generate(network, prompts, GREEDY, self.length, starts, told)))
         divergences: list[list[float]] = []
         shifts = []
         for prompt, ids in zip(prompts, replies[1], strict=True):
             yield Progress("Comparing the tokens", len(divergences) / len(prompts))
             with self.after.active(network):
-                logp = distributions(network, prompt, ids)
+                logp = logprobs(network, prompt, ids)
             with self.before.active(network):
-                base_logp = distributions(network, prompt, ids)
+                base_logp = logprobs(network, prompt, ids)
             divergences.append(jensen_shannon(logp, base_logp).tolist())
             shifts.append((logp.exp() - base_logp.exp()).sum(dim=0))
         shift = torch.stack(shifts[: len(self.problems)]).mean(dim=0)

@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from rl.changes.posing import HandOverRequest, Ids, as_reply, pose, scores_wholly, written
+from rl.changes.posing import HandOverRequest, Ids, as_reply, pose, scores_wholly
 from rl.group import Problem
 from rl.rewards import parts
 from rl.training.evaluation import interval, mean_reward, passes_of, require_scores
@@ -16,7 +16,7 @@ from runtime import gpu
 from runtime.adapters.adapter import Adapter
 from runtime.base.schema import Schema
 from runtime.base.tasks import Task
-from runtime.generation.sampling import Start, working_bytes
+from runtime.generation.sampling import Start, generate, working_bytes
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
@@ -89,7 +89,7 @@ class HandOverJob:
         settings = Sampling(temperature=self.temperature, seed=self.seed)
         starts = [Start(at) for at in range(len(prompts)) for _ in range(self.samples)]
         with self.after.active(network):
-            own = yield from written(network, prompts, settings, self.length, starts, "Sampling the trained model")
+            own = yield from generate(network, prompts, settings, self.length, starts, "Sampling the trained model")
         rows = {}
         with self.before.active(network):
             for cut in cuts(self.length):
@@ -97,7 +97,7 @@ class HandOverJob:
                 told = f"Handing over after token {cut}" if cut else "Sampling the other model"
                 is_over = cut >= max(map(len, own))
                 rows[cut] = (
-                    own if is_over else (yield from written(network, prompts, settings, self.length, begun, told))
+                    own if is_over else (yield from generate(network, prompts, settings, self.length, begun, told))
                 )
         return rows | {self.length: own}
 

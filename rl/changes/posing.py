@@ -11,13 +11,10 @@ from rl.requests import Drawing, Samples
 from rl.rewards import parts
 from rl.rewards.rules import Reply
 from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Task
+from runtime.base.tasks import Task
 from runtime.changes.requests import Comparison
-from runtime.generation.prompts import Encoded
-from runtime.generation.sampling import Start, sample
 from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Name, Sampling, at_most
+from runtime.requests import Name, at_most
 from runtime.services import services
 
 Ids = tuple[int, ...]
@@ -50,17 +47,6 @@ def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
 
 def scores_wholly(answer: str, reward: Sequence[parts.Part]) -> bool:
     return all(parts.can_score(answer, [part]) for part in reward)
-
-
-def written(
-    network: Network, prompts: Sequence[Encoded], settings: Sampling, length: int, starts: Sequence[Start], told: str
-) -> Task[list[Ids]]:
-    rows: list[list[int]] = [[] for _ in starts]
-    for step in sample(network, prompts, settings, length, starts):
-        for row, token in zip(step.rows, step.tokens, strict=True):
-            rows[row].append(token)
-        yield Progress(told, step.fraction)
-    return list(map(tuple, rows))
 
 
 def as_reply(model: Model, problem: Problem, ids: Ids, length: int) -> Reply:

@@ -1,4 +1,7 @@
-"""Samples the continuations behind Monte-Carlo values (VinePPO), within a budget of tokens."""
+"""Samples the continuations behind Monte-Carlo values, within a budget of tokens.
+
+VinePPO: Kazemnejad and others (2024), arXiv:2410.01679.
+"""
 
 from collections.abc import Sequence
 
@@ -6,8 +9,8 @@ from rl.group import Forks, Source
 from rl.rewards.rules import Reply
 from rl.scoring import Completions, score
 from runtime.base.limits import MAX_SEED
-from runtime.base.tasks import Progress, Task
-from runtime.generation.sampling import Start, sample
+from runtime.base.tasks import Task
+from runtime.generation.sampling import Start, generate
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
@@ -48,13 +51,9 @@ def fork(
     logp = score(network, Completions.of(source, completions)).logp.tolist()
     prefixes = plan(completions, logp, samples, max_new_tokens, budget(model))
     starts = [Start(script=prefix) for prefix in prefixes for _ in range(samples)]
-    drawn: list[list[int]] = [[] for _ in starts]
     # Another stream of numbers than the rollouts had, or the first forks would repeat them.
     settings = Sampling(temperature=source.policy.temperature, seed=(source.seed + 2**31) & MAX_SEED)
-    for step in sample(network, [prompt.encoded], settings, max_new_tokens, starts):
-        for row, token in zip(step.rows, step.tokens, strict=True):
-            drawn[row].append(token)
-        yield Progress("Estimating values", step.fraction)
+    drawn = yield from generate(network, [prompt.encoded], settings, max_new_tokens, starts, "Estimating values")
     texts = [prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text for ids in drawn]
     replies = [
         Reply(text, ids=tuple(ids), ended=ids[-1] in model.end_ids, max_new_tokens=max_new_tokens)

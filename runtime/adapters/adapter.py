@@ -1,8 +1,9 @@
 """All that a request adds to the base model: a LoRA, steering vectors, or both."""
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from runtime.adapters import lora as low_rank
 from runtime.adapters.lineage import Lineage, merged
@@ -44,9 +45,26 @@ class Adapter:
         lora = {path: factors for path, factors in self.lora.items() if not path.startswith(prefixes)}
         return Adapter(self.model, lora, steering=tuple(one for one in self.steering if one.layer not in layers))
 
+    def active(self, network: Network) -> AbstractContextManager[None]:
+        """For one block. Whoever switches it on again and again keeps a `LoadedAdapter`."""
+        return LoadedAdapter(network, self).active()
+
+
+class LoadedAdapter:
+    """An adapter with its factors on the network's device. It is on the model only inside `active`."""
+
+    def __init__(self, network: Network, adapter: Adapter) -> None:
+        self.network = network
+        self.adapter = adapter
+        self.factors = low_rank.to_device(network, adapter.lora)
+
+    @cached_property
+    def key(self) -> bytes:
+        return self.adapter.fingerprint()
+
     @contextmanager
-    def active(self, network: Network) -> Iterator[None]:
-        with low_rank.applied(network, self.lora), intervening(network, self.steering):
+    def active(self) -> Iterator[None]:
+        with low_rank.hooked(self.network, self.factors), intervening(self.network, self.adapter.steering):
             yield
 
 

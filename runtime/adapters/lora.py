@@ -1,4 +1,7 @@
-"""Low-rank adapters, applied by forward hooks for the length of one request. The weights are never touched."""
+"""Low-rank adapters, applied by forward hooks for the length of one request. The weights are never touched.
+
+LoRA is from Hu and others (2021), arXiv:2106.09685.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -78,12 +81,6 @@ def to_device(network: Network, lora: Lora) -> dict[str, LiveFactors]:
         a, b = (torch.tensor(values, dtype=torch.float32, device=device) for values in (factors.a, factors.b))
         live[path] = LiveFactors(a, b, factors.scale)
     return live
-
-
-@contextmanager
-def applied(network: Network, lora: Lora) -> Iterator[None]:
-    with hooked(network, to_device(network, lora)):
-        yield
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from runtime.attention.record import Run
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.generation.prompts import Encoded, prepare, require_room
-from runtime.generation.sampling import GREEDY, sample, working_bytes
+from runtime.generation.sampling import GREEDY, generate, working_bytes
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Intervention, ablations
 from runtime.models.model import Model
@@ -49,9 +49,10 @@ class _AnalyzeJob:
         encoded = self.encoded
         if self.max_new_tokens:
             with self.adapter.active(network), intervening(network, self.interventions):
-                for step in sample(network, [self.encoded], GREEDY, self.max_new_tokens):
-                    encoded = encoded.extended(step.tokens)
-                    yield Progress("Continuing the text", step.fraction)
+                (ids,) = yield from generate(
+                    network, [encoded], GREEDY, self.max_new_tokens, message="Continuing the text"
+                )
+            encoded = encoded.extended(ids)
         yield Progress(f"Recording {len(encoded):,} tokens")
         captures = [capture(network, encoded, self.adapter, self.interventions, self.known)]
         if self.passes > 1:

@@ -17,7 +17,8 @@ from runtime.causes.pairs import Batch, Posed
 from runtime.causes.patching import Values
 from runtime.causes.records import Circuit, Outcome, scored
 from runtime.causes.requests import Cell, CircuitRequest, Kind, Site
-from runtime.generation.prompts import require_room
+from runtime.generation.prompts import Encoded, require_room
+from runtime.generation.sampling import GREEDY, sample
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Patch, ZeroHead, ablations
 from runtime.models.model import Model
@@ -108,17 +109,14 @@ class _CircuitJob:
             with intervening(network, [*self.zeroed, *its_patches]):
                 total += batch.difference(network, corrupt=self.kind == "denoise")
         of_first = {site: {layer: rows[:1] for layer, rows in values.items()} for site, values in written[0].items()}
-        ids, top = batches[0].ids(corrupt=self.kind == "denoise")[:1], None
+        prompt = batches[0].ids(corrupt=self.kind == "denoise")[0].tolist()
         # The text is read whole for each token, so that a patch meets its position in any family.
         with intervening(network, [*self.zeroed, *_patches(network, places, of_first, batches[0].length)]):
-            for _ in range(max(1, self.max_new_tokens)):
-                probs = network.forward(ids)[0][0, -1].float().softmax(dim=-1).cpu()
-                top = top or probs.topk(_LISTED_TOKENS)
-                if not self.max_new_tokens or int(probs.argmax()) in network.model.end_ids:
-                    break
-                ids = torch.cat([ids, probs.argmax().view(1, 1)], dim=1)
-        assert top is not None
-        prompt, reply = ids[0, : batches[0].length].tolist(), ids[0, batches[0].length :].tolist()
+            steps = sample(network, [Encoded(tuple(prompt))], GREEDY, max(1, self.max_new_tokens), use_cache=False)
+            first = next(steps)
+            written_ids = [*first.tokens, *(step.tokens[0] for step in steps)]
+        top = first.logits[0].softmax(dim=-1).cpu().topk(_LISTED_TOKENS)
+        reply = [token for token in written_ids[: self.max_new_tokens] if token not in network.model.end_ids]
         return Outcome(
             logit_diff=total / len(self.pairs),
             next=scored(network.model, top.indices.tolist(), top.values.tolist()),

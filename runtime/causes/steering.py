@@ -19,7 +19,7 @@ from runtime.causes.pairs import Ids
 from runtime.causes.records import Scored, Steering
 from runtime.causes.requests import SteeringRequest
 from runtime.generation.prompts import Encoded, require_room
-from runtime.generation.sampling import GREEDY, sample, working_bytes
+from runtime.generation.sampling import greedy_reply, working_bytes
 from runtime.interventions.applying import at_last_token, reading
 from runtime.interventions.kinds import Steer
 from runtime.models.model import Model
@@ -93,7 +93,7 @@ class _SteeringJob:
             return ""
         prompt = Encoded(network.model.encode_raw(self.text))
         with adapter.active(network):
-            ids = [step.tokens[0] for step in sample(network, [prompt], GREEDY, self.max_new_tokens)]
+            ids = greedy_reply(network, prompt, self.max_new_tokens)
         tokens = network.model.vocabulary.spell(ids, after=prompt.ids)
         return "".join(token.text for token in tokens if not token.special)
 

@@ -1,7 +1,11 @@
-"""Patches every cell of a site in turn, exactly or by one gradient."""
+"""Patches every cell of a site in turn, exactly or by one gradient.
+
+Activation patching follows Meng and others (2022), arXiv:2202.05262, and its estimate by gradient Syed, Rager and
+Conmy (2023), arXiv:2310.10348.
+"""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -56,10 +60,10 @@ class _Rerun:
         written = None if written is None else written[:, self.start :]
         patch = patching.patch(site, layer, written, chosen if site == "head" else chosen[:, self.start :])
         network, variants = self._network, len(chosen)
-        skipping = (
-            resumed(network, layer, self._inputs[layer].repeat(variants, 1, 1)) if self._inputs else nullcontext()
-        )
-        with skipping, intervening(network, [patch]):
+        with ExitStack() as stack:
+            if self._inputs:
+                stack.enter_context(resumed(network, "residual", {layer: self._inputs[layer].repeat(variants, 1, 1)}))
+            stack.enter_context(intervening(network, [patch]))
             return self._run(variants)
 
     def _run(self, variants: int) -> Tensor:
@@ -114,7 +118,7 @@ class _SweepJob:
         yield Progress("Running both prompts")
         model = network.model
         patching.require_site(network, self.site)
-        resumes = self.method == "exact" and can_resume(network)
+        resumes = self.method == "exact" and can_resume(network, "residual")
         per_token = memory.graph_bytes(model, 1) if self.method == "gradient" else patching.token_bytes(model)
         batches = pairs.batches(model, self.pairs, per_token)
         with self.adapter.active(network), float32_logits(network), intervening(network, self.zeroed):

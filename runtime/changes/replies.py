@@ -16,10 +16,12 @@ from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.causes.pairs import labels
 from runtime.changes import layers, rounding
-from runtime.changes.divergence import distributions, greedy_reply, jensen_shannon, of_tokens
+from runtime.changes.divergence import jensen_shannon
 from runtime.changes.records import ChangedReply, ChangedToken, Checkpoint, Contender, Remainder, Variant
 from runtime.changes.requests import ChangesRequest, RemainderRequest
 from runtime.generation.prompts import Encoded, Prepared, prepare, require_room
+from runtime.generation.sampling import greedy_reply
+from runtime.generation.teacher_forcing import logprobs, of_tokens
 from runtime.interventions.applying import reading
 from runtime.models import memory
 from runtime.models.model import Model
@@ -70,7 +72,7 @@ class PosedReply:
     def variant(self, network: Network, adapter: Adapter, ids: Sequence[int]) -> Variant:
         with adapter.active(network):
             own = greedy_reply(network, self.prompt.encoded, self.max_new_tokens)
-            logp = of_tokens(distributions(network, self.prompt.encoded, ids), ids)
+            logp = of_tokens(logprobs(network, self.prompt.encoded, ids), ids)
         return Variant(text=self.text(network.model, own), logp=logp.tolist())
 
 
@@ -108,7 +110,7 @@ class ChangesJob:
 
     def run(self, network: Network) -> Task[Recorded]:
         yield Progress("Writing the reply")
-        note = network.finding(layers.why_unreachable)
+        note = network.probed(layers.why_unreachable)
         prompt = self.reply.prompt.encoded
         ids = self.reply.written_by(network, self.after)
         yield Progress("Reading it with both models")
@@ -149,10 +151,10 @@ class ChangesJob:
         with self.after.active(network):
             with ExitStack() as stack:
                 outputs = stack.enter_context(reading(network, "output")) if patches else {}
-                logp = distributions(network, prompt, ids)
+                logp = logprobs(network, prompt, ids)
             noise = rounding.logit_noise(network, prompt, ids, logp)
         with self.before.active(network):
-            base_logp = distributions(network, prompt, ids)
+            base_logp = logprobs(network, prompt, ids)
             noise = noise.maximum(rounding.logit_noise(network, prompt, ids, base_logp))
         ours = of_tokens(logp, ids)
         theirs = of_tokens(base_logp, ids)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from runtime.changes.divergence import distributions
 from runtime.generation.prompts import Encoded
+from runtime.generation.teacher_forcing import logprobs
 from runtime.models.hooks import Hooks
 from runtime.models.model import Model
 from runtime.models.network import Network
@@ -31,7 +31,7 @@ def logit_noise(network: Network, prompt: Encoded, reply: Sequence[int], logp: T
 
     with Hooks() as hooks:
         hooks.on_output(network.module.get_input_embeddings(), jittered)
-        again = distributions(network, prompt, reply)
+        again = logprobs(network, prompt, reply)
     likeliest = logp.topk(min(_WATCHED_TOKENS, logp.shape[-1])).indices
     return (again - logp).gather(-1, likeliest).square().mean(dim=-1).sqrt()
 

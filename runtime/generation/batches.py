@@ -1,7 +1,5 @@
 """Replies of several visitors in one padded batch. A reply joins and leaves it between two steps."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.adapters import lora
-from runtime.adapters.adapter import Adapter
+from runtime.adapters.adapter import Adapter, LoadedAdapter
 from runtime.base.errors import Refusal, summary
 from runtime.base.tasks import cancellation
-from runtime.interventions.applying import intervening
 from runtime.models import batch_caches, graphs
 from runtime.models.network import Network
 from runtime.models.self_check import some_text, succeeds
@@ -22,63 +18,50 @@ _SPARE_PADDING = 512  # tokens
 _PROBE_LENGTHS, _PROBE_STEPS = (11, 7), 3
 
 
-class Voice:
-    """A model with an adapter, which is on the model only during a pass."""
-
-    def __init__(self, network: Network, adapter: Adapter) -> None:
-        self.network, self.key = network, adapter.fingerprint()
-        self._steering, self._live = adapter.steering, lora.to_device(network, adapter.lora)
-
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with lora.hooked(self.network, self._live), intervening(self.network, self._steering):
-            yield
-
-
 @dataclass(eq=False)
-class Seat:
+class Slot:
     length: int  # of its text in the cache
     token: int | None = None  # to be read in the next step
     logits: Tensor = field(init=False)
 
 
-class Batch:
-    def __init__(self, voice: Voice, cache: Any, seat: Seat, *, is_open: bool) -> None:
-        self.voice, self.seats, self.failure = voice, [seat], ""
+class DecodingBatch:
+    def __init__(self, policy: LoadedAdapter, cache: Any, slot: Slot, *, is_open: bool) -> None:
+        self.policy, self.slots, self.failure = policy, [slot], ""
         self._is_open, self._is_known = is_open, batch_caches.is_known(cache)
         self._cache = batch_caches.roomy(cache) if self._is_known else cache
         self._static: graphs.StaticSteps | None = None
 
     @property
     def is_ready(self) -> bool:
-        return all(seat.token is not None for seat in self.seats)
+        return all(slot.token is not None for slot in self.slots)
 
     @property
     def _width(self) -> int:
-        return max(seat.length for seat in self.seats)
+        return max(slot.length for slot in self.slots)
 
-    def takes(self, voice: Voice, seat: Seat) -> bool:
+    def takes(self, policy: LoadedAdapter, slot: Slot) -> bool:
         """Not where most of the batch would be padding."""
-        lengths = [other.length for other in (*self.seats, seat)]
+        lengths = [other.length for other in (*self.slots, slot)]
         is_alike = max(lengths) <= 2 * min(lengths) + _SPARE_PADDING
-        return self._is_open and not self.failure and voice.key == self.voice.key and is_alike
+        return self._is_open and not self.failure and policy.key == self.policy.key and is_alike
 
-    def join(self, cache: Any, seat: Seat) -> None:
+    def join(self, cache: Any, slot: Slot) -> None:
         self._release()
-        parts = [(self._cache, range(len(self.seats))), (cache, range(1))]
-        self._cache = batch_caches.roomy(batch_caches.gathered(parts, max(self._width, seat.length)))
-        self.seats.append(seat)
+        parts = [(self._cache, range(len(self.slots))), (cache, range(1))]
+        self._cache = batch_caches.roomy(batch_caches.gathered(parts, max(self._width, slot.length)))
+        self.slots.append(slot)
 
-    def leave(self, seat: Seat) -> Any:
+    def leave(self, slot: Slot) -> Any:
         """Returns its own cache, if that can be had."""
-        row = self.seats.index(seat)
-        self.seats.remove(seat)
+        row = self.slots.index(slot)
+        self.slots.remove(slot)
         if self.failure or not self._is_known:
             return None
         self._release()
-        own = batch_caches.gathered([(self._cache, [row])], seat.length)
-        if self.seats:
-            others = [other for other in range(len(self.seats) + 1) if other != row]
+        own = batch_caches.gathered([(self._cache, [row])], slot.length)
+        if self.slots:
+            others = [other for other in range(len(self.slots) + 1) if other != row]
             self._cache = batch_caches.roomy(batch_caches.gathered([(self._cache, others)], self._width))
         return own
 
@@ -87,24 +70,24 @@ class Batch:
         context = copy_context()
         context.run(cancellation.set, None)
         try:
-            logits = context.run(self._logits, torch.tensor([[seat.token] for seat in self.seats]))
+            logits = context.run(self._logits, torch.tensor([[slot.token] for slot in self.slots]))
         except Exception as error:
             self.failure = f"The model failed in a step that this reply shared: {summary(error)}"
             raise
-        for seat, row in zip(self.seats, logits[:, -1].float().split(1), strict=True):
-            seat.length, seat.token, seat.logits = seat.length + 1, None, row
+        for slot, row in zip(self.slots, logits[:, -1].float().split(1), strict=True):
+            slot.length, slot.token, slot.logits = slot.length + 1, None, row
 
     def require_sound(self) -> None:
         if self.failure:
             raise Refusal(self.failure)
 
     def _logits(self, ids: Tensor) -> Tensor:
-        network, lengths = self.voice.network, [seat.length for seat in self.seats]
+        network, lengths = self.policy.network, [slot.length for slot in self.slots]
         if self._static and self._static.is_full:
             self._release()
         if self._static is None and self._is_open and graphs.are_wanted(network):
             self._static = graphs.StaticSteps(network, self._cache, lengths, self._width)
-        with self.voice.active():
+        with self.policy.active():
             if self._static:
                 return self._static(ids)
             present = torch.arange(self._width + 1) >= self._width - torch.tensor(lengths)[:, None]
@@ -116,13 +99,8 @@ class Batch:
             self._cache, self._static = self._static.released(), None
 
 
-def running(_: Network) -> list[Batch]:
-    """As a `finding`, this is the network's one list of its batches."""
-    return []
-
-
 def can_share(network: Network) -> bool:
-    return network.shortcuts.pads and network.finding(_shares_rightly)
+    return network.shortcuts.pads and network.probed(_shares_rightly)
 
 
 def _shares_rightly(network: Network) -> bool:
@@ -133,17 +111,17 @@ def _shares_rightly(network: Network) -> bool:
         return False
 
     def stepped() -> Tensor:
-        seats, logits = [Seat(len(text) - _PROBE_STEPS) for text in texts], []
-        batch = Batch(Voice(network, Adapter(network.model.id, {})), own[0], seats[0], is_open=False)
-        batch.join(own[1], seats[1])
+        slots, logits = [Slot(len(text) - _PROBE_STEPS) for text in texts], []
+        batch = DecodingBatch(LoadedAdapter(network, Adapter(network.model.id, {})), own[0], slots[0], is_open=False)
+        batch.join(own[1], slots[1])
         for step in range(_PROBE_STEPS):
             if step == _PROBE_STEPS - 1:
-                batch.leave(seats[0])
-            for seat, text in zip(seats, texts, strict=True):
-                seat.token = text[seat.length]
+                batch.leave(slots[0])
+            for slot, text in zip(slots, texts, strict=True):
+                slot.token = text[slot.length]
             batch.step()
-            logits.append(seats[1].logits)
-        return torch.cat([seats[0].logits, *logits])
+            logits.append(slots[1].logits)
+        return torch.cat([slots[0].logits, *logits])
 
     long, short = (network.forward(torch.tensor([text]), keep=_PROBE_STEPS)[0][0] for text in texts)
     return succeeds(network, "shared steps", stepped, torch.cat([long[-2:-1], short]))

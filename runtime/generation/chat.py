@@ -12,13 +12,12 @@ import torch
 from torch import Tensor
 
 from runtime import gpu
-from runtime.adapters.adapter import Adapter, base_of
+from runtime.adapters.adapter import Adapter, LoadedAdapter, base_of
 from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Pace, Progress, Task, visitor
 from runtime.generation import beams, odds, sampling, turns
-from runtime.generation.batches import Voice
 from runtime.generation.odds import Odds
 from runtime.generation.prompts import Encoded, prepare, require_room
 from runtime.generation.sampling import GREEDY, is_greedy
@@ -151,7 +150,7 @@ class _ChatJob:
             earlier = self.earlier[number] if number < len(self.earlier) else None
             transcript = _Transcript(self, network.model, len(speaker.start), earlier)
             reply = yield from self._speak(
-                Voice(network, speaker.adapter), speaker.start, transcript, replies, deadline
+                LoadedAdapter(network, speaker.adapter), speaker.start, transcript, replies, deadline
             )
             replies += (reply,)
             if reply.finish_reason is None:
@@ -159,42 +158,45 @@ class _ChatJob:
         return Replies(replies)
 
     def _speak(
-        self, voice: Voice, start: tuple[int, ...], transcript: _Transcript, before: tuple[Reply, ...], deadline: float
+        self,
+        policy: LoadedAdapter,
+        start: tuple[int, ...],
+        transcript: _Transcript,
+        before: tuple[Reply, ...],
+        deadline: float,
     ) -> Task[Reply]:
-        network, settings = voice.network, self.options
+        network, settings = policy.network, self.options
         if start and not transcript.ids:
-            logits, transcript.reused = yield from turns.scored(voice, self.prompt.extended(start[:-1]), len(start))
+            logits, transcript.reused = yield from turns.scored(policy, self.prompt.extended(start[:-1]), len(start))
             _add_until_the_end(transcript, start, _replayed(logits, start))
         prompt, drawn = self.prompt.extended(transcript.ids), len(transcript.ids) - len(start)
         if transcript.has_ended or not self.max_new_tokens:
             return transcript.reply(final=True)
         if settings.num_beams > 1:
-            with voice.active():
+            with policy.active():
                 best = yield from beams.search(network, prompt, settings, self.max_new_tokens - drawn)
             _add_until_the_end(transcript, best.ids, best.chances)
             return transcript.reply(final=True)
 
-        numbers, chain = (
-            sampling.uniforms(settings, self.max_new_tokens, 1),
-            sampling.processors(network.model, settings),
-        )
-        sampler, pace = sampling.Sampler(network, settings, [sampling.Start()], numbers, odds.measure), Pace()
-        with closing(turns.Turns(voice, prompt, self.max_new_tokens - drawn)) as text:
+        uniforms = sampling.uniforms(settings, self.max_new_tokens, 1)
+        sampler = sampling.Sampler(network, settings, [sampling.Start()], uniforms, odds.measure)
+        pace = Pace()
+        with closing(turns.Turns(policy, prompt, self.max_new_tokens - drawn)) as text:
             yield from text.begin()
             if transcript.reused is None:
                 transcript.reused = text.reused
-            for position in range(drawn, self.max_new_tokens):
-                (token,), (measured,) = sampler.choose(text, chain, {0: 0}, position)
-                transcript.add(token, odds.read(measured))
+            for step in sampler.decode(text, {0: 0}, first=drawn):
+                if isinstance(step, Progress):
+                    yield step
+                    continue
+                transcript.add(step.tokens[0], odds.read(step.measures[0]))
+                drawn += 1
                 if transcript.has_ended:
                     break
-                is_last = position + 1 == self.max_new_tokens
-                if not is_last and time.monotonic() > deadline:
+                if drawn < self.max_new_tokens and time.monotonic() > deadline:
                     return transcript.reply(final=False)
-                if pace.due(slower=1 + (len(start) + position) / 200):  # a snapshot holds the whole reply
+                if pace.due(slower=1 + (len(start) + drawn) / 200):  # a snapshot holds the whole reply
                     yield Progress("Writing", partial=Replies((*before, transcript.reply(final=False))))
-                if not is_last:
-                    yield from text.advance(token)
         return transcript.reply(final=True)
 
 

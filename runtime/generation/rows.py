@@ -25,8 +25,9 @@ class Rows:
     logits: Tensor  # [rows, vocabulary]
     _cache: Any
 
-    def __init__(self, network: Network, prompts: Sequence[Encoded]) -> None:
+    def __init__(self, network: Network, prompts: Sequence[Encoded], *, use_cache: bool = True) -> None:
         self._network = network
+        self._use_cache = use_cache and network.shortcuts.steps
         self._pictures = prompts[0].pictures
         self.ids, self._present = caches.left_padded([prompt.ids for prompt in prompts])
         self._read()
@@ -52,7 +53,7 @@ class Rows:
 
     def _read(self) -> None:
         network, self._cache = self._network, None
-        if network.shortcuts.steps and not (self._pictures and len(self.ids) > 1):
+        if self._use_cache and not (self._pictures and len(self.ids) > 1):
             logits, self._cache = network.forward(self.ids, self._pictures, cached=True, present=self._present)
         else:
             logits = torch.cat([network.forward(row[None], self._pictures)[0] for row in self.ids])

@@ -9,6 +9,7 @@ import transformers
 from torch import Tensor
 
 from runtime.base.errors import Refusal, not_finite
+from runtime.base.tasks import Progress, Task, finish
 from runtime.generation.prompts import Encoded
 from runtime.generation.rows import Rows, can_pad
 from runtime.models import memory
@@ -50,6 +51,9 @@ class Texts(Protocol):
 
     @property
     def ids(self) -> Tensor: ...
+
+    def advance(self, parents: list[int], tokens: list[int]) -> Task[None] | None:
+        """Row i becomes row `parents[i]` with `tokens[i]` appended. Texts that wait for their turn yield meanwhile."""
 
 
 def uniforms(settings: Sampling, positions: int, rows: int) -> Tensor:
@@ -143,6 +147,7 @@ def sample(
     starts: Sequence[Start] = (Start(),),
     *,
     measure: Measure | None = None,
+    use_cache: bool = True,
 ) -> Iterator[Step]:
     """Generate a row for each start, up to the first end token.
 
@@ -157,13 +162,35 @@ def sample(
     shares_batches = can_pad(network, prompts, max_new_tokens)
     done = 0
     for family in batches_by_prompt([start.prompt for start in starts], size if shares_batches else 1):
-        read = Rows(network, [prompts[index] for index in family])
+        read = Rows(network, [prompts[index] for index in family], use_cache=use_cache)
         waiting = [(row, line) for line, rows in enumerate(family.values()) for row in rows]
         for first in range(0, len(waiting), size):
             batch, is_last = waiting[first : first + size], first + size >= len(waiting)
             for step in sampler.decode(read if is_last else read.duplicate(), dict(batch)):
+                assert isinstance(step, Step)  # these rows wait for nobody
                 yield replace(step, fraction=(done + len(batch) * step.fraction) / len(starts))
             done += len(batch)
+
+
+def generate(
+    network: Network,
+    prompts: Sequence[Encoded],
+    settings: Sampling,
+    max_new_tokens: int,
+    starts: Sequence[Start] = (Start(),),
+    message: str = "Writing",
+) -> Task[list[tuple[int, ...]]]:
+    """The ids of each start's reply, for whoever does not need `sample`'s single steps."""
+    rows: list[list[int]] = [[] for _ in starts]
+    for step in sample(network, prompts, settings, max_new_tokens, starts):
+        for row, token in zip(step.rows, step.tokens, strict=True):
+            rows[row].append(token)
+        yield Progress(message, step.fraction)
+    return list(map(tuple, rows))
+
+
+def greedy_reply(network: Network, prompt: Encoded, max_new_tokens: int) -> tuple[int, ...]:
+    return finish(generate(network, [prompt], GREEDY, max_new_tokens))[0]
 
 
 def batches_by_prompt(prompt_of_row: Sequence[int], size: int) -> Iterator[dict[int, list[int]]]:
@@ -188,12 +215,12 @@ class Sampler:
     uniform: Tensor  # [positions, rows]
     measure: Measure | None
 
-    def decode(self, texts: Rows, line_of: dict[int, int]) -> Iterator[Step]:
-        """`line_of` gives each row its line in `texts`."""
+    def decode(self, texts: Texts, line_of: dict[int, int], first: int = 0) -> Iterator[Step | Progress]:
+        """The decoding loop, from position `first`. `line_of` gives each row its line in `texts`."""
         chain, length = processors(self.network.model, self.settings), len(self.uniform)
-        for position in range(length):
+        for position in range(first, length):
             rows = list(line_of)
-            tokens, measures = self.choose(texts, chain, line_of, position)
+            tokens, measures = self._choose(texts, chain, line_of, position)
             yield Step(rows, tokens, measures, texts.logits, (position + 1) / length)
 
             ends, branches = self.network.model.end_ids, dict[tuple[int, int], int]()
@@ -204,9 +231,10 @@ class Sampler:
             }
             if not line_of or position + 1 == length:
                 return
-            texts.advance([line for line, _ in branches], [token for _, token in branches])
+            if waiting := texts.advance([line for line, _ in branches], [token for _, token in branches]):
+                yield from waiting
 
-    def choose(
+    def _choose(
         self, texts: Texts, chain: Sequence[Processor], line_of: dict[int, int], position: int
     ) -> tuple[list[int], list[list[float]]]:
         """All that the CPU needs comes back in one transfer, which is the only wait for the device in a step."""

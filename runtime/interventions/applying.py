@@ -20,20 +20,23 @@ def intervening(network: Network, interventions: Sequence[Intervention]) -> Iter
 
     A family may go round a site. The block's result would then be the unchanged model's, so it is refused.
     """
-    unreached, passes = dict(enumerate(interventions)), network.passes
+    unreached = dict(enumerate(interventions))
+    pass_before = network.last_pass
 
     def edit(number: int, values: Tensor) -> Tensor:
         unreached.pop(number, None)
         edited = interventions[number].edit(values)
-        if interventions[number].spares_first_token and network.first_tokens is not None:
-            return torch.where(network.first_tokens.to(values.device)[..., None], values, edited)
+        first_tokens = network.last_pass.first_tokens
+        if interventions[number].spares_first_token and first_tokens is not None:
+            return torch.where(first_tokens.to(values.device)[..., None], values, edited)
         return edited
 
     with Hooks() as hooks:
         for number, intervention in enumerate(interventions):
             SITES[intervention.site](network, hooks, intervention.layer, partial(edit, number))
         yield
-    for missed in unreached.values() if network.passes > passes else ():
+    if unreached and network.last_pass is not pass_before:
+        missed = next(iter(unreached.values()))
         raise Refusal(
             f"Tokenglass cannot reach the {missed.site} outputs of layer {missed.layer} in {network.model.id}."
         )

@@ -28,7 +28,7 @@ class Intervention(ABC):
 @dataclass(frozen=True)
 class ZeroHead(Intervention):
     head: int
-    site: str = field(default="attention head", kw_only=True)
+    site: str = field(default="attention output", kw_only=True)
 
     def edit(self, values: Tensor) -> Tensor:
         return values.index_fill(2, torch.tensor([self.head], device=values.device), 0)

@@ -19,8 +19,8 @@ Attach = Callable[[Network, Hooks, int, Edit], None]
 
 def _by_token(network: Network, edit: Edit, values: Tensor) -> Tensor:
     """Edits values as [batch, tokens, hidden], also where a family runs them as one list of tokens."""
-    shape = (*network.fed, network.model.anatomy.hidden)
-    if values.shape not in (shape, (network.fed.numel(), shape[-1])):
+    shape = (*network.last_pass.shape, network.model.anatomy.hidden)
+    if values.shape not in (shape, (network.last_pass.shape.numel(), shape[-1])):
         raise Refusal(f"The layers of {network.model.id} do not pass on one vector for each token.")
     return edit(values.reshape(shape)).reshape(values.shape)
 
@@ -35,7 +35,7 @@ def _runs_each_layer_once(network: Network) -> bool:
 
 
 def _require_single_runs(network: Network) -> None:
-    if not network.finding(_runs_each_layer_once):
+    if not network.probed(_runs_each_layer_once):
         raise Refusal(f"{network.model.id} runs some layers several times, so a layer is not one place in it.")
 
 
@@ -64,10 +64,12 @@ def _head(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
     _require_single_runs(network)
     heads = network.model.anatomy.layers[layer].heads
     if projection := stream.head_projection(network, layer):
-        hooks.on_input(projection, lambda values: edit(values.reshape(*network.fed, heads, -1)).reshape(values.shape))
+        hooks.on_input(
+            projection, lambda values: edit(values.reshape(*network.last_pass.shape, heads, -1)).reshape(values.shape)
+        )
 
 
-def _attention_head(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+def _attention_output(network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
     """As `_head`, but straight from the attention function, which more families have than a known projection."""
     facts = network.model.anatomy.layers[layer]
 
@@ -88,5 +90,5 @@ SITES: dict[str, Attach] = {
     "mlp": partial(_block, "mlp"),
     "other": partial(_block, "other"),
     "head": _head,
-    "attention head": _attention_head,
+    "attention output": _attention_output,
 }

@@ -80,7 +80,7 @@ def head_projection(network: Network, layer: int) -> Any:
 
 def layer_sums(network: Network) -> list[LayerSum]:
     """Ask before any intervention is applied: the first time, it runs the model."""
-    sums = network.finding(_probe)
+    sums = network.probed(_probe)
     for layer, found in enumerate(sums):
         if found is None:
             raise Refusal(
@@ -110,7 +110,9 @@ def _probe(network: Network) -> list[LayerSum | None]:
 
 def _fitted(network: Network, blocks: dict[str, Block], terms: dict[str, Tensor]) -> LayerSum | None:
     hidden, names = network.model.anatomy.hidden, ["input", *blocks, "output"]
-    if not blocks or any(name not in terms or terms[name].numel() != network.fed.numel() * hidden for name in names):
+    if not blocks or any(
+        name not in terms or terms[name].numel() != network.last_pass.shape.numel() * hidden for name in names
+    ):
         return None
     # Without the first token, whose few huge values would hide an error in all others.
     table = torch.stack([terms[name].reshape(-1, hidden)[1:].flatten() for name in names], dim=1)

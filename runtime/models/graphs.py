@@ -59,7 +59,7 @@ class StaticSteps:
 
     def _step(self) -> Tensor:
         network = self._network
-        network.fed, network.first_tokens = self._ids.shape, None
+        network.begin_pass(self._ids)
         inputs = network.inputs_after(self._cache, self._ids)
         logits = network.module(**inputs, attention_mask=self._present, position_ids=self._positions).logits
         self._positions.add_(1)
@@ -99,7 +99,7 @@ def _dynamic(old: Any, now: Any, width: int) -> Any:
 
 def are_wanted(network: Network) -> bool:
     spec = network.model.spec
-    return spec.cuda_graphs and not (network.model.on_cpu or spec.device_map) and network.finding(_give_plain_results)
+    return spec.cuda_graphs and not (network.model.on_cpu or spec.device_map) and network.probed(_give_plain_results)
 
 
 @torch.inference_mode()

@@ -1,10 +1,10 @@
 """A model's weights in memory. They are shared between visitors and never written to."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -44,6 +44,13 @@ class Shortcuts:
     extends: bool  # several tokens at once after a cache, through which a gradient can pass
 
 
+class Pass(NamedTuple):
+    """What a hook may need to know of the forward pass that calls it, and that its module's arguments do not tell."""
+
+    shape: torch.Size  # [rows, tokens]
+    first_tokens: Tensor | None  # [rows, tokens], true where a text begins; None after a cache
+
+
 @dataclass(eq=False)
 class Network:
     model: Model
@@ -55,11 +62,9 @@ class Network:
     quick_step: QuickStep | None = None
     checked: Shortcuts | None = None  # on ZeroGPU, only inside the worker
     adapted: bool = field(default=False, init=False)
-    # About the pass that is running, for hooks:
-    passes: int = field(default=0, init=False)
-    fed: torch.Size = field(default=torch.Size(), init=False)  # rows and tokens
-    first_tokens: Tensor | None = field(default=None, init=False)  # true where a text begins; None after a cache
-    _findings: dict[Any, Any] = field(default_factory=dict, init=False)
+    decoding_batches: list[Any] = field(default_factory=list, init=False)  # that chat replies are sharing now
+    last_pass: Pass = field(default=Pass(torch.Size(), None), init=False)
+    _probed: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property
     def shortcuts(self) -> Shortcuts:
@@ -89,11 +94,12 @@ class Network:
         """How many hooks are on the model. Between jobs the number never changes."""
         return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for part in self.module.modules())
 
-    def finding(self, probe: Callable[["Network"], T]) -> T:
-        """A fact about these weights, which `probe` works out the first time that it is asked for."""
-        if probe not in self._findings:
-            self._findings[probe] = probe(self)
-        return self._findings[probe]
+    def probed(self, probe: Callable[..., T], *arguments: Hashable) -> T:
+        """A fact about these weights, which `probe(network, *arguments)` works out the first time that it is asked for."""
+        key = (probe, *arguments)
+        if key not in self._probed:
+            self._probed[key] = probe(self, *arguments)
+        return self._probed[key]
 
     def part(self, path: str) -> Any:
         return self.module.get_submodule(path)
@@ -115,6 +121,9 @@ class Network:
             self.module.base_model.rope_deltas = getattr(cache, "rope_deltas", None)
         return {"input_ids": ids.to(self.device), "cache": cache}
 
+    def begin_pass(self, ids: Tensor, first_tokens: Tensor | None = None) -> None:
+        self.last_pass = Pass(ids.shape, first_tokens)
+
     def forward(
         self,
         ids: Tensor,
@@ -129,9 +138,10 @@ class Network:
 
         `present` is false at padding, for the tokens in the cache and the new ones.
         """
-        self.passes, self.fed, self.first_tokens = self.passes + 1, ids.shape, None
+        first_tokens = None
         if cache is None:
-            self.first_tokens = (torch.ones_like(ids) if present is None else present).cumsum(dim=1) <= 1
+            first_tokens = (torch.ones_like(ids) if present is None else present).cumsum(dim=1) <= 1
+        self.begin_pass(ids, first_tokens)
         if cache is not None and self.quick_step and self.quick_step.serves(ids):
             raise_if_cancelled()
             return self.quick_step(ids, cache, present), cache
@@ -147,14 +157,6 @@ class Network:
         if cache is not None and hasattr(self.module.base_model, "rope_deltas"):
             cache.rope_deltas = self.module.base_model.rope_deltas
         return output.logits[:, -keep:], cache
-
-    def as_sampled(self, ids: Tensor, pictures: tuple[Picture, ...] = (), *, keep: int) -> Tensor:
-        """The logits that each of the last `keep` positions had when the text ended there."""
-        switch, length = self.model.anatomy.rope_switch, ids.shape[1]
-        if switch is None or not length - keep < switch < length:
-            return self.forward(ids, pictures, keep=keep)[0]
-        early, _ = self.forward(ids[:, :switch], pictures, keep=switch - (length - keep))
-        return torch.cat([early, self.forward(ids, pictures, keep=length - switch)[0]], dim=1)
 
     def gradients(self, loss: Tensor, inputs: Sequence[Tensor]) -> list[Tensor]:
         """In float32, leaving nothing on any tensor. float16 has too little range, so its loss is scaled to fit."""

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
 from rl.training import checkpoints
-from runtime.changes import layers
 from runtime.changes.divergence import jensen_shannon
+from runtime.interventions.resuming import can_resume
 from runtime.requests import PolicyRequest
 from runtime.services import services
 from tests import tiny
@@ -92,8 +92,8 @@ def test_pass_at_k_leaves_out_problems_that_cannot_earn_the_full_reward(adapted)
 def test_layers_share_a_pass_only_where_that_is_right_and_within_the_memory(adapted, limit):
     asked = {"model": "llama", "adapter": adapted()[1]} | PROMPT
     together = call("changes", **asked)["recovered"]
-    assert services.catalogue.network("llama").finding(layers._can_add_rows)
-    assert not services.catalogue.network("gemma4").finding(layers._can_add_rows)
+    assert can_resume(services.catalogue.network("llama"), "output", joining=True)
+    assert not can_resume(services.catalogue.network("gemma4"), "output", joining=True)
     limit(batch_mb_cpu=0.3)
     services.cache.forget_jobs()
     close(call("changes", **asked)["recovered"], together, 1e-4)

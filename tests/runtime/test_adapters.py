@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from runtime.adapters import lora
+from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
 from runtime.services import services
@@ -182,11 +182,14 @@ def test_a_zip_that_unpacks_to_too_much_is_refused(limit):
 def test_hooks_go_in_whole_or_not_at_all_and_always_come_out():
     network, before, hooks = services.catalogue.network("llama"), base_logits("llama"), hook_count("llama")
     good = stored_adapter(call("upload_adapter", files=files(pair()))["adapter"]).lora
-    with pytest.raises(Refusal, match="nowhere"), lora.applied(network, good | {"nowhere": next(iter(good.values()))}):
+    with (
+        pytest.raises(Refusal, match="nowhere"),
+        Adapter(network.model.id, good | {"nowhere": next(iter(good.values()))}).active(network),
+    ):
         pass
-    with pytest.raises(Refusal, match="nested"), lora.applied(network, good):
+    with pytest.raises(Refusal, match="nested"), Adapter(network.model.id, good).active(network):
         assert not torch.equal(base_logits("llama"), before)
-        with lora.applied(network, good):
+        with Adapter(network.model.id, good).active(network):
             pass
     assert hook_count("llama") == hooks
     assert torch.equal(base_logits("llama"), before)

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from runtime.adapters import lora
+from runtime.adapters.adapter import Adapter
 from runtime.models import network as networks
 from runtime.models.network import final_hidden, float32_logits
 from runtime.services import services
@@ -19,7 +20,11 @@ def test_the_head_with_its_lora_scale_and_cap_is_not_rounded(family, offer, fold
     random = np.random.default_rng(0)
     factors = lora.Factors(random.normal(size=(2, 32)), random.normal(size=(anatomy.vocabulary, 2)), 0.1)
     ids = torch.tensor([[0, 40, 50, 60]])
-    with lora.applied(network, {anatomy.head: factors}), final_hidden(network) as states, float32_logits(network):
+    with (
+        Adapter(network.model.id, {anatomy.head: factors}).active(network),
+        final_hidden(network) as states,
+        float32_logits(network),
+    ):
         logits, _ = network.forward(ids, keep=0)
 
     table = network.part(anatomy.head).weight.double() + 0.1 * torch.tensor(factors.b @ factors.a)

@@ -120,13 +120,13 @@ def test_replies_that_share_steps_get_the_tokens_that_they_get_alone(family, gat
     if family == "qwen3_5":  # which keeps an image's position offset on the model
         requests.insert(0, {"model": family, "messages": asking([upload(shape())]), "seed": 9, "max_new_tokens": 6})
     alone, sizes, hooks = [afresh("chat", **asked) for asked in requests], [], hook_count(family)
-    step = batches.Batch.step
-    monkeypatch.setattr(batches.Batch, "step", lambda batch: sizes.append(len(batch.seats)) or step(batch))
+    step = batches.DecodingBatch.step
+    monkeypatch.setattr(batches.DecodingBatch, "step", lambda batch: sizes.append(len(batch.slots)) or step(batch))
     monkeypatch.setattr(turns, "_CPU_TOKENS_A_TURN", 20)  # so that the longest joins late
     for job, expected in zip(together(requests, gate), alone, strict=True):
         close(numbers(job.result()), numbers(expected), 2e-4)
     network = services.catalogue.network(family)
-    assert (max(sizes) >= 3, hook_count(family), network.finding(batches.running)) == (True, hooks, [])
+    assert (max(sizes) >= 3, hook_count(family), network.decoding_batches) == (True, hooks, [])
 
 
 def test_a_failed_step_is_told_to_all_who_shared_it(gate, monkeypatch):
@@ -136,7 +136,7 @@ def test_a_failed_step_is_told_to_all_who_shared_it(gate, monkeypatch):
         raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(batches.Batch, "_logits", fail)
+        patch.setattr(batches.DecodingBatch, "_logits", fail)
         jobs = together([{"text": "Hi", "temperature": 0}] * 2, gate)
     assert all(isinstance(job.exception(), Refusal) for job in jobs)
     assert len(call("chat", text="Hi", max_new_tokens=3, temperature=0)["tokens"]) == 3
@@ -144,13 +144,13 @@ def test_a_failed_step_is_told_to_all_who_shared_it(gate, monkeypatch):
 
 def test_other_jobs_get_their_turn_and_stop_ends_one_reply_only(monkeypatch):
     long = {"text": "Hi", "max_new_tokens": 60, "temperature": 0, "banned_words": ["<|im_end|>"]}
-    expected, steps, step = afresh("chat", **long), threading.Semaphore(0), batches.Batch.step
+    expected, steps, step = afresh("chat", **long), threading.Semaphore(0), batches.DecodingBatch.step
 
     def when_allowed(batch):
         steps.acquire(timeout=0.2)
         step(batch)
 
-    monkeypatch.setattr(batches.Batch, "step", when_allowed)
+    monkeypatch.setattr(batches.DecodingBatch, "step", when_allowed)
     staying, leaving = (ENDPOINTS["chat"].call(long | {"stop": [name]}) for name in ("\0a", "\0b"))
     for task in (staying, leaving):
         next(progress for progress in task if progress.partial)
