@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from rl.requests import PpoSettings
+from rl.settings import PpoSettings
 
 
 def group_advantages(rewards: Tensor, scored: Tensor, normalize: bool) -> Tensor:
@@ -31,20 +32,27 @@ class Gae:
     advantage: Tensor
 
 
-def gae(rewards: Tensor, values: Tensor, kl: Tensor, mask: Tensor, settings: PpoSettings) -> Gae:
-    """PPO: generalised advantage estimation. A rollout without a reward is left out of `mask`."""
-    token_rewards = -settings.kl_weight * kl * mask
-    token_rewards[torch.arange(len(mask)), mask.sum(dim=1) - 1] += rewards * mask[:, 0]
-    values = values * mask
-    next_values = torch.nn.functional.pad(values[:, 1:], (0, 1))
-    delta = token_rewards + settings.gamma * next_values - values
+def gae(rewards: Tensor, values: Tensor, kl: Tensor, loss_mask: Tensor, settings: PpoSettings) -> Gae:
+    """Generalised advantage estimation (Schulman and others, 2016; arXiv:1506.02438), over the trained tokens alone.
 
+    With the loss mask [1, 1, 0, 0, 1, 0], the reward lands on token 4, and token 1 is followed by token 4. A rollout
+    without a reward is left out of `loss_mask`.
+    """
+    # Each row's trained tokens move to its front, so that the holes close.
+    order = (~loss_mask).int().argsort(dim=1, stable=True)
+    mask = loss_mask.gather(1, order)
+    values = values.gather(1, order) * mask
+    is_last = mask & ~functional.pad(mask[:, 1:], (0, 1))
+    token_rewards = rewards[:, None] * is_last - settings.kl_weight * kl.gather(1, order) * mask
+    next_values = functional.pad(values[:, 1:], (0, 1))
+    delta = token_rewards + settings.gamma * next_values - values
     # A_t = delta_t + gamma lambda A_(t+1), unrolled into one product.
     steps = torch.arange(mask.shape[1], dtype=torch.float64)
     discount = ((settings.gamma * settings.gae_lambda) ** (steps[:, None] - steps).clamp(min=0)).tril()
     advantage = delta @ discount
     whitened = whiten(advantage, mask) if settings.normalize else advantage
-    return Gae(token_rewards, values, delta, advantage, advantage + values, whitened)
+    columns = (token_rewards, values, delta, advantage, advantage + values, whitened)
+    return Gae(*(torch.zeros_like(column).scatter(1, order, column) for column in columns))
 
 
 def whiten(values: Tensor, mask: Tensor) -> Tensor:

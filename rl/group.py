@@ -1,7 +1,7 @@
 """The record of a group of rollouts. Every preview is computed from here, on the CPU."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from rl.conversations import Turn
-from rl.requests import Settings
 from rl.rewards import parts
 from rl.rewards.rules import Reply
+from rl.settings import Settings
 from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Prepared
@@ -57,9 +57,11 @@ class Rollout:
     ref_logp: np.ndarray
     ended: bool
     reasoning: str = ""
-    reward: float | None = None  # an imported one
+    reward: float | None = None  # one that was imported, or given in training
+    part_scores: tuple[float | None, ...] = ()  # behind `reward`, where training gave it
     values: dict[str, np.ndarray] = field(default_factory=dict)  # by critic
     entropy: float = 0.0  # summed over its tokens, where it was sampled here
+    trained: np.ndarray | None = None  # for each token, whether the loss covers it; None is all
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -85,7 +87,14 @@ class Group:
 
     @property
     def mask(self) -> Tensor:
+        """[rollouts, tokens]: true up to each rollout's end."""
         return padded(np.ones(len(rollout.tokens)) for rollout in self.rollouts).bool()
+
+    @property
+    def loss_mask(self) -> Tensor:
+        """[rollouts, tokens]: true where the loss covers a token. Unlike `mask` it may have holes."""
+        rows = (np.ones(len(row.tokens)) if row.trained is None else row.trained for row in self.rollouts)
+        return padded(rows).bool()
 
     def expected(self, settings: Settings) -> str:
         answer = self.answer if settings.answer is None else settings.answer
@@ -94,6 +103,14 @@ class Group:
 
     def replies(self, answer: str) -> list[Reply]:
         return [Reply(row.text, answer, row.ids, row.ended, self.max_new_tokens) for row in self.rollouts]
+
+    def rewarded(self, reward: Sequence[parts.Part]) -> "Group":
+        by_rollout = zip(*parts.score_each(reward, self.replies(self.answer)), strict=True)
+        rollouts = (
+            replace(rollout, reward=parts.total(reward, scores), part_scores=scores)
+            for rollout, scores in zip(self.rollouts, by_rollout, strict=True)
+        )
+        return replace(self, rollouts=tuple(rollouts))
 
     def rewards(self, settings: Settings) -> list[float | None]:
         """For each rollout: the edited reward, else the imported one, else the rules'. If none has any, all get 0."""

@@ -1,4 +1,4 @@
-"""GRPO and its variants. Tensors are [rollouts, tokens], and `mask` is true up to each rollout's end."""
+"""GRPO and its variants. Tensors are [rollouts, tokens], and `mask` is true where the loss covers a token."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,13 +17,18 @@ class Bounds:
     cap: float | None = None
 
 
+def _counts(mask: Tensor) -> Tensor:
+    """[rollouts, 1], to divide by."""
+    return mask.sum(dim=1, keepdim=True).clamp(min=1)
+
+
 def token_ratio(log_ratio: Tensor, mask: Tensor) -> Tensor:
     return log_ratio.exp()
 
 
 def rollout_ratio(log_ratio: Tensor, mask: Tensor) -> Tensor:
     """The geometric mean of a rollout's ratios, for each of its tokens."""
-    return (log_ratio.sum(dim=1, keepdim=True) / mask.sum(dim=1, keepdim=True)).exp().expand_as(log_ratio)
+    return (log_ratio.sum(dim=1, keepdim=True) / _counts(mask)).exp().expand_as(log_ratio)
 
 
 def clipped_term(ratio: Tensor, advantage: Tensor, logp: Tensor, bounds: Bounds | None) -> tuple[Tensor, Tensor]:
@@ -41,11 +46,11 @@ def capped_term(ratio: Tensor, advantage: Tensor, logp: Tensor, bounds: Bounds |
 
 
 def mean_of_rollouts(mask: Tensor, max_new_tokens: int) -> Tensor:
-    return mask.double() / (len(mask) * mask.sum(dim=1, keepdim=True))
+    return mask.double() / (len(mask) * _counts(mask))
 
 
 def mean_of_tokens(mask: Tensor, max_new_tokens: int) -> Tensor:
-    return mask.double() / mask.sum()
+    return mask.double() / mask.sum().clamp(min=1)
 
 
 def fixed_length(mask: Tensor, max_new_tokens: int) -> Tensor:
@@ -72,9 +77,11 @@ class Objective:
 
 OBJECTIVES = {
     "grpo": Objective("GRPO", "grpo", mean_of_rollouts),
+    # Yu and others (2025), arXiv:2503.14476
     "dapo": Objective("DAPO", "dapo", mean_of_tokens, preset={"epsilon_high": 0.28, "kl": False}),
+    # Liu and others (2025), arXiv:2503.20783
     "dr_grpo": Objective("Dr. GRPO", "dr_grpo", fixed_length, preset={"normalize": False, "kl": False}),
-    # A mean of ratios stays far closer to 1 than a single one, hence the narrow range.
+    # Zheng and others (2025), arXiv:2507.18071. A mean of ratios stays far closer to 1, hence the narrow range.
     "gspo": Objective(
         "GSPO",
         "grpo",
@@ -82,6 +89,7 @@ OBJECTIVES = {
         ratio=rollout_ratio,
         preset={"epsilon": 3e-4, "epsilon_high": 4e-4, "kl": False},
     ),
+    # MiniMax (2025), arXiv:2506.13585
     "cispo": Objective("CISPO", "cispo", mean_of_tokens, term=capped_term, preset={"kl": False}),
 }
 PPO = Objective("PPO", "", mean_of_tokens)

@@ -3,11 +3,10 @@
 from typing import Any
 
 from rl.objectives import OBJECTIVES
-from rl.requests import Algorithm
 
 _GRPO = {"normalize": True, "clipping": True, "epsilon": 0.2, "epsilon_high": None, "kl": True}
 
-PRESETS: dict[Algorithm, dict[str, dict[str, Any]]] = {
+PRESETS: dict[str, dict[str, dict[str, Any]]] = {
     "grpo": {
         objective.title: {"objective": name, **_GRPO, **objective.preset} for name, objective in OBJECTIVES.items()
     },
@@ -19,8 +18,8 @@ PRESETS: dict[Algorithm, dict[str, dict[str, Any]]] = {
 }
 
 
-def matching_preset(algorithm: Algorithm, settings: dict[str, Any]) -> str | None:
-    presets = PRESETS[algorithm].items()
+def matching_preset(algorithm: str, settings: dict[str, Any]) -> str | None:
+    presets = PRESETS.get(algorithm, {}).items()
     return next(
         (name for name, preset in presets if all(settings.get(key) == value for key, value in preset.items())), None
     )

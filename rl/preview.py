@@ -1,16 +1,19 @@
 """The instant preview: one idealised step, in which each sampled token's logit is a parameter of its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.critics.values import Values, values_for
+from rl.algorithms import ALGORITHMS, name_of
+from rl.algorithms.base import Algorithm, Terms
+from rl.batch import Batch, of_group
+from rl.critics.values import Values
 from rl.group import Group, padded
-from rl.losses import Batch, Terms, pushes
-from rl.requests import AnySettings, PpoSettings
 from rl.rewards import parts
+from rl.settings import AnySettings, PpoSettings
 from runtime.base.errors import Refusal
 
 
@@ -96,30 +99,20 @@ def _shifted(logp: Tensor, amount: float) -> Tensor:
     return functional.logsigmoid(logit(logp) + amount) if amount else logp
 
 
-def batch_of(group: Group, settings: AnySettings, drift: float = 0) -> tuple[Batch, Values | None]:
-    """`drift` moves the reference away from the sampler."""
-    listed = group.rewards(settings)
-    rewards = torch.tensor([reward or 0 for reward in listed], dtype=torch.float64)
-    scored = torch.tensor([reward is not None for reward in listed])
-    critic = values_for(group, rewards, scored, settings) if isinstance(settings, PpoSettings) else None
-    old_logp = padded(rollout.old_logp for rollout in group.rollouts)
-    batch = Batch(
-        rewards=rewards,
-        scored=scored,
-        old_logp=old_logp,
-        ref_logp=_shifted(padded(rollout.ref_logp for rollout in group.rollouts), -drift),
-        values=critic.values if critic else torch.zeros_like(old_logp),
-        mask=group.mask,
-        max_new_tokens=group.max_new_tokens,
-    )
-    return batch, critic
+def batch_of(group: Group, algorithm: Algorithm[Any]) -> tuple[Batch, Values | None]:
+    """One group, with the visitor's edits to its rewards and values."""
+    batch = of_group(group, group.rewards(algorithm.settings))
+    critic = algorithm.values(group, batch)
+    return (replace(batch, values=critic.values) if critic else batch), critic
 
 
 def preview(group: Group, settings: AnySettings) -> Preview:
     parts.check_answer(group.expected(settings), settings.parts)
-    batch, critic = batch_of(group, settings, settings.reference_drift)
+    algorithm = ALGORITHMS[name_of(settings)](settings)
+    batch, critic = batch_of(group, algorithm)
+    batch = replace(batch, ref_logp=_shifted(batch.ref_logp, -settings.reference_drift))
     logp = _shifted(padded(rollout.logp for rollout in group.rollouts), settings.drift)
-    terms, push = pushes(logp, batch, settings)
+    terms, push = algorithm.pushes(logp, batch)
     if not all(values.isfinite().all() for values in (terms.loss, terms.ratio, terms.kl, push)):
         raise Refusal("it lies so far from old_logp or ref_logp that the ratio or the KL overflows.", field="logp")
     before = logp.exp()

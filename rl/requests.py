@@ -4,12 +4,24 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from rl.objectives import OBJECTIVES, PPO, Bounds, Objective
-from rl.rewards.parts import Part, Parts, RuleName
+from rl.algorithms import ALGORITHMS
+from rl.rewards.parts import Part, Parts
+from rl.settings import (
+    DEFAULT_LEARNING_RATE,
+    DEFAULT_RANK,
+    Answer,
+    Bounded,
+    GrpoSettings,
+    PpoSettings,
+    PromptText,
+    RolloutTokens,
+    SamplingSettings,
+    Settings,
+    number_as_text,
+)
 from runtime.base.schema import OneOf, S, Schema, parse
 from runtime.requests import (
     Message,
-    Mode,
     ModelRequest,
     Name,
     PolicyRequest,
@@ -21,24 +33,9 @@ from runtime.requests import (
     characters,
 )
 
-Algorithm = Literal["grpo", "ppo"]
-ObjectiveName = Annotated[str, OneOf(OBJECTIVES)]
-CriticKind = Literal["auto", "monte_carlo", "baseline", "value_head", "pretrained", "imported"]
+AlgorithmName = Annotated[str, OneOf(ALGORITHMS)]
 
 
-def _as_text(value: object) -> object:
-    """An answer of 4 or 51.0 is the text 4 or 51."""
-    return str(value).removesuffix(".0") if type(value) in (int, float) else value
-
-
-Answer = Annotated[str, BeforeValidator(_as_text), characters("answer_chars")]
-Bounded = Annotated[float, Field(ge=-1e6, le=1e6)]
-Epsilon = Annotated[float, Field(ge=1e-5, le=0.99)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Drift = Annotated[float, Field(ge=-3, le=3)]
-StepSize = Annotated[float, Field(ge=0, le=100, title="Step size of the idealised preview")]
-RolloutTokens = Annotated[int, Field(ge=1), at_most("rollout_new_tokens")]
-PromptText = Annotated[str, characters("rl_prompt_chars")]
 LearningRate = Annotated[float, Field(ge=0, le=1, title="Learning rate")]
 Epochs = Annotated[int, Field(ge=1, title="Epochs"), at_most("epochs")]
 Rank = Annotated[int, Field(ge=1, title="LoRA rank"), at_most("train_rank")]
@@ -46,81 +43,7 @@ GroupSize = Annotated[int, Field(ge=2, title="Group size"), at_most("group_size"
 Samples = Annotated[int, Field(ge=1, title="Samples of each evaluated problem"), at_most("group_size")]
 Steps = Annotated[int, Field(ge=1, title="Steps"), at_most("train_steps")]
 
-DEFAULT_LEARNING_RATE = 5e-4
 DEFAULT_STEPS = 15
-DEFAULT_RANK = 8
-
-
-class Settings(Schema):
-    """What GRPO and PPO share."""
-
-    answer: Answer | None = None
-    reward_rule: RuleName = Field("exact", title="Reward rule")
-    reward: Annotated[Parts, Field(min_length=1)] | None = Field(
-        None, title="Reward", description="Weighted parts, in place of `reward_rule`"
-    )
-    rewards: Annotated[list[Bounded | None], at_most("imported_rollouts")] | None = None
-    normalize: bool = Field(True, title="Divide by the group's standard deviation")
-    clipping: bool = Field(True, title="Clipping")
-    epsilon: Epsilon = Field(0.2, title="ε below")
-    epsilon_high: Epsilon | None = Field(None, title="ε above")
-    kl: bool = Field(True, title="KL penalty")
-    beta: float = Field(0.04, ge=0, le=2, title="β")
-    step_size: StepSize = 10
-    drift: Drift = Field(0, title="Drift", description="As if earlier updates had moved the policy from the sampler")
-    reference_drift: Drift = Field(0, title="Reference drift")
-
-    @property
-    def parts(self) -> list[Part]:
-        return self.reward or [Part(rule=self.reward_rule)]
-
-    @property
-    def kl_weight(self) -> float:
-        return self.beta if self.kl else 0.0
-
-    @property
-    def clip_range(self) -> tuple[float, float]:
-        return 1 - self.epsilon, 1 + (self.epsilon_high or self.epsilon)
-
-    @property
-    def bounds(self) -> Bounds | None:
-        return Bounds(*self.clip_range) if self.clipping else None
-
-    @property
-    def formula(self) -> Objective:
-        return PPO
-
-
-class GrpoSettings(Settings):
-    objective: ObjectiveName = Field("grpo", title="Objective")
-    kl_estimator: Literal["k3", "k3_weighted"] = Field("k3", title="KL estimator")
-    cispo_cap: float = Field(5, gt=0, le=100, title="CISPO cap")
-
-    @property
-    def bounds(self) -> Bounds | None:
-        return Bounds(*self.clip_range, cap=self.cispo_cap) if self.clipping else None
-
-    @property
-    def formula(self) -> Objective:
-        return OBJECTIVES[self.objective]
-
-
-class PpoSettings(Settings):
-    normalize: bool = Field(False, title="Whiten")
-    step_size: StepSize = 0
-    gamma: Fraction = Field(1, title="γ")
-    gae_lambda: Fraction = Field(0.95, title="λ")
-    critic: bool = Field(True, title="Critic")
-    critic_kind: CriticKind = Field("auto", title="Which critic")
-    values: (
-        Annotated[
-            list[Annotated[list[Bounded | None], at_most("imported_tokens")] | None], at_most("imported_rollouts")
-        ]
-        | None
-    ) = None
-
-
-AnySettings = GrpoSettings | PpoSettings
 
 
 class GroupRequest(Schema):
@@ -191,7 +114,7 @@ class Row(Schema):
     old_logp: LogProbabilities | None = None
     ref_logp: LogProbabilities | None = None
     values: Annotated[list[Bounded], at_most("context_gpu")] | None = None
-    text: Annotated[str, BeforeValidator(_as_text), characters("raw_chars")] | None = None
+    text: Annotated[str, BeforeValidator(number_as_text), characters("raw_chars")] | None = None
     reasoning: Annotated[str, characters("raw_chars")] = ""
     tokens: Annotated[list[TokenRow], at_most("context_gpu")] | None = None
     token_ids: Annotated[TokenIds, Field(min_length=1)] | None = None
@@ -239,7 +162,7 @@ class ScoreRequest(ModelRequest):
 
 
 class Optimiser(Schema):
-    algorithm: Algorithm = "grpo"
+    algorithm: AlgorithmName = "grpo"
     learning_rate: LearningRate = DEFAULT_LEARNING_RATE
     epochs: Epochs = 1
 
@@ -258,17 +181,7 @@ class TrainRequest(RolloutsRequest, Schedule):
     pass
 
 
-class Drawing(Template):
-    """How a set's problems are put to the model, and how it answers."""
-
-    mode: Mode | None = Field(None, title="Mode", description="The set's own if left out")  # type: ignore[assignment]
-    system: PromptText = Field("", title="System prompt", description="For problems that have none")
-    temperature: float = Field(1, ge=0.1, le=2, title="Temperature")
-    seed: Seed = Field(42, title="Seed")
-    max_new_tokens: RolloutTokens = Field(24, title="Length")
-
-
-class EvaluateRequest(Drawing, PolicyRequest):
+class EvaluateRequest(SamplingSettings, PolicyRequest):
     set_id: Name
     indices: Annotated[list[NonNegativeInt], Field(min_length=1), at_most("evaluated_problems")] | None = None
     reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="exact")], title="Reward")
@@ -288,12 +201,12 @@ class SetSchedule(Schedule):
     critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = Field(0, title="Monte-Carlo samples")
 
 
-class TrainSetRequest(SetSchedule, Drawing, PolicyRequest):
+class TrainSetRequest(SetSchedule, SamplingSettings, PolicyRequest):
     set_id: Name
     check: Parts = Field(default_factory=list, title="Check", description="Parts that are watched, and not trained on")
 
 
-def with_settings(schema: type[S], data: object) -> tuple[S, AnySettings]:
+def with_settings(schema: type[S], data: object) -> tuple[S, Settings]:
     """Splits one flat object into a request and the settings of the algorithm that it names."""
     if not isinstance(data, dict):
         return parse(schema, data), GrpoSettings()
@@ -302,5 +215,5 @@ def with_settings(schema: type[S], data: object) -> tuple[S, AnySettings]:
     return request, parse_settings(data.get("algorithm", "grpo"), rest)
 
 
-def parse_settings(algorithm: Algorithm, data: object) -> AnySettings:
-    return parse(PpoSettings, data) if algorithm == "ppo" else parse(GrpoSettings, data)
+def parse_settings(algorithm: AlgorithmName, data: object) -> Settings:
+    return parse(ALGORITHMS[algorithm].settings_type, data)

@@ -3,7 +3,7 @@
 Where the model allows it, each prompt is read once and its completions go on from its cache, as many at a time as fit.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -15,6 +15,7 @@ from runtime.base.errors import require_finite
 from runtime.generation.prompts import Encoded
 from runtime.generation.rows import can_pad
 from runtime.generation.sampling import batches_by_prompt
+from runtime.generation.teacher_forcing import forced_logits
 from runtime.models import caches, memory
 from runtime.models.checkpointing import checkpointed
 from runtime.models.model import Model
@@ -59,7 +60,7 @@ class Scores:
 
 
 def working_bytes(model: Model, prompt_tokens: int, new_tokens: int) -> float:
-    """The peak of `backward`, which is above that of `score`."""
+    """The peak of a `Gradient`, which is above that of `score`."""
     whole = prompt_tokens + new_tokens
     row = 5 * memory.cache_bytes(model, whole) + memory.logits_bytes(model, new_tokens)
     return memory.backward_bytes(model, whole) + max(row, memory.batch_bytes(model))
@@ -67,7 +68,7 @@ def working_bytes(model: Model, prompt_tokens: int, new_tokens: int) -> float:
 
 @torch.no_grad()
 def score(network: Network, completions: Completions) -> Scores:
-    parts = {tuple(rows): batch.score(rows) for batch in _batches(network, completions) for rows in batch.passes}
+    parts = {tuple(rows): reader.score(rows) for reader in _readers(network, completions) for rows in reader.passes}
     order = torch.tensor([row for rows in parts for row in rows]).argsort()
     names = "logp", "entropy", "features"
     result = Scores(*(torch.cat([getattr(part, name) for part in parts.values()])[order] for name in names))
@@ -75,33 +76,43 @@ def score(network: Network, completions: Completions) -> Scores:
     return result
 
 
-@torch.enable_grad()
-def backward(
-    network: Network,
-    completions: Completions,
-    loss_of: Callable[[list[int], Scores], Tensor],
-    weights: list[Tensor],
-    only: Collection[int] | None = None,
-) -> list[Tensor]:
-    """The gradient of a loss that is a sum over rollouts. `loss_of` gives the share of some of them.
+class Gradient:
+    """The gradient of a loss that is a sum over rollouts, gathered from as many passes as memory requires.
 
-    Rollouts that are not in `only` have no share, and are not read.
+    with torch.enable_grad():
+        for rows, logp in gradient.passes(completions):
+            gradient.backward(loss_of(rows, logp))
     """
-    totals = [torch.zeros_like(weight) for weight in weights]
-    for batch in _batches(network, completions, only):
-        at_prompts = [torch.zeros_like(cut, dtype=torch.float32) for cut in batch.cuts]
-        for rows in batch.passes:
-            found = network.gradients(loss_of(rows, batch.score(rows)), weights + batch.cuts)
-            torch._foreach_add_(totals + at_prompts, found)
-        if batch.cuts:  # and from the prompts' keys and values back through the prompts, once for all their rollouts
-            products = [
-                (state * gradient).sum().cpu() for state, gradient in zip(batch.states, at_prompts, strict=True)
-            ]
-            torch._foreach_add_(totals, network.gradients(torch.stack(products).sum(), weights))
-    return totals
+
+    def __init__(self, network: Network, weights: list[Tensor]) -> None:
+        self.total = [torch.zeros_like(weight) for weight in weights]
+        self._network = network
+        self._weights = weights
+        self._prompts: list[Tensor] = []  # the keys and values that the present pass goes on from
+        self._at_prompts: list[Tensor] = []
+
+    def passes(
+        self, completions: Completions, only: Collection[int] | None = None
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Some rollouts' numbers, and their log-probabilities [rollouts, longest] with a graph to the weights."""
+        for reader in _readers(self._network, completions, only):
+            self._prompts = reader.cuts
+            self._at_prompts = [torch.zeros_like(cut, dtype=torch.float32) for cut in reader.cuts]
+            for rows in reader.passes:
+                yield rows, reader.score(rows).logp
+            if reader.cuts:
+                # From the prompts' keys and values back through the prompts, once for all their rollouts.
+                pairs = zip(reader.states, self._at_prompts, strict=True)
+                product = torch.stack([(state * gradient).sum().cpu() for state, gradient in pairs]).sum()
+                torch._foreach_add_(self.total, self._network.gradients(product, self._weights))
+
+    def backward(self, loss: Tensor) -> None:
+        """Adds the gradient of the present pass's share of the loss."""
+        found = self._network.gradients(loss, self._weights + self._prompts)
+        torch._foreach_add_(self.total + self._at_prompts, found)
 
 
-class _Batch:
+class _Reader:
     """Rollouts that are read with their prompt before each."""
 
     def __init__(self, network: Network, completions: Completions, passes: list[list[int]]) -> None:
@@ -133,10 +144,10 @@ class _Batch:
     def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
         ids = torch.cat([torch.tensor(self._prompts(rows)), fed], dim=1)
         with checkpointed(self._network, ids.numel()):
-            return self._network.as_sampled(ids, keep=fed.shape[1] + 1)
+            return forced_logits(self._network, ids, fed.shape[1] + 1)
 
 
-class _SharingBatch(_Batch):
+class _SharingReader(_Reader):
     """Rollouts that go on from their prompts' cache."""
 
     def __init__(self, network: Network, completions: Completions, passes: list[list[int]]) -> None:
@@ -157,12 +168,11 @@ class _SharingBatch(_Batch):
         lines = [self._lines.index(prompt) for prompt in prompts]
         cache.reorder_cache(torch.tensor(lines))
         ids = torch.cat([torch.tensor([prompt[-1:] for prompt in prompts]), fed], dim=1)
-        return self._network.forward(
-            ids, keep=0, cache=cache, present=caches.continued(self._present, lines, ids.shape[1])
-        )[0]
+        present = caches.continued(self._present, lines, ids.shape[1])
+        return forced_logits(self._network, ids, ids.shape[1], cache=cache, present=present)
 
 
-def _batches(network: Network, completions: Completions, only: Collection[int] | None = None) -> Iterator[_Batch]:
+def _readers(network: Network, completions: Completions, only: Collection[int] | None = None) -> Iterator[_Reader]:
     """The same with and without a gradient, so that both round alike."""
     model, prompts, longest = network.model, completions.prompts, completions.longest
     whole, room = max(map(len, prompts)) + longest, memory.batch_bytes(model)
@@ -180,7 +190,7 @@ def _batches(network: Network, completions: Completions, only: Collection[int] |
         rows = [row for members in family.values() for row in members if only is None or row in only]
         passes = [rows[first : first + size] for first in range(0, len(rows), size)]
         if passes:
-            yield (_SharingBatch if shares else _Batch)(network, completions, passes)
+            yield (_SharingReader if shares else _Reader)(network, completions, passes)
 
 
 def _measured(logits: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

@@ -15,7 +15,8 @@ import numpy as np
 from rl.export.projects import project
 from rl.problems.sets import keep_set
 from rl.problems.tasks import TASKS, problems_of
-from rl.requests import GrpoSettings, TrainSetRequest
+from rl.requests import TrainSetRequest
+from rl.settings import GrpoSettings
 from rl.training import checkpoints
 from rl.training.runs import SetTraining, train_set
 from runtime.adapters import peft_files

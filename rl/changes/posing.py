@@ -7,9 +7,10 @@ from pydantic import Field, NonNegativeInt
 
 from rl.group import Problem
 from rl.problems.sets import get_set
-from rl.requests import Drawing, Samples
+from rl.requests import Samples
 from rl.rewards import parts
 from rl.rewards.rules import Reply
+from rl.settings import SamplingSettings
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Task
 from runtime.changes.requests import Comparison
@@ -20,7 +21,7 @@ from runtime.services import services
 Ids = tuple[int, ...]
 
 
-class OnSetRequest(Drawing, Comparison):
+class OnSetRequest(SamplingSettings, Comparison):
     set_id: Name
     indices: Annotated[list[NonNegativeInt], Field(min_length=1), at_most("compared_problems")] | None = None
     reward: parts.Parts = Field(default_factory=list, title="Reward")

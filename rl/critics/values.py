@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from rl.group import Forks, Group, padded
-from rl.requests import PpoSettings
 from rl.rewards.parts import totals
+from rl.settings import PpoSettings
 from runtime.base.errors import Refusal
 
 NAMES = {

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from rl.algorithms import name_of
 from rl.export.curves import as_cell, as_csv
 from rl.group import Group, Rollout, Source, ragged
 from rl.logs.files import Found
@@ -161,7 +162,7 @@ def export_group(result: Preview) -> dict[str, Any]:
         **group.question,
         "answer": group.expected(result.settings),
         "max_new_tokens": group.max_new_tokens,
-        "ppo" if result.critic else "grpo": result.settings.model_dump(exclude={"answer", "rewards", "values"}),
+        name_of(result.settings): result.settings.model_dump(exclude={"answer", "rewards", "values"}),
         "rollouts": rows,
     }
 

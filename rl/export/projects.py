@@ -11,9 +11,10 @@ import pandas as pd
 
 from rl.export import trainer_configs
 from rl.problems.sets import ProblemSet, get_set
-from rl.requests import AnySettings, GrpoSettings, TrainSetRequest
+from rl.requests import TrainSetRequest
 from rl.rewards import classifier, parts
 from rl.rewards.parts import Part
+from rl.settings import GrpoSettings, Settings
 from rl.training.evaluation import require_scores
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
@@ -51,8 +52,9 @@ This command has not been run: it was written from verl's options.
 {differences}"""
 
 
-def project(model: Model, request: TrainSetRequest, settings: AnySettings, library: Library) -> bytes:
+def project(model: Model, request: TrainSetRequest, settings: Settings, library: Library) -> bytes:
     """A zip."""
+    trainer_configs.require_a_counterpart(request.algorithm)
     problems = get_set(request.set_id)
     parts.check(settings.parts)
     parts.check(request.check, "check")
@@ -88,7 +90,7 @@ def _listed(listed: list[Part], prefix: str = "") -> list[Json]:
     ]
 
 
-def _settings(model: Model, problems: ProblemSet, request: TrainSetRequest, settings: AnySettings) -> Json:
+def _settings(model: Model, problems: ProblemSet, request: TrainSetRequest, settings: Settings) -> Json:
     words = model.vocabulary
     return {
         "model": model.checkpoint.repo or model.spec.source or model.id,
@@ -114,7 +116,7 @@ def _for_trl(
     model: Model,
     problems: ProblemSet,
     request: TrainSetRequest,
-    settings: AnySettings,
+    settings: Settings,
     splits: dict[str, list[int]],
     common: Json,
 ) -> dict[str, str | bytes]:
@@ -156,7 +158,7 @@ def _for_verl(
     model: Model,
     problems: ProblemSet,
     request: TrainSetRequest,
-    settings: AnySettings,
+    settings: Settings,
     splits: dict[str, list[int]],
     common: Json,
 ) -> dict[str, str | bytes]:

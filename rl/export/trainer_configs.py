@@ -5,9 +5,11 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
+from rl.learner import MAX_GRAD_NORM, SCALE
 from rl.objectives import fixed_length, mean_of_rollouts, mean_of_tokens
-from rl.requests import AnySettings, GrpoSettings, TrainRequest, TrainSetRequest
-from rl.training.learner import MAX_GRAD_NORM, SCALE
+from rl.requests import TrainRequest, TrainSetRequest
+from rl.settings import AnySettings, GrpoSettings, PpoSettings, Settings
+from runtime.base.errors import Refusal
 from runtime.models.model import Model
 
 Request = TrainRequest | TrainSetRequest
@@ -51,7 +53,13 @@ def verl_command(options: dict[str, Any]) -> str:
     return " \\\n".join(["python -m verl.trainer.main_ppo", *lines])
 
 
+def require_a_counterpart(algorithm: str) -> None:
+    if algorithm not in ("grpo", "ppo"):
+        raise Refusal("no trainer has a counterpart to export this one to.", field="algorithm")
+
+
 def trainer_config(model: Model, request: Request, settings: AnySettings) -> TrainerConfig:
+    require_a_counterpart(request.algorithm)
     missing, lora = [_REWARDS, _PROMPT, _START, _PREVIEW_ONLY], lora_options(model, request.rank)
     if isinstance(settings, GrpoSettings):
         return TrainerConfig("trl", trl_options(request, settings), missing, lora)
@@ -72,7 +80,7 @@ def lora_options(model: Model, rank: int) -> dict[str, Any]:
     }
 
 
-def _epsilons(settings: AnySettings) -> tuple[float, float]:
+def _epsilons(settings: Settings) -> tuple[float, float]:
     """Neither trainer has a switch for clipping, so it is turned off by a range that no ratio leaves."""
     return (settings.epsilon, settings.epsilon_high or settings.epsilon) if settings.clipping else (1.0, _NO_CLIP)
 
@@ -109,7 +117,7 @@ def trl_options(request: Request, settings: GrpoSettings) -> dict[str, Any]:
     }
 
 
-def verl_options(model: Model, request: Request, settings: AnySettings) -> dict[str, Any]:
+def verl_options(model: Model, request: Request, settings: Settings) -> dict[str, Any]:
     low, high = _epsilons(settings)
     actor: dict[str, Any] = {
         "clip_ratio_low": low,
@@ -133,6 +141,7 @@ def verl_options(model: Model, request: Request, settings: AnySettings) -> dict[
         if settings.formula.is_capped and settings.clipping:
             actor |= {"clip_ratio_low": 1.0, "clip_ratio_high": settings.cispo_cap - 1}
     else:
+        assert isinstance(settings, PpoSettings)
         algorithm = {"adv_estimator": "gae", "gamma": settings.gamma, "lam": settings.gae_lambda}
         algorithm |= {"use_kl_in_reward": settings.kl, "kl_penalty": "kl", "kl_ctrl.kl_coef": settings.kl_weight}
     lora = lora_options(model, request.rank)
@@ -154,7 +163,7 @@ def verl_options(model: Model, request: Request, settings: AnySettings) -> dict[
     }
 
 
-def verl_differences(settings: AnySettings) -> list[str]:
+def verl_differences(settings: Settings) -> list[str]:
     if isinstance(settings, GrpoSettings):
         return ["kl_estimator: verl does not weight k3 by the ratio."] if settings.kl_estimator != "k3" else []
     differences = ["critic, critic_kind, critic_samples, values: verl trains a critic model of its own."]

@@ -31,6 +31,7 @@ class Log:
     advantage: np.ndarray | None = None
     ended: np.ndarray | None = None
     checks: Mapping[str, np.ndarray] = field(default_factory=dict)
+    measures: Mapping[str, np.ndarray] = field(default_factory=dict)  # for each step, by name, such as its entropy
     # For the whole:
     weights: Mapping[str, float] = field(default_factory=dict)  # of the parts, known or guessed
     length_unit: str = "characters"
@@ -72,6 +73,7 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
     if any((len(row.parts), len(row.checks)) != (len(run.reward), len(run.check)) for row in rollouts):
         raise Refusal("The run's file is damaged: a rollout does not have a score for each part.")
     replies = [f"<think>{row.reasoning}</think>{row.text}" if row.reasoning else row.text for row in rollouts]
+    with_groups = {step.step: step for step in steps if step.groups}
     return Log(
         name=run.name,
         format="tokenglass",
@@ -85,6 +87,10 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
         total=_totals_by_stage(run, steps),
         ended=np.array([row.ended for row in rollouts], dtype=float),
         checks={name: np.array([row.checks[at] for row in rollouts], dtype=float) for at, name in enumerate(run.check)},
+        measures={
+            "KL from base": np.array([step.kl for step in with_groups.values()]),
+            "entropy": np.array([step.entropy for step in with_groups.values()]),
+        },
         weights=run.reward,
         length_unit="tokens",
         notes=notes,

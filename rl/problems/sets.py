@@ -10,8 +10,8 @@ import numpy as np
 
 from rl.conversations import Turn
 from rl.group import Problem
-from rl.requests import Drawing
 from rl.rewards.matching import boxed
+from rl.settings import SamplingSettings
 from runtime.adapters.lineage import Lineage, prompt_key
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse, printable
@@ -87,22 +87,22 @@ class ProblemSet:
         sought = set(keys)
         return {family for family, key in zip(self.families.tolist(), self.keys, strict=True) if key in sought}
 
-    def messages(self, index: int, drawing: Drawing) -> list[Json]:
+    def messages(self, index: int, sampling: SamplingSettings) -> list[Json]:
         turns = self.items[index].turns
-        has_own_system = turns[0].role == "system" or (drawing.mode or self.mode) == "raw"
-        system = [] if has_own_system or not drawing.system else [Turn("system", drawing.system)]
+        has_own_system = turns[0].role == "system" or (sampling.mode or self.mode) == "raw"
+        system = [] if has_own_system or not sampling.system else [Turn("system", sampling.system)]
         return [turn.as_message() for turn in (*system, *turns)]
 
-    def problem(self, index: int, model: Model, drawing: Drawing) -> Problem:
+    def problem(self, index: int, model: Model, sampling: SamplingSettings) -> Problem:
         """As the model reads it."""
-        messages, mode = self.messages(index, drawing), drawing.mode or self.mode
-        fields = drawing.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
+        messages, mode = self.messages(index, sampling), sampling.mode or self.mode
+        fields = sampling.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
         fields |= (
             {"messages": messages} if mode == "chat" else {"text": "\n".join(turn["content"] for turn in messages)}
         )
         try:
             prompt = prepare(model, parse(Prompt, fields))
-            require_room(len(prompt), drawing.max_new_tokens, model.context)
+            require_room(len(prompt), sampling.max_new_tokens, model.context)
         except Refusal as refusal:
             if refusal.field == "mode":
                 raise

@@ -1,124 +1,136 @@
-"""The algorithm: sample a group for each prompt, reward the rollouts, and step on the loss of them all.
+"""One training step: collect rollouts, credit their tokens, and follow the gradient of the loss.
 
-It departs from the GRPO paper in two ways. Only a LoRA is trained, so the reference is the same weights without it.
-Each step has a seed of its own, so a run can stop after any step and go on as if it had not.
+Only a LoRA is trained, so the reference is the same weights without it. Each step has a seed of its own, so a run can
+stop after any step and go on as if it had not.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from torch import Tensor
+import torch
 
-from rl.critics import monte_carlo, value_head
-from rl.group import Group, Policy, Problem, Source
+from rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, Terms, Tokens
+from rl.algorithms.grpo import k3
+from rl.batch import Batch
+from rl.group import Group, Problem
+from rl.learner import NOT_FINITE, Diverged, Learner
 from rl.logs.run_file import LoggedGroup, LoggedRollout, LoggedStep, LoggedTurn
-from rl.losses import joined, k3
-from rl.preview import batch_of
-from rl.requests import AnySettings, GrpoSettings, TrainRequest, TrainSetRequest
 from rl.rewards import parts
 from rl.rewards.parts import Part
-from rl.rollouts import draw_groups
-from rl.scoring import Completions, score
-from rl.training.learner import Learner
+from rl.scoring import Gradient
+from runtime.adapters.lineage import prompt_key
 from runtime.adapters.training_state import StepSummary
 from runtime.base.limits import MAX_SEED
 from runtime.base.tasks import Progress, Task
-from runtime.models.network import Network
 
 
 @dataclass(frozen=True)
 class Recipe:
-    policy: Policy
-    request: TrainRequest | TrainSetRequest
-    settings: AnySettings
-    check: Sequence[Part] = ()
+    algorithm: Algorithm[Any]
+    sampling: RolloutSettings
+    epochs: int = 1
+    check: Sequence[Part] = ()  # rewards that are watched, and not trained on
+
+
+def train_step(learner: Learner, recipe: Recipe, problems: Sequence[Problem]) -> Task[LoggedStep]:
+    """Afterwards the learner's `history` ends with this step's summary."""
+    algorithm = recipe.algorithm
+    sampling = replace(recipe.sampling, seed=step_seed(recipe.sampling.seed, len(learner.history)))
+    collected = yield from algorithm.collect(learner, problems, sampling)
+    credit = algorithm.credit(collected.batch)
+    epochs = []
+    for _ in range(recipe.epochs):
+        yield Progress("Updating")
+        collected, terms = update(learner, algorithm, collected, credit)
+        epochs.append(terms)
+    algorithm.after_step(learner, collected, credit)
+
+    summary = _summary(len(learner.history) + 1, collected, epochs)
+    learner.history += (summary,)
+    learner.lineage = learner.lineage.after_a_step(map(_key, problems))
+    groups = [_logged(group, problem, recipe) for group, problem in zip(collected.groups, problems, strict=True)]
+    return LoggedStep(step=summary.step, kl=summary.kl, entropy=summary.entropy, groups=groups)
+
+
+@torch.enable_grad()
+def update(
+    learner: Learner, algorithm: Algorithm[Any], collected: Collected, credit: Credit
+) -> tuple[Collected, Terms]:
+    """One optimiser step. Returns what was collected, ready for another epoch, and the terms before the step."""
+    batch = collected.batch
+    gradient = Gradient(learner.network, learner.weights)
+    all_logp = batch.old_logp.clone()
+    with learner.active():
+        for rows, logp in gradient.passes(collected.completions, _rows_to_read(algorithm, collected, credit)):
+            tokens = Tokens.of(logp, batch, credit, rows)
+            if collected.is_from_the_sampler:  # this policy has just sampled them, so every ratio is exactly 1
+                tokens = replace(tokens, old_logp=tokens.logp.detach())
+            loss = (credit.weight[rows] * algorithm.token_loss(tokens).loss).sum()
+            gradient.backward(loss)
+            all_logp[rows] = logp.detach()
+
+    if collected.is_from_the_sampler:
+        batch = replace(batch, old_logp=all_logp)
+    terms = algorithm.terms(all_logp, batch, credit)
+    learner.clip(gradient.total)
+    if not terms.loss.isfinite():
+        raise Diverged(NOT_FINITE)
+    if _has_signal(algorithm, batch, credit):
+        learner.step()
+    return replace(collected, batch=batch, is_from_the_sampler=False), terms
+
+
+def _rows_to_read(algorithm: Algorithm[Any], collected: Collected, credit: Credit) -> set[int] | None:
+    """Without a KL penalty, a fresh rollout with no advantage has no gradient. None is all."""
+    if algorithm.settings.kl_weight or not collected.is_from_the_sampler:
+        return None
+    return set(credit.advantage.any(dim=1).nonzero()[:, 0].tolist())
+
+
+def _has_signal(algorithm: Algorithm[Any], batch: Batch, credit: Credit) -> bool:
+    """Without any there is only rounding noise, which Adam would scale up to a full step."""
+    has_drifted = bool(algorithm.settings.kl_weight) and bool((batch.old_logp != batch.ref_logp).any())
+    return has_drifted or bool(credit.advantage.any())
 
 
 def step_seed(seed: int, steps_done: int) -> int:
     return int(np.random.SeedSequence([seed, steps_done]).generate_state(1)[0]) & MAX_SEED
 
 
-def train_step(
-    network: Network, learner: Learner, recipe: Recipe, problems: Sequence[Problem]
-) -> Task[tuple[StepSummary, LoggedStep]]:
-    request, settings = recipe.request, recipe.settings
-    is_grpo, seed = isinstance(settings, GrpoSettings), step_seed(request.seed, len(learner.history))
-    sources = [Source(problem, recipe.policy, seed) for problem in problems]
+def _key(problem: Problem) -> str:
+    return prompt_key(turn.content for turn in problem.turns if turn.role != "system")
 
-    # 1. Sample from the current policy, and reward.
-    with learner.active():
-        groups = yield from draw_groups(network, sources, request.group_size, request.max_new_tokens)
-    logged = [_logged(group, problem, recipe) for group, problem in zip(groups, problems, strict=True)]
-    groups = [_rewarded(group, scores, settings.parts) for group, scores in zip(groups, logged, strict=True)]
-    completions = Completions.of_groups(groups)
 
-    # 2. Compare with the reference. PPO also needs a value before each token.
-    yield Progress("Scoring")
-    reference, before = score(network, completions).logp, None
-    if not is_grpo:
-        with learner.active():
-            before = score(network, completions)
-            groups = yield from _valued(network, groups, before.features, learner, request.critic_samples)
-    batch = replace(joined([batch_of(group, settings)[0] for group in groups]), ref_logp=reference)
-    if before is not None:
-        batch = replace(batch, old_logp=before.logp)
-
-    # 3. Step on the loss, once for each epoch.
-    epochs = []
-    for epoch in range(request.epochs):
-        yield Progress("Updating")
-        epochs.append(learner.step(completions, batch, settings, quick=is_grpo and epoch == 0))
-    if before is not None:
-        learner.fit_value_head(before.features, epochs[0], batch.scored_tokens)
-
-    mask, rollouts = batch.mask, [rollout for group in groups for rollout in group.rollouts]
-    summary = StepSummary(
-        step=len(learner.history) + 1,
+def _summary(step: int, collected: Collected, epochs: Sequence[Terms]) -> StepSummary:
+    batch = collected.batch
+    trained = batch.loss_mask
+    rollouts = [rollout for group in collected.groups for rollout in group.rollouts]
+    return StepSummary(
+        step=step,
         reward=batch.rewards[batch.scored].mean().item(),
-        kl=k3(batch.old_logp, reference)[mask].mean().item(),
-        entropy=sum(rollout.entropy for rollout in rollouts) / mask.sum().item(),
-        length=mask.sum().item() / len(mask),
-        clip_fraction=float(np.mean([epoch.clipped[mask].double().mean().item() for epoch in epochs])),
+        kl=k3(batch.old_logp, batch.ref_logp)[trained].mean().item(),
+        entropy=sum(rollout.entropy for rollout in rollouts) / trained.sum().item(),
+        length=trained.sum().item() / len(rollouts),
+        clip_fraction=float(np.mean([epoch.clipped[trained].double().mean().item() for epoch in epochs])),
         loss=epochs[-1].loss.item(),
         samples=tuple(zip((rollout.text for rollout in rollouts), batch.listed_rewards(), strict=True)),
     )
-    return summary, LoggedStep(step=summary.step, kl=summary.kl, entropy=summary.entropy, groups=logged)
 
 
 def _logged(group: Group, problem: Problem, recipe: Recipe) -> LoggedGroup:
-    replies = group.replies(problem.answer)
-    rewarded, checked = (parts.score_each(listed, replies) for listed in (recipe.settings.parts, recipe.check))
+    checked = parts.score_each(recipe.check, group.replies(problem.answer))
     rollouts = [
         LoggedRollout(
             text=rollout.text,
             reasoning=rollout.reasoning,
             token_ids=list(rollout.ids),
             ended=rollout.ended,
-            parts=[scores[at] for scores in rewarded],
+            parts=list(rollout.part_scores),
             checks=[scores[at] for scores in checked],
         )
         for at, rollout in enumerate(group.rollouts)
     ]
     prompt = [LoggedTurn(role=turn.role, content=turn.content) for turn in problem.turns]
     return LoggedGroup(prompt=prompt, answer=problem.answer, rollouts=rollouts)
-
-
-def _rewarded(group: Group, logged: LoggedGroup, reward: Sequence[Part]) -> Group:
-    pairs = zip(group.rollouts, logged.rollouts, strict=True)
-    return replace(
-        group, rollouts=tuple(replace(rollout, reward=parts.total(reward, row.parts)) for rollout, row in pairs)
-    )
-
-
-def _valued(network: Network, groups: list[Group], features: Tensor, learner: Learner, forks: int) -> Task[list[Group]]:
-    valued = []
-    for group, its_features in zip(groups, features.chunk(len(groups)), strict=True):
-        group = replace(group, rollouts=value_head.annotate(group.rollouts, learner.value_head, its_features))
-        if forks and group.source:
-            ids = [rollout.ids for rollout in group.rollouts]
-            group = replace(
-                group, forks=(yield from monte_carlo.fork(network, group.source, ids, forks, group.max_new_tokens))
-            )
-        valued.append(group)
-    return valued

@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from rl.group import Problem
+from rl.group import Policy, Problem
+from rl.learner import Diverged, Learner, fresh_lora
 from rl.logs.record import Log, keep_log
 from rl.logs.run_file import Evaluation, LoggedStep
 from rl.scoring import working_bytes
 from rl.training.checkpoints import Keeper
 from rl.training.evaluation import Exam, marked
-from rl.training.learner import Diverged, Learner, fresh_lora
 from rl.training.loop import Recipe, train_step
 from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lineage import prompt_key
 from runtime.adapters.lookup import keep_adapter
 from runtime.adapters.training_state import StepSummary, TrainingState
 from runtime.base.errors import NotFinite, Refusal
@@ -35,8 +34,12 @@ Ending = Literal["steps", "time", "quota", "diverged", "room"]
 
 @dataclass(frozen=True)
 class Plan:
+    start: Adapter
     recipe: Recipe
     problems: Sequence[Sequence[Problem]]  # for each step that is still to come
+    learning_rate: float
+    rank: int  # of a new LoRA
+    steps: int  # in all, those that are done too
     exam: Exam | None = None  # on the held-out problems
     evaluate_every: int = 1
     evaluate_first: bool = False
@@ -77,14 +80,16 @@ class _Piece:
     seconds: float | None
 
     def workload(self) -> gpu.Workload:
-        model, plan, request = services.catalogue.model(self.model), self.plan, self.plan.recipe.request
+        model, plan, sampling = services.catalogue.model(self.model), self.plan, self.plan.recipe.sampling
         steps, prompts = len(plan.problems), len(plan.problems[0]) if plan.problems else 0
         prompt = max((len(problem.prompt) for step in plan.problems for problem in step), default=0)
-        passes = request.max_new_tokens * (1 + 2 * prompts if request.critic_samples else 1) + 8 * request.epochs + 8
-        tokens = prompts * (prompt + request.group_size * request.max_new_tokens) * (3 + 3 * request.epochs)
+        passes = (
+            sampling.max_new_tokens * (1 + 2 * prompts if sampling.critic_samples else 1) + 8 * plan.recipe.epochs + 8
+        )
+        tokens = prompts * (prompt + sampling.group_size * sampling.max_new_tokens) * (3 + 3 * plan.recipe.epochs)
         exam = plan.exam.workload(model) if plan.exam else gpu.Workload(0, 0)
         exams = 2 + steps // plan.evaluate_every
-        peak = max(working_bytes(model, prompt, request.max_new_tokens), exam.memory)
+        peak = max(working_bytes(model, prompt, sampling.max_new_tokens), exam.memory)
         return gpu.Workload(
             passes * steps + exam.passes * exams, tokens * steps + exam.tokens * exams, peak, self.seconds
         )
@@ -92,8 +97,8 @@ class _Piece:
     def run(self, network: Network) -> Task[_PieceEnd]:
         """Each finished step and evaluation is a partial result."""
         recipe, began, slowest = self.plan.recipe, time.monotonic(), 0.0
-        request, budget = recipe.request, self.seconds or 0
-        learner = Learner(network, recipe.policy.adapter, request.learning_rate, seed=request.seed, rank=request.rank)
+        plan, budget = self.plan, self.seconds or 0
+        learner = Learner(network, plan.start, plan.learning_rate, seed=recipe.sampling.seed, rank=plan.rank)
         last = len(learner.history) + len(self.plan.problems)
         try:
             if self.plan.evaluate_first:
@@ -106,10 +111,8 @@ class _Piece:
                 if had_a_turn and not network.model.on_zerogpu and services.queue.others_wait():
                     return _PieceEnd("turn", started - began, slowest)
                 step = len(learner.history) + 1
-                told = partial(_within_step, f"Step {step} of {last}", 1 - (last - step + 1) / request.steps)
-                summary, logged = yield from relay(train_step(network, learner, recipe, problems), told)
-                learner.history += (summary,)
-                learner.lineage = learner.lineage.after_a_step(map(_key, problems))
+                told = partial(_within_step, f"Step {step} of {last}", 1 - (last - step + 1) / plan.steps)
+                logged = yield from relay(train_step(learner, recipe, problems), told)
                 yield replace(told(Progress("Done")), partial=_Stepped(learner.adapter(), logged))
                 if step % self.plan.evaluate_every == 0 or step == last:
                     yield from self._evaluate(network, learner)
@@ -122,12 +125,10 @@ class _Piece:
         exam, recipe = self.plan.exam, self.plan.recipe
         if exam is not None:
             with learner.active():
-                groups = yield from exam.take(network, recipe.policy)
-            yield Progress("Evaluating", 1, marked(groups, recipe.settings.parts, recipe.check, len(learner.history)))
-
-
-def _key(problem: Problem) -> str:
-    return prompt_key(turn.content for turn in problem.turns if turn.role != "system")
+                groups = yield from exam.take(network, Policy(learner.start, recipe.sampling.temperature))
+            yield Progress(
+                "Evaluating", 1, marked(groups, recipe.algorithm.settings.parts, recipe.check, len(learner.history))
+            )
 
 
 def _within_step(step: str, fraction: float, progress: Progress) -> Progress:
@@ -165,7 +166,8 @@ def carry_out(
     seconds: float,
     *,
     in_one_call: bool,
-    complete: Callable[[Training], Training] = lambda training: training,
+    checkpoints: Keeper,
+    complete: Callable[[Training], Training],
 ) -> Task[Training]:
     """`adapter_id` always names the latest step, so stopping keeps the progress. `seconds` is time on the model.
 
@@ -173,12 +175,10 @@ def carry_out(
     """
     if visitor.get().only_asks_price and model.on_zerogpu and seconds > piece_seconds(model):
         raise gpu.Quote(gpu.price_of(model, _needed_seconds(model, plan), per_call=piece_seconds(model)))
-    recipe, start = plan.recipe, plan.recipe.policy.adapter
-    lora = fresh_lora(model, recipe.request.seed, recipe.request.rank) | start.lora
+    start = plan.start
+    lora = fresh_lora(model, plan.recipe.sampling.seed, plan.rank) | start.lora
     first = replace(start, lora=lora, training=start.training or TrainingState())
     latest = before_last_step = complete(Training(adapter_id, first))
-
-    checkpoints = Keeper(start, recipe.request)
 
     def kept(training: Training) -> Training:
         # The log first: after a crash it may be a step ahead of the adapter, which going on takes back.
@@ -229,5 +229,6 @@ def carry_out(
         if used + _MARGIN * end.slowest_step > seconds or (in_one_call and end.reason == "time"):
             message = f"Stopped after {len(latest.history)} steps, within the budget of {seconds:g} s. It can go on."
             return kept(replace(latest, finish_reason="time", message=message))
-        going_on = replace(recipe, policy=replace(recipe.policy, adapter=latest.adapter))
-        piece_plan = replace(plan, recipe=going_on, problems=plan.problems[len(latest.history) :], evaluate_first=False)
+        piece_plan = replace(
+            plan, start=latest.adapter, problems=plan.problems[len(latest.history) :], evaluate_first=False
+        )

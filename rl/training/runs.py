@@ -5,16 +5,21 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
+from rl.algorithms import ALGORITHMS
+from rl.algorithms.base import Algorithm, RolloutSettings
 from rl.conversations import Turn
-from rl.group import Policy, Problem
+from rl.group import Problem
 from rl.logs.record import Log, of_run
 from rl.logs.run_file import RunFile, RunStage
-from rl.problems.sets import ProblemSet, chosen_for_steps, get_set, some_of
-from rl.requests import AnySettings, Drawing, PpoSettings, TrainRequest, TrainSetRequest
+from rl.problems.sets import Item, ProblemSet, chosen_for_steps, get_set, some_of
+from rl.requests import TrainRequest, TrainSetRequest
 from rl.rewards import parts
 from rl.rollouts import source_of
+from rl.settings import SamplingSettings, Settings
 from rl.training import stages
+from rl.training.checkpoints import Keeper
 from rl.training.evaluation import Exam, require_scores
 from rl.training.loop import Recipe
 from rl.training.pieces import Plan, Training, carry_out, piece_seconds
@@ -30,7 +35,7 @@ from runtime.services import services
 from runtime.serving.result_cache import fingerprint
 
 _NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "steer", "seconds", "answer", "rewards", "values"}
-_PRIVATE_TEXTS = ("prefix", "system", "earlier", "assistant_prefix")
+_PRIVATE_TEXTS = ("system", "assistant_prefix")
 
 
 @dataclass(frozen=True)
@@ -41,21 +46,23 @@ class SetTraining:
     held_out: list[int]
 
 
-def train(request: TrainRequest, settings: AnySettings) -> Task[Training]:
+def train(request: TrainRequest, settings: Settings) -> Task[SetTraining]:
+    """One prompt is a set of one, with none held out, and ends with its first piece."""
     answer = request.answer or ""
-    model = yield from _prepare(request, settings)
+    parts.check(settings.parts)
     parts.check_answer(answer, settings.parts)
     if not parts.can_score(answer, settings.parts):
         raise Refusal("training needs an expected answer to reward.", field="answer")
-    source = source_of(model, request, request.max_new_tokens)
-    turns = (*(Turn(message.role, message.content) for message in request.earlier), Turn("user", request.prefix))
-    start = source.policy.adapter
-    state = replace(start.training or TrainingState(), log_id=None)  # these steps are in no log
-    stage = _stage("one prompt", answer, _recipe(request, settings, start), settings)
-    policy = replace(source.policy, adapter=replace(start, training=state, lineage=start.lineage.beginning(stage)))
-    plan = Plan(Recipe(policy, request, settings), [[replace(source.problem, turns=turns)]] * request.steps)
-    seconds = min(request.seconds or piece_seconds(model), piece_seconds(model))
-    return (yield from carry_out(model, plan, secrets.token_hex(16), seconds, in_one_call=True))
+    model = yield from services.catalogue.choose(request.model)
+    source_of(model, request, request.max_new_tokens)  # so that a prompt is refused in this request's own fields
+    earlier = [Turn(message.role, message.content) for message in request.earlier if request.mode == "chat"]
+    system = [Turn("system", request.system)] if request.system and request.mode == "chat" else []
+    problem = Item((*system, *earlier, Turn("user", request.prefix)), answer)
+    fields = request.model_dump(include=set(TrainSetRequest.model_fields))
+    fields["seconds"] = min(request.seconds or piece_seconds(model), piece_seconds(model))
+    on_set = TrainSetRequest(**fields, set_id="none", prompts_per_step=1, held_out=0)
+    problems = ProblemSet("one prompt", (problem,), request.mode)
+    return (yield from _run(problems, on_set, settings.model_copy(update={"answer": None}), in_one_call=True))
 
 
 def usable_split(
@@ -75,15 +82,27 @@ def usable_split(
 
 
 def train_set(
-    request: TrainSetRequest, settings: AnySettings, *, in_one_call: bool = False, in_place: bool = False
+    request: TrainSetRequest, settings: Settings, *, in_one_call: bool = False, in_place: bool = False
 ) -> Task[SetTraining]:
     """Given the adapter of an earlier run, its log goes on too: under new ids, or `in_place` under its own."""
     if settings.answer is not None:
         raise Refusal("each problem of a set has its own.", field="answer")
-    problems = get_set(request.set_id)
+    return (yield from _run(get_set(request.set_id), request, settings, in_one_call=in_one_call, in_place=in_place))
+
+
+def _run(
+    problems: ProblemSet, request: TrainSetRequest, settings: Settings, *, in_one_call: bool, in_place: bool = False
+) -> Task[SetTraining]:
+    algorithm = ALGORITHMS[request.algorithm](settings)
+    sampling = RolloutSettings(
+        request.group_size, request.max_new_tokens, float(request.temperature), request.seed, request.critic_samples
+    )
+    parts.check(settings.parts)
     parts.check(request.check, "check")
-    model = yield from _prepare(request, settings)
-    yield from parts.load_models(request.check)
+    algorithm.check(sampling)
+    model = yield from services.catalogue.choose(request.model)
+    model.require_gradients()
+    yield from parts.load_models([*settings.parts, *request.check])
     start = resolve(model, request)
     trained_on, held_out = usable_split(problems, request.held_out, request.seed, settings.parts, start.lineage)
     if not trained_on:
@@ -97,8 +116,8 @@ def train_set(
     if in_place and state.log_id:
         adapter_id = request.stack()[0].id
         log_id = state.log_id
-    run = _run_so_far(model, problems, request, settings, start)
-    stage = _stage(problems.name, problems.key, run.recipe, settings)
+    run = _run_so_far(model, problems, request, algorithm, start)
+    stage = _stage(run.stages[-1])
     lineage = start.lineage.beginning(stage, (problems.keys[index] for index in held_out))
     adapter = replace(start, training=replace(state, log_id=log_id), lineage=lineage)
 
@@ -111,7 +130,11 @@ def train_set(
     series = _series(examined, run.recipe)
     measured_at = [found.step for found in run.evaluations if found.series == series]
     plan = Plan(
-        recipe=Recipe(Policy(adapter, float(request.temperature)), request, settings, request.check),
+        start=adapter,
+        recipe=Recipe(algorithm, sampling, request.epochs, request.check),
+        learning_rate=request.learning_rate,
+        rank=request.rank,
+        steps=request.steps,
         problems=[list(map(posed, indices)) for indices in chosen],
         exam=Exam(examined, request.samples, request.max_new_tokens, request.seed) if examined else None,
         evaluate_every=request.evaluate_every,
@@ -126,11 +149,19 @@ def train_set(
         return SetTraining(training, log_id, training.log, held_out)
 
     seconds = min(request.seconds or services.limits.train_set_seconds, services.limits.train_set_seconds)
-    task = carry_out(model, plan, adapter_id, seconds, in_one_call=in_one_call, complete=with_its_log)
+    task = carry_out(
+        model,
+        plan,
+        adapter_id,
+        seconds,
+        in_one_call=in_one_call,
+        checkpoints=Keeper(start, request),
+        complete=with_its_log,
+    )
     return result((yield from with_partials(task, result)))
 
 
-def _recipe(request: TrainRequest | TrainSetRequest, settings: AnySettings, start: Adapter) -> Json:
+def _recipe(request: TrainSetRequest, settings: Settings, start: Adapter) -> Json:
     """With the rank that is really trained: an adapter keeps its own."""
     recipe = request.model_dump(exclude=_NOT_IN_A_RECIPE) | settings.model_dump(exclude=_NOT_IN_A_RECIPE)
     return recipe | {"reward": [part.model_dump() for part in settings.parts], "rank": rank_of(start) or request.rank}
@@ -142,21 +173,18 @@ def rank_of(adapter: Adapter) -> int | None:
     return ranks.most_common(1)[0][0] if ranks else None
 
 
-def _method(settings: AnySettings) -> str:
-    return settings.formula.title + ("" if settings.kl_weight else " without KL")
-
-
-def _stage(name: str, problems_key: str, recipe: Json, settings: AnySettings) -> Stage:
+def _stage(stage: RunStage) -> Stage:
     """As the adapter remembers it. Its file may be passed on, so that holds only a digest of the texts."""
-    kept = {field: value for field, value in stages.settings_of(recipe).items() if field not in _PRIVATE_TEXTS}
-    texts = fingerprint([problems_key, *(recipe.get(field) for field in _PRIVATE_TEXTS)]).hex()[:16]
-    return Stage(problems=name[:500], method=_method(settings), left=recipe["steps"], settings=kept | {"texts": texts})
+    settings = stages.settings_of(stage.recipe)
+    texts = fingerprint([stage.problems_key, *(settings.pop(field) for field in _PRIVATE_TEXTS)]).hex()[:16]
+    settings["texts"] = texts
+    return Stage(problems=stage.problems[:500], method=stage.method, left=stage.recipe["steps"], settings=settings)
 
 
 def _series(examined: Sequence[Problem], recipe: Json) -> str:
     """A digest of all that an evaluation depends on, apart from the adapter."""
     asked = [(problem.turns, problem.answer) for problem in examined]
-    how = [recipe[field] for field in (*Drawing.model_fields, "samples", "reward", "check")]
+    how = [recipe[field] for field in (*SamplingSettings.model_fields, "samples", "reward", "check")]
     return fingerprint((asked, how)).hex()[:8]
 
 
@@ -165,12 +193,13 @@ def _weights(listed: Sequence[parts.Part]) -> dict[str, float]:
 
 
 def _run_so_far(
-    model: Model, problems: ProblemSet, request: TrainSetRequest, settings: AnySettings, start: Adapter
+    model: Model, problems: ProblemSet, request: TrainSetRequest, algorithm: Algorithm[Any], start: Adapter
 ) -> RunFile:
+    settings = algorithm.settings
     stage = RunStage(
         first_step=len(start.history) + 1,
         problems=problems.name,
-        method=_method(settings),
+        method=algorithm.method,
         recipe=_recipe(request, settings, start),
         problems_key=problems.key,
         reward=_weights(settings.parts),
@@ -181,25 +210,3 @@ def _run_so_far(
     mode = request.mode or problems.mode
     run = earlier.run if earlier else None
     return stages.begin(run, stage, model.id, mode, is_history_known=start.lineage.is_complete)
-
-
-def _prepare(request: TrainRequest | TrainSetRequest, settings: AnySettings) -> Task[Model]:
-    parts.check(settings.parts)
-    if any(reward is not None for reward in settings.rewards or []):
-        raise Refusal("edited rewards belong to one group, and training samples new ones.", field="rewards")
-    if isinstance(settings, PpoSettings):
-        if settings.values:
-            raise Refusal("edited values belong to one group, and training samples new ones.", field="values")
-        usable = ["auto", "value_head", "baseline"]
-        if request.critic_samples:
-            usable.append("monte_carlo")
-        if settings.critic_kind not in usable:
-            raise Refusal(
-                "training takes value_head, baseline, or monte_carlo with critic_samples.",
-                field="critic_kind",
-                on_page="training takes the value head, the group baseline, or Monte Carlo with some samples.",
-            )
-    model = yield from services.catalogue.choose(request.model)
-    model.require_gradients()
-    yield from parts.load_models(settings.parts)
-    return model

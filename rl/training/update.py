@@ -4,13 +4,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rl.algorithms import ALGORITHMS
+from rl.algorithms.base import Collected
 from rl.group import Group, Source, get_group
-from rl.losses import pushes, terms
+from rl.learner import Learner
 from rl.preview import batch_of
-from rl.requests import AnySettings, UpdateRequest
+from rl.requests import UpdateRequest
 from rl.rewards import parts
 from rl.scoring import Completions, score, working_bytes
-from rl.training.learner import Learner
+from rl.settings import AnySettings
+from rl.training import loop
 from runtime import gpu
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lineage import Stage, prompt_key
@@ -61,6 +64,7 @@ class _UpdateJob:
         return gpu.Workload((2 + 8 * epochs) * (1 + tokens // 1024), (2 + 4 * epochs) * tokens, peak)
 
     def run(self, network: Network) -> Task[tuple[Adapter, Update]]:
+        algorithm = ALGORITHMS[self.request.algorithm](self.settings)
         learner = Learner(network, self.source.policy.adapter, self.request.learning_rate, seed=self.source.seed)
         ids = tuple(rollout.ids for rollout in self.group.rollouts)
         completions = Completions.of(self.source, ids)
@@ -69,14 +73,16 @@ class _UpdateJob:
             before = score(network, completions)
         # The same pass gives old_logp and logp, so the first ratio is 1 even in half precision.
         reference = before if self.source.policy.adapter.is_base else score(network, completions)
-        batch = replace(batch_of(self.group, self.settings)[0], old_logp=before.logp, ref_logp=reference.logp)
-        first, push = pushes(before.logp, batch, self.settings)
+        batch = replace(batch_of(self.group, algorithm)[0], old_logp=before.logp, ref_logp=reference.logp)
+        collected = Collected([self.group], completions, batch, is_from_the_sampler=False, features=before.features)
+        credit = algorithm.credit(batch)
+        _, push = algorithm.pushes(before.logp, batch)
 
         states = []
         for epoch in range(self.request.epochs):
             yield Progress(f"Epoch {epoch + 1} of {self.request.epochs}", epoch / self.request.epochs)
-            states.append(learner.step(completions, batch, self.settings))
-        learner.fit_value_head(before.features, first, batch.scored_tokens)
+            states.append(loop.update(learner, algorithm, collected, credit)[1])
+        algorithm.after_step(learner, collected, credit)
         with learner.active():
             after = score(network, completions).logp
         epochs = tuple(
@@ -84,9 +90,9 @@ class _UpdateJob:
                 state.loss.item(),
                 state.ratio.numpy(),
                 state.clipped.numpy(),
-                state.clipped[batch.mask].double().mean().item(),
+                state.clipped[batch.loss_mask].double().mean().item(),
             )
-            for state in [*states[1:], terms(after, batch, self.settings)]
+            for state in [*states[1:], algorithm.terms(after, batch, credit)]
         )
         return learner.adapter(), Update(
             completions=ids,
@@ -112,12 +118,11 @@ def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Upd
     model.require_gradients()
     parts.check_answer(group.expected(settings), settings.parts)
     yield from parts.load_models(settings.parts)
-    batch_of(group, settings)  # settings that do not fit the group are refused before a GPU is asked for
+    algorithm = ALGORITHMS[request.algorithm](settings)
+    batch_of(group, algorithm)  # settings that do not fit the group are refused before a GPU is asked for
     job = _UpdateJob(model.id, group, group.source, settings, request)
     adapter, result = yield from gpu.run(job)
     texts = [turn["content"] for turn in group.question.get("earlier", []) if turn["role"] != "system"]
-    stage = Stage(
-        problems="one group", method=settings.formula.title, settings={"learning_rate": request.learning_rate}
-    )
+    stage = Stage(problems="one group", method=algorithm.method, settings={"learning_rate": request.learning_rate})
     lineage = adapter.lineage.beginning(stage).after_a_step([prompt_key([*texts, group.question["prefix"]])])
     return keep_adapter(replace(adapter, lineage=lineage)), result

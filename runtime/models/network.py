@@ -95,7 +95,7 @@ class Network:
         return sum(len(part._forward_hooks) + len(part._forward_pre_hooks) for part in self.module.modules())
 
     def probed(self, probe: Callable[..., T], *arguments: Hashable) -> T:
-        """A fact about these weights, which `probe(network, *arguments)` works out the first time that it is asked for."""
+        """A fact about these weights, which `probe` works out the first time that it is asked for."""
         key = (probe, *arguments)
         if key not in self._probed:
             self._probed[key] = probe(self, *arguments)

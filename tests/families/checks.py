@@ -10,7 +10,7 @@ import transformers as tf
 
 from rl import scoring
 from rl.group import get_group
-from rl.training.learner import fresh_lora
+from rl.learner import fresh_lora
 from runtime.adapters import lora
 from runtime.base.errors import Refusal
 from runtime.models.hooks import Hooks
@@ -63,7 +63,11 @@ def update(name, plain):
     completions = scoring.Completions.of(group.source, [rollout.ids for rollout in group.rollouts])
     with lora.hooked(network, live):
         weights = [factors.b.requires_grad_() for factors in live.values()]
-        found = scoring.backward(network, completions, lambda _, scores: scores.logp.sum(), weights)
+        gradient = scoring.Gradient(network, weights)
+        with torch.enable_grad():
+            for _, logp in gradient.passes(completions):
+                gradient.backward(logp.sum())
+    found = gradient.total
     theirs = [torch.zeros_like(factors.b, requires_grad=True) for factors in live.values()]
     with Hooks() as hooks:
         for (path, (a, _, scale)), b in zip(live.items(), theirs, strict=True):

@@ -10,13 +10,16 @@ import pytest
 import torch
 import transformers as tf
 
+from rl import learner as learning
 from rl import scoring
+from rl.algorithms.base import Collected
+from rl.algorithms.grpo import Grpo
 from rl.critics import monte_carlo
 from rl.group import get_group
 from rl.preview import batch_of
-from rl.requests import GrpoSettings
 from rl.rewards.parts import reward
-from rl.training import learner as learning
+from rl.settings import GrpoSettings
+from rl.training import loop
 from runtime.adapters.lookup import stored_adapter
 from runtime.base import config
 from runtime.services import services
@@ -62,7 +65,7 @@ def trainable():
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "qwen3_5_moe", "gemma4", "gpt_oss"])
 @pytest.mark.parametrize("batch_mb", [1500, 0.15, 0.01], ids=["whole", "prompt checkpointed", "all checkpointed"])
-def test_gradient_measured_change_and_download_agree_with_peft(family, batch_mb, folders, tmp_path, limit):
+def test_gradient_measured_change_and_download_agree_with_peft(family, batch_mb, folders, tmp_path, limit, monkeypatch):
     before, hooks = base_logits(family), hook_count(family)
     group, result = updated(family)
     assert torch.equal(base_logits(family), before)
@@ -82,7 +85,10 @@ def test_gradient_measured_change_and_download_agree_with_peft(family, batch_mb,
     settings = GrpoSettings(rewards=REWARDS, beta=0.3)
     ours = learning.Learner(services.catalogue.network(family), second.source.policy.adapter, 0.0, seed=0)
     completions = scoring.Completions.of(second.source, [rollout.ids for rollout in second.rollouts])
-    ours.backward(completions, batch_of(second, settings)[0], settings)
+    algorithm = Grpo(settings)
+    batch = batch_of(second, algorithm)[0]
+    monkeypatch.setattr(learning, "MAX_GRAD_NORM", float("inf"))
+    loop.update(ours, algorithm, Collected([second], completions, batch, False), algorithm.credit(batch))
     rewards = torch.tensor(REWARDS)
     for rollout, advantage in zip(second.rollouts, (rewards - rewards.mean()) / (rewards.std() + 1e-4), strict=True):
         with torch.no_grad(), model.disable_adapter():
@@ -135,14 +141,15 @@ def test_stop_and_the_time_budget_keep_the_progress(trainable):
 
 def test_a_non_finite_loss_keeps_the_last_good_adapter(trainable, monkeypatch):
     good, before = call("train", **trainable, steps=2), base_logits("llama")
-    step = learning.Learner.step
+    collect = Grpo.collect
 
-    def poisoned(self, completions, batch, settings, **options):
-        if len(self.history) == 2:
-            batch.rewards[0] = float("nan")
-        return step(self, completions, batch, settings, **options)
+    def poisoned(self, learner, *arguments):
+        collected = yield from collect(self, learner, *arguments)
+        if len(learner.history) == 2:
+            collected.batch.rewards[0] = float("nan")
+        return collected
 
-    monkeypatch.setattr(learning.Learner, "step", poisoned)
+    monkeypatch.setattr(Grpo, "collect", poisoned)
     result = call("train", **trainable, steps=5)
     assert (result["finish_reason"], result["history"]) == ("diverged", good["history"])
     assert "not finite" in result["message"]

@@ -82,8 +82,8 @@ def test_every_site_and_kind_equals_plain_hooks(family, folders):
 
 
 def test_layers_are_skipped_only_where_that_is_right():
-    assert can_resume(services.catalogue.network("llama"))
-    assert not can_resume(services.catalogue.network("gemma4"))  # its last layers read earlier ones' keys
+    assert can_resume(services.catalogue.network("llama"), "residual")
+    assert not can_resume(services.catalogue.network("gemma4"), "residual")  # its last layers read earlier ones' keys
 
 
 @torch.no_grad()

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl import requests as rl_requests
+from rl import settings
 from runtime.base.config import read_config
 from runtime.base.errors import Refusal
 from runtime.requests import Decoding
@@ -124,7 +125,7 @@ def fields(name):
     kinds = (
         [ENDPOINTS[name].schema]
         if ENDPOINTS[name].schema
-        else [rl_requests.TrainRequest, rl_requests.GrpoPreviewRequest, rl_requests.PpoSettings]
+        else [rl_requests.TrainRequest, rl_requests.GrpoPreviewRequest, settings.PpoSettings]
     )
     return [*sorted({field for kind in kinds for field in kind.model_fields}), "unknown"]
 
@@ -155,8 +156,8 @@ def test_the_requests_that_are_damaged_above_succeed_as_they_are(name):
     ("name", "schema", "answered"),
     [
         ("chat", Decoding, "tokens"),
-        ("grpo_preview", rl_requests.GrpoSettings, "push"),
-        ("ppo_preview", rl_requests.PpoSettings, "push"),
+        ("grpo_preview", settings.GrpoSettings, "push"),
+        ("ppo_preview", settings.PpoSettings, "push"),
         ("rollouts", rl_requests.Question, "group_id"),
     ],
 )

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rl.requests import GrpoSettings, PpoSettings, with_settings
+from rl.algorithms import ALGORITHMS
+from rl.requests import with_settings
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task, as_task
 from ui.api.fields import published_schema
@@ -28,7 +29,8 @@ class Endpoint:
         return self.function.__doc__ or ""
 
     def json_schema(self) -> Json:
-        return published_schema(self.schema, {"grpo": GrpoSettings, "ppo": PpoSettings} if self.takes_settings else {})
+        settings = {name: algorithm.settings_type for name, algorithm in ALGORITHMS.items()}
+        return published_schema(self.schema, settings if self.takes_settings else {})
 
     def call(self, request: Any) -> Task[Json]:
         arguments = with_settings(self.schema, request) if self.takes_settings else [parse(self.schema, request)]

@@ -1,6 +1,7 @@
 """Endpoints for rollouts, previews and real updates."""
 
 from dataclasses import asdict
+from typing import Literal
 
 import torch
 
@@ -10,10 +11,9 @@ from rl.export import groups
 from rl.export.trainer_configs import trainer_config
 from rl.group import Group, get_group, ragged
 from rl.preview import preview
-from rl.requests import AnySettings
+from rl.settings import AnySettings
 from rl.training import runs
 from rl.training import update as updating
-from rl.training.pieces import Training
 from runtime.base.schema import Json
 from runtime.base.tasks import Task, with_partials
 from runtime.services import services
@@ -23,7 +23,7 @@ from ui.server.uploads import OneUpload
 
 
 class _Export(requests.GroupRequest):
-    algorithm: requests.Algorithm = "grpo"
+    algorithm: Literal["grpo", "ppo"] = "grpo"
 
 
 def _group(group: Group, group_id: str | None = None, cached: bool = False) -> Json:
@@ -101,7 +101,8 @@ def update(request: requests.UpdateRequest, settings: AnySettings) -> Task[Json]
     }
 
 
-def training_json(result: Training) -> Json:
+def training_json(run: runs.SetTraining) -> Json:
+    result = run.training
     history = [
         asdict(step) | {"samples": [{"text": text, "reward": reward} for text, reward in step.samples]}
         for step in result.history

@@ -6,15 +6,15 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from rl import requests
+from rl import requests, settings
 from rl.conversations import Turn
 from rl.export import projects
 from rl.export.curves import step_rows
 from rl.problems import reading
 from rl.problems.sets import ProblemSet, keep_set, make_item
 from rl.problems.tasks import TASKS, problems_of
-from rl.requests import AnySettings
 from rl.rewards import parts
+from rl.settings import Settings
 from rl.training import evaluation, runs
 from rl.trying import scoring
 from runtime.base.schema import Json, OneOf, Schema
@@ -31,7 +31,7 @@ _SHOWN_PROBLEMS = 20
 
 class _Problem(Schema):
     prompt: str | Annotated[list[Message], at_most("messages")]
-    answer: requests.Answer | None = None
+    answer: settings.Answer | None = None
 
 
 class _Columns(Schema):
@@ -108,7 +108,7 @@ def upload_set(request: _UploadSet) -> Json:
 
 def _set_training(result: runs.SetTraining) -> Json:
     assert result.log.run is not None
-    reply, rows = training_json(result.training), {row["step"]: row for row in step_rows(result.log)}
+    reply, rows = training_json(result), {row["step"]: row for row in step_rows(result.log)}
     return reply | {
         "history": [rows[step["step"]] | step for step in reply["history"]],
         "log_id": result.log_id,
@@ -117,7 +117,7 @@ def _set_training(result: runs.SetTraining) -> Json:
     }
 
 
-def train_set(request: requests.TrainSetRequest, settings: AnySettings) -> Task[Json]:
+def train_set(request: requests.TrainSetRequest, settings: Settings) -> Task[Json]:
     """Stream a run on a set, with evaluations on its held-out problems. Pass its `adapter` back in to go on."""
     return _set_training((yield from with_partials(runs.train_set(request, settings), _set_training)))
 
@@ -127,7 +127,7 @@ def evaluate(request: requests.EvaluateRequest) -> Task[Json]:
     return (yield from evaluation.evaluate(request)).record.model_dump(exclude={"step", "check", "checked", "series"})
 
 
-def export_project(request: _ExportProject, settings: AnySettings) -> Json:
+def export_project(request: _ExportProject, settings: Settings) -> Json:
     """The run of /train_set as a project for TRL or verl: a zip, in base64."""
     archive = projects.project(services.catalogue.model(request.model), request, settings, request.library)
     return {"zip_base64": base64.b64encode(archive).decode()}

@@ -1,8 +1,10 @@
 """What the viewer's buttons do, in whichever tab it stands."""
 
+from typing import Literal
+
 from rl.export import curves
 from rl.logs import browsing
-from rl.requests import Algorithm, Question
+from rl.requests import Question
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
 from runtime.base.tasks import Task
@@ -15,7 +17,7 @@ _MOST_SAVED_ROLLOUTS = 20_000
 
 
 class _GroupChoice(Schema):
-    tab: Algorithm
+    tab: Literal["grpo", "ppo"]
     index: Index
 
 

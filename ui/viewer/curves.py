@@ -25,16 +25,11 @@ class Plotted:
     name: str
     log: Log
     summed: Digest
+    step_field: str = "view.step"  # in the tab's state, which a click on a step sets
 
     @property
     def evaluations(self) -> Sequence[Evaluation]:
         return self.log.run.evaluations if self.log.run else []
-
-    def measured(self, name: str) -> np.ndarray | None:
-        """KL or entropy, which only our own runs have."""
-        steps = sorted(self.log.run.steps, key=lambda step: step.step) if self.log.run else []
-        values = {step.step: getattr(step, name) for step in steps}
-        return np.array([values[step] for step in self.log.steps.tolist()]) if values else None
 
     def line(self, values: np.ndarray, colour: str, dash: str = "solid", **settings: object) -> Spec:
         """Of a long run, a point is the mean of several steps, and stands at the first of them."""
@@ -49,12 +44,12 @@ def steps_per_point(log: Log) -> int:
     return max(1, -(-len(log.steps) // _MOST_POINTS))
 
 
-def _by_step(name: str, data: Sequence[Spec], step: int | None, height: int = 170, **y: object) -> Figure:
+def _by_step(run: Plotted, name: str, data: Sequence[Spec], step: int | None, height: int = 170, **y: object) -> Figure:
     last = max((x for trace in data for x in trace["x"]), default=0)
     first = min((x for trace in data for x in trace["x"]), default=0)
     marker = [] if step is None or not first <= step <= last else [figures.band(step - 0.5, step + 0.5)]
     x = figures.index_axis("step", (last - first) * (1 if height > 200 else 3))
-    return figures.figure(name, data, x, figures.axis(name) | y, height, shapes=marker, pick=Pick(x="view.step"))
+    return figures.figure(name, data, x, figures.axis(name) | y, height, shapes=marker, pick=Pick(x=run.step_field))
 
 
 def _held_out(run: Plotted, colour: str, prefix: str) -> Iterator[Spec]:
@@ -94,7 +89,7 @@ def reward_curve(run: Plotted, other: Plotted | None, step: int | None) -> Figur
             dash = "dot" if plotted.evaluations else "solid"
             data.append(plotted.line(plotted.summed.step_reward, colour, dash, name=f"{prefix}training"))
             data += _held_out(plotted, colour, prefix)
-    figure = _by_step("reward", data, step, 280)
+    figure = _by_step(run, "reward", data, step, 280)
     figure.layout["shapes"].extend(_stage_marks(run))
     return figure
 
@@ -104,13 +99,13 @@ def small_curves(run: Plotted, other: Plotted | None, step: int | None) -> Block
         if ours is None:
             return None
         overlay = [other.line(theirs, ORANGE)] if other and theirs is not None else []
-        return _by_step(name, [run.line(ours, BLUE), *overlay], step, rangemode="tozero")
+        return _by_step(run, name, [run.line(ours, BLUE), *overlay], step, rangemode="tozero")
 
     def several(name: str, named: Mapping[str, np.ndarray]) -> Figure | None:
         pairs = zip(list(named.items())[:_MOST_PARTS], cycle((BLUE, ORANGE, PURPLE, _GREEN, GREY)), strict=False)
         data = [run.line(values, colour, name=figures.escaped(label, 20)) for (label, values), colour in pairs]
         title = name if len(data) != 1 else f"{name}: {data[0]['name']}"
-        return _by_step(title, data, step) if data else None
+        return _by_step(run, title, data, step) if data else None
 
     shares = run.summed.counts / np.maximum(run.summed.counts.sum(axis=1, keepdims=True), 1)
     kinds = [
@@ -122,12 +117,11 @@ def small_curves(run: Plotted, other: Plotted | None, step: int | None) -> Block
     has_own_parts = len(run.summed.parts) > 1 or run.log.total is not None
     return blocks.box(
         "curves wide",
-        _by_step("groups", kinds, step, tickformat=".0%", range=[0, 1]),
+        _by_step(run, "groups", kinds, step, tickformat=".0%", range=[0, 1]),
         several("parts", run.summed.parts) if has_own_parts else None,
         several("check", run.summed.checks),
         both(
             f"length in {run.log.length_unit}", run.summed.length, other.summed.length if other and same_unit else None
         ),
-        both("KL from base", run.measured("kl"), other.measured("kl") if other else None),
-        both("entropy", run.measured("entropy"), other.measured("entropy") if other else None),
+        *(both(name, ours, other.log.measures.get(name) if other else None) for name, ours in run.log.measures.items()),
     )

@@ -5,7 +5,8 @@ import numpy as np
 from rl.logs.digest import Digest, mean_of
 from rl.logs.record import Log
 from rl.logs.run_file import Evaluation, RunFile, RunStage
-from rl.requests import GrpoSettings, PpoSettings, TrainSetRequest
+from rl.requests import TrainSetRequest
+from rl.settings import GrpoSettings, PpoSettings
 from rl.training.stages import settings_of
 from ui.framework.blocks import counted, listed
 from ui.framework.fields import title_of

@@ -4,8 +4,8 @@ import re
 
 from rl.problems import reading
 from rl.problems.sets import Item, ProblemSet
-from rl.requests import Drawing
 from rl.rewards import parts
+from rl.settings import SamplingSettings
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lineage import Lineage, merged
 from runtime.adapters.lookup import resolve
@@ -40,7 +40,8 @@ def names(state: ChangesState, bar: Bar) -> str:
 def fingerprints(state: ChangesState) -> dict[str, str]:
     form, bar = state.form, compared(state)
     inputs = {
-        label_of(ChangesState, f"form.{name}"): getattr(form, name) for name in (*Drawing.model_fields, "against")
+        label_of(ChangesState, f"form.{name}"): getattr(form, name)
+        for name in (*SamplingSettings.model_fields, "against")
     }
     inputs |= {"Prompts": form.lines if form.source == "lines" else form.given, "Reward": state.reward}
     return {label: digest(value) for label, value in (inputs | {"Adapters": bar and bar.policy()["adapters"]}).items()}
@@ -88,7 +89,7 @@ def seen_by_the_bar(state: ChangesState) -> tuple[int, int]:
 def question(state: ChangesState, model: Model, bar: Bar) -> Asked:
     form = state.form
     problems, noun = _problems(form)
-    drawing = Drawing(**form.model_dump(include=set(Drawing.model_fields)))
+    drawing = SamplingSettings(**form.model_dump(include=set(SamplingSettings.model_fields)))
     drawing.mode = mode_for(model, form.mode or "chat")
     against = [AdapterUse(id=form.against)] if form.against else []
     reward = state.reward
@@ -175,7 +176,7 @@ def as_ranges(layers: list[int]) -> str:
 
 def arrival(given: list[Given], noun: str, drawing: Json, reward: list[parts.Part]) -> Json:
     """The fields with which another tab opens this one. `noun` is in the singular."""
-    form = Drawing(**drawing).model_dump() | {"source": "given", "given_as": noun, "against": None}
+    form = SamplingSettings(**drawing).model_dump() | {"source": "given", "given_as": noun, "against": None}
     most = services.limits.compared_problems
     form["given"] = [problem.model_dump() for problem in given[:most]]
     note = f"Only the first {most} of {len(given):,} came along." if len(given) > most else ""

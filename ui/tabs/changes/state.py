@@ -9,8 +9,9 @@ from rl.changes.answers import Answers
 from rl.changes.hand_over import HandOver
 from rl.conversations import Turn
 from rl.problems.sets import Item
-from rl.requests import Answer, Drawing, Samples
+from rl.requests import Samples
 from rl.rewards.parts import Part, Parts
+from rl.settings import Answer, SamplingSettings
 from runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
 from runtime.base.roles import Role
 from runtime.base.schema import Schema
@@ -47,7 +48,7 @@ class Given(Schema):
 Problems = Annotated[list[Given], at_most("compared_problems")]
 
 
-class ChangesForm(Drawing):
+class ChangesForm(SamplingSettings):
     source: Literal["given", "lines"] = Field("lines", title="Prompts")
     given: Problems = Field(default_factory=list, title="Prompts")
     given_as: str = Field("", max_length=100, title="Prompts")  # such as "held-out problems"
@@ -68,7 +69,7 @@ class Asked(Schema):
     model: Annotated[Name, Role.MODEL]
     after: Side
     before: Side
-    drawing: Drawing
+    drawing: SamplingSettings
     problems: Annotated[Problems, Field(min_length=1)]
     noun: str  # for the problems
     reward: Parts

@@ -27,6 +27,7 @@ _ACTIONS = by_name(
     Action(learning.train, needs=_TRAINING, is_priced=True),
     Action(learning.chat_with_result),
     Action(learning.see_changes),
+    Action(learning.open_run),
     Action(downloads.group_file, needs=_PREVIEW),
     Action(downloads.table_file, needs=_PREVIEW),
     Action(downloads.config_file, needs=_TRAINING),

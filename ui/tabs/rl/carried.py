@@ -4,11 +4,14 @@ from dataclasses import asdict, replace
 from typing import Annotated
 
 import numpy as np
+import pandas as pd
 from pydantic import Field, NonNegativeInt
 
 from rl.group import Group, padded
-from rl.requests import AnySettings, Bounded, ImportRequest, LogProbabilities, Optimiser, UpdateRequest
+from rl.logs.record import Log
+from rl.requests import ImportRequest, LogProbabilities, Optimiser, UpdateRequest
 from rl.rollouts import completion_ids, make_rollout, question_of, source_of
+from rl.settings import AnySettings, Bounded
 from rl.training.update import Epoch, Update
 from runtime.adapters.training_state import StepSummary
 from runtime.base.errors import Refusal
@@ -149,6 +152,29 @@ class History(Schema):
             for one in summaries
         ]
         return History(maker=maker, prompt=prompt, steps=steps)
+
+    def as_log(self) -> Log:
+        """Each step is one group. Only the mean of its lengths is known."""
+        steps = sorted({each.step: each for each in self.steps if each.samples}.values(), key=lambda each: each.step)
+        if not steps:
+            raise Refusal("The training that came with this view has no samples.")
+        samples = [sample for each in steps for sample in each.samples]
+        sizes = [len(each.samples) for each in steps]
+        measures = {"KL from base": "kl", "entropy": "entropy", "clip fraction": "clip_fraction"}
+        return Log(
+            name=self.maker,
+            format="tokenglass",
+            group_step=np.array([each.step for each in steps]),
+            starts=np.cumsum([0, *sizes]),
+            prompts=pd.Series([self.prompt] * len(steps), dtype="str"),
+            answers=pd.Series([""] * len(steps), dtype="str"),
+            replies=pd.Series([sample.text for sample in samples], dtype="str"),
+            length=np.repeat([each.length for each in steps], sizes),
+            length_unit="tokens",
+            parts={},
+            total=np.array([sample.reward for sample in samples], dtype=float),
+            measures={name: np.array([getattr(each, field) for each in steps]) for name, field in measures.items()},
+        )
 
     def summaries(self) -> list[StepSummary]:
         return [

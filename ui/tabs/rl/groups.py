@@ -6,9 +6,10 @@ from typing import Any
 from rl import rollouts
 from rl.export import groups
 from rl.group import Group, Rollout
-from rl.requests import ImportRequest, PpoSettings, Question, RolloutsRequest, Row, Setup
+from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
 from rl.rewards import parts
 from rl.rewards.rules import Reply
+from rl.settings import PpoSettings
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials

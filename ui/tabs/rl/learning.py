@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from rl.problems.tasks import like
-from rl.requests import AnySettings, Drawing, ImportRequest, PpoSettings, UpdateRequest
+from rl.requests import ImportRequest, UpdateRequest
+from rl.settings import AnySettings, PpoSettings, SamplingSettings
 from rl.training import runs
 from rl.training import update as updating
-from rl.training.pieces import Training
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
@@ -18,6 +18,7 @@ from ui.tabs.changes.asking import arrival
 from ui.tabs.changes.state import Given
 from ui.tabs.inputs import mode_for
 from ui.tabs.rl.state import Experiment, RolloutsForm, TrainedFrom
+from ui.viewer.state import Viewing
 
 _COMPARED_PROBLEMS = 12
 
@@ -40,20 +41,28 @@ def train(state: Experiment) -> Task[None]:
     request = state.train_request().model_copy(update={"mode": mode_for(model, state.form.mode)})
     origin = TrainedFrom(form=state.form, settings=state.settings, optimiser=state.optimiser)
 
-    def show(result: Training) -> bool:
+    def show(run: runs.SetTraining) -> bool:
+        result = run.training
         steps = len(result.adapter.history)
         label = f"{state.algorithm.upper()} training"
-        choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps)
+        choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps, run.log_id)
         state.bar = Bar(model=model.id, adapters=[choice])
         state.trained_id, state.trained_from, state.step = result.adapter_id, origin, None
         state.history = None
         return True
 
-    result = yield from with_partials(runs.train(request, state.settings_for(None)), show)
-    if result.history:
-        show(result)
-    if result.message:
-        raise Refusal(result.message)
+    run = yield from with_partials(runs.train(request, state.settings_for(None)), show)
+    if run.training.history:
+        show(run)
+    if run.training.message:
+        raise Refusal(run.training.message)
+
+
+def open_run(state: Experiment) -> Goto:
+    entry = state.shelved(state.trained_id or "")
+    if entry is None or entry.log_id is None:
+        raise Refusal("This training has no log. Train again to make one.")
+    return Goto("logs", {"log_id": entry.log_id, "table_id": None, "view": Viewing().model_dump()})
 
 
 def _trained_on(state: Experiment) -> tuple[RolloutsForm, AnySettings]:
@@ -80,7 +89,7 @@ def see_changes(state: Experiment) -> Goto:
     form, settings = _trained_on(state)
     given = [Given.of(item) for item in like(form.prefix, form.answer, _COMPARED_PROBLEMS)]
     given[0].messages[:0] = form.earlier
-    drawing = form.model_dump(include=set(Drawing.model_fields))
+    drawing = form.model_dump(include=set(SamplingSettings.model_fields))
     note = _left_behind(state, {"the rewards that were edited or imported": _has_own_rewards(state)})
     return Goto("changes", arrival(given, "problem", drawing, settings.parts) | note, "arrive")
 
@@ -101,7 +110,7 @@ def train_on_many(state: Experiment) -> Goto:
     """To Train, with this reward and these settings, and this problem among others of its kind."""
     form = state.form
     algorithm = state.algorithm
-    fields = form.model_dump(include={*Drawing.model_fields, "group_size"}) | state.optimiser.model_dump()
+    fields = form.model_dump(include={*SamplingSettings.model_fields, "group_size"}) | state.optimiser.model_dump()
     settings = state.settings.model_dump(exclude={"drift", "reference_drift", "critic_kind", "reward"})
     assign = {f"form.{name}": value for name, value in (fields | {"algorithm": algorithm}).items()}
     assign |= {f"{algorithm}.{name}": value for name, value in settings.items()}

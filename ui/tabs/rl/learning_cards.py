@@ -66,6 +66,7 @@ def training(state: Experiment) -> Iterator[Child]:
         prices.slot("train"),
         controls.number(state, "optimiser.steps"),
         Button("Train on many like this", "train_on_many", style="quiet"),
+        Button("Open the run in Logs", "open_run", style="quiet") if state.trained_id else None,
         Button("See what changed", "see_changes", style="quiet") if state.bar.adapters else None,
         Button("Chat with the result", "chat_with_result", style="quiet") if state.bar.adapters else None,
         caption(
@@ -81,7 +82,7 @@ def training(state: Experiment) -> Iterator[Child]:
 def _curves(state: Experiment) -> Iterator[Child]:
     if history := state.trained():
         yield results.provenance(history.maker, f"Trained on {blocks.excerpt(history.prompt)}.", slot="training")
-        yield from learning_figures.training_curves(history.summaries(), state.step, state.algorithm)
+        yield from learning_figures.training_curves(history, state.step, state.algorithm)
 
 
 def changed_since_training(state: Experiment) -> list[str]:

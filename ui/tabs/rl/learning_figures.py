@@ -5,21 +5,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from rl.group import Group
-from rl.requests import Algorithm, GrpoSettings
+from rl.logs.digest import digest
+from rl.requests import AlgorithmName
+from rl.settings import GrpoSettings
 from rl.training.update import Update
 from runtime.adapters.training_state import StepSummary
 from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Pick, Text
+from ui.framework.block_types import Block, Text
 from ui.framework.blocks import caption, counted, percent, quoted
+from ui.tabs.rl.carried import History
 from ui.tabs.rl.group_figures import Selection, strips
-
-_CURVES = {
-    "reward": "reward",
-    "kl": "KL from base",
-    "entropy": "entropy",
-    "length": "length",
-    "clip_fraction": "clip fraction",
-}
+from ui.viewer import curves
 
 
 def measured_update(group: Group, update: Update, selection: Selection) -> list[Block]:
@@ -92,34 +88,21 @@ def _epochs(update: Update) -> list[Block]:
     ]
 
 
-def training_curves(history: Sequence[StepSummary], step: int | None, algorithm: Algorithm) -> list[Block]:
-    shown = next((summary for summary in history if summary.step == step), history[-1])
-    steps = [summary.step for summary in history]
-    curves = [
-        figures.figure(
-            label,
-            [
-                figures.line(steps, [getattr(summary, name) for summary in history]),
-                figures.line(
-                    [shown.step], [getattr(shown, name)], figures.ORANGE, marker={"size": 9}, hoverinfo="skip"
-                ),
-            ],
-            figures.axis("step", dtick=max(1, len(steps) // 4)),
-            figures.axis(label, rangemode="nonnegative"),
-            160,
-            pick=Pick(x="step"),
-        )
-        for name, label in _CURVES.items()
-    ]
-    rows = [("none" if reward is None else f"{reward:g}", text) for text, reward in shown.samples]
+def training_curves(history: History, step: int | None, algorithm: AlgorithmName) -> list[Block]:
+    """As the viewer of Train and Logs draws any run."""
+    log = history.as_log()
+    run = curves.Plotted(history.maker, log, digest(log), step_field="step")
+    shown = next((each for each in history.steps if each.step == step), history.steps[-1])
+    rows = [("none" if sample.reward is None else f"{sample.reward:g}", sample.text) for sample in shown.samples]
     return [
-        blocks.box("curves", *curves),
-        caption(f"{outcome(history, algorithm)} Click a step for its samples."),
+        curves.reward_curve(run, None, shown.step),
+        curves.small_curves(run, None, shown.step),
+        caption(f"{outcome(history.summaries(), algorithm)} Click a step for its samples."),
         blocks.table("Samples", ["Reward", f"Samples of step {shown.step}"], rows),
     ]
 
 
-def outcome(history: Sequence[StepSummary], algorithm: Algorithm) -> str:
+def outcome(history: Sequence[StepSummary], algorithm: AlgorithmName) -> str:
     rewards = [[reward for _, reward in step.samples if reward is not None] for step in history]
     samples = sum(len(step.samples) for step in history)
     unscored = samples - sum(map(len, rewards))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from rl.preview import Preview
-from rl.requests import AnySettings, GrpoSettings, PpoSettings
+from rl.settings import AnySettings, GrpoSettings, PpoSettings
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Pick, Text
 from ui.framework.blocks import caption, quoted

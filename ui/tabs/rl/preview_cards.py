@@ -6,9 +6,9 @@ from rl.critics import values
 from rl.group import Group
 from rl.presets import PRESETS, matching_preset
 from rl.preview import Preview
-from rl.requests import GrpoSettings, PpoSettings
 from rl.rewards import parts
 from rl.rewards.rules import RULES
+from rl.settings import GrpoSettings, PpoSettings
 from runtime.base.errors import Refusal
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button

@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Discriminator, Field, NonNegativeInt, Tag
 
-from rl import requests
+from rl import requests, settings
 from rl.group import Group, get_group
 from rl.preview import Preview, preview
-from rl.requests import Algorithm, AnySettings, GrpoSettings, ImportRequest, PpoSettings, RolloutsRequest, TrainRequest
+from rl.requests import AlgorithmName, ImportRequest, RolloutsRequest, TrainRequest
 from rl.rewards import parts
+from rl.settings import AnySettings, GrpoSettings, PpoSettings
 from rl.training.update import Update
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import stored_adapter
@@ -34,14 +35,14 @@ Recipe = Annotated[
     Discriminator(_kind_of_recipe),
     AsGiven,
 ]
-_Rewards = dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], Annotated[requests.Bounded | None, Field(title="Reward")]]
+_Rewards = dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], Annotated[settings.Bounded | None, Field(title="Reward")]]
 _Values = dict[
-    Annotated[str, Field(pattern=r"^\d{1,4}:\d{1,6}$")], Annotated[requests.Bounded | None, Field(title="Value here")]
+    Annotated[str, Field(pattern=r"^\d{1,4}:\d{1,6}$")], Annotated[settings.Bounded | None, Field(title="Value here")]
 ]
 
 
 class RolloutsForm(requests.GroupShape, requests.Question):
-    answer: requests.Answer = Field("", title="Expected answer")
+    answer: settings.Answer = Field("", title="Expected answer")
 
 
 class PpoForm(RolloutsForm):
@@ -49,7 +50,7 @@ class PpoForm(RolloutsForm):
 
 
 class OptimiserForm(Schema):
-    learning_rate: requests.LearningRate = requests.DEFAULT_LEARNING_RATE
+    learning_rate: requests.LearningRate = settings.DEFAULT_LEARNING_RATE
     epochs: requests.Epochs = 1
     steps: requests.Steps = requests.DEFAULT_STEPS
 
@@ -64,7 +65,7 @@ _CARRIED = ("numbers", "measured", "history")
 
 
 class Experiment(State):
-    algorithm: ClassVar[Algorithm]
+    algorithm: ClassVar[AlgorithmName]
     needed_by: ClassVar = {"measured": ("update",), "history": ("training",)}
     owners = Owners(
         drafts=("form.prefix", "form.system", "form.assistant_prefix", "completions"),

@@ -6,7 +6,8 @@ from rl.export import projects
 from rl.problems import reading
 from rl.problems.sets import ProblemSet, some_of
 from rl.problems.tasks import TASKS
-from rl.requests import Drawing, EvaluateRequest, TrainSetRequest
+from rl.requests import EvaluateRequest, TrainSetRequest
+from rl.settings import SamplingSettings
 from rl.tables import Table
 from rl.training import evaluation, runs
 from runtime.adapters import files
@@ -108,7 +109,7 @@ def try_task(state: TrainState) -> Task[None]:
     scoring.require_a_fitting_rule(state, problems)
     evaluation.require_scores([item.answer for item in problems.items], state.reward)
     trained_on, held_out = state.split(problems)
-    fields = form.model_dump(include=set(Drawing.model_fields)) | _about_the_set(state, model)
+    fields = form.model_dump(include=set(SamplingSettings.model_fields)) | _about_the_set(state, model)
     fields |= {"indices": some_of(trained_on or held_out, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
     kept = yield from evaluation.evaluate(parse(EvaluateRequest, fields | state.model_dump(include={"reward"})))
     state.tried_id, state.tried_from = kept.id, state.fingerprints(of_training=False)
@@ -183,7 +184,7 @@ def see_changes(state: TrainState) -> Goto:
     trained_on, held_out = state.split(problems, adapter)
     indices = held_out or trained_on or range(len(problems.items))
     chosen = some_of(indices, services.limits.compared_problems, form.seed)
-    drawing = form.model_dump(include=set(Drawing.model_fields)) | {"mode": form.mode or problems.mode}
+    drawing = form.model_dump(include=set(SamplingSettings.model_fields)) | {"mode": form.mode or problems.mode}
     noun = "held-out problem" if held_out and adapter and adapter.lineage.is_complete else "problem"
     given = [Given.of(problems.items[index]) for index in chosen]
     return Goto("changes", arrival(given, noun, drawing, state.reward), "arrive")

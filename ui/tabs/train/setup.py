@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from rl.algorithms import ALGORITHMS
 from rl.presets import PRESETS, matching_preset
 from rl.problems.sets import ProblemSet
 from rl.requests import ScoreRequest
@@ -146,16 +147,17 @@ def _preset(state: TrainState) -> str | None:
 
 def settings_title(state: TrainState) -> str:
     form, settings = state.form, state.settings
-    kl = f"β {settings.kl_weight:g}" if settings.kl_weight else "no KL"
     told = [
-        settings.formula.title,
-        kl,
+        ALGORITHMS[form.algorithm](settings).method,
+        *([f"β {settings.kl_weight:g}"] if settings.kl_weight and state.has_own_settings else []),
         f"{form.prompts_per_step} prompts × {form.group_size} rollouts of {form.max_new_tokens} tokens",
         f"rank {form.rank}",
         *off_default(state, "form", _ALWAYS_TOLD),
     ]
-    set_by_preset = PRESETS[form.algorithm].get(_preset(state) or "", {}) if form.algorithm == "grpo" else {}
-    told += off_default(state, form.algorithm, {*set_by_preset, *_NOT_OF_THE_OBJECTIVE})
+    if state.has_own_settings:
+        preset = PRESETS[form.algorithm].get(_preset(state) or "", {})
+        told_by_its_name = set(preset) if "objective" in preset else set()
+        told += off_default(state, form.algorithm, {*told_by_its_name, *_NOT_OF_THE_OBJECTIVE})
     return f"Training: {', '.join(told)}"
 
 
@@ -174,13 +176,13 @@ def settings(state: TrainState) -> Iterator[Child]:
             style="chip",
             pressed=name == _preset(state),
         )
-        for name, preset in PRESETS[algorithm].items()
+        for name, preset in PRESETS.get(algorithm, {}).items()
     )
     yield blocks.row(
-        controls.select(state, "form.algorithm", {"grpo": "GRPO", "ppo": "PPO"}),
+        controls.select(state, "form.algorithm", {name: each.title for name, each in ALGORITHMS.items()}),
         *presets,
-        controls.check(state, f"{algorithm}.kl"),
-        controls.number(state, f"{algorithm}.beta"),
+        controls.check(state, f"{algorithm}.kl") if state.has_own_settings else None,
+        controls.number(state, f"{algorithm}.beta") if state.has_own_settings else None,
     )
     numbers = ["prompts_per_step", "group_size", "max_new_tokens", "temperature", "learning_rate", "rank", "epochs"]
     numbers += ["seed", "held_out", "evaluate_every", "evaluated", "samples"]

@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from rl.algorithms import ALGORITHMS
 from rl.problems import reading
 from rl.problems.sets import ProblemSet
 from rl.problems.tasks import TASKS, problems_of
-from rl.requests import Algorithm, AnySettings, Drawing, GrpoSettings, PpoSettings, SetSchedule
+from rl.requests import AlgorithmName, SetSchedule
 from rl.rewards.parts import Part, Parts
+from rl.settings import GrpoSettings, PpoSettings, SamplingSettings, Settings
 from rl.training.runs import usable_split
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lookup import resolve
@@ -40,8 +42,8 @@ class Source(Schema):
     answer_field: Annotated[str, Field(max_length=500)] | None = Field(None, title="Answer column")
 
 
-class TrainForm(SetSchedule, Drawing):
-    algorithm: Algorithm = Field("grpo", title="Algorithm")
+class TrainForm(SetSchedule, SamplingSettings):
+    algorithm: AlgorithmName = Field("grpo", title="Algorithm")
 
 
 class Trial(Schema):
@@ -85,8 +87,15 @@ class TrainState(LogState):
         return self.reward if which == "reward" else self.check
 
     @property
-    def settings(self) -> AnySettings:
-        return (self.grpo if self.form.algorithm == "grpo" else self.ppo).model_copy(update={"reward": self.reward})
+    def has_own_settings(self) -> bool:
+        """An algorithm's settings can be changed here if this state has a field of its name."""
+        return self.form.algorithm in type(self).model_fields
+
+    @property
+    def settings(self) -> Settings:
+        name = self.form.algorithm
+        chosen = getattr(self, name) if self.has_own_settings else ALGORITHMS[name].settings_type()
+        return chosen.model_copy(update={"reward": self.reward})
 
     def problems(self) -> ProblemSet:
         source = self.source
@@ -125,7 +134,9 @@ class TrainState(LogState):
             self.table_id,
             source.model_dump(include={"prompt_field", "second_field", "answer_field"}),
         )
-        names = TrainForm.model_fields.keys() - {"steps"} if of_training else {*Drawing.model_fields, "group_size"}
+        names = (
+            TrainForm.model_fields.keys() - {"steps"} if of_training else {*SamplingSettings.model_fields, "group_size"}
+        )
         inputs: dict[str, object] = {
             "Problems": problems,
             "Reward": self.reward,

@@ -1,0 +1,18 @@
+"""The table of training algorithms. The API, the Train tab and the loop all read it."""
+
+from typing import Any
+
+from rl.algorithms.base import Algorithm
+from rl.algorithms.grpo import Grpo
+from rl.algorithms.ppo import Ppo
+from rl.settings import Settings
+
+ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
+    "grpo": Grpo,
+    "ppo": Ppo,
+}
+
+
+def name_of(settings: Settings) -> str:
+    """The first algorithm that takes these settings."""
+    return next(name for name, algorithm in ALGORITHMS.items() if isinstance(settings, algorithm.settings_type))

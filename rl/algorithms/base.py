@@ -1,0 +1,163 @@
+"""What an algorithm is: how it collects a step's rollouts, how it credits their tokens, and each token's loss."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+from rl import batch as batches
+from rl.advantages import Gae
+from rl.batch import Batch
+from rl.critics.values import Values
+from rl.group import Group, Policy, Problem, Source
+from rl.learner import Learner
+from rl.rollouts import draw_groups
+from rl.scoring import Completions, score
+from rl.settings import Settings
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Progress, Task
+
+S = TypeVar("S", bound=Settings)
+
+
+@dataclass(frozen=True)
+class RolloutSettings:
+    """How one step draws its rollouts."""
+
+    group_size: int
+    max_new_tokens: int
+    temperature: float = 1.0
+    seed: int = 0
+    critic_samples: int = 0
+
+
+@dataclass(frozen=True)
+class Collected:
+    groups: list[Group]
+    completions: Completions
+    batch: Batch
+    # Its `old_logp` are the sampler's, which round a little otherwise than a training pass does.
+    is_from_the_sampler: bool = True
+    features: Tensor | None = None  # [rollouts, tokens, hidden], for a critic to learn from
+
+
+@dataclass(frozen=True)
+class Credit:
+    """Fixed for a batch. The loss is the sum over all tokens of `weight` times the token's loss."""
+
+    advantage: Tensor  # [rollouts, tokens]
+    weight: Tensor  # [rollouts, tokens]: the normaliser; 0 outside the loss mask
+    gae: Gae | None = None
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """What the loss of some rollouts' tokens depends on. All are [rollouts, tokens], and 0 outside the loss mask."""
+
+    logp: Tensor  # under the policy as it is now: the only one with a gradient
+    old_logp: Tensor
+    ref_logp: Tensor
+    advantage: Tensor
+    loss_mask: Tensor
+
+    @staticmethod
+    def of(logp: Tensor, batch: Batch, credit: Credit, rows: Sequence[int] | slice = slice(None)) -> "Tokens":
+        mask = batch.loss_mask[rows]
+        return Tokens(
+            logp * mask, batch.old_logp[rows] * mask, batch.ref_logp[rows] * mask, credit.advantage[rows], mask
+        )
+
+
+@dataclass(frozen=True)
+class TokenLoss:
+    """[rollouts, tokens]. Only `loss` is trained on; the others are for showing."""
+
+    loss: Tensor
+    policy: Tensor | None = None  # its part without the KL penalty
+    ratio: Tensor | None = None
+    clipped: Tensor | None = None
+    kl: Tensor | None = None
+
+
+@dataclass(frozen=True)
+class Terms:
+    """A whole batch's loss, with all that it is made of."""
+
+    loss: Tensor
+    advantage: Tensor
+    ratio: Tensor
+    clipped: Tensor
+    kl: Tensor
+    policy: Tensor
+    weight: Tensor
+    gae: Gae | None = None
+
+
+class Algorithm(ABC, Generic[S]):
+    title: ClassVar[str]
+    settings_type: ClassVar[type[Settings]]
+
+    def __init__(self, settings: S) -> None:
+        self.settings = settings
+
+    @property
+    def method(self) -> str:
+        """Its name in a run, with the settings that make it a known variant."""
+        return self.title
+
+    def check(self, sampling: RolloutSettings) -> None:
+        """Refuses settings that it cannot train with, before any work."""
+        if any(reward is not None for reward in self.settings.rewards or []):
+            raise Refusal("edited rewards belong to one group, and training samples new ones.", field="rewards")
+
+    def collect(self, learner: Learner, problems: Sequence[Problem], sampling: RolloutSettings) -> Task[Collected]:
+        """Samples a group for each problem from the policy, rewards it, and reads it with the reference."""
+        policy = Policy(learner.start, sampling.temperature)
+        sources = [Source(problem, policy, sampling.seed) for problem in problems]
+        with learner.active():
+            groups = yield from draw_groups(learner.network, sources, sampling.group_size, sampling.max_new_tokens)
+        yield Progress("Scoring")
+        groups = [group.rewarded(self.settings.parts) for group in groups]
+        completions = Completions.of_groups(groups)
+        batch = batches.joined([batches.of_group(group, group.rewards(self.settings)) for group in groups])
+        reference = score(learner.network, completions)  # with the LoRA off, the same weights are the reference
+        return Collected(groups, completions, replace(batch, ref_logp=reference.logp))
+
+    def values(self, group: Group, batch: Batch) -> Values | None:
+        """A critic's, for an algorithm that has one."""
+        return None
+
+    @abstractmethod
+    def credit(self, batch: Batch) -> Credit: ...
+
+    @abstractmethod
+    def token_loss(self, tokens: Tokens) -> TokenLoss: ...
+
+    def after_step(self, learner: Learner, collected: Collected, credit: Credit) -> None:
+        """For whatever learns beside the policy."""
+        return
+
+    def terms(self, logp: Tensor, batch: Batch, credit: Credit | None = None) -> Terms:
+        credit = credit or self.credit(batch)
+        each = self.token_loss(Tokens.of(logp, batch, credit))
+        zeros = torch.zeros_like(credit.weight)
+        return Terms(
+            loss=(credit.weight * each.loss).sum(),
+            advantage=credit.advantage,
+            ratio=zeros + 1 if each.ratio is None else each.ratio,
+            clipped=zeros.bool() if each.clipped is None else each.clipped,
+            kl=zeros if each.kl is None else each.kl,
+            policy=each.loss if each.policy is None else each.policy,
+            weight=credit.weight,
+            gae=credit.gae,
+        )
+
+    def pushes(self, logp: Tensor, batch: Batch) -> tuple[Terms, Tensor]:
+        """The terms, and -dLoss/dlogp for each token."""
+        with torch.enable_grad():
+            logp = logp.detach().requires_grad_()
+            terms = self.terms(logp, batch)
+            return terms, 0.0 - torch.autograd.grad(terms.loss, logp)[0]  # 0.0 - x never gives a negative zero
