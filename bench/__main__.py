@@ -10,7 +10,7 @@ from huggingface_hub.utils import disable_progress_bars
 
 from runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, Config, ModelSpec
 from runtime.base.limits import Limits
-from runtime.startup import start
+from service.startup import start
 
 _USUAL = [
     "generation",

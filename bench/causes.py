@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from bench.measure import Row, call, medians, on_model_thread, timed
-from runtime.services import services
+from service.services import services
 from ui.framework.state import Bar
 from ui.server.assets import examples
 from ui.tabs.causes.asking import question

@@ -16,7 +16,7 @@ import transformers
 from bench.gpu_seconds import actions
 from bench.measure import Row, call, timed
 from runtime.base.config import Config, ModelSpec
-from runtime.startup import start
+from service.startup import start
 from tests import tiny
 
 _MOST_SECONDS = 8 * 60

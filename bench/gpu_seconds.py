@@ -9,9 +9,9 @@ from unittest import mock
 import torch
 
 from bench.measure import Row, call, prose, timed
-from runtime import gpu
 from runtime.base.config import SMALL_MODEL
-from runtime.services import services
+from service import gpu
+from service.services import services
 
 
 def actions(model: str, shrink: int = 1) -> Iterator[Row]:
@@ -31,7 +31,8 @@ def actions(model: str, shrink: int = 1) -> Iterator[Row]:
     for name, request in requests.items():
         with mock.patch.object(gpu, "run", wraps=gpu.run) as run_job:
             seconds, _ = timed(partial(call, name, **request))
-        known, workload = services.catalogue.model(model), replace(run_job.call_args.args[0].workload(), budget=None)
+        known = services.catalogue.model(model)
+        workload = replace(run_job.call_args.args[0].workload(known), budget=None)
         requested = gpu.estimate_seconds(known, workload)
         told = f"{requested} s requested, {gpu.work_seconds(known, workload):.1f} s of them for the work"
         yield Row(f"GPU seconds of /{name} on {model}", f"{seconds:.1f} s", told, "within", seconds < requested)

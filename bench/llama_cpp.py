@@ -15,7 +15,7 @@ import torch
 from bench.measure import Row, call, going_on, medians, on_model_thread
 from runtime.base.config import SMALL_MODEL
 from runtime.models.cpu.kernels import split_matmul
-from runtime.services import services
+from service.services import services
 
 _PROMPT_TOKENS, _NEW_TOKENS, _REPEATS = 40, 64, 3
 _PROGRAM = "llama-batched-bench"

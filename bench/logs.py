@@ -15,10 +15,10 @@ from bench.measure import Row, timed
 from bench.memory import PeakMemory
 from rl.logs.files import Found
 from rl.logs.reading import read_files
-from rl.logs.record import keep_log
 from runtime.base.config import load_config
 from runtime.base.tasks import finish
-from runtime.startup import start
+from service.startup import start
+from service.stored import keep_log
 from ui.framework import events
 from ui.tabs import logs
 

@@ -10,8 +10,7 @@ import transformers
 
 from runtime.base.config import SMALL_MODEL
 from runtime.base.tasks import Progress, Task, finish
-from runtime.services import services
-from runtime.serving.prefix_cache import PrefixCache
+from service.services import services
 from ui.api import ENDPOINTS
 
 _SENTENCES = (
@@ -37,7 +36,7 @@ class Row(NamedTuple):
 def call(name: str, /, **request: Any) -> Any:
     """An endpoint in this process, with nothing from any cache."""
     services.cache.forget_jobs()
-    services.prefixes = PrefixCache(services.limits)
+    services.prefixes.forget()
     return going_on(name, **request)
 
 

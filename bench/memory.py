@@ -12,10 +12,11 @@ from unittest import mock
 import psutil
 
 from bench.measure import Row, call, prose, timed
-from runtime import gpu
 from runtime.base.config import CPU_MODELS, Config, ModelSpec
 from runtime.base.limits import GIGABYTE, Limits
-from runtime.startup import start
+from service import gpu
+from service.services import services
+from service.startup import start
 
 _MODEL = CPU_MODELS[1]
 # Of a Space's 16: what is left beside the other default models' weights and a full store.
@@ -67,7 +68,8 @@ def _measure(case: str) -> list[float]:
     name, request = _request(case)
     with mock.patch.object(gpu, "run", wraps=gpu.run) as run_job, PeakMemory() as memory:
         seconds, _ = timed(partial(call, name, **request))
-    return [memory.start, memory.peak, run_job.call_args.args[0].workload().memory / GIGABYTE, seconds]
+    job = run_job.call_args.args[0]
+    return [memory.start, memory.peak, job.workload(services.catalogue.model(job.model)).memory / GIGABYTE, seconds]
 
 
 def run() -> Iterator[Row]:

@@ -11,7 +11,7 @@ from typing import Any
 from bench.measure import Row, call, going_on, prose, prose_ids, timed
 from runtime.base.limits import MEGABYTE
 from runtime.base.tasks import Visitor, visitor
-from runtime.services import services
+from service.services import services
 from ui.api import ENDPOINTS
 
 _TOKENS, _VISITORS, _NEW_TOKENS, _REPEATS = 1600, 8, 64, 3

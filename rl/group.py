@@ -15,7 +15,6 @@ from rl.settings import Settings
 from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
 from runtime.generation.prompts import Prepared
-from runtime.services import services
 from runtime.text.tokens import Token
 
 
@@ -122,10 +121,6 @@ class Group:
         ruled = parts.totals(settings.parts, self.replies(answer)) if None in given else given
         rewards = [rule if known is None else float(known) for known, rule in zip(given, ruled, strict=True)]
         return rewards if any(reward is not None for reward in rewards) else [0.0] * len(rewards)
-
-
-def get_group(group_id: str) -> Group:
-    return services.store.get(group_id, Group, "group_id", "Run /rollouts or /import_group again", "rerun")
 
 
 def padded(rows: Iterable[Sequence[float] | np.ndarray]) -> Tensor:

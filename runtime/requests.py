@@ -13,16 +13,16 @@ from pydantic import (
     model_validator,
 )
 
+from runtime.base.config import in_force
 from runtime.base.limits import MAX_SEED
 from runtime.base.roles import Role
 from runtime.base.schema import Invalid, Schema
-from runtime.services import services
 from runtime.text.tokens import Source
 
 
 def characters(limit: str) -> AfterValidator:
     def check(text: str) -> str:
-        most = getattr(services.limits, limit)
+        most = getattr(in_force().limits, limit)
         if len(text) > most:
             raise ValueError(f"{len(text):,} characters; the limit is {most:,}")
         text.encode()  # half a surrogate pair raises a ValueError here, not a crash in the tokenizer
@@ -39,7 +39,7 @@ class OwnersLimit:
 
     @property
     def most(self) -> int:
-        return getattr(services.limits, self.name)
+        return getattr(in_force().limits, self.name)
 
     def __call__(self, value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
         if isinstance(value, list):
@@ -137,7 +137,7 @@ class Prompt(Template, PolicyRequest):
             raise ValueError("Give messages or text, not both")
         if self.mode == "raw" and self.messages is not None:
             raise Invalid("raw mode takes text", field="messages")
-        most = services.limits.message_chars
+        most = in_force().limits.message_chars
         if self.mode == "chat" and self.text and len(self.text) > most:
             raise Invalid(f"{len(self.text):,} characters; the limit for a message is {most:,}", field="text")
         return self

@@ -13,19 +13,19 @@ from pathlib import Path
 import numpy as np
 
 from rl.export.projects import project
-from rl.problems.sets import keep_set
 from rl.problems.tasks import TASKS, problems_of
 from rl.requests import TrainSetRequest
 from rl.settings import GrpoSettings
-from rl.training import checkpoints
-from rl.training.runs import SetTraining, train_set
 from runtime.adapters import peft_files
-from runtime.adapters.lookup import get_adapter
 from runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
 from runtime.base.tasks import finish
 from runtime.requests import PolicyRequest
-from runtime.services import services
-from runtime.startup import start
+from service.lookup import get_adapter
+from service.services import services
+from service.startup import start
+from service.stored import keep_set
+from service.training import checkpoints
+from service.training.runs import SetTraining, train_set
 from ui.tabs.changes import actions
 from ui.tabs.changes.state import RECORDING, ChangesForm, ChangesState, Given, recorded_bar
 from ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
@@ -76,7 +76,7 @@ def record_changes(result: SetTraining) -> None:
 
 def record_trl() -> None:
     """Exports a task as a project, runs it as its README says, and keeps the log that TRL wrote."""
-    archive = project(services.catalogue.model(None), *asked(TRL_TASK), "trl")
+    archive = project(services.catalogue.model(None), problems_of(TRL_TASK), *asked(TRL_TASK), "trl")
     with tempfile.TemporaryDirectory() as folder:
         zipfile.ZipFile(io.BytesIO(archive)).extractall(folder)
         subprocess.run([sys.executable, "train.py"], cwd=folder, check=True, stdout=subprocess.DEVNULL)

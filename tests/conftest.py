@@ -7,9 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from runtime.base import config
 from runtime.models.catalogue import Entry
-from runtime.services import services
-from runtime.serving.prefix_cache import PrefixCache
-from runtime.startup import start
+from service.services import services
+from service.startup import start
 from tests import tiny
 from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
 
@@ -43,7 +42,7 @@ def _catalogue(folders, tmp_path_factory):
 def _no_cached_results():
     """Otherwise a test that repeats a request would compare a result with itself."""
     services.cache.forget_jobs()
-    services.prefixes = PrefixCache(services.limits)
+    services.prefixes.forget()
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import torch
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import finish
-from runtime.services import services
+from service.services import services
 from ui import bar
 from ui.api import ENDPOINTS
 from ui.framework import events

@@ -23,8 +23,8 @@ from playwright.sync_api import expect
 from runtime.base.config import Config
 from runtime.base.limits import Limits
 from runtime.base.schema import parse
-from runtime.services import services
 from scripts import deploy
+from service.services import services
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT, Server
 from ui import page
@@ -89,7 +89,7 @@ def test_folders_import_only_those_before_them(package):
 
 def test_importing_builds_nothing():
     code = (
-        "import ui.page; from runtime.services import services; from transformers import AttentionInterface;"
+        "import ui.page; from service.services import services; from transformers import AttentionInterface;"
         "print(vars(services), [name for name in AttentionInterface() if 'tokenglass' in name])"
     )
     environment = os.environ | {"TOKENGLASS_CONFIG": "missing.toml"}
@@ -233,7 +233,7 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
 
 def test_a_port_that_is_taken_is_a_message(monkeypatch):
     monkeypatch.setattr(page.opening, "warm_up", lambda: None)
-    monkeypatch.setattr("runtime.startup.start", lambda _: None)
+    monkeypatch.setattr("service.startup.start", lambda _: None)
     monkeypatch.setattr(services.catalogue, "prepare", lambda: None)
     monkeypatch.setattr(gc, "freeze", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match=r"Cannot serve: .*port"):

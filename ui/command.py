@@ -20,7 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     gc.disable()
     from runtime.base.config import load_config
     from runtime.base.errors import Refusal
-    from runtime.startup import start
+    from service.startup import start
     from ui.page import serve
 
     gc.freeze()

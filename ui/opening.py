@@ -10,7 +10,7 @@ from runtime.base.errors import Refusal
 from runtime.base.limits import MEGABYTE
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task, finish
-from runtime.services import services
+from service.services import services
 from ui import bar
 from ui.framework import events
 from ui.framework.messages import notice

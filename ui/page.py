@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from rl.rewards import classifier
 from runtime.base.errors import Refusal, summary
 from runtime.base.limits import MEGABYTE
-from runtime.services import services
+from service.services import services
 from ui import bar, opening
 from ui.api import routes
 from ui.framework import panel

@@ -8,12 +8,11 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from rl.changes.posing import Ids, OnSetRequest, as_reply, pose
+from rl.changes.posing import Ids, as_reply
 from rl.conversations import Turn
 from rl.group import Problem
-from rl.problems.sets import Item, get_set
+from rl.problems.sets import Item
 from rl.rewards import parts
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
 from runtime.base.schema import Schema
 from runtime.base.tasks import Progress, Task
@@ -24,11 +23,10 @@ from runtime.generation.prompts import prepare
 from runtime.generation.sampling import GREEDY, Start, generate, working_bytes
 from runtime.generation.teacher_forcing import logprobs
 from runtime.models import memory
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Mode, Prompt
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 
 HARDLY_MOVED = 0.01  # nats of Jensen-Shannon divergence
 _LISTED_TOKENS = 6
@@ -99,11 +97,10 @@ class AnswersJob:
     length: int
     reward: tuple[parts.Part, ...]
 
-    def workload(self) -> gpu.Workload:
-        model = services.catalogue.model(self.model)
+    def workload(self, model: Model) -> Workload:
         sizes = [len(problem.prompt) + self.length for problem in self.problems + self.unrelated]
         peak = working_bytes(model, max(sizes), len(sizes)) + 3 * memory.logits_bytes(model, self.length)
-        return gpu.Workload(2 * self.length + 4 * len(sizes), 4 * sum(sizes), peak)
+        return Workload(2 * self.length + 4 * len(sizes), 4 * sum(sizes), peak)
 
     def run(self, network: Network) -> Task[Replies]:
         prompts = [problem.prompt.encoded for problem in self.problems + self.unrelated]
@@ -125,8 +122,7 @@ class AnswersJob:
         raised, lowered = (_furthest(network.model, shift, sign) for sign in (1, -1))
         return Replies(replies[0], replies[1], divergences, raised, lowered)
 
-    def result(self, replies: Replies) -> Answers:
-        model = services.catalogue.model(self.model)
+    def result(self, model: Model, replies: Replies) -> Answers:
         count = len(self.problems)
         seen = set(self.after.lineage.trained_on)
         rows = []
@@ -161,27 +157,8 @@ def _furthest(model: Model, shift: Tensor, sign: int) -> list[Scored]:
     return scored(model, moved.tolist(), shift[moved].tolist())
 
 
-def _unrelated(model: Model, request: OnSetRequest, related: Collection[str]) -> tuple[Problem, ...]:
+def unrelated_problems(model: Model, mode: Mode, thinking: bool, related: Collection[str]) -> tuple[Problem, ...]:
     """Without those whose keys are `related`."""
-    mode = request.mode or get_set(request.set_id).mode
     texts = [text for text in _UNRELATED[mode] if Item(text).key not in related]
-    prompts = [prepare(model, Prompt(text=text, mode=mode, thinking=request.thinking)) for text in texts]
+    prompts = [prepare(model, Prompt(text=text, mode=mode, thinking=thinking)) for text in texts]
     return tuple(Problem(prompt, turns=(Turn("user", text),)) for prompt, text in zip(prompts, texts, strict=True))
-
-
-def job_for(request: OnSetRequest) -> Task[AnswersJob]:
-    model = yield from services.catalogue.choose(request.model)
-    after, before = request.sides(model)
-    problems = yield from pose(model, request)
-    related = {*after.lineage.trained_on, *before.lineage.trained_on, *(Item(one.turns).key for one in problems)}
-    unrelated = _unrelated(model, request, related)
-    return AnswersJob(model.id, after, before, problems, unrelated, request.max_new_tokens, tuple(request.reward))
-
-
-def _compute(job: AnswersJob) -> Task[Answers]:
-    return job.result((yield from gpu.run(job)))
-
-
-def answers(request: OnSetRequest) -> Task[Kept[Answers]]:
-    job = yield from job_for(request)
-    return (yield from services.cache.once(job, Answers, _compute(job)))

@@ -8,20 +8,18 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from rl.changes.posing import HandOverRequest, Ids, as_reply, pose, scores_wholly
+from rl.changes.posing import Ids, as_reply, scores_wholly
 from rl.group import Problem
 from rl.rewards import parts
-from rl.training.evaluation import interval, mean_reward, passes_of, require_scores
-from runtime import gpu
+from rl.training.evaluation import interval, mean_reward, passes_of
 from runtime.adapters.adapter import Adapter
 from runtime.base.schema import Schema
 from runtime.base.tasks import Task
 from runtime.generation.sampling import Start, generate, working_bytes
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 
 _ROWS_AT_ONCE = 256  # for an estimate of the passes
 
@@ -76,12 +74,12 @@ class HandOverJob:
     reward: tuple[parts.Part, ...]
     unscored: int
 
-    def workload(self) -> gpu.Workload:
-        model, rounds = services.catalogue.model(self.model), len(cuts(self.length)) + 1
+    def workload(self, model: Model) -> Workload:
+        rounds = len(cuts(self.length)) + 1
         rows, longest = len(self.problems) * self.samples, max(len(problem.prompt) for problem in self.problems)
         passes = rounds * (self.length + 2) * math.ceil(rows / _ROWS_AT_ONCE)
         tokens = rounds * (len(self.problems) * longest + rows * self.length)
-        return gpu.Workload(passes, tokens, working_bytes(model, longest + self.length, rows))
+        return Workload(passes, tokens, working_bytes(model, longest + self.length, rows))
 
     def run(self, network: Network) -> Task[dict[int, list[Ids]]]:
         """All rows for each cut. A row has the same random numbers in every cut, so only the models differ."""
@@ -101,8 +99,8 @@ class HandOverJob:
                 )
         return rows | {self.length: own}
 
-    def result(self, rows: dict[int, list[Ids]]) -> HandOver:
-        return _summed_up(services.catalogue.model(self.model), self, rows)
+    def result(self, model: Model, rows: dict[int, list[Ids]]) -> HandOver:
+        return _summed_up(model, self, rows)
 
 
 def _estimate(values: Sequence[float] | np.ndarray) -> Estimate:
@@ -144,33 +142,3 @@ def _summed_up(model: Model, job: HandOverJob, rows: dict[int, list[Ids]]) -> Ha
         pass_before=passes(0),
         pass_after=passes(job.length),
     )
-
-
-def job_for(request: HandOverRequest) -> Task[HandOverJob]:
-    """Problems that the reward cannot score are left out."""
-    model = yield from services.catalogue.choose(request.model)
-    after, before = request.sides(model)
-    problems = yield from pose(model, request)
-    require_scores([problem.answer for problem in problems], request.reward)
-    scored = tuple(problem for problem in problems if parts.can_score(problem.answer, request.reward))
-    return HandOverJob(
-        model=model.id,
-        after=after,
-        before=before,
-        problems=scored,
-        samples=request.samples,
-        length=request.max_new_tokens,
-        temperature=float(request.temperature),
-        seed=request.seed,
-        reward=tuple(request.reward),
-        unscored=len(problems) - len(scored),
-    )
-
-
-def _compute(job: HandOverJob) -> Task[HandOver]:
-    return job.result((yield from gpu.run(job)))
-
-
-def hand_over(request: HandOverRequest) -> Task[Kept[HandOver]]:
-    job = yield from job_for(request)
-    return (yield from services.cache.once(job, HandOver, _compute(job)))

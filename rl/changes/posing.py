@@ -6,17 +6,13 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt
 
 from rl.group import Problem
-from rl.problems.sets import get_set
 from rl.requests import Samples
 from rl.rewards import parts
 from rl.rewards.rules import Reply
 from rl.settings import SamplingSettings
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task
 from runtime.changes.requests import Comparison
 from runtime.models.model import Model
 from runtime.requests import Name, at_most
-from runtime.services import services
 
 Ids = tuple[int, ...]
 
@@ -30,20 +26,6 @@ class OnSetRequest(SamplingSettings, Comparison):
 class HandOverRequest(OnSetRequest):
     reward: Annotated[parts.Parts, Field(min_length=1)] = Field(title="Reward")
     samples: Samples = 8
-
-
-def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
-    problems, most = get_set(request.set_id), services.limits.compared_problems
-    count = len(problems.items)
-    if request.indices is None and count > most:
-        raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
-    if request.indices and max(request.indices) >= count:
-        raise Refusal(
-            f"{max(request.indices)} is out of range; the set has {count:,}, counted from 0.", field="indices"
-        )
-    parts.check(request.reward)
-    yield from parts.load_models(request.reward)
-    return tuple(problems.problem(index, model, request) for index in request.indices or range(count))
 
 
 def scores_wholly(answer: str, reward: Sequence[parts.Part]) -> bool:

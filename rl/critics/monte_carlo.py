@@ -14,11 +14,10 @@ from runtime.generation.sampling import Start, generate
 from runtime.models.model import Model
 from runtime.models.network import Network
 from runtime.requests import Sampling
-from runtime.services import services
 
 
 def budget(model: Model) -> int:
-    return services.limits.critic_tokens_cpu if model.on_cpu else services.limits.critic_tokens_gpu
+    return model.limits.critic_tokens_cpu if model.on_cpu else model.limits.critic_tokens_gpu
 
 
 def plan(

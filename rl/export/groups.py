@@ -7,56 +7,22 @@ import numpy as np
 
 from rl.algorithms import name_of
 from rl.export.curves import as_cell, as_csv
-from rl.group import Group, Rollout, Source, ragged
+from rl.group import Rollout, ragged
 from rl.logs.files import Found
 from rl.logs.reading import is_trainers_log
 from rl.preview import Preview
 from rl.requests import ImportRequest, Row
-from rl.rollouts import check_group_size, question_of, score_completions, source_of
+from runtime.base.config import in_force
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import as_saved, parse
-from runtime.base.tasks import Task
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Token, visible
 
 _VERSION = 1
 _FORMAT = {"format": "tokenglass-group", "version": _VERSION}
 
 
-def import_group(request: ImportRequest) -> Task[Kept[Group]]:
-    """Rows with log-probabilities are taken as they are. Rows with only text are scored by the model."""
-    if request.prefix and all(row.logp is None for row in request.rollouts):
-        return (yield from score_completions(request))
-    rollouts = tuple(_given(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
-    check_group_size(sum(len(rollout.tokens) for rollout in rollouts))
-    longest = max(len(rollout.tokens) for rollout in rollouts)
-    length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
-    source = yield from _usable_source(request, rollouts, length)
-    group = Group(rollouts, length, request.answer or "", source, question=question)
-    return Kept(services.store.put(group), group)
-
-
-def _usable_source(request: ImportRequest, rollouts: tuple[Rollout, ...], length: int) -> Task[Source | None]:
-    """Numbers can be trained on where they come with a prompt, an offered model, and that model's own tokens."""
-    if not request.prefix.strip() or request.model not in services.catalogue.offered_ids():
-        return None
-    model = yield from services.catalogue.choose(request.model)
-    if not all(0 <= token.id < model.vocabulary.size for rollout in rollouts for token in rollout.tokens):
-        return None
-    try:
-        source = source_of(model, request, length)
-    except Refusal:  # the numbers need no model, so they still open; the page offers to score their texts
-        return None
-    for rollout in rollouts:
-        spelled = model.vocabulary.spell(rollout.ids, after=source.problem.prompt.encoded.ids)
-        if [token.text for token in spelled] != [token.text for token in rollout.tokens]:
-            return None
-    return source
-
-
-def _given(row: Row, name: str, request: ImportRequest) -> Rollout:
+def given_rollout(row: Row, name: str, request: ImportRequest) -> Rollout:
     if row.logp is None:
         raise Refusal(
             "this field is missing. Give it in every row, or give a prefix and only texts.", field=f"{name}.logp"
@@ -111,13 +77,13 @@ def _require_no_log(path: Path) -> None:
 
 
 def _read_group(path: Path) -> ImportRequest:
-    text = decode_text(read_bytes(path, services.limits.rollout_file_mb, "rollout file"))
+    text = decode_text(read_bytes(path, in_force().limits.rollout_file_mb, "rollout file"))
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise Refusal("The rollout file is empty.")
     if len(lines) > 1 and lines[0][1].strip().startswith("{") and lines[0][1].strip().endswith("}"):
-        if len(lines) > services.limits.imported_rollouts:
-            raise Refusal(f"The file has {len(lines):,} rows; the limit is {services.limits.imported_rollouts}.")
+        if len(lines) > in_force().limits.imported_rollouts:
+            raise Refusal(f"The file has {len(lines):,} rows; the limit is {in_force().limits.imported_rollouts}.")
         data: Any = [_json_line(number, line) for number, line in lines]
     else:
         data = parse_json(text, "The rollout file")

@@ -10,7 +10,7 @@ from typing import Literal
 import pandas as pd
 
 from rl.export import trainer_configs
-from rl.problems.sets import ProblemSet, get_set
+from rl.problems.sets import ProblemSet
 from rl.requests import TrainSetRequest
 from rl.rewards import classifier, parts
 from rl.rewards.parts import Part
@@ -52,10 +52,11 @@ This command has not been run: it was written from verl's options.
 {differences}"""
 
 
-def project(model: Model, request: TrainSetRequest, settings: Settings, library: Library) -> bytes:
+def project(
+    model: Model, problems: ProblemSet, request: TrainSetRequest, settings: Settings, library: Library
+) -> bytes:
     """A zip."""
     trainer_configs.require_a_counterpart(request.algorithm)
-    problems = get_set(request.set_id)
     parts.check(settings.parts)
     parts.check(request.check, "check")
     require_scores([item.answer for item in problems.items], settings.parts)

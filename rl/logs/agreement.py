@@ -6,7 +6,7 @@ import numpy as np
 
 from rl.logs.digest import ESTIMATORS, Weights, advantages, digest, means
 from rl.logs.record import Log
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 
 _MOST_ODD_SHARE = 0.02
 

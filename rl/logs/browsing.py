@@ -14,8 +14,7 @@ from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.generation.prompts import prepare
 from runtime.models.model import Model
-from runtime.services import services
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 
 Order = Literal["step", "lowest", "highest", "spread", "longest"]
 
@@ -84,7 +83,7 @@ def whose_numbers(model: str) -> str:
 
 def as_import(log: Log, group: int, model: Model, cut: Cut, weights: Weights = None) -> ImportRequest:
     """The group as texts for `model` to score, with the log's rewards. Nothing is cut unless `cut` says so."""
-    rows, limits = log.rows(group)[: cut.first_rollouts], services.limits
+    rows, limits = log.rows(group)[: cut.first_rollouts], model.limits
     if len(rows) < 2:
         raise Refusal("this prompt has one rollout, and a group needs two to compare.", field="index")
     if len(rows) > limits.imported_rollouts:

@@ -9,7 +9,7 @@ import torch
 
 from rl.advantages import group_advantages
 from rl.logs.record import Log
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 
 KINDS = ("mixed", "all_high", "all_low")
 MIXED, ALL_HIGH, ALL_LOW = range(3)

@@ -14,7 +14,7 @@ from rl.logs.digest import ALL_HIGH, ALL_LOW, MIXED, Digest, Weights, digest, me
 from rl.logs.formats import format_named
 from rl.logs.record import Log
 from rl.rewards.matching import contains
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 
 _SAMPLED_REPLIES = 1500  # for what must read the text itself
 _LEAST_STEPS = 6  # to speak of a trend

@@ -16,11 +16,11 @@ from rl.logs.formats import FORMATS, NAMES, recognise
 from rl.logs.record import Log, of_run
 from rl.logs.run_file import VERSION, RunFile
 from rl.tables import Table, read_table
+from runtime.base.config import in_force
 from runtime.base.errors import Refusal
 from runtime.base.files import check_version, decode_text, parse_json, read_bytes
 from runtime.base.schema import parse
 from runtime.base.tasks import Pace, Progress, Task, finish, relay
-from runtime.services import services
 
 Fields = Mapping[str, str]  # our name for a column, and the file's
 
@@ -56,7 +56,7 @@ def read_files(
     files: Sequence[Found], fields: Fields, read: Callable[[Found, Budget], Task[Table]] = read_table_of_log
 ) -> Task[Log]:
     """A file that cannot be read is named in the log's notes, as long as another can."""
-    budget = Budget("log", services.limits.log_rollouts, services.limits.log_mb, services.limits.log_files)
+    budget = Budget("log", in_force().limits.log_rollouts, in_force().limits.log_mb, in_force().limits.log_files)
     notes: list[str] = []
     tables: list[Table] = []
     pace = Pace()
@@ -97,7 +97,7 @@ def _is_our_run(file: Found) -> bool:
 
 
 def _our_run(file: Found) -> Log:
-    data = parse_json(decode_text(read_bytes(file.path, services.limits.log_mb, "run")), "The run's file")
+    data = parse_json(decode_text(read_bytes(file.path, in_force().limits.log_mb, "run")), "The run's file")
     run = parse(RunFile, check_version(data, VERSION, "The run"), strict=False)
     if not any(step.groups for step in run.steps):
         raise Refusal("The run has no steps.")

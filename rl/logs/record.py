@@ -11,7 +11,6 @@ import pydantic_core
 
 from rl.logs.run_file import LoggedStep, RunFile
 from runtime.base.errors import Refusal
-from runtime.services import services
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,11 +108,3 @@ def _totals_by_stage(run: RunFile, steps: list[LoggedStep]) -> np.ndarray | None
             terms = [weight * score for weight, score in zip(weights, rollout.parts, strict=True) if score is not None]
             totals.append(sum(terms) if terms else np.nan)
     return np.array(totals, dtype=float)
-
-
-def keep_log(log: Log, log_id: str | None = None) -> str:
-    return services.store.put(log, log_id, irreplaceable=True)
-
-
-def get_log(log_id: str) -> Log:
-    return services.store.get(log_id, Log, "log_id", "Upload it again", "rerun")

@@ -8,11 +8,11 @@ from rl.budget import Budget
 from rl.conversations import listed_turns
 from rl.problems.sets import ProblemSet, check_count, make_item
 from rl.tables import Table, read_table
+from runtime.base.config import in_force
 from runtime.base.errors import Refusal
 from runtime.base.tasks import finish
 from runtime.models import hub
 from runtime.requests import Mode
-from runtime.services import services
 
 PROMPT_NAMES = (
     "prompt",
@@ -39,7 +39,7 @@ _BETWEEN = re.compile(r"\t| \| | => ")
 
 
 def open_table(path: Path) -> Table:
-    budget = Budget("set", services.limits.problems, services.limits.set_file_mb)
+    budget = Budget("set", in_force().limits.problems, in_force().limits.set_file_mb)
     table = finish(read_table(path, budget, PROMPT_NAMES + ANSWER_NAMES))
     if table.cut_off:  # a trainer's log may be unfinished, but a set that is cut off is damaged
         raise Refusal(f"{table.name}: {table.cut_off.fault}.")
@@ -47,9 +47,9 @@ def open_table(path: Path) -> Table:
 
 
 def table_on_the_hub(repo: str, name: str) -> Table:
-    if not (services.config.open_models and hub.is_hub_id(repo)):
+    if not (in_force().open_models and hub.is_hub_id(repo)):
         raise Refusal("data sets on the Hub are not offered here. Upload the file instead.", field="dataset")
-    with hub.data_file(repo, name, services.limits.set_file_mb) as path:
+    with hub.data_file(repo, name, in_force().limits.set_file_mb) as path:
         return open_table(path)
 
 

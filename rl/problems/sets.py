@@ -13,12 +13,12 @@ from rl.group import Problem
 from rl.rewards.matching import boxed
 from rl.settings import SamplingSettings
 from runtime.adapters.lineage import Lineage, prompt_key
+from runtime.base.config import in_force
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse, printable
 from runtime.generation.prompts import prepare, require_room
 from runtime.models.model import Model
 from runtime.requests import Mode, Prompt
-from runtime.services import services
 
 _ROLES = ("system", "user", "assistant")
 
@@ -144,7 +144,7 @@ def make_item(prompt: str | Sequence[Turn], answer: str, where: str = "", field:
         prompt = tuple(Turn(turn.role, turn.content) for turn in turns) or ""
     answer = answer.strip()
     item = Item(prompt, re.sub(r"^(-?\d+)\.0$", r"\1", (boxed(answer) or answer).strip()))
-    size, limits = sum(len(turn.content) for turn in item.turns), services.limits
+    size, limits = sum(len(turn.content) for turn in item.turns), in_force().limits
     if printable(item.question) != item.question:
         raise refusal("the prompt holds half of a surrogate pair, which is no text.")
     if not item.question.strip():
@@ -157,13 +157,5 @@ def make_item(prompt: str | Sequence[Turn], answer: str, where: str = "", field:
 
 
 def check_count(count: int) -> None:
-    if count > services.limits.problems:
-        raise Refusal(f"That is {count:,} problems; the limit is {services.limits.problems:,}.")
-
-
-def keep_set(problems: ProblemSet) -> str:
-    return services.store.put(problems, irreplaceable=True)
-
-
-def get_set(set_id: str) -> ProblemSet:
-    return services.store.get(set_id, ProblemSet, "set_id", "Run /import_set or /upload_set again", "rerun")
+    if count > in_force().limits.problems:
+        raise Refusal(f"That is {count:,} problems; the limit is {in_force().limits.problems:,}.")

@@ -14,14 +14,12 @@ import torch
 import transformers
 from cachetools import LRUCache
 
-from runtime import gpu
-from runtime.base.config import hardware
+from runtime.base.config import hardware, in_force
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Task, finish
-from runtime.models import hub
+from runtime.models import hub, jobs
 from runtime.models.anatomy import setting
 from runtime.models.model import building, model_config
-from runtime.services import services
 from runtime.serving.job_queue import wait_for
 
 _BATCH = 16
@@ -49,7 +47,7 @@ class Classifier:
     def score(self, texts: Sequence[str], label: str | None) -> list[float]:
         """A preview asks for the same texts at every click, so they are kept."""
         column = self.column(label)
-        if gpu.is_worker():
+        if jobs.is_worker():
             self.module.to("cuda")  # the worker's own copy
             self._lock = threading.Lock()  # another thread may have held it at the fork
         with self._lock:
@@ -77,7 +75,7 @@ _loaded: dict[str, Classifier] = {}
 
 
 def offered_name(name: str | None) -> str:
-    offered = services.config.reward_models
+    offered = in_force().reward_models
     if (name or next(iter(offered), None)) not in offered:
         raise Refusal(
             f"that reward model is not offered here. Choose one of: {', '.join(offered) or 'none'}.", field="model"
@@ -93,7 +91,7 @@ def get(name: str | None) -> Classifier:
     """The first use downloads it."""
     name = offered_name(name)
     if name not in _loaded:
-        if gpu.is_worker():
+        if jobs.is_worker():
             reason = f"the reward model {name} could not be loaded when the app started, so a GPU call cannot use it."
             raise Refusal(reason, "cpu", field="model")
         try:
@@ -113,7 +111,9 @@ def get(name: str | None) -> Classifier:
 
 def preload() -> None:
     """On ZeroGPU, before the app launches: a worker has only what was loaded before it was forked."""
-    for name in services.config.reward_models if hardware() == "zerogpu" else ():
+    if hardware() != "zerogpu":
+        return
+    for name in in_force().reward_models:
         try:
             get(name)
         except (Refusal, OSError, ValueError) as failure:  # the other rewards still work

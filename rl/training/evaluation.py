@@ -8,20 +8,15 @@ import numpy as np
 
 from rl.group import Group, Policy, Problem, Source
 from rl.logs.run_file import EvaluatedProblem, Evaluation
-from rl.problems.sets import get_set
-from rl.requests import EvaluateRequest
 from rl.rewards import parts
 from rl.rewards.parts import Part
 from rl.rollouts import draw_groups
-from runtime import gpu
-from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task, relay
 from runtime.generation.sampling import working_bytes
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 
 _RESAMPLES = 2000
 _ROWS_AT_ONCE = 64  # for an estimate of the passes
@@ -34,11 +29,11 @@ class Exam:
     max_new_tokens: int
     seed: int
 
-    def workload(self, model: Model) -> gpu.Workload:
+    def workload(self, model: Model) -> Workload:
         rows, longest = len(self.problems) * self.samples, max(len(problem.prompt) for problem in self.problems)
         passes = (self.max_new_tokens + 2) * math.ceil(rows / _ROWS_AT_ONCE)
         tokens = len(self.problems) * longest + rows * self.max_new_tokens
-        return gpu.Workload(passes, tokens, working_bytes(model, longest + self.max_new_tokens, rows))
+        return Workload(passes, tokens, working_bytes(model, longest + self.max_new_tokens, rows))
 
     def take(self, network: Network, policy: Policy) -> Task[list[Group]]:
         """With whatever adapter is active."""
@@ -112,42 +107,14 @@ def require_scores(answers: Sequence[str], reward: Sequence[Part]) -> None:
 
 
 @dataclass(frozen=True)
-class _EvaluateJob:
+class EvaluateJob:
     model: str
     policy: Policy
     exam: Exam
 
-    def workload(self) -> gpu.Workload:
-        return self.exam.workload(services.catalogue.model(self.model))
+    def workload(self, model: Model) -> Workload:
+        return self.exam.workload(model)
 
     def run(self, network: Network) -> Task[list[Group]]:
         with self.policy.adapter.active(network):
             return (yield from self.exam.take(network, self.policy))
-
-
-def exam_of(model: Model, request: EvaluateRequest) -> Exam:
-    problems, most = get_set(request.set_id), services.limits.evaluated_problems
-    count = len(problems.items)
-    if request.indices is None and count > most:
-        raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
-    if request.indices and max(request.indices) >= count:
-        raise Refusal(
-            f"{max(request.indices)} is out of range; the set has {count:,} problems, counted from 0.", field="indices"
-        )
-    parts.check(request.reward)
-    posed = tuple(problems.problem(index, model, request) for index in request.indices or range(count))
-    require_scores([problem.answer for problem in posed], request.reward)
-    return Exam(posed, request.samples, request.max_new_tokens, request.seed)
-
-
-def evaluate(request: EvaluateRequest) -> Task[Kept[Evaluation]]:
-    model = yield from services.catalogue.choose(request.model)
-    job = _EvaluateJob(model.id, Policy(resolve(model, request), float(request.temperature)), exam_of(model, request))
-    yield from parts.load_models(request.reward)
-
-    def compute() -> Task[Evaluation]:
-        return marked((yield from gpu.run(job)), request.reward)
-
-    return (
-        yield from services.cache.once((job, [part.model_dump() for part in request.reward]), Evaluation, compute())
-    )

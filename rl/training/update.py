@@ -6,22 +6,18 @@ import numpy as np
 
 from rl.algorithms import ALGORITHMS
 from rl.algorithms.base import Collected
-from rl.group import Group, Source, get_group
+from rl.group import Group, Source
 from rl.learner import Learner
 from rl.preview import batch_of
 from rl.requests import UpdateRequest
-from rl.rewards import parts
 from rl.scoring import Completions, score, working_bytes
 from rl.settings import AnySettings
 from rl.training import loop
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lineage import Stage, prompt_key
-from runtime.adapters.lookup import keep_adapter
-from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
+from runtime.models.jobs import Workload
+from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.services import services
 
 
 @dataclass(frozen=True)
@@ -50,18 +46,18 @@ class Update:
 
 
 @dataclass(frozen=True)
-class _UpdateJob:
+class UpdateJob:
     model: str
     group: Group
     source: Source
     settings: AnySettings
     request: UpdateRequest
 
-    def workload(self) -> gpu.Workload:
+    def workload(self, model: Model) -> Workload:
         prompt, length = len(self.source.problem.prompt), max(len(rollout.tokens) for rollout in self.group.rollouts)
         tokens, epochs = len(self.group.rollouts) * (prompt + length), self.request.epochs
-        peak = working_bytes(services.catalogue.model(self.model), prompt, length)
-        return gpu.Workload((2 + 8 * epochs) * (1 + tokens // 1024), (2 + 4 * epochs) * tokens, peak)
+        peak = working_bytes(model, prompt, length)
+        return Workload((2 + 8 * epochs) * (1 + tokens // 1024), (2 + 4 * epochs) * tokens, peak)
 
     def run(self, network: Network) -> Task[tuple[Adapter, Update]]:
         algorithm = ALGORITHMS[self.request.algorithm](self.settings)
@@ -105,24 +101,3 @@ class _UpdateJob:
             settings=self.settings,
             request=self.request,
         )
-
-
-def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Update]]:
-    """The new adapter's id, and what it did. Drift and step size belong to the preview and play no part."""
-    group = get_group(request.group_id)
-    if group.source is None:
-        raise Refusal(
-            "this group was imported as numbers, with no model. Import its texts to have it scored.", field="group_id"
-        )
-    model = services.catalogue.model(group.source.policy.model)
-    model.require_gradients()
-    parts.check_answer(group.expected(settings), settings.parts)
-    yield from parts.load_models(settings.parts)
-    algorithm = ALGORITHMS[request.algorithm](settings)
-    batch_of(group, algorithm)  # settings that do not fit the group are refused before a GPU is asked for
-    job = _UpdateJob(model.id, group, group.source, settings, request)
-    adapter, result = yield from gpu.run(job)
-    texts = [turn["content"] for turn in group.question.get("earlier", []) if turn["role"] != "system"]
-    stage = Stage(problems="one group", method=algorithm.method, settings={"learning_rate": request.learning_rate})
-    lineage = adapter.lineage.beginning(stage).after_a_step([prompt_key([*texts, group.question["prefix"]])])
-    return keep_adapter(replace(adapter, lineage=lineage)), result

@@ -16,7 +16,6 @@ from runtime.base.errors import Refusal, summary
 from runtime.base.files import check_size, check_version, read_bytes
 from runtime.interventions.kinds import Steer
 from runtime.models.model import Model
-from runtime.services import services
 
 STEERING = "steering.safetensors"
 
@@ -27,7 +26,7 @@ _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 
 def read_files(paths: Sequence[Path], model: Model, alpha: float | None = None) -> Adapter:
     return read_named(
-        ((path.name, read_bytes(path, services.limits.adapter_mb, "adapter")) for path in paths), model, alpha
+        ((path.name, read_bytes(path, model.limits.adapter_mb, "adapter")) for path in paths), model, alpha
     )
 
 
@@ -35,7 +34,7 @@ def read_named(files: Iterable[tuple[str, bytes]], model: Model, alpha: float | 
     """A safetensors file with its config or an alpha, a file of steering vectors, or a zip of these."""
     found: dict[str, bytes] = {}
     for file_name, data in files:
-        for name, content in _unzip(data) if file_name.endswith(".zip") else [(file_name, data)]:
+        for name, content in _unzip(data, model) if file_name.endswith(".zip") else [(file_name, data)]:
             if name.endswith(_PICKLES):
                 raise Refusal(f"{name} is a pickle file, which can run code. Save the adapter as safetensors.")
             role = STEERING if name == STEERING else CONFIG if name.endswith(".json") else WEIGHTS
@@ -67,12 +66,12 @@ def write(adapter: Adapter, model: Model) -> bytes:
     return archive.getvalue()
 
 
-def _unzip(data: bytes) -> list[tuple[str, bytes]]:
+def _unzip(data: bytes, model: Model) -> list[tuple[str, bytes]]:
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             wanted = (WEIGHTS, CONFIG, STEERING, "adapter_model.bin")
             members = [member for member in archive.infolist() if Path(member.filename).name in wanted]
-            check_size(sum(member.file_size for member in members), services.limits.adapter_mb, "unpacked adapter")
+            check_size(sum(member.file_size for member in members), model.limits.adapter_mb, "unpacked adapter")
             return [(Path(member.filename).name, archive.open(member).read(member.file_size)) for member in members]
     except Refusal:
         raise

@@ -22,7 +22,6 @@ from runtime.base.files import check_size, check_version, decode_text, parse_jso
 from runtime.base.schema import parse
 from runtime.base.tasks import finish
 from runtime.models.model import Model
-from runtime.services import services
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
 
@@ -77,10 +76,8 @@ def read(weights: bytes, config_file: bytes | None, model: Model, alpha: float |
     lora = {}
     for path, (module, a, b) in _pairs(weights, model).items():
         rank = len(a) if a.ndim else 0
-        if rank > services.limits.adapter_rank:
-            raise Refusal(
-                f"{module} has rank {rank:,}; the limit is {services.limits.adapter_rank:,}.", field="adapter"
-            )
+        if rank > model.limits.adapter_rank:
+            raise Refusal(f"{module} has rank {rank:,}; the limit is {model.limits.adapter_rank:,}.", field="adapter")
         declared = _by_pattern(config.rank_pattern, module, config.r)
         if declared not in (None, rank):
             raise Refusal(

@@ -8,7 +8,7 @@ import torch
 
 from runtime.attention import maps
 from runtime.attention.record import Run
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 
 SCORES = ("previous_token", "first_token", "induction", "entropy")
 

@@ -13,7 +13,7 @@ from torch.nn import functional
 from runtime.attention.record import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
 from runtime.base.errors import Refusal
 from runtime.models.cpu.kernels import split_matmul
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 
 Head = int | Literal["mean"]
 

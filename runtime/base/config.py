@@ -73,6 +73,18 @@ class Config(Schema):
     memory_gb: PositiveFloat | None = None  # for weights, on each kind of device
 
 
+_in_force: list[Config] = []
+
+
+def put_in_force(config: Config) -> None:
+    _in_force[:] = [config]
+
+
+def in_force() -> Config:
+    """The owner's config, or the defaults where no app runs. Only the code that validates outside input asks for it."""
+    return _in_force[0] if _in_force else Config()
+
+
 def on_space() -> bool:
     return bool(os.getenv("SPACE_ID") or os.getenv("SPACE_HOST")) or hardware() == "zerogpu"
 

@@ -5,28 +5,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import resolve
-from runtime.attention import lens
 from runtime.attention.capture import Capture, capture
-from runtime.attention.checking import checked, least_bytes
+from runtime.attention.checking import least_bytes
 from runtime.attention.record import Run
 from runtime.base.tasks import Progress, Task
 from runtime.causes import decomposition, pairs, rounding
 from runtime.causes.decomposition import Parts
 from runtime.causes.pairs import Batch, Posed
 from runtime.causes.records import Attribution, Scored, scored
-from runtime.causes.requests import AttributeRequest
 from runtime.generation.prompts import Encoded
 from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import ZeroHead, ablations
+from runtime.interventions.kinds import ZeroHead
 from runtime.models import memory
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network, float32_logits
 from runtime.models.readout import Readout
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 
 _LISTED_TOKENS = 8
 
@@ -39,10 +34,6 @@ class Attributed:
     pairs: tuple[Posed, ...]  # with any proposed tokens
     vectors: list[np.ndarray]  # by layer: what each head and then the MLP writes, after the final norm
     run: Run
-
-    def promoted(self, layer: int, part: int) -> tuple[list[Scored], list[Scored]]:
-        model = services.catalogue.model(self.run.model)
-        return extremes(model, lens.readout_of(self.run), self.vectors[layer][part])
 
 
 def extremes(model: Model, readout: Readout, vector: np.ndarray) -> tuple[list[Scored], list[Scored]]:
@@ -63,18 +54,18 @@ class _Split:
 
 
 @dataclass(frozen=True)
-class _AttributeJob:
+class AttributeJob:
     model: str
     adapter: Adapter
     pairs: tuple[Posed, ...]
     zeroed: tuple[ZeroHead, ...]
 
-    def workload(self) -> gpu.Workload:
-        model, lengths = services.catalogue.model(self.model), [len(pair.clean) for pair in self.pairs]
+    def workload(self, model: Model) -> Workload:
+        lengths = [len(pair.clean) for pair in self.pairs]
         peak = min(memory.batch_bytes(model), memory.layer_bytes(model, sum(lengths)))
         peak += memory.layer_bytes(model, max(lengths)) + 2.5 * least_bytes(model, lengths[0])
         repeats = rounding.passes(model)
-        return gpu.Workload(14 + (4 + repeats) * len(set(lengths)), (1 + repeats) * sum(lengths) + 4 * lengths[0], peak)
+        return Workload(14 + (4 + repeats) * len(set(lengths)), (1 + repeats) * sum(lengths) + 4 * lengths[0], peak)
 
     def run(self, network: Network) -> Task[_Split]:
         yield Progress("Splitting the answer into its parts")
@@ -103,7 +94,7 @@ def mean_heads(found: list[Parts]) -> list[list[float]]:
     return [torch.cat(rows).mean(dim=0).tolist() for rows in zip(*(parts.heads for parts in found), strict=True)]
 
 
-def _numbers(model: Model, first: Posed, split: _Split) -> Attribution:
+def mean_over_pairs(model: Model, first: Posed, split: _Split) -> Attribution:
     found = split.parts
 
     def mean(name: str) -> float:
@@ -128,19 +119,3 @@ def _numbers(model: Model, first: Posed, split: _Split) -> Attribution:
         error=split.error,
         notes=notes,
     )
-
-
-def _compute(model: Model, job: _AttributeJob) -> Task[Attributed]:
-    split = yield from gpu.run(job)
-    posed = tuple(split.completed[pair] for pair in job.pairs)
-    run = checked(model, split.first, ["input"] * len(split.first.encoded), job.adapter, job.zeroed)
-    return Attributed(_numbers(model, posed[0], split), posed, split.parts[0].vectors, run)
-
-
-def attribute(request: AttributeRequest) -> Task[Kept[Attributed]]:
-    model = yield from services.catalogue.choose(request.model)
-    posed = pairs.pose(model, request, propose=request.propose)
-    job = _AttributeJob(model.id, resolve(model, request).without_training(), posed, ablations(model, request.ablate))
-    kept = yield from services.cache.once(job, Attributed, _compute(model, job))
-    services.cache.remember(replace(job, pairs=kept.record.pairs), kept.id)  # a link names the proposed tokens
-    return kept

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.causes import decomposition, pairs, patching, rounding
@@ -16,22 +14,21 @@ from runtime.causes.attribution import mean_heads
 from runtime.causes.pairs import Batch, Posed
 from runtime.causes.patching import Values
 from runtime.causes.records import Circuit, Outcome, scored
-from runtime.causes.requests import Cell, CircuitRequest, Kind, Site
-from runtime.generation.prompts import Encoded, require_room
+from runtime.causes.requests import Cell, Kind, Site
+from runtime.generation.prompts import Encoded
 from runtime.generation.sampling import GREEDY, sample
 from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Patch, ZeroHead, ablations
+from runtime.interventions.kinds import Patch, ZeroHead
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network, float32_logits
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 
 _LISTED_TOKENS = 5
 Place = tuple[Site, int, int]  # a `Cell`, as plain data that always pickles to the same bytes
 
 
 @dataclass(frozen=True)
-class _CircuitJob:
+class CircuitJob:
     model: str
     adapter: Adapter
     pairs: tuple[Posed, ...]
@@ -40,11 +37,11 @@ class _CircuitJob:
     max_new_tokens: int
     zeroed: tuple[ZeroHead, ...]
 
-    def workload(self) -> gpu.Workload:
-        model, tokens = services.catalogue.model(self.model), sum(len(pair.clean) for pair in self.pairs)
+    def workload(self, model: Model) -> Workload:
+        tokens = sum(len(pair.clean) for pair in self.pairs)
         written = 2 * (self.max_new_tokens + 1) * (len(self.pairs[0].clean) + self.max_new_tokens)
         repeats = 3 * rounding.passes(model)
-        return gpu.Workload(
+        return Workload(
             24 + repeats + 2 * self.max_new_tokens,
             (8 + repeats) * tokens + written,
             2 * tokens * patching.token_bytes(model),
@@ -162,31 +159,3 @@ def _patches(network: Network, places: Sequence[Place], written: dict[Site, Valu
         patching.patch(site, layer, written[site][layer] if written else None, cells)
         for (site, layer), cells in chosen.items()
     ]
-
-
-def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
-    layers = model.anatomy.layers
-    for at, cell in enumerate(cells):
-        if cell.layer >= len(layers):
-            raise Refusal(
-                f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.",
-                field=f"cells[{at}]",
-            )
-        count, things = (layers[cell.layer].heads, "heads") if cell.site == "head" else (tokens, "positions")
-        if cell.index >= count:
-            raise Refusal(
-                f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=f"cells[{at}]"
-            )
-
-
-def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
-    model = yield from services.catalogue.choose(request.model)
-    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
-    patching.check(posed, [cell.site for cell in request.cells], request.kind)
-    _check_cells(model, request.cells, len(posed[0].clean))
-    require_room(len(posed[0].clean), request.max_new_tokens, model.context)
-    places = tuple(dict.fromkeys((cell.site, cell.layer, cell.index) for cell in request.cells))
-    adapter = resolve(model, request).without_training()
-    zeroed = ablations(model, request.ablate)
-    job = _CircuitJob(model.id, adapter, posed, places, request.kind, request.max_new_tokens, zeroed)
-    return (yield from services.cache.once(job, Circuit, gpu.run(job)))

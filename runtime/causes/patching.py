@@ -128,8 +128,10 @@ def mean_values(
     count = 0
     for batch in all_batches:
         for corrupt, pairs in ((False, batch.pairs), (True, tuple(pair for pair in batch.pairs if pair.corrupt))):
+            if not pairs:
+                continue
             count += len(pairs)
-            for site, values in _read(network, Batch(pairs), sites, corrupt=corrupt)[1].items() if pairs else ():
+            for site, values in _read(network, Batch(pairs), sites, corrupt=corrupt)[1].items():
                 for layer, rows in values.items():
                     totals[site][layer] = rows.float().sum(dim=0, keepdim=True) + totals[site].get(layer, 0)
     dtype = network.module.dtype

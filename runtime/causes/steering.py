@@ -1,40 +1,35 @@
 """Makes a steering vector from contrasting texts, and tries it."""
 
-import hashlib
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from runtime import gpu
 from runtime.adapters.adapter import Adapter, stack
-from runtime.adapters.lookup import keep_adapter, resolve
 from runtime.base.errors import Refusal, require_finite
-from runtime.base.tasks import Progress, Task, visitor
+from runtime.base.tasks import Progress, Task
 from runtime.causes.attribution import extremes
 from runtime.causes.decomposition import readout_with
 from runtime.causes.frozen import freeze
 from runtime.causes.pairs import Ids
 from runtime.causes.records import Scored, Steering
-from runtime.causes.requests import SteeringRequest
-from runtime.generation.prompts import Encoded, require_room
+from runtime.generation.prompts import Encoded
 from runtime.generation.sampling import greedy_reply, working_bytes
 from runtime.interventions.applying import at_last_token, reading
 from runtime.interventions.kinds import Steer
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network, to_numpy
-from runtime.services import services
 
 
 @dataclass(frozen=True)
-class _Made:
+class MadeVector:
     vector: Adapter
     numbers: Steering
 
 
 @dataclass(frozen=True)
-class _SteeringJob:
+class SteeringJob:
     model: str
     adapter: Adapter
     positive: tuple[Ids, ...]
@@ -44,13 +39,13 @@ class _SteeringJob:
     scale: float
     max_new_tokens: int
 
-    def workload(self) -> gpu.Workload:
-        model, lengths = services.catalogue.model(self.model), list(map(len, self.positive + self.negative))
+    def workload(self, model: Model) -> Workload:
+        lengths = list(map(len, self.positive + self.negative))
         tried = len(model.encode_raw(self.text)) + self.max_new_tokens if self.text else 0
         passes = len(lengths) + (2 * self.max_new_tokens if self.text else 0)
-        return gpu.Workload(passes + 2, sum(lengths) + 2 * tried, working_bytes(model, max(*lengths, tried)))
+        return Workload(passes + 2, sum(lengths) + 2 * tried, working_bytes(model, max(*lengths, tried)))
 
-    def run(self, network: Network) -> Task[_Made]:
+    def run(self, network: Network) -> Task[MadeVector]:
         outputs = []
         with self.adapter.active(network), reading(network, "output", at_last_token) as found:
             for number, ids in enumerate(texts := self.positive + self.negative):
@@ -78,7 +73,7 @@ class _SteeringJob:
             steered=self._continued(network, stack(self.model, [(self.adapter, 1), (vector, self.scale)])),
             plain=self._continued(network, self.adapter),
         )
-        return _Made(vector, numbers)
+        return MadeVector(vector, numbers)
 
     def _nearest(self, network: Network, vector: Tensor, last_output: Tensor) -> tuple[list[Scored], list[Scored]]:
         """Read as if it reached the final norm unchanged."""
@@ -96,38 +91,3 @@ class _SteeringJob:
             ids = greedy_reply(network, prompt, self.max_new_tokens)
         tokens = network.model.vocabulary.spell(ids, after=prompt.ids)
         return "".join(token.text for token in tokens if not token.special)
-
-
-def _encoded(model: Model, texts: list[str], field: str) -> tuple[Ids, ...]:
-    for at, text in enumerate(texts):
-        if not text.strip():
-            raise Refusal("it is empty. Type some text.", field=f"{field}[{at}]")
-    encoded = tuple(map(model.encode_raw, texts))
-    require_room(max(map(len, encoded)), 0, model.context)
-    return encoded
-
-
-def make_vector(request: SteeringRequest) -> Task[tuple[str, Steering]]:
-    """The id that the vector is kept under, and what it is like."""
-    model = yield from services.catalogue.choose(request.model)
-    if request.layer >= (count := len(model.anatomy.layers)):
-        raise Refusal(f"{request.layer} is out of range; {model.id} has {count} layers, counted from 0.", field="layer")
-    positive, negative = _encoded(model, request.positive, "positive"), _encoded(model, request.negative, "negative")
-    require_room(len(model.encode_raw(request.text)), request.max_new_tokens if request.text else 0, model.context)
-    job = _SteeringJob(
-        model=model.id,
-        adapter=resolve(model, request).without_training(),
-        positive=positive,
-        negative=negative,
-        layer=request.layer,
-        text=request.text,
-        scale=float(request.scale),
-        max_new_tokens=request.max_new_tokens,
-    )
-    made = (yield from services.cache.once(job, _Made, gpu.run(job))).record
-    return keep_adapter(made.vector, _id_of(job, made.vector.steering[0].vector)), made.numbers
-
-
-def _id_of(job: _SteeringJob, vector: np.ndarray) -> str:
-    """Trying another strength makes the same vector, which should not stand on the shelf twice."""
-    return hashlib.sha256(f"{visitor.get().id} {job.model} {job.layer}".encode() + vector.tobytes()).hexdigest()[:32]

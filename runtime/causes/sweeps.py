@@ -13,26 +13,23 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Progress, Task
 from runtime.causes import pairs, patching, rounding
 from runtime.causes.pairs import Batch, Posed
 from runtime.causes.patching import Baselines, Unpatched
 from runtime.causes.records import Sweep
-from runtime.causes.requests import Kind, PatchRequest, Site
+from runtime.causes.requests import Kind, Site
 from runtime.interventions.applying import intervening, reading
-from runtime.interventions.kinds import ZeroHead, ablations
+from runtime.interventions.kinds import ZeroHead
 from runtime.interventions.resuming import can_resume, resumed
 from runtime.interventions.sites import SITES
 from runtime.models import caches, memory
 from runtime.models.hooks import Hooks
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network, float32_logits
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 
 _CPU_TOKENS = 1024  # in one pass: more would not be faster, and would leave the processor's cache
 _CHECKS = 2
@@ -76,7 +73,7 @@ class _Rerun:
 
 
 @dataclass(frozen=True)
-class _SweepJob:
+class SweepJob:
     model: str
     adapter: Adapter
     pairs: tuple[Posed, ...]
@@ -96,21 +93,21 @@ class _SweepJob:
             others = [(pair.clean, pair.corrupt or ()) for pair in self.pairs]
         return min(min(pairs.first_difference(one, other), len(one) - 1) for one, other in others)
 
-    def workload(self) -> gpu.Workload:
-        model, tokens = services.catalogue.model(self.model), sum(len(pair.clean) for pair in self.pairs)
+    def workload(self, model: Model) -> Workload:
+        tokens = sum(len(pair.clean) for pair in self.pairs)
         layers, longest = model.anatomy.layers, max(len(pair.clean) for pair in self.pairs)
         kept = tokens * patching.token_bytes(model)
         repeats = 2 * rounding.passes(model)
         if self.method == "gradient":
             peak = kept + memory.graph_bytes(model, longest)
-            return gpu.Workload(8 + repeats + 2 * len(self.pairs), (6 + repeats) * tokens, peak)
+            return Workload(8 + repeats + 2 * len(self.pairs), (6 + repeats) * tokens, peak)
         start = 0 if model.anatomy.recurrent else self.start
         cells = sum(layer.heads for layer in layers) if self.site == "head" else len(layers) * (longest - self.start)
         patched = cells * (tokens - start * len(self.pairs)) // 2  # on average, half the layers are skipped
         copies = 1 + self._checks(model)
         patched *= copies
         passes = copies * len(layers) + patched // _tokens_at_once(model)
-        return gpu.Workload(
+        return Workload(
             8 + repeats + passes, (5 + repeats) * tokens + patched, copies * kept + memory.batch_bytes(model)
         )
 
@@ -219,29 +216,3 @@ def _row_bytes(model: Model, tokens: int) -> float:
 
 def _tokens_at_once(model: Model) -> int:
     return _CPU_TOKENS if model.on_cpu else max(1, int(memory.batch_bytes(model) // _row_bytes(model, 1)))
-
-
-def _fitting(model: Model, job: _SweepJob, method: str) -> _SweepJob:
-    if method != "gradient":
-        seconds, limits = gpu.expected_seconds(model, job.workload()), services.limits
-        longest = gpu.longest_work_seconds(model) if model.on_zerogpu else limits.job_seconds
-        if seconds <= (min(longest, limits.sweep_seconds) if method == "auto" and not model.quantization else longest):
-            return job
-        if method == "exact":
-            raise Refusal(
-                f"an exact sweep would take about {seconds:,.0f} seconds; the limit is {longest:g}. Estimate "
-                "it by gradient, or use fewer or shorter prompts.",
-                field="method",
-            )
-    model.require_gradients()
-    return replace(job, method="gradient")
-
-
-def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
-    model = yield from services.catalogue.choose(request.model)
-    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
-    patching.check(posed, [request.site], request.kind)
-    adapter = resolve(model, request).without_training()
-    exact = _SweepJob(model.id, adapter, posed, request.site, request.kind, "exact", ablations(model, request.ablate))
-    job = _fitting(model, exact, request.method)
-    return (yield from services.cache.once(job, Sweep, gpu.run(job)))

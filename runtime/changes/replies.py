@@ -7,27 +7,23 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
 from runtime.attention.capture import Capture, recorded_pass
 from runtime.attention.checking import checked, least_bytes
 from runtime.attention.record import Run
-from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.causes.pairs import labels
 from runtime.changes import layers, rounding
 from runtime.changes.divergence import jensen_shannon
 from runtime.changes.records import ChangedReply, ChangedToken, Checkpoint, Contender, Remainder, Variant
-from runtime.changes.requests import ChangesRequest, RemainderRequest
-from runtime.generation.prompts import Encoded, Prepared, prepare, require_room
+from runtime.generation.prompts import Encoded, Prepared, require_room
 from runtime.generation.sampling import greedy_reply
 from runtime.generation.teacher_forcing import logprobs, of_tokens
 from runtime.interventions.applying import reading
 from runtime.models import memory
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Source, Token
 
 _CONTENDERS = 4
@@ -93,8 +89,7 @@ class ChangesJob:
     reply: PosedReply
     checkpoints: tuple[tuple[int, Adapter], ...]
 
-    def workload(self) -> gpu.Workload:
-        model = services.catalogue.model(self.model)
+    def workload(self, model: Model) -> Workload:
         reply = self.reply
         tokens = len(reply.prompt) + reply.length
         depth = len(model.anatomy.layers)
@@ -102,7 +97,7 @@ class ChangesJob:
         parts = 2 if len(reply.prompt) <= (model.anatomy.rope_switch or 0) < tokens else 1
         row = layers.row_bytes(model, tokens, reply.length)
         peak = max(row, min(depth * row, memory.batch_bytes(model))) + 4 * memory.logits_bytes(model, reply.length)
-        return gpu.Workload(
+        return Workload(
             passes=replies * (reply.max_new_tokens + 2) + parts * (30 + depth),
             tokens=parts * (12 + 2 * replies + depth) * tokens,
             memory=peak + parts * 6 * least_bytes(model, tokens),
@@ -180,9 +175,8 @@ class ChangesJob:
             for at, token in enumerate(spelt)
         ]
 
-    def result(self, recorded: Recorded) -> Changes:
+    def result(self, model: Model, recorded: Recorded) -> Changes:
         """Off the device."""
-        model = services.catalogue.model(self.model)
         sources: list[Source] = ["input"] * len(recorded.numbers.prompt_ids)
         sources += ["predicted"] * len(recorded.numbers.tokens)
         runs = []
@@ -200,16 +194,16 @@ def _contenders(model: Model, chosen: int, after: Tensor, before: Tensor) -> lis
 
 
 @dataclass(frozen=True)
-class _RemainderJob:
+class RemainderJob:
     model: str
     whole: Adapter
     reply: PosedReply
     layers: tuple[int, ...]
 
-    def workload(self) -> gpu.Workload:
-        model, tokens = services.catalogue.model(self.model), len(self.reply.prompt) + self.reply.length
+    def workload(self, model: Model) -> Workload:
+        tokens = len(self.reply.prompt) + self.reply.length
         peak = layers.row_bytes(model, tokens, self.reply.length) + memory.cache_bytes(model, tokens)
-        return gpu.Workload(2 * self.reply.max_new_tokens + 4, 3 * tokens, peak)
+        return Workload(2 * self.reply.max_new_tokens + 4, 3 * tokens, peak)
 
     def run(self, network: Network) -> Task[Remainder]:
         yield Progress("Running what is left of the adapter")
@@ -222,26 +216,3 @@ def posed_reply(model: Model, prompt: Prepared, ids: Sequence[int], max_new_toke
     model.vocabulary.check(ids, "reply_ids")
     require_room(len(prompt), max(len(ids), max_new_tokens), model.context)
     return PosedReply(prompt, tuple(ids), max_new_tokens)
-
-
-def _reply(model: Model, request: ChangesRequest) -> PosedReply:
-    return posed_reply(model, prepare(model, request), request.reply_ids, request.max_new_tokens)
-
-
-def _compute(job: ChangesJob) -> Task[Changes]:
-    return job.result((yield from gpu.run(job)))
-
-
-def changes(request: ChangesRequest, checkpoints: Checkpoints = ()) -> Task[Kept[Changes]]:
-    model = yield from services.catalogue.choose(request.model)
-    after, before = request.sides(model)
-    job = ChangesJob(model.id, after, before, _reply(model, request), tuple(checkpoints))
-    return (yield from services.cache.once(job, Changes, _compute(job)))
-
-
-def remainder(request: RemainderRequest) -> Task[Kept[Remainder]]:
-    model = yield from services.catalogue.choose(request.model)
-    if max(request.layers) >= (count := len(model.anatomy.layers)):
-        raise Refusal(f"{max(request.layers)} is out of range; {model.id} has {count}, counted from 0.", field="layers")
-    job = _RemainderJob(model.id, request.sides(model)[0], _reply(model, request), tuple(sorted(set(request.layers))))
-    return (yield from services.cache.once(job, Remainder, gpu.run(job)))

@@ -4,10 +4,6 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import resolve
-from runtime.base.errors import Refusal
-from runtime.models.model import Model
 from runtime.requests import AdapterUses, PolicyRequest, Prompt, at_most
 
 Layers = Annotated[list[NonNegativeInt], Field(max_length=512)]
@@ -17,13 +13,6 @@ class Comparison(PolicyRequest):
     against: AdapterUses = Field(
         default_factory=list, description="Adapters to compare with, in place of the base model"
     )
-
-    def sides(self, model: Model) -> tuple[Adapter, Adapter]:
-        """After, and before."""
-        if not self.stack():
-            raise Refusal("there is nothing to compare. Name an adapter or a steering vector.", field="adapter")
-        before = resolve(model, PolicyRequest(adapters=self.against))
-        return resolve(model, self).without_training(), before.without_training()
 
 
 class ChangesRequest(Prompt, Comparison):

@@ -1,32 +1,25 @@
 """A streamed reply, with the model's own probability and alternatives for every token."""
 
 import math
-import secrets
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from runtime import gpu
-from runtime.adapters.adapter import Adapter, LoadedAdapter, base_of
-from runtime.adapters.lookup import resolve
-from runtime.base.errors import Refusal
-from runtime.base.limits import MAX_SEED
-from runtime.base.tasks import Pace, Progress, Task, visitor
+from runtime.adapters.adapter import Adapter, LoadedAdapter
+from runtime.base.tasks import Pace, Progress, Task
 from runtime.generation import beams, odds, sampling, turns
 from runtime.generation.odds import Odds
-from runtime.generation.prompts import Encoded, prepare, require_room
-from runtime.generation.sampling import GREEDY, is_greedy
+from runtime.generation.prompts import Encoded
 from runtime.models import memory
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.requests import ChatRequest, Sampling
-from runtime.services import services
-from runtime.serving.result_cache import Kept
+from runtime.requests import Sampling
 from runtime.text.replies import Reader, Reading
 from runtime.text.tokens import Speller
 
@@ -55,11 +48,11 @@ class Replies:
 
     each: tuple[Reply, ...]
     interruption: str = ""  # why the last of them could not go on
-    rest: "_ChatJob | None" = None  # what is left for `next_call`
+    rest: "ChatJob | None" = None  # what is left for `next_call`
 
 
 @dataclass(frozen=True)
-class _Speaker:
+class Speaker:
     adapter: Adapter
     start: tuple[int, ...]
 
@@ -67,15 +60,16 @@ class _Speaker:
 class _Transcript:
     """A reply as it grows."""
 
-    def __init__(self, job: "_ChatJob", model: Model, given: int, earlier: Reply | None) -> None:
+    def __init__(self, job: "ChatJob", model: Model, given: int, earlier: Reply | None) -> None:
         self._job, self._model, self._given = job, model, given
         self._speller = Speller(model.vocabulary, job.prompt.ids)
         self._odds: list[Odds] = []
         self._began = time.perf_counter() - (earlier.seconds if earlier else 0)
         self.reused = earlier.cached_tokens if earlier else None
         self._first = earlier.first_token_seconds if earlier else None
-        for token_id, chances in zip(earlier.ids, earlier.odds, strict=True) if earlier else ():
-            self.add(token_id, chances)
+        if earlier:
+            for token_id, chances in zip(earlier.ids, earlier.odds, strict=True):
+                self.add(token_id, chances)
 
     @property
     def ids(self) -> tuple[int, ...]:
@@ -114,11 +108,11 @@ class _Transcript:
 
 
 @dataclass(frozen=True)
-class _ChatJob:
+class ChatJob:
     model: str
     prompt: Encoded
     reader: Reader
-    speakers: tuple[_Speaker, ...]
+    speakers: tuple[Speaker, ...]
     settings: dict[str, object]  # a Sampling, as plain data that always pickles to the same bytes
     max_new_tokens: int
     seconds: float | None = None  # after so long it returns what it has, for another call to go on with
@@ -128,13 +122,13 @@ class _ChatJob:
     def options(self) -> Sampling:
         return Sampling.model_validate(self.settings)
 
-    def workload(self) -> gpu.Workload:
-        model, width = services.catalogue.model(self.model), self.options.num_beams
+    def workload(self, model: Model) -> Workload:
+        width = self.options.num_beams
         given = max(len(speaker.start) for speaker in self.speakers)
         length = len(self.prompt) + given + self.max_new_tokens
         left = len(self.speakers) * (given + self.max_new_tokens) - sum(len(reply.ids) for reply in self.earlier)
         peak = width * sampling.row_bytes(model, length) + memory.layer_bytes(model, length)
-        return gpu.Workload(
+        return Workload(
             passes=left - len(self.speakers) * (given - 2),
             tokens=len(self.speakers) * (2 * length + width * self.max_new_tokens),
             memory=peak + memory.logits_bytes(model, given) / 3,
@@ -212,91 +206,3 @@ def _add_until_the_end(transcript: _Transcript, ids: Sequence[int], chances: Ite
         transcript.add(token_id, token_odds)
         if transcript.has_ended:
             return
-
-
-class _Interrupted(Exception):
-    """Carries a reply past the cache, which keeps only whole ones."""
-
-    def __init__(self, replies: Replies) -> None:
-        self.replies = replies
-
-
-def _one_call(model: Model, job: _ChatJob) -> Task[Replies]:
-    """On ZeroGPU, as much of a long reply as fits one call."""
-    longest, needed = gpu.longest_work_seconds(model), gpu.work_seconds(model, job.workload())
-    if not model.on_zerogpu or job.options.num_beams > 1 or needed <= longest:
-        return (yield from gpu.run(job))
-    if visitor.get().only_asks_price:
-        raise gpu.Quote(gpu.price_of(model, needed, longest))
-    return (yield from gpu.run(replace(job, seconds=longest)))
-
-
-def _in_calls_that_fit(job: _ChatJob, in_one_call: bool) -> Task[Replies]:
-    """A reply keeps what it has if a later call is refused."""
-    while True:
-        try:
-            replies = yield from _one_call(services.catalogue.model(job.model), job)
-        except Refusal as refusal:
-            if not job.earlier or refusal.remedy not in ("cpu", "again"):
-                raise
-            cut_off = replace(job.earlier[-1], finish_reason="quota")
-            raise _Interrupted(Replies((*job.earlier[:-1], cut_off), refusal.message)) from None
-        if replies.each[-1].finish_reason:
-            return replies
-        job = replace(job, earlier=replies.each)
-        if in_one_call:
-            raise _Interrupted(replace(replies, rest=job))
-        yield Progress("Going on in another call", partial=replies)
-
-
-def _answer(job: _ChatJob, in_one_call: bool) -> Task[Kept[Replies]]:
-    whole = replace(job, earlier=())
-    key = whole if job.max_new_tokens else _replay(whole, job.speakers[0].start)
-    try:
-        kept = yield from services.cache.once(key, Replies, _in_calls_that_fit(job, in_one_call))
-    except _Interrupted as interrupted:
-        return Kept(services.store.put(interrupted.replies), interrupted.replies)
-    services.cache.remember(_replay(whole, kept.record.each[0].ids), kept.id)
-    return kept
-
-
-def next_call(replies: Replies) -> Task[Kept[Replies]]:
-    """Goes on with replies that have a `rest`, for one more GPU call."""
-    assert replies.rest is not None
-    return (yield from _answer(replies.rest, in_one_call=True))
-
-
-def chat(request: ChatRequest, *, beside_base: bool = False, in_one_call: bool = False) -> Task[Kept[Replies]]:
-    """Answer a prompt. `beside_base` adds the base model's answer from the same seed, in the same GPU call.
-
-    `in_one_call` is for a caller that can start the next call afresh, with a new ZeroGPU token.
-    """
-    model = yield from services.catalogue.choose(request.model)
-    prepared = prepare(model, request)
-    start = tuple(request.reply_ids)
-    model.vocabulary.check(start, "reply_ids")
-    if model.end_ids.intersection(start[:-1]):
-        raise Refusal("nothing may follow an end token.", field="reply_ids")
-    length = len(prepared.encoded) + len(start)
-    new_tokens = request.max_new_tokens
-    if new_tokens is None:
-        new_tokens = max(1, min(DEFAULT_NEW_TOKENS, model.chat_context - length))
-    require_room(length, new_tokens, model.chat_context, "Longest reply")
-
-    settings = request.model_dump(include=set(Sampling.model_fields))
-    if is_greedy(request) or request.num_beams > 1:
-        settings["seed"] = None
-    elif request.seed is None:
-        settings["seed"] = secrets.randbelow(MAX_SEED + 1)
-    speakers = [_Speaker(resolve(model, request).without_training(), start)]
-    if beside_base:
-        speakers.append(_Speaker(base_of(model.id), ()))
-    reader = replace(prepared.reader, stops=tuple(request.stop))
-    job = _ChatJob(model.id, prepared.encoded, reader, tuple(speakers), settings=settings, max_new_tokens=new_tokens)
-    return (yield from _answer(job, in_one_call))
-
-
-def _replay(job: _ChatJob, ids: tuple[int, ...]) -> _ChatJob:
-    """The job that only scores a finished reply, as a share link asks for it."""
-    speakers = (replace(job.speakers[0], start=ids),)
-    return replace(job, speakers=speakers, settings=GREEDY.model_dump(), max_new_tokens=0)

@@ -9,9 +9,9 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
+from runtime.base.config import in_force
 from runtime.base.errors import Refusal, summary
 from runtime.base.files import read_bytes
-from runtime.services import services
 
 _IMAGE_SIDE, _FRAME_SIDE = 1024, 512
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
@@ -25,16 +25,8 @@ class Media:
     frames: tuple[np.ndarray, ...]  # each [height, width, 3]; one for an image
 
 
-def get_media(media_id: str) -> Media:
-    return services.store.get(media_id, Media, "media", "Upload it again; a URL or a path is never read", "expired")
-
-
-def keep_media(media: Media) -> str:
-    return services.store.put(media, irreplaceable=True)
-
-
 def read_image(path: Path) -> Media:
-    return Media((decode_image(read_bytes(path, services.limits.image_mb, "image")),))
+    return Media((decode_image(read_bytes(path, in_force().limits.image_mb, "image")),))
 
 
 def decode_image(data: bytes, most_megapixels: float | None = None) -> np.ndarray:
@@ -47,7 +39,7 @@ def decode_image(data: bytes, most_megapixels: float | None = None) -> np.ndarra
             return _flatten(ImageOps.exif_transpose(opened), _IMAGE_SIDE)
     except Image.DecompressionBombError as error:
         size = summary(error).partition(" exceeds")[0]
-        raise Refusal(f"{size} is beyond the limit of {services.limits.image_megapixels:g} megapixels.") from None
+        raise Refusal(f"{size} is beyond the limit of {in_force().limits.image_megapixels:g} megapixels.") from None
     except Image.UnidentifiedImageError:
         raise Refusal(f"The file is not an image in one of these formats: {', '.join(_IMAGE_FORMATS)}.") from None
     except (OSError, ValueError, SyntaxError) as error:
@@ -56,8 +48,8 @@ def decode_image(data: bytes, most_megapixels: float | None = None) -> np.ndarra
 
 def read_video(path: Path, count: int) -> Media:
     """Up to `count` frames, from the middles of equal stretches of the video."""
-    data = read_bytes(path, services.limits.video_mb, "video")
-    options = _VIDEO_OPTIONS | {"max_pixels": str(int(services.limits.image_megapixels * 1e6))}
+    data = read_bytes(path, in_force().limits.video_mb, "video")
+    options = _VIDEO_OPTIONS | {"max_pixels": str(int(in_force().limits.image_megapixels * 1e6))}
     try:
         # Packets are counted without decoding, since a header's frame count and duration may be absent or false.
         with av.open(io.BytesIO(data), "r", options=options) as container:
@@ -85,8 +77,8 @@ def read_video(path: Path, count: int) -> Media:
 def _check_video(times: list[float], width: int, height: int) -> None:
     _check_pixels(width, height)
     seconds = max(times, default=0) - min(times, default=0)
-    if seconds > services.limits.video_seconds:
-        raise Refusal(f"The video lasts {seconds:,.0f} seconds; the limit is {services.limits.video_seconds:g}.")
+    if seconds > in_force().limits.video_seconds:
+        raise Refusal(f"The video lasts {seconds:,.0f} seconds; the limit is {in_force().limits.video_seconds:g}.")
     if len(times) * width * height > _MOST_DECODED_PIXELS:
         raise Refusal(
             f"The video unpacks to {len(times) * width * height / 1e6:,.0f} megapixels; the limit is "
@@ -95,7 +87,7 @@ def _check_video(times: list[float], width: int, height: int) -> None:
 
 
 def _check_pixels(width: int, height: int, most: float | None = None) -> None:
-    most = most or services.limits.image_megapixels
+    most = most or in_force().limits.image_megapixels
     if width * height > most * 1e6:
         raise Refusal(f"The picture has {width * height / 1e6:,.1f} megapixels; the limit is {most:g}.")
 

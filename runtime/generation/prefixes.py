@@ -7,7 +7,6 @@ from runtime.generation.prompts import Encoded
 from runtime.models import caches
 from runtime.models.network import Network
 from runtime.models.vision import image_token_id
-from runtime.services import services
 from runtime.serving.prefix_cache import Prefix
 from runtime.serving.result_cache import fingerprint
 
@@ -27,8 +26,10 @@ def end_of_pictures(network: Network, encoded: Encoded) -> int:
 
 def find(network: Network, edits: bytes, encoded: Encoded, most: int) -> tuple[Any, int]:
     """A cache of at most `most` of its first tokens, and how many that is. `edits` is what is applied to the model."""
+    if network.prefixes is None:
+        return None, 0
     best, longest = None, 0
-    for prefix in services.prefixes.like(network.model.id, _context(edits, encoded)):
+    for prefix in network.prefixes.like(network.model.id, _context(edits, encoded)):
         pairs = enumerate(zip(prefix.ids, encoded.ids[:most], strict=False))
         shared = next((at for at, (old, new) in pairs if old != new), min(len(prefix.ids), most))
         if shared > longest and (shared == len(prefix.ids) or caches.is_whole(prefix.cache)):
@@ -39,9 +40,9 @@ def find(network: Network, edits: bytes, encoded: Encoded, most: int) -> tuple[A
 
 
 def keep(network: Network, edits: bytes, encoded: Encoded, cache: Any) -> None:
-    if cache is not None and can_extend(network, len(encoded)):
+    if network.prefixes is not None and cache is not None and can_extend(network, len(encoded)):
         context = _context(edits, encoded)
-        services.prefixes.keep(
+        network.prefixes.keep(
             Prefix(network.model.id, context, encoded.ids, caches.duplicate(cache), caches.nbytes(cache))
         )
 

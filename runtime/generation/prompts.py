@@ -1,17 +1,16 @@
 """From a request's text or messages to the exact ids that the model reads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import jinja2
 
 from runtime.base.errors import Refusal, summary
-from runtime.generation.media import get_media
+from runtime.generation.media import Media
 from runtime.models.model import Model
 from runtime.models.vision import Picture, encode_with_images, image_token_id
 from runtime.requests import Message, Prompt
-from runtime.services import services
 from runtime.text.replies import Reader
 
 
@@ -49,7 +48,8 @@ class Prepared:
         return len(self.encoded)
 
 
-def prepare(model: Model, prompt: Prompt) -> Prepared:
+def prepare(model: Model, prompt: Prompt, media: Mapping[str, Media] | None = None) -> Prepared:
+    """`media` has the pictures that the messages name, for a model that sees."""
     messages = prompt.messages or [Message.model_construct(role="user", content=prompt.text or "", media=[])]
     if not any(message.content.strip() or message.media for message in messages):
         raise Refusal("the prompt is empty. Type some text.", field="text" if prompt.messages is None else "messages")
@@ -57,13 +57,14 @@ def prepare(model: Model, prompt: Prompt) -> Prepared:
         text = messages[0].content + prompt.assistant_prefix
         return Prepared(text, Encoded(model.encode_raw(text, prompt.bos)), Reader(model.markers))
 
-    size, most = sum(len(message.content) for message in messages), services.limits.conversation_chars
+    size, most = sum(len(message.content) for message in messages), model.limits.conversation_chars
     if size > most:
         raise Refusal(f"{size:,} characters in all; the limit is {most:,}.", "trim", field="messages")
-    frames = [[frame for name in message.media for frame in get_media(name).frames] for message in messages]
+    frames = [[frame for name in message.media for frame in (media or {})[name].frames] for message in messages]
     images = [frame for group in frames for frame in group]
-    if images:
-        _require_sight(model, len(images))
+    if len(images) > model.limits.images:
+        reason = f"{len(images)} images and video frames in all; the limit is {model.limits.images}."
+        raise Refusal(reason, "trim", field="media")
     head = _render(model, messages, [len(group) for group in frames], prompt.thinking)
     text = head + prompt.assistant_prefix
     # The template brings its own special tokens, so the tokenizer adds none.
@@ -104,14 +105,3 @@ def _ends_in_reasoning(model: Model, head: str, assistant_prefix: str) -> bool:
     if model.markers.closing in assistant_prefix:
         return False
     return head.rstrip().endswith(model.markers.opening) or assistant_prefix.lstrip().startswith(model.markers.opening)
-
-
-def _require_sight(model: Model, images: int) -> None:
-    if model.processor is None:
-        seeing = [entry.spec.id for entry in services.catalogue.offered() if entry.model and entry.model.processor]
-        other = seeing[0] if seeing else "HuggingFaceTB/SmolVLM-256M-Instruct"
-        raise Refusal(f"the model {model.id} cannot see images or video. {other} can.", field="media")
-    if images > services.limits.images:
-        raise Refusal(
-            f"{images} images and video frames in all; the limit is {services.limits.images}.", "trim", field="media"
-        )

@@ -10,39 +10,36 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import cache_utils
 
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import resolve
-from runtime.base.errors import Refusal, require_finite
+from runtime.base.errors import require_finite
 from runtime.base.tasks import Pace, Progress, Task
-from runtime.generation.prompts import Encoded, prepare, require_room
+from runtime.generation.prompts import Encoded
 from runtime.generation.sampling import GREEDY, sample, working_bytes
 from runtime.layers.probes import ROWS, Probes, stats_of, top_candidates
 from runtime.layers.record import Backward, Stats, Trace
 from runtime.models import memory
 from runtime.models.checkpointing import checkpointed
 from runtime.models.hooks import Hooks, hidden_of
+from runtime.models.jobs import Workload
+from runtime.models.model import Model
 from runtime.models.network import Network, final_hidden, to_numpy
-from runtime.requests import TraceRequest
-from runtime.services import services
-from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Candidate
 
 
 @dataclass(frozen=True)
-class _TraceJob:
+class TraceJob:
     model: str
     encoded: Encoded
     adapter: Adapter
     backward: bool
     max_new_tokens: int
 
-    def workload(self) -> gpu.Workload:
-        model, tokens = services.catalogue.model(self.model), len(self.encoded)
+    def workload(self, model: Model) -> Workload:
+        tokens = len(self.encoded)
         peak = working_bytes(model, tokens + self.max_new_tokens) + memory.logits_bytes(model, tokens) / 3
         if self.backward:
             peak = max(peak, memory.backward_bytes(model, tokens) + memory.logits_bytes(model, tokens))
-        return gpu.Workload(2 * self.max_new_tokens + 12, tokens * (6 if self.backward else 3), peak)
+        return Workload(2 * self.max_new_tokens + 12, tokens * (6 if self.backward else 3), peak)
 
     def run(self, network: Network) -> Task[Trace]:
         probes = Probes(network)
@@ -153,23 +150,3 @@ def _predict_further(network: Network, ids: Tensor, logits: Tensor, hidden: Tens
     cache = cache_utils.MtpCache(config=network.module.config.get_mtp_config())
     _, further, _ = network.mtp(shifted, hidden, None, positions, cache)
     return [top_candidates(network, row) for row in further[0]]
-
-
-def get_trace(trace_id: str) -> Trace:
-    return services.store.get(trace_id, Trace, "trace_id", "Run /trace again", "rerun")
-
-
-def trace(request: TraceRequest) -> Task[Kept[Trace]]:
-    model = yield from services.catalogue.choose(request.model)
-    encoded = prepare(model, request).encoded
-    require_room(len(encoded), request.max_new_tokens, model.context)
-    if request.backward:
-        model.require_gradients()
-        if not 2 <= len(encoded) <= services.limits.backward_tokens:
-            raise Refusal(
-                f"it takes 2 to {services.limits.backward_tokens:,} tokens, and got {len(encoded):,}.", field="backward"
-            )
-    job = _TraceJob(
-        model.id, encoded, resolve(model, request).without_training(), request.backward, request.max_new_tokens
-    )
-    return (yield from services.cache.once(job, Trace, gpu.run(job)))

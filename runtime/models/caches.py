@@ -50,7 +50,7 @@ def is_whole(cache: Any) -> bool:
 def cut_back(cache: Any, tokens: int) -> Any:
     """A copy of a plain one, less its last tokens."""
     twin = duplicate(cache)
-    for layer in twin.layers if tokens else ():
-        if layer.is_initialized:
+    for layer in twin.layers:
+        if tokens and layer.is_initialized:
             layer.crop(-tokens)
     return twin

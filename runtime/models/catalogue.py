@@ -12,7 +12,7 @@ from typing import Literal
 
 import torch
 
-from runtime.base.config import SMALL_MODEL, ModelSpec, hardware, on_space
+from runtime.base.config import SMALL_MODEL, Config, ModelSpec, hardware, on_space
 from runtime.base.errors import Refusal, explain, summary
 from runtime.base.limits import GIGABYTE
 from runtime.base.tasks import Progress, Task, finish
@@ -21,9 +21,9 @@ from runtime.models.loading import load
 from runtime.models.model import Model, describe
 from runtime.models.network import Network
 from runtime.models.self_check import find_shortcuts
-from runtime.services import services
 from runtime.serving.heap import return_freed_pages
-from runtime.serving.job_queue import in_background, wait_for
+from runtime.serving.job_queue import JobQueue, in_background, wait_for
+from runtime.serving.prefix_cache import PrefixCache
 
 State = Literal["idle", "loading", "ready", "unavailable"]
 
@@ -55,8 +55,11 @@ class Entry:
 
 
 class Catalogue:
-    def __init__(self, specs: list[ModelSpec]) -> None:
-        self._entries = {spec.id: Entry(spec) for spec in specs}
+    def __init__(self, config: Config, queue: JobQueue, prefixes: PrefixCache) -> None:
+        self._config = config
+        self._queue = queue
+        self._prefixes = prefixes
+        self._entries = {spec.id: Entry(spec) for spec in config.models}
         self._list_lock = threading.Lock()
         self._spare_readout = lru_cache(1)(readout.of_checkpoint)
 
@@ -105,9 +108,9 @@ class Catalogue:
             return self.default()
         if known := self._entries.get(name):
             return known
-        if not (services.config.open_models and hub.is_hub_id(name)):
+        if not (self._config.open_models and hub.is_hub_id(name)):
             names = ", ".join(self.offered_ids())
-            others = ", or give a Hub id such as owner/name" if services.config.open_models else ""
+            others = ", or give a Hub id such as owner/name" if self._config.open_models else ""
             raise Refusal(f"that model is not offered here. Choose one of {names}{others}.", field="model")
         return Entry(ModelSpec(id=name, device="cuda" if hardware() == "cuda" else "cpu"), offered=False)
 
@@ -127,10 +130,10 @@ class Catalogue:
         try:
             if entry.network is None:
                 if model.checkpoint.disposable_bytes:
-                    yield from services.queue.run(self._make_disk_room(entry))
+                    yield from self._queue.run(self._make_disk_room(entry))
                 yield from in_background(self._download(entry, model), f"Downloading {model.id}")
                 if not entry.on_zerogpu:  # there, a model that is not packed loads inside the call
-                    yield from services.queue.run(self._ensure(model.id))
+                    yield from self._queue.run(self._ensure(model.id))
         except Refusal:
             if name is None and entry.reason and not self.default().reason:
                 return (yield from self.open(None))
@@ -177,9 +180,9 @@ class Catalogue:
 
         def release() -> Task[None]:
             yield Progress(f"Unloading {entry.spec.id}")
-            _free(entry)
+            self._free(entry)
 
-        yield from services.queue.run(release())
+        yield from self._queue.run(release())
 
     def _ensure(self, name: str) -> Task[None]:
         yield from self.resident(name)
@@ -222,11 +225,11 @@ class Catalogue:
         """Removes the models that visitors named longest ago. It runs in the queue, so none of them is in use."""
         yield Progress("Making room on the disk")
         named = [entry for entry in self._by_use() if _disposable_bytes(entry)]
-        excess = sum(map(_disposable_bytes, named)) - services.limits.open_models_disk_gb * GIGABYTE
+        excess = sum(map(_disposable_bytes, named)) - self._config.limits.open_models_disk_gb * GIGABYTE
         for entry in named:
             if excess > 0 and entry is not newcomer and not entry.loading:
                 excess -= _disposable_bytes(entry)
-                _free(entry)
+                self._free(entry)
                 self._forget(entry)
 
     def _by_use(self) -> list[Entry]:
@@ -241,16 +244,18 @@ class Catalogue:
             if entry.model is None:
                 spec = entry.spec
                 if entry.offered:
-                    entry.model = describe(spec, hub.locate(spec.source or spec.id, spec.revision))
+                    entry.model = describe(spec, hub.locate(spec.source or spec.id, spec.revision), self._config.limits)
                 else:
                     entry.model = describe(
-                        spec, hub.for_a_visitor(spec.id, limit_mb=services.limits.open_model_gb * 1000)
+                        spec,
+                        hub.for_a_visitor(spec.id, limit_mb=self._config.limits.open_model_gb * 1000),
+                        self._config.limits,
                     )
             return entry.model
 
     def _download(self, entry: Entry, model: Model) -> Task[None]:
         with _attempt(entry):
-            needed, budget = model.weight_bytes / GIGABYTE, _budget(model) / GIGABYTE
+            needed, budget = model.weight_bytes / GIGABYTE, self._budget(model) / GIGABYTE
             if needed > budget and not model.on_zerogpu:
                 raise Refusal(f"It is too large: its weights need {needed:.3g} GB, and there is room for {budget:.3g}.")
             yield from model.checkpoint.download_weights()
@@ -258,6 +263,7 @@ class Catalogue:
     def _load(self, entry: Entry, model: Model) -> Network:
         with _attempt(entry):
             network = load(model)
+            network.prefixes = self._prefixes
             if not model.on_zerogpu:
                 network.checked = find_shortcuts(network)
         entry.network, entry.reason = network, None
@@ -270,9 +276,22 @@ class Catalogue:
             if entry.network and entry.network.model.on_cpu == model.on_cpu
         }
         for entry in list(loaded):
-            if sum(loaded.values()) + model.weight_bytes > _budget(model):
+            if sum(loaded.values()) + model.weight_bytes > self._budget(model):
                 del loaded[entry]
-                _free(entry)
+                self._free(entry)
+
+    def _budget(self, model: Model) -> float:
+        if gigabytes := self._config.memory_gb:
+            return gigabytes * GIGABYTE
+        return _WEIGHTS_SHARE * memory.device_bytes(model, self.packed_bytes())
+
+    def _free(self, entry: Entry) -> None:
+        entry.network = None
+        self._prefixes.forget(entry.spec.id)
+        gc.collect()
+        if hardware() == "cuda":
+            torch.cuda.empty_cache()
+        return_freed_pages()
 
 
 @contextmanager
@@ -288,20 +307,5 @@ def _attempt(entry: Entry) -> Iterator[None]:
         entry.loading = False
 
 
-def _budget(model: Model) -> float:
-    if gigabytes := services.config.memory_gb:
-        return gigabytes * GIGABYTE
-    return _WEIGHTS_SHARE * memory.device_bytes(model)
-
-
 def _disposable_bytes(entry: Entry) -> int:
     return entry.model.checkpoint.disposable_bytes if entry.model else 0
-
-
-def _free(entry: Entry) -> None:
-    entry.network = None
-    services.prefixes.forget(entry.spec.id)
-    gc.collect()
-    if hardware() == "cuda":
-        torch.cuda.empty_cache()
-    return_freed_pages()

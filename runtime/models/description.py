@@ -6,12 +6,11 @@ from typing import Any
 from runtime.base.limits import MEGABYTE
 from runtime.models.anatomy import setting
 from runtime.models.model import Model
-from runtime.services import services
+from runtime.models.network import Network
 
 
-def architecture_card(model: Model) -> dict[str, str]:
+def architecture_card(model: Model, network: Network | None) -> dict[str, str]:
     config, anatomy = model.config.get_text_config(), model.anatomy
-    network = services.catalogue.entry(model.id).network
     heads, hidden = setting(config, "num_attention_heads"), setting(config, "hidden_size")
     per_layer = list(config.per_layer_config) if getattr(config, "is_heterogeneous", False) else [config]
     head_sizes = sorted({setting(layer_config, "head_dim") or hidden // (heads or 1) for layer_config in per_layer})

@@ -6,13 +6,25 @@ import torch
 import transformers
 from transformers import modeling_layers
 
+from runtime.base.config import ModelSpec
 from runtime.base.errors import Refusal, summary
-from runtime.base.tasks import raise_if_cancelled
-from runtime.models import attention_function, cpu, readout
+from runtime.base.limits import Limits
+from runtime.base.tasks import finish, raise_if_cancelled
+from runtime.models import attention_function, cpu, hub, readout
 from runtime.models.anatomy import setting
 from runtime.models.cpu.int8 import quantize_int8
-from runtime.models.model import UNPACKED_ON_LOADING, Model, building, stored_quantization
+from runtime.models.model import UNPACKED_ON_LOADING, Model, building, describe, stored_quantization
 from runtime.models.network import Network
+from runtime.models.self_check import find_shortcuts
+
+
+def load_network(source: str, device: str = "cpu") -> Network:
+    """A Hub id or a folder, ready for the algorithms, with no app around it."""
+    model = describe(ModelSpec(id=source, device=device), hub.locate(source), Limits())
+    finish(model.checkpoint.download_weights())
+    network = load(model)
+    network.checked = find_shortcuts(network)
+    return network
 
 
 def load(model: Model) -> Network:

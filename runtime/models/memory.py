@@ -9,7 +9,6 @@ import torch
 from runtime.base.errors import Refusal
 from runtime.base.limits import GIGABYTE, MEGABYTE
 from runtime.models.model import Model
-from runtime.services import services
 
 _USABLE_SHARE = 0.9
 _FLOAT = 4
@@ -17,11 +16,12 @@ _ZEROGPU_SLICE = 48 * GIGABYTE
 _WHOLE_CARD_ABOVE = 42 * 2**30  # of packed weights, for which `spaces` asks for more than a slice
 
 
-def device_bytes(model: Model) -> int:
+def device_bytes(model: Model, packed_bytes: float) -> int:
+    """`packed_bytes` are the weights of all models that ZeroGPU keeps ready."""
     if not model.on_cpu:
         devices = range(torch.cuda.device_count()) if model.spec.device_map else [model.spec.device]
         card = sum(torch.cuda.get_device_properties(device).total_memory for device in devices)
-        gets_a_slice = model.on_zerogpu and services.catalogue.packed_bytes() <= _WHOLE_CARD_ABOVE
+        gets_a_slice = model.on_zerogpu and packed_bytes <= _WHOLE_CARD_ABOVE
         return min(card, int(_ZEROGPU_SLICE)) if gets_a_slice else card  # `spaces` reports the whole card
     container = Path("/sys/fs/cgroup/memory.max")  # a Space sees its host's memory, but may use only this much
     allowed = container.read_text().strip() if container.exists() else ""
@@ -30,7 +30,7 @@ def device_bytes(model: Model) -> int:
 
 def batch_bytes(model: Model) -> float:
     """What the rows of one batch may take."""
-    return MEGABYTE * (services.limits.batch_mb_cpu if model.on_cpu else services.limits.batch_mb_gpu)
+    return MEGABYTE * (model.limits.batch_mb_cpu if model.on_cpu else model.limits.batch_mb_gpu)
 
 
 def cache_bytes(model: Model, tokens: int) -> int:
@@ -60,15 +60,15 @@ def backward_bytes(model: Model, tokens: int) -> float:
     return max(min(graph_bytes(model, tokens), batch_bytes(model)), inputs + 2 * layer_bytes(model, tokens))
 
 
-def _weights_on_device(model: Model) -> float:
+def _weights_on_device(model: Model, packed_bytes: float) -> float:
     """A ZeroGPU worker holds every packed model, whichever it was called for."""
     if not model.on_zerogpu:
         return model.weight_bytes
-    return services.catalogue.packed_bytes() + (0 if model.spec.packed else model.weight_bytes)
+    return packed_bytes + (0 if model.spec.packed else model.weight_bytes)
 
 
-def require_memory(model: Model, working_bytes: float) -> None:
-    room = _USABLE_SHARE * device_bytes(model) - _weights_on_device(model)
+def require_memory(model: Model, working_bytes: float, packed_bytes: float) -> None:
+    room = _USABLE_SHARE * device_bytes(model, packed_bytes) - _weights_on_device(model, packed_bytes)
     if working_bytes > room:
         raise Refusal(
             f"This would need about {working_bytes / GIGABYTE:.3g} GB of memory beside the model's weights, and there "

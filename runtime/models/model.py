@@ -10,9 +10,9 @@ import transformers
 
 from runtime.base.config import ModelSpec, hardware
 from runtime.base.errors import Refusal
+from runtime.base.limits import Limits
 from runtime.models.anatomy import Anatomy, read_anatomy, setting
 from runtime.models.hub import Checkpoint
-from runtime.services import services
 from runtime.text.replies import Markers, find_markers
 from runtime.text.tokens import Vocabulary
 
@@ -31,6 +31,7 @@ _QUANTIZED_BYTES = {"4bit": 0.75, "8bit": 1.25, "int8": 2.0}
 @dataclass(frozen=True, eq=False)
 class Model:
     spec: ModelSpec
+    limits: Limits
     checkpoint: Checkpoint
     config: Any
     auto_class: Any
@@ -61,11 +62,11 @@ class Model:
     @property
     def context(self) -> int:
         """The most tokens to inspect or train on."""
-        return self._capped(services.limits.context_cpu if self.on_cpu else services.limits.context_gpu)
+        return self._capped(self.limits.context_cpu if self.on_cpu else self.limits.context_gpu)
 
     @property
     def chat_context(self) -> int:
-        return self._capped(services.limits.chat_context_cpu if self.on_cpu else services.limits.chat_context_gpu)
+        return self._capped(self.limits.chat_context_cpu if self.on_cpu else self.limits.chat_context_gpu)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -143,7 +144,7 @@ def model_config(checkpoint: Checkpoint) -> Any:
     return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
 
 
-def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
+def describe(spec: ModelSpec, checkpoint: Checkpoint, limits: Limits) -> Model:
     config = model_config(checkpoint)
     sees = setting(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if config.is_encoder_decoder or not (sees or _is_causal(config)):
@@ -169,6 +170,7 @@ def describe(spec: ModelSpec, checkpoint: Checkpoint) -> Model:
         template = template.get("default")
     return Model(
         spec=spec,
+        limits=limits,
         checkpoint=checkpoint,
         config=config,
         auto_class=auto_class,

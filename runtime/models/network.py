@@ -16,6 +16,7 @@ from runtime.models.hooks import Hooks, hidden_of
 from runtime.models.model import Model
 from runtime.models.readout import Readout
 from runtime.models.vision import Picture, picture_inputs
+from runtime.serving.prefix_cache import PrefixCache
 
 T = TypeVar("T")
 _LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8))
@@ -61,6 +62,7 @@ class Network:
     mtp_note: str | None = None  # why the checkpoint's head is not loaded
     quick_step: QuickStep | None = None
     checked: Shortcuts | None = None  # on ZeroGPU, only inside the worker
+    prefixes: PrefixCache | None = None  # where a server keeps the caches of texts that may go on
     adapted: bool = field(default=False, init=False)
     decoding_batches: list[Any] = field(default_factory=list, init=False)  # that chat replies are sharing now
     last_pass: Pass = field(default=Pass(torch.Size(), None), init=False)

@@ -52,9 +52,10 @@ class PrefixCache:
                 self._kept.pop(_key(old), None)
             self._kept[_key(new)] = new
 
-    def forget(self, model: str) -> None:
+    def forget(self, model: str | None = None) -> None:
+        """One model's, or all."""
         with self._lock:
-            for key in [key for key in self._kept if key[2].model == model]:
+            for key in [key for key in self._kept if model in (None, key[2].model)]:
                 self._kept.pop(key, None)
 
     def _own(self) -> list[Prefix]:

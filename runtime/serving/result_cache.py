@@ -1,24 +1,20 @@
-"""Never compute the same thing twice: neither a seeded job, nor a picture of a result."""
+"""Finds the result of a job that has been done before, or is being done now."""
 
 import hashlib
 import io
 import pickle
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, Concatenate, Generic, NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
-from runtime.base.limits import MEGABYTE
 from runtime.base.tasks import Progress, Task, visitor
-from runtime.services import services
 from runtime.serving.job_queue import HEARTBEAT_SECONDS
-from runtime.serving.store import Store, size_of
+from runtime.serving.store import Store
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 
 @dataclass(frozen=True)
@@ -57,7 +53,6 @@ class ResultCache:
         self._lock = threading.Lock()
         self._finished: LRUCache[_Key, str] = LRUCache(4096)
         self._running: dict[_Key, threading.Event] = {}
-        self._derived: LRUCache[tuple[Any, ...], Any] = LRUCache(128 * MEGABYTE, getsizeof=size_of)
 
     def remember(self, job: object, record_id: str) -> None:
         """Note that `job` would give the stored record."""
@@ -101,31 +96,3 @@ class ResultCache:
         finally:
             with self._lock:
                 self._running.pop(key).set()
-
-    def derive(self, key: tuple[Any, ...], compute: Callable[[], T]) -> T:
-        with self._lock:
-            if key in self._derived:
-                return self._derived[key]
-        value = compute()
-        with self._lock:
-            self._derived[key] = value
-        return value
-
-
-class _Keyed(Protocol):
-    @property
-    def key(self) -> str: ...
-
-
-K = TypeVar("K", bound=_Keyed)
-
-
-def derived(function: Callable[Concatenate[K, P], T]) -> Callable[Concatenate[K, P], T]:
-    """Cache a pure function of a record, without keeping the record alive."""
-
-    @wraps(function)
-    def cached(record: K, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        key = (function, record.key, args, tuple(kwargs.items()))
-        return services.cache.derive(key, lambda: function(record, *args, **kwargs))
-
-    return cached

@@ -10,8 +10,8 @@ import safetensors.torch
 
 from runtime.base.errors import Refusal
 from runtime.models import hub
-from runtime.services import services
 from runtime.serving.store import Store
+from service.services import services
 from tests.helpers import Page, over_the_wire, uploaded
 from tests.runtime.test_adapters import pair
 from tests.runtime.test_fairness import keep, kept

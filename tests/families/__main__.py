@@ -8,7 +8,7 @@ from collections import Counter
 import transformers
 
 from runtime.base.config import Config, ModelSpec
-from runtime.startup import start
+from service.startup import start
 from tests.families import building, checks
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import torch
 
-from runtime.services import services
+from service.services import services
 from tests.families.plain import hidden_of, layers_of
 from tests.helpers import call, close, ids_of
 

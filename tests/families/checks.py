@@ -9,12 +9,12 @@ import torch
 import transformers as tf
 
 from rl import scoring
-from rl.group import get_group
 from rl.learner import fresh_lora
 from runtime.adapters import lora
 from runtime.base.errors import Refusal
 from runtime.models.hooks import Hooks
-from runtime.services import services
+from service.services import services
+from service.stored import get_group
 from tests.families.causes import assert_attribution, assert_steering, assert_sweep, hooked
 from tests.families.changes import assert_changes
 from tests.families.plain import hidden_of, layers_of, logits_of, part_of

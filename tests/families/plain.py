@@ -2,7 +2,7 @@
 
 import torch
 
-from runtime.services import services
+from service.services import services
 
 
 def logits_of(plain, ids):

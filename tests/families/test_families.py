@@ -9,7 +9,7 @@ import safetensors.torch
 import torch
 import transformers as tf
 
-from runtime.services import services
+from service.services import services
 from tests import tiny
 from tests.families import building, checks
 from tests.helpers import call, close, ids_of, refused

@@ -6,9 +6,9 @@ With PASS_SECONDS, each pass takes at least that long, so that a tiny model's jo
 import os
 import time
 
-from runtime import startup
 from runtime.base.tasks import visitor
 from runtime.models.network import Network
+from service import startup
 from ui.command import main
 
 

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from rl.logs.following import FollowedFolder
 from rl.requests import ScoreRequest
 from rl.rewards import parts
-from rl.trying import scoring
 from runtime.base.errors import Refusal
 from runtime.base.files import json_value, parse_json
 from runtime.base.schema import parse
 from runtime.base.tasks import finish
+from service.trying import scoring
 from tests.helpers import call, refused, uploaded
 from tests.logs import as_upload, healthy_rows, lines, zipped
 from ui.api import ENDPOINTS

@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
-from rl.training import checkpoints
 from runtime.changes.divergence import jensen_shannon
 from runtime.interventions.resuming import can_resume
 from runtime.requests import PolicyRequest
-from runtime.services import services
+from service.services import services
+from service.training import checkpoints
 from tests import tiny
 from tests.families import causes
 from tests.families.changes import PROMPT, assert_changes

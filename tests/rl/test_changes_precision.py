@@ -6,13 +6,13 @@ import numpy as np
 
 from rl.changes.answers import HARDLY_MOVED
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import keep_adapter
 from runtime.adapters.lora import Factors
 from runtime.base.tasks import finish
-from runtime.changes.inside import inside
-from runtime.changes.replies import changes
 from runtime.changes.requests import ChangesRequest
-from runtime.services import services
+from service.comparing import changes
+from service.inside import inside
+from service.lookup import keep_adapter
+from service.services import services
 from ui.tabs.changes.sentences import about_layers
 
 MODEL = os.environ.get("HALF_PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")

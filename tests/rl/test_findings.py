@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from rl.logs.findings import findings
 from rl.logs.packing import PackedLog, pack, unpack
-from rl.logs.record import get_log, of_run
+from rl.logs.record import of_run
 from rl.logs.run_file import Evaluation, RunFile
 from runtime.base.errors import Refusal
 from runtime.base.files import parse_json
 from runtime.base.schema import parse
+from service.stored import get_log
 from tests.helpers import SAMPLES, call, uploaded
 from tests.logs import as_upload, healthy_rows, lines
 from tests.rl.test_logs import hacked, with_advantages

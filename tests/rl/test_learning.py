@@ -15,14 +15,14 @@ from rl import scoring
 from rl.algorithms.base import Collected
 from rl.algorithms.grpo import Grpo
 from rl.critics import monte_carlo
-from rl.group import get_group
 from rl.preview import batch_of
 from rl.rewards.parts import reward
 from rl.settings import GrpoSettings
 from rl.training import loop
-from runtime.adapters.lookup import stored_adapter
 from runtime.base import config
-from runtime.services import services
+from service.lookup import stored_adapter
+from service.services import services
+from service.stored import get_group
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, close, flat, hook_count, ids_of, refused
 from ui.api import ENDPOINTS

@@ -8,18 +8,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.logs.record import Log, get_log
+from rl.logs.record import Log
 from rl.logs.run_file import RunFile
-from rl.problems.sets import Item, ProblemSet, get_set
+from rl.problems.sets import Item, ProblemSet
 from rl.problems.tasks import problems_of
 from runtime.adapters import snapshots
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lineage import Lineage
-from runtime.adapters.lookup import get_adapter, stored_adapter
 from runtime.base.config import RECORDED_ADAPTER
-from runtime.services import services
 from runtime.serving.disk import Codec, Disk
 from runtime.serving.store import Store, size_of
+from service.lookup import get_adapter, stored_adapter
+from service.services import services
+from service.stored import get_log, get_set
 from tests.harness.server import SMOL
 from tests.helpers import SAMPLES, call, refused, uploaded
 from tests.rl.test_sets import RUN

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from rl.conversations import Turn, prompt_turns, reply_turns
 from rl.logs.agreement import fitting_weights
 from rl.logs.following import FollowedFolder
-from rl.logs.record import get_log
 from runtime.base.errors import Refusal
+from service.stored import get_log
 from tests.helpers import SAMPLES, call, close, refused, uploaded
 from tests.logs import as_upload, healthy_rows, lines, zipped
 

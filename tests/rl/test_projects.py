@@ -13,9 +13,9 @@ import torch
 import transformers as tf
 import trl
 
-from rl.group import get_group
-from rl.training import loop
-from runtime.adapters.lookup import stored_adapter
+from rl.algorithms import base
+from service.lookup import stored_adapter
+from service.stored import get_group
 from tests.helpers import call, close, refused, uploaded
 
 PROBLEMS = [{"prompt": "Hi" + " there" * count, "answer": "e"} for count in (0, 1, 3)]
@@ -104,7 +104,7 @@ def test_a_step_on_several_groups_has_trls_gradient(settings, run_project, tmp_p
         yield from ()
         return [groups[source.problem.turns[-1].content] for source in sources]
 
-    monkeypatch.setattr(loop, "draw_groups", as_trl_sampled)
+    monkeypatch.setattr(base, "draw_groups", as_trl_sampled)
     ours = call(
         "train_set", set_id=call("import_set", problems=PROBLEMS)["set_id"], adapter=start, steps=1, **RUN, **settings
     )

@@ -9,7 +9,7 @@ from trl import rewards as trl_rewards
 from rl.rewards import parts
 from rl.rewards.parts import Part
 from rl.rewards.rules import RULES, Reply
-from runtime.services import services
+from service.services import services
 from tests.helpers import Page, call, close, refused
 
 

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rl import scoring
-from rl.group import get_group
-from rl.problems.sets import Item, ProblemSet, chosen_for_steps, get_set
+from rl.problems.sets import Item, ProblemSet, chosen_for_steps
 from rl.problems.tasks import like, problems_of
 from rl.training import evaluation
-from runtime.adapters.lookup import stored_adapter
-from runtime.services import services
+from service.lookup import stored_adapter
+from service.services import services
+from service.stored import get_group, get_set
 from tests.helpers import call, close, hook_count, refused, snapshots, uploaded
 
 PROBLEMS = [{"prompt": "Café, 1 + 1?", "answer": "2"}, {"prompt": 'Say "007"', "answer": "007"}]

@@ -14,9 +14,9 @@ import torch
 import transformers
 
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
-from runtime.services import services
+from service.lookup import stored_adapter
+from service.services import services
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, hook_count, ids_of, refused, uploaded
 

@@ -9,8 +9,8 @@ import torch
 import transformers as tf
 
 from runtime.attention import checking, maps
-from runtime.attention.analysis import get_run
-from runtime.services import services
+from service.services import services
+from service.stored import get_run
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, objects, refused
 

@@ -22,12 +22,16 @@ from runtime.base.tasks import finish
 from runtime.models.catalogue import Catalogue
 from runtime.models.hub import data_file, remove_from_disk
 from runtime.models.memory import require_memory
-from runtime.services import services
+from service.services import services
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
 from tests.runtime.test_adapters import trained
 
 RAW = {"mode": "raw", "text": "The kettle is on"}
+
+
+def catalogue_of(specs):
+    return Catalogue(config.Config(models=specs), services.queue, services.prefixes)
 
 
 @pytest.fixture
@@ -124,7 +128,7 @@ def drop_a_weight(folder):
 )
 def test_a_broken_model_is_unavailable_and_the_next_is_the_default(damage, reason, copy, folders):
     damage(copy)
-    models = Catalogue(
+    models = catalogue_of(
         [
             config.ModelSpec(id=name, source=str(source), device="cpu")
             for name, source in (("bad", copy), ("good", folders["llama"]))
@@ -250,11 +254,9 @@ def test_on_zerogpu_memory_is_the_slice_less_every_packed_model(monkeypatch):
     spec = config.ModelSpec(id="large", device="cuda")
     model = SimpleNamespace(spec=spec, on_cpu=False, on_zerogpu=True, weight_bytes=1e9)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=102e9))
-    monkeypatch.setattr(services.catalogue, "packed_bytes", lambda: 10e9)
     with pytest.raises(Refusal, match=r"room for 33\.2"):
-        require_memory(model, 34e9)
-    monkeypatch.setattr(services.catalogue, "packed_bytes", lambda: 50e9)
-    require_memory(model, 34e9)
+        require_memory(model, 34e9, packed_bytes=10e9)
+    require_memory(model, 34e9, packed_bytes=50e9)
 
 
 def test_a_visitor_names_a_hub_adapter(fake_hub, copy):
@@ -292,14 +294,14 @@ def test_unloading_frees_the_weights_and_waits_for_a_running_job(copy, offer, ga
 
 
 def test_the_least_recently_used_model_makes_room(folders, monkeypatch):
-    models = Catalogue([config.ModelSpec(id=name, source=folders["llama"], device="cpu") for name in "abc"])
+    models = catalogue_of([config.ModelSpec(id=name, source=folders["llama"], device="cpu") for name in "abc"])
     size = models.model("a").weight_bytes
-    monkeypatch.setattr(services.config, "memory_gb", 2.5 * size / 1e9)
+    monkeypatch.setattr(models._config, "memory_gb", 2.5 * size / 1e9)
     for name in "aba":
         finish(models.resident(name))
     finish(models.open("c"))
     assert [entry.state for entry in models.offered()] == ["ready", "idle", "ready"]
-    monkeypatch.setattr(services.config, "memory_gb", size / 2e9)
+    monkeypatch.setattr(models._config, "memory_gb", size / 2e9)
     with pytest.raises(Refusal, match="too large"):
         finish(models.open("b"))
 

@@ -8,9 +8,9 @@ import peft
 import pytest
 import torch
 
-from runtime.adapters.lookup import stored_adapter
 from runtime.interventions.resuming import can_resume
-from runtime.services import services
+from service.lookup import stored_adapter
+from service.services import services
 from tests import tiny
 from tests.families import causes
 from tests.families.causes import PAIRS

@@ -10,7 +10,7 @@ import torch
 from runtime.generation import sampling
 from runtime.generation.prompts import Encoded
 from runtime.requests import Sampling
-from runtime.services import services
+from service.services import services
 from tests import tiny
 from tests.helpers import Page, call, close, ids_of, refused, snapshots
 

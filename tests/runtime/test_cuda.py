@@ -14,8 +14,8 @@ from runtime.models import attention_function, graphs, memory
 from runtime.models import catalogue as catalogue_module
 from runtime.models import model as model_module
 from runtime.requests import Sampling
-from runtime.services import services
 from runtime.serving import job_queue
+from service.services import services
 from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
 from tests.runtime.test_media import asking, shape, upload
@@ -38,7 +38,7 @@ def _some_gpu(monkeypatch):
             return plainly(ticket)
 
     monkeypatch.setattr(job_queue._Ticket, "drive", drive)
-    monkeypatch.setattr(memory, "device_bytes", lambda _: 40e9)
+    monkeypatch.setattr(memory, "device_bytes", lambda *_: 40e9)
     # What transformers chooses on a GPU for a few tokens, after asking the driver.
     monkeypatch.setattr(moe, "get_best_experts_implementation", lambda *_: "batched_mm")
     for module in (model_module, catalogue_module):

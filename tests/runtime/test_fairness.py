@@ -18,8 +18,8 @@ from safetensors.numpy import load
 from runtime.adapters.peft_files import WEIGHTS
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Visitor, finish, visitor
-from runtime.services import services
 from runtime.serving.store import Store
+from service.services import services
 from tests.harness.http_visitor import HttpVisitor
 from tests.harness.server import Server, wait_until
 from tests.helpers import call, refused

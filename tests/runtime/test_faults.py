@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from runtime.base.errors import Refusal
-from runtime.services import services
+from service.services import services
 from tests.harness.server import wait_until
 from tests.helpers import Page, base_logits, call, hook_count, refused
 from ui.api import ENDPOINTS

@@ -8,7 +8,7 @@ from runtime.adapters import lora
 from runtime.adapters.adapter import Adapter
 from runtime.models import network as networks
 from runtime.models.network import final_hidden, float32_logits
-from runtime.services import services
+from service.services import services
 from tests.helpers import close
 
 

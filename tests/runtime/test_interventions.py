@@ -7,7 +7,7 @@ import torch
 
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import ZeroHead
-from runtime.services import services
+from service.services import services
 from tests import tiny
 from tests.helpers import base_logits, call, close
 

@@ -11,7 +11,7 @@ from runtime.adapters import lora
 from runtime.models import attention_function
 from runtime.models.cpu import kernels
 from runtime.models.hooks import Hooks
-from runtime.services import services
+from service.services import services
 from tests import tiny
 
 PROMPT_TOKENS = 9

@@ -2,13 +2,13 @@
 
 import pytest
 
-from runtime import gpu
 from runtime.base.errors import Refusal
 from runtime.base.tasks import finish
-from runtime.generation.chat import chat
 from runtime.models.model import Model
 from runtime.requests import ChatRequest
-from runtime.services import services
+from service import gpu
+from service.chatting import chat
+from service.services import services
 from tests.helpers import Page, call, close, ids_of
 from ui.framework import events
 

@@ -9,10 +9,9 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from runtime.attention.analysis import get_run
-from runtime.generation.media import get_media
 from runtime.models.hooks import Hooks
-from runtime.services import services
+from service.services import services
+from service.stored import get_media, get_run
 from tests import tiny
 from tests.harness.server import VLM
 from tests.helpers import Page, call, close, ids_of, refused, uploaded

@@ -12,7 +12,7 @@ from runtime.generation.prompts import Encoded
 from runtime.generation.sampling import Start, sample
 from runtime.models import memory
 from runtime.requests import Sampling
-from runtime.services import services
+from service.services import services
 from tests.helpers import Page, call, close, flat, ids_of, refused, uploaded
 from tests.runtime.test_adapters import Q, files
 from tests.runtime.test_fairness import acting_as
@@ -68,7 +68,7 @@ def test_a_checkpointed_trace_equals_a_plain_one(limit):
 
 def test_what_cannot_fit_is_refused_before_it_runs(monkeypatch):
     weights = services.catalogue.model("llama").weight_bytes
-    monkeypatch.setattr(memory, "device_bytes", lambda _: (weights + 1e6) / 0.9)
+    monkeypatch.setattr(memory, "device_bytes", lambda *_: (weights + 1e6) / 0.9)
     assert call("chat", text="Hi", max_new_tokens=2)["tokens"]
     assert "GB of memory" in refused("chat", text="Hi " * 100, num_beams=8, max_new_tokens=100)
 

@@ -7,9 +7,10 @@ import pytest
 import torch
 import transformers
 
-from runtime.attention import checking, lens
+from runtime.attention import checking
 from runtime.base.config import CPU_MODELS
-from runtime.services import services
+from service import lens
+from service.services import services
 from tests import tiny
 from tests.families import causes, changes, checks
 from tests.harness.server import GPT2, SMOL

@@ -3,19 +3,20 @@
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from runtime.attention import checking
-from runtime.attention.analysis import get_run
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, finish
 from runtime.generation import batches, turns
-from runtime.services import services
 from runtime.serving.prefix_cache import PrefixCache
 from runtime.serving.result_cache import ResultCache
 from runtime.serving.store import Store
+from service.services import services
+from service.stored import get_run
 from tests import tiny
 from tests.harness.server import wait_until
 from tests.helpers import call, close, hook_count, ids_of
@@ -33,11 +34,10 @@ def numbers(reply):
 def afresh(name, **request):
     """As a visitor whom nothing is kept for."""
     services.cache.forget_jobs()
-    kept, services.prefixes = services.prefixes, PrefixCache(services.limits)
     try:
-        return call(name, **request)
+        with mock.patch.object(services.prefixes, "_kept", PrefixCache(services.limits)._kept):
+            return call(name, **request)
     finally:
-        services.prefixes = kept
         services.cache.forget_jobs()
 
 

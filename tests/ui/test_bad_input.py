@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rl import requests as rl_requests
-from rl import settings
+from rl.settings import GrpoSettings, PpoSettings
 from runtime.base.config import read_config
 from runtime.base.errors import Refusal
 from runtime.requests import Decoding
-from runtime.services import services
+from service.services import services
 from tests.families.causes import PAIRS
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.logs import as_upload, healthy_rows
@@ -125,7 +125,7 @@ def fields(name):
     kinds = (
         [ENDPOINTS[name].schema]
         if ENDPOINTS[name].schema
-        else [rl_requests.TrainRequest, rl_requests.GrpoPreviewRequest, settings.PpoSettings]
+        else [rl_requests.TrainRequest, rl_requests.GrpoPreviewRequest, PpoSettings]
     )
     return [*sorted({field for kind in kinds for field in kind.model_fields}), "unknown"]
 
@@ -156,8 +156,8 @@ def test_the_requests_that_are_damaged_above_succeed_as_they_are(name):
     ("name", "schema", "answered"),
     [
         ("chat", Decoding, "tokens"),
-        ("grpo_preview", settings.GrpoSettings, "push"),
-        ("ppo_preview", settings.PpoSettings, "push"),
+        ("grpo_preview", GrpoSettings, "push"),
+        ("ppo_preview", PpoSettings, "push"),
         ("rollouts", rl_requests.Question, "group_id"),
     ],
 )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from runtime.attention import maps
+from service.explaining import promoted
 from tests.families.causes import PAIRS
 from tests.harness.server import GPT2
 from tests.helpers import Page, call, close, in_page_words, next_probabilities
@@ -26,7 +27,7 @@ def test_the_name_circuit():
         assert (layer, head) in [cell[1:] for cell in effects[:4]]
         assert abs(state.attribution.heads[layer][head]) < 0.2 * writers[0][0]
     for head in (9, 6):
-        assert "·Mary" in [token.label for token in state.detail().promoted(9, head)[0]]
+        assert "·Mary" in [token.label for token in promoted(state.detail(), 9, head)[0]]
 
 
 def test_a_recalled_fact():
@@ -40,7 +41,7 @@ def test_induction():
     part, run = state.chosen_part(), state.detail().run
     weights = maps.row(run.layers[part.layer], part.head, len(run.tokens) - 1)
     assert run.tokens[1 + weights[1:].argmax()].text == " tiger"
-    assert "·tiger" in [token.label for token in state.detail().promoted(part.layer, part.head)[0]]
+    assert "·tiger" in [token.label for token in promoted(state.detail(), part.layer, part.head)[0]]
 
 
 def test_backup_heads():

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from rl.changes.hand_over import Estimate, HandedOver, HandOver
 from rl.problems.sets import Item
-from runtime import gpu
 from runtime.base.config import RECORDED_ADAPTER
 from runtime.models.catalogue import Entry
+from service import gpu
 from tests.harness.server import SMOL
 from tests.helpers import Page, call, close, in_page_words
 from ui.sharing import links

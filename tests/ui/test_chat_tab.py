@@ -4,9 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from runtime.generation import chat as chatting
 from runtime.generation.prompts import prepare
-from runtime.services import services
+from service.services import services
 from tests.helpers import Page, call, ids_of, objects
 from ui.tabs.chat.onward import least_expected
 from ui.tabs.chat.reply_figures import usage, what_branching_drops
@@ -93,7 +92,7 @@ def test_continue_gives_what_a_longer_reply_would_have():
 def test_stop_is_marked_on_the_base_models_reply(monkeypatch):
     group = call("rollouts", prefix="Hi", group_size=2, max_new_tokens=2)["group_id"]
     adapter = call("update", group_id=group, rewards=[1, 0])["adapter"]
-    monkeypatch.setattr(chatting.Pace, "due", lambda *_, **__: True)
+    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
     page = talk(max_new_tokens=30).assign({"bar.adapters": [{"id": adapter}], "draft": "One"})
     page.act("run", stop_when=lambda changes: any(turn["base_cut"] for turn in changes.get("turns", [])))
     (turn,) = page.state["turns"]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from runtime import gpu
 from runtime.models.catalogue import Entry
-from runtime.services import services
+from service import gpu
+from service.services import services
 from tests.helpers import Page
 
 

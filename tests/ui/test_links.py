@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from runtime.adapters.lookup import stored_adapter
 from runtime.base.config import read_config
-from runtime.services import services
+from service.lookup import stored_adapter
+from service.services import services
 from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
 from tests.runtime.test_media import encoded, shape
 from ui import opening

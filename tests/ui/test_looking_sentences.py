@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.attention import lens
 from runtime.causes.records import Attribution, Circuit, Outcome, Sweep
-from runtime.services import services
 from runtime.text.tokens import Token
+from service import lens
+from service.services import services
 from tests import tiny
 from tests.families import causes
 from tests.families.causes import PAIRS

@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from runtime.models.network import Network
-from runtime.services import services
+from service.services import services
 from tests.harness.server import ROOT, SMOL
 from tests.helpers import SAMPLES, Page, call, close, objects, over_the_wire
 from tests.logs import as_upload, healthy_rows

@@ -10,7 +10,7 @@ import pytest
 from runtime.attention import maps
 from runtime.base.errors import Refusal
 from runtime.base.tasks import visitor
-from runtime.services import services
+from service.services import services
 from tests.helpers import SAMPLES, Page, call, close, in_page_words, objects, uploaded
 from tests.ui.test_links import link_of, opened
 from ui.sharing import dialog

@@ -7,7 +7,7 @@ from rl.logs.digest import digest
 from rl.logs.record import of_run
 from rl.logs.run_file import EvaluatedProblem, Evaluation, RunFile
 from rl.training.evaluation import interval
-from runtime.services import services
+from service.services import services
 from tests.helpers import Page, call, uploaded
 from tests.logs import as_upload, healthy_rows
 from tests.ui.test_train_and_logs import saved, small_run

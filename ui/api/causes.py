@@ -2,9 +2,10 @@
 
 from runtime.base.schema import Json
 from runtime.base.tasks import Task, with_partials
-from runtime.causes import attribution, circuits, pairs, requests, steering, sweeps
+from runtime.causes import pairs, requests
 from runtime.causes.records import Sweep
-from runtime.services import services
+from service import explaining
+from service.services import services
 from ui.api.endpoint import Endpoint
 
 
@@ -22,22 +23,22 @@ def patch(request: requests.PatchRequest) -> Task[Json]:
     def as_json(sweep: Sweep) -> Json:
         return sweep.model_dump() | tokens
 
-    return as_json((yield from with_partials(sweeps.sweep(request), as_json)).record)
+    return as_json((yield from with_partials(explaining.sweep(request), as_json)).record)
 
 
 def attribute(request: requests.AttributeRequest) -> Task[Json]:
     """Split the logit difference into what each head and MLP writes directly."""
-    return (yield from attribution.attribute(request)).record.numbers.model_dump() | (yield from _tokens(request))
+    return (yield from explaining.attribute(request)).record.numbers.model_dump() | (yield from _tokens(request))
 
 
 def circuit(request: requests.CircuitRequest) -> Task[Json]:
     """Patch several cells together: the prediction, the text that follows, and each head's part, before and after."""
-    return (yield from circuits.apply_circuit(request)).record.model_dump()
+    return (yield from explaining.apply_circuit(request)).record.model_dump()
 
 
 def steering_vector(request: requests.SteeringRequest) -> Task[Json]:
     """An id for `steer`: the mean output of a layer on the positive texts, minus that on the negative ones."""
-    vector, numbers = yield from steering.make_vector(request)
+    vector, numbers = yield from explaining.make_vector(request)
     return {"vector": vector} | numbers.model_dump()
 
 

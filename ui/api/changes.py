@@ -2,16 +2,15 @@
 
 from pydantic import Field, NonNegativeInt
 
-from rl.changes import answers, posing
-from rl.changes import hand_over as handing_over
-from rl.training import checkpoints
+from rl.changes import posing
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.base.tasks import Task
-from runtime.changes import replies
-from runtime.changes.inside import inside
 from runtime.changes.requests import ChangesRequest, RemainderRequest
-from runtime.services import services
+from service import comparing
+from service.inside import inside
+from service.services import services
+from service.training import checkpoints
 from ui.api.endpoint import Endpoint
 
 
@@ -22,7 +21,7 @@ class _Changes(ChangesRequest):
 
 def changes(request: _Changes) -> Task[Json]:
     """The adapted model's reply as both models read it, and the layers and heads behind one token's change."""
-    found = (yield from replies.changes(request, checkpoints.of(request) if request.checkpoints else ())).record
+    found = (yield from comparing.changes(request, checkpoints.of(request) if request.checkpoints else ())).record
     numbers, tokens = found.numbers, found.numbers.tokens
     position = numbers.largest if request.position is None else request.position
     if position >= len(tokens):
@@ -43,17 +42,17 @@ def changes(request: _Changes) -> Task[Json]:
 
 def switch_off(request: RemainderRequest) -> Task[Json]:
     """With the adapter off in some layers: the greedy reply, and the log-probabilities of the whole adapter's reply."""
-    return (yield from replies.remainder(request)).record.model_dump()
+    return (yield from comparing.remainder(request)).record.model_dump()
 
 
 def changes_on_set(request: posing.OnSetRequest) -> Task[Json]:
     """Both models' greedy replies to a set's problems and to unrelated texts, with each token's divergence."""
-    return (yield from answers.answers(request)).record.model_dump()
+    return (yield from comparing.answers(request)).record.model_dump()
 
 
 def hand_over(request: posing.HandOverRequest) -> Task[Json]:
     """The reward when the adapted model writes the first k tokens and the base model the rest; pass@k of both."""
-    return (yield from handing_over.hand_over(request)).record.model_dump()
+    return (yield from comparing.hand_over(request)).record.model_dump()
 
 
 ENDPOINTS = [

@@ -6,18 +6,18 @@ from typing import Literal
 import torch
 
 from rl import requests
-from rl import rollouts as sampling
 from rl.export import groups
 from rl.export.trainer_configs import trainer_config
-from rl.group import Group, get_group, ragged
+from rl.group import Group, ragged
 from rl.preview import preview
 from rl.settings import AnySettings
-from rl.training import runs
-from rl.training import update as updating
 from runtime.base.schema import Json
 from runtime.base.tasks import Task, with_partials
-from runtime.services import services
 from runtime.serving.result_cache import Kept
+from service import grouping, learning
+from service.services import services
+from service.stored import get_group
+from service.training import runs
 from ui.api.endpoint import Endpoint
 from ui.server.uploads import OneUpload
 
@@ -46,12 +46,12 @@ def group_json(kept: Kept[Group]) -> Json:
 
 def rollouts(request: requests.RolloutsRequest) -> Task[Json]:
     """Stream a group of sampled completions. The last snapshot has the `group_id`."""
-    return group_json((yield from with_partials(sampling.rollouts(request), _group)))
+    return group_json((yield from with_partials(grouping.rollouts(request), _group)))
 
 
 def import_group(request: requests.ImportRequest) -> Task[Json]:
     """A group from your own numbers, or from texts for the model to score."""
-    return group_json((yield from groups.import_group(request)))
+    return group_json((yield from grouping.import_group(request)))
 
 
 def upload_group(request: OneUpload) -> Task[Json]:
@@ -86,7 +86,7 @@ def export_group(request: _Export, settings: AnySettings) -> Json:
 
 def update(request: requests.UpdateRequest, settings: AnySettings) -> Task[Json]:
     """Apply the update for real, to a LoRA, and measure it."""
-    adapter, result = yield from updating.update(request, settings)
+    adapter, result = yield from learning.update(request, settings)
     mask = torch.tensor(result.mask)
     return {
         "adapter": adapter,

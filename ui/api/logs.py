@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from rl import rollouts
 from rl.conversations import prompt_turns, written
 from rl.export.curves import number, step_rows
 from rl.logs import browsing, reading
@@ -12,12 +11,14 @@ from rl.logs.digest import ESTIMATORS, KINDS, Weights, advantages, digest, mean_
 from rl.logs.files import Found
 from rl.logs.findings import findings
 from rl.logs.formats import NAMES
-from rl.logs.record import Log, get_log, keep_log
+from rl.logs.record import Log
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, OneOf, Schema
 from runtime.base.tasks import Task
 from runtime.requests import Name, PolicyRequest
-from runtime.services import services
+from service import grouping
+from service.services import services
+from service.stored import get_log, keep_log
 from ui.api.endpoint import Endpoint
 from ui.api.learning import group_json
 from ui.server.uploads import LogUploads
@@ -129,7 +130,7 @@ def open_log_group(request: _OpenRequest) -> Task[Json]:
     """A log's group with its rewards, as from /rollouts. Its log-probabilities are the chosen model's."""
     found, model = get_log(request.log_id), (yield from services.catalogue.choose(request.model))
     recipe = browsing.as_import(found, request.index, model, request, request.weights_for(found))
-    kept = yield from rollouts.score_completions(recipe.model_copy(update={"adapters": request.stack()}))
+    kept = yield from grouping.score_completions(recipe.model_copy(update={"adapters": request.stack()}))
     return group_json(kept) | {"logp_model": model.id, "notes": [browsing.whose_numbers(model.id)]}
 
 

@@ -7,16 +7,17 @@ from pydantic import Field
 
 from rl.problems.tasks import TASKS
 from runtime.adapters import files, peft_files
-from runtime.adapters.lookup import keep_adapter, stored_adapter
 from runtime.base.config import hardware
 from runtime.base.schema import Json, Schema
 from runtime.base.tasks import Task, with_partials
-from runtime.generation import chat as chatting
-from runtime.generation import media, prompts
-from runtime.generation.embeddings import embed as embedding
+from runtime.generation import media
+from runtime.generation.chat import Replies
 from runtime.models.description import architecture_card
 from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
-from runtime.services import services
+from service import chatting, prompts, stored
+from service.inspecting import embed as embedding
+from service.lookup import keep_adapter, stored_adapter
+from service.services import services
 from ui.api.endpoint import Endpoint
 from ui.server.uploads import OneUpload, Uploads
 
@@ -60,7 +61,7 @@ def status(_: Schema) -> Json:
 def load(request: ModelRequest) -> Task[Json]:
     """Load a model, and describe its architecture."""
     model = yield from services.catalogue.open(request.model)
-    return {"model": model.id, "card": architecture_card(model)}
+    return {"model": model.id, "card": architecture_card(model, services.catalogue.entry(model.id).network)}
 
 
 def unload(request: ModelRequest) -> Task[Json]:
@@ -83,7 +84,7 @@ def prepare(request: PrepareRequest) -> Json:
     }
 
 
-def _reply(replies: chatting.Replies, cached: bool = False) -> Json:
+def _reply(replies: Replies, cached: bool = False) -> Json:
     reply = replies.each[0]
     vocabulary = services.catalogue.model(reply.model).vocabulary
     tokens = [
@@ -128,7 +129,7 @@ def embed(request: EmbedRequest) -> Task[Json]:
 
 def _media(found: media.Media) -> Json:
     height, width, _ = found.frames[0].shape
-    return {"media": media.keep_media(found), "frames": len(found.frames), "width": width, "height": height}
+    return {"media": stored.keep_media(found), "frames": len(found.frames), "width": width, "height": height}
 
 
 def upload_image(request: OneUpload) -> Json:

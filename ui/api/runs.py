@@ -3,17 +3,17 @@
 import numpy as np
 
 from runtime import requests
-from runtime.attention import analysis, lens, maps
+from runtime.attention import maps
 from runtime.attention.head_scores import survey
 from runtime.attention.record import Run, Unavailable
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.base.tasks import Task
 from runtime.causes.pairs import one_token
-from runtime.layers import tracing
 from runtime.layers.record import Stats
-from runtime.services import services
 from runtime.serving.result_cache import Kept
+from service import inspecting, lens, stored
+from service.services import services
 from ui.api.endpoint import Endpoint
 
 
@@ -37,17 +37,17 @@ def _run(kept: Kept[Run]) -> Json:
 
 def analyze(request: requests.AnalyzeRequest) -> Task[Json]:
     """Run a prompt once, to explore it afterwards."""
-    return _run((yield from analysis.analyze(request)))
+    return _run((yield from inspecting.analyze(request)))
 
 
 def continue_(request: requests.ContinueRequest) -> Task[Json]:
     """A new run: this one, cut at `at` if given, with text or a token appended."""
-    return _run((yield from analysis.continue_run(request)))
+    return _run((yield from inspecting.continue_run(request)))
 
 
 def append_preview(request: requests.AppendRequest) -> Json:
     """The tokens that a text would add to a run."""
-    tokens, total, most = analysis.appended_tokens(request)
+    tokens, total, most = inspecting.appended_tokens(request)
     return {
         "tokens": [token.as_json() for token in tokens],
         "count": len(tokens),
@@ -58,7 +58,7 @@ def append_preview(request: requests.AppendRequest) -> Json:
 
 def attention(request: requests.AttentionRequest) -> Json:
     """Rows of one attention map."""
-    run = analysis.get_run(request.run_id)
+    run = stored.get_run(request.run_id)
     count = len(run.tokens)
     start, stop = run.position(request.start, "start"), count if request.stop is None else request.stop
     if not start < stop <= count:
@@ -73,7 +73,7 @@ def attention(request: requests.AttentionRequest) -> Json:
 
 def attention_layers(request: requests.AttentionLayersRequest) -> Json:
     """One token's attention in every layer."""
-    run = analysis.get_run(request.run_id)
+    run = stored.get_run(request.run_id)
     rows = maps.through_layers(run, request.head, run.position(request.query)).tolist()
     layers = maps.layers_with(run, request.head)
     return {"layers": [{"index": layer.index, "weights": row} for layer, row in zip(layers, rows, strict=True)]}
@@ -81,7 +81,7 @@ def attention_layers(request: requests.AttentionLayersRequest) -> Json:
 
 def heads(request: requests.RunRequest) -> Json:
     """Four scores for every head."""
-    found = survey(analysis.get_run(request.run_id))
+    found = survey(stored.get_run(request.run_id))
     rows = [
         {"layer": layer, "head": head} | {name: float(values[at]) for name, values in found.scores.items()}
         for at, (layer, head) in enumerate(found.heads)
@@ -96,7 +96,7 @@ def heads(request: requests.RunRequest) -> Json:
 
 def inspect(request: requests.InspectRequest) -> Json:
     """The candidates after one token: read from a layer, and the model's own."""
-    run = analysis.get_run(request.run_id)
+    run = stored.get_run(request.run_id)
     query = run.position(request.query)
     sources = {"lens": (run, run.layer(request.layer).index), "next": (run, None)}
     if run.baseline:
@@ -127,7 +127,7 @@ def _stats(stats: Stats) -> Json:
 
 def trace(request: requests.TraceRequest) -> Task[Json]:
     """The size of each layer's output and, with `backward`, of its gradient."""
-    found = (yield from tracing.trace(request)).record
+    found = (yield from inspecting.trace(request)).record
     layers = [
         {"index": facts.index, "kind": facts.kind, **_stats(stats), "token_rms": stats.by_token.tolist()}
         | {"grad_rms": found.backward.gradients[facts.index].rms if found.backward else None}

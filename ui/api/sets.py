@@ -11,17 +11,19 @@ from rl.conversations import Turn
 from rl.export import projects
 from rl.export.curves import step_rows
 from rl.problems import reading
-from rl.problems.sets import ProblemSet, keep_set, make_item
+from rl.problems.sets import ProblemSet, make_item
 from rl.problems.tasks import TASKS, problems_of
 from rl.rewards import parts
 from rl.settings import Settings
-from rl.training import evaluation, runs
-from rl.trying import scoring
 from runtime.base.schema import Json, OneOf, Schema
 from runtime.base.tasks import Task, with_partials
 from runtime.requests import Message, Mode, Name, at_most
-from runtime.services import services
 from runtime.serving.job_queue import wait_for
+from service import learning
+from service.services import services
+from service.stored import get_set, keep_set
+from service.training import runs
+from service.trying import scoring
 from ui.api.endpoint import Endpoint
 from ui.api.learning import training_json
 from ui.server.uploads import OneUpload
@@ -124,12 +126,13 @@ def train_set(request: requests.TrainSetRequest, settings: Settings) -> Task[Jso
 
 def evaluate(request: requests.EvaluateRequest) -> Task[Json]:
     """A policy's mean reward on some of a set's problems, with a 95% interval and pass@k."""
-    return (yield from evaluation.evaluate(request)).record.model_dump(exclude={"step", "check", "checked", "series"})
+    return (yield from learning.evaluate(request)).record.model_dump(exclude={"step", "check", "checked", "series"})
 
 
 def export_project(request: _ExportProject, settings: Settings) -> Json:
     """The run of /train_set as a project for TRL or verl: a zip, in base64."""
-    archive = projects.project(services.catalogue.model(request.model), request, settings, request.library)
+    model = services.catalogue.model(request.model)
+    archive = projects.project(model, get_set(request.set_id), request, settings, request.library)
     return {"zip_base64": base64.b64encode(archive).decode()}
 
 

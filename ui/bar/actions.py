@@ -4,13 +4,13 @@ import re
 from functools import partial
 
 from runtime.adapters import files
-from runtime.adapters.lookup import get_adapter, keep_adapter, resolve
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
 from runtime.requests import ModelRequest, Name, PolicyRequest
-from runtime.services import services
 from runtime.serving.job_queue import wait_for
+from service.lookup import get_adapter, keep_adapter, resolve
+from service.services import services
 from ui.bar.state import BarState
 from ui.framework import blocks
 from ui.framework.state import Bar

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runtime.adapters.adapter import Adapter
-from runtime.services import services
+from service.services import services
 from ui.bar.state import BarState
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload

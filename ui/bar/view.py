@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 
-from runtime import gpu
 from runtime.base.config import on_space
 from runtime.models.catalogue import Entry
-from runtime.services import services
+from service import gpu
+from service.services import services
 from ui.bar import guide, shelf
 from ui.bar.state import BarState
 from ui.framework import blocks, controls

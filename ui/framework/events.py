@@ -14,7 +14,7 @@ from runtime.base.errors import Refusal, explain
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Pace, Task, finish
 from runtime.requests import Name
-from runtime.services import services
+from service.services import services
 from ui.framework import cards, framing, messages, prices
 from ui.framework.block_types import Block, Mend
 from ui.framework.blocks import present

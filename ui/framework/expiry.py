@@ -5,12 +5,13 @@ from typing import Literal
 
 from runtime.adapters import files
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import keep_adapter
 from runtime.base.roles import Role
 from runtime.base.schema import Json
 from runtime.generation import media
 from runtime.requests import Name
-from runtime.services import services
+from service import stored
+from service.lookup import keep_adapter
+from service.services import services
 from ui.framework import portable
 from ui.framework.block_types import Upload
 from ui.framework.salvage import salvage
@@ -31,7 +32,7 @@ class _Replacement(Uploads):
 
 def keep_attachment(path: Path) -> str:
     is_video = path.suffix.lower() in _VIDEO_SUFFIXES
-    return media.keep_media(
+    return stored.keep_media(
         media.read_video(path, services.limits.video_frames) if is_video else media.read_image(path)
     )
 

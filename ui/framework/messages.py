@@ -7,7 +7,7 @@ from typing import Any
 
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.expiry import replace_button

@@ -13,7 +13,7 @@ from pydantic import BaseModel
 
 from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema
-from runtime.services import services
+from service.services import services
 
 PUBLIC_MARK = "@"  # begins the id of a log that comes with the app
 

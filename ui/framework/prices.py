@@ -7,8 +7,8 @@ from contextlib import closing
 from typing import Any
 
 from runtime.base.errors import Refusal
-from runtime.gpu import Price, Quote
-from runtime.services import services
+from service.gpu import Price, Quote
+from service.services import services
 from ui.framework.block_types import Slot
 from ui.framework.blocks import caption
 from ui.framework.state import State

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar, get_type_hints
 
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task, as_task
-from runtime.gpu import Price
+from service.gpu import Price
 from ui.framework.blocks import Child
 from ui.framework.state import State
 

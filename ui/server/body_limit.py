@@ -6,7 +6,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from runtime.base.limits import MEGABYTE
-from runtime.services import services
+from service.services import services
 
 
 class BodyLimit:

@@ -15,8 +15,8 @@ from runtime.base.errors import Refusal
 from runtime.base.limits import GIGABYTE
 from runtime.base.schema import Schema
 from runtime.generation.media import Media
-from runtime.services import services
 from runtime.serving.disk import Codec, Disk
+from service.services import services
 
 _MOST_UPLOADED_ROLLOUTS = 20_000  # a larger log opens sooner from its own files
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from runtime.base.schema import Json
-from runtime.services import services
+from service.services import services
 from ui.framework import portable
 from ui.framework.messages import sentence_for
 from ui.framework.salvage import salvage

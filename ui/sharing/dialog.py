@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from runtime.base.schema import Json, Schema, parse
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks, framing
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.blocks import caption

@@ -8,7 +8,7 @@ from pydantic import Field
 from runtime.adapters.adapter import Adapter
 from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
-from runtime.services import services
+from service.services import services
 from ui.framework.portable import places
 from ui.framework.state import State
 from ui.tabs.registry import TABS

@@ -16,7 +16,7 @@ from runtime.base.errors import Refusal
 from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import Mode, Name, Seed, characters
-from runtime.services import services
+from service.services import services
 from ui.framework import portable
 from ui.framework.state import Index, State, labelled_dump
 from ui.sharing import logs, published, saved_views

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from rl.logs.packing import PackedLog, pack, unpack
 from rl.logs.record import Log
 from runtime.base.schema import Json, parse
-from runtime.services import services
+from service.services import services
 from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import State
 from ui.viewer.state import LogState

@@ -8,7 +8,8 @@ from pathlib import Path
 from runtime.base.errors import Refusal
 from runtime.base.files import read_bytes
 from runtime.models import hub
-from runtime.services import services
+from runtime.serving.derived import derive
+from service.services import services
 
 _PART = r"\w[\w.-]{0,95}"
 _FILE = r"\w[\w .()+,-]{0,95}"  # as browsers name downloads: "view (1).json"
@@ -27,4 +28,4 @@ def fetch(name: str) -> bytes:
     if match is None or ".." in name:
         raise Refusal("Name one of this app's views, or a file such as datasets/owner/name/view.json. No URL is read.")
     download = partial(hub.public_file, match[2], match[3], match[1] or "model", services.limits.view_file_mb)
-    return services.cache.derive((fetch, name, time.monotonic() // _FRESH_SECONDS), download)
+    return derive((fetch, name, time.monotonic() // _FRESH_SECONDS), download)

@@ -11,15 +11,16 @@ from PIL import Image
 from pydantic import Base64Bytes, Field
 
 from runtime.adapters import files
-from runtime.adapters.lookup import get_adapter, keep_adapter, stored_adapter
 from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
 from runtime.base.limits import MEGABYTE
 from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
-from runtime.generation.media import Media, decode_image, get_media, keep_media
+from runtime.generation.media import Media, decode_image
 from runtime.requests import Name, at_most
-from runtime.services import services
 from runtime.serving.store import SHARED
+from service.lookup import get_adapter, keep_adapter, stored_adapter
+from service.services import services
+from service.stored import get_media, keep_media
 from ui.framework import portable
 from ui.framework.blocks import data_url
 from ui.framework.state import State, labelled_dump

@@ -8,11 +8,12 @@ from pydantic import Field
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
-from runtime.generation.prompts import prepare
 from runtime.models.model import Model
 from runtime.requests import AnalyzeRequest, Bos, InspectTokens, Mode, PrepareRequest, Prompt
-from runtime.services import services
+from runtime.serving.derived import derive
 from runtime.serving.result_cache import fingerprint
+from service.prompts import prepare
+from service.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child
@@ -99,7 +100,7 @@ def token_count(bar: Bar, form: TextForm) -> Child:
     fields = form.model_dump(include=set(TextForm.model_fields)) | {"mode": mode_for(model, form.mode)}
     try:
         key = token_count, model.id, fingerprint(fields)  # every click asks again
-        count = services.cache.derive(key, lambda: len(prepare(model, parse(PrepareRequest, fields)).encoded))
+        count = derive(key, lambda: len(prepare(model, parse(PrepareRequest, fields)).encoded))
     except Refusal as refusal:
         return blocks.warning(refusal.sentence)
     more = f" + {form.max_new_tokens}" if form.max_new_tokens else ""

@@ -6,7 +6,7 @@ from typing import Any
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
 from runtime.requests import AdapterUse, PolicyRequest
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child

@@ -9,7 +9,7 @@ from rl.rewards.rules import RULES
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
 from runtime.base.tasks import Task
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import Child

@@ -8,7 +8,7 @@ from rl.requests import Question
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
 from runtime.base.tasks import Task
-from runtime.services import services
+from service.services import services
 from ui.framework.state import Index, speaker
 from ui.framework.tab import Action, Download, Goto
 from ui.viewer.state import LogState

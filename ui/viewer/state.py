@@ -14,7 +14,7 @@ from runtime.base.errors import Refusal
 from runtime.base.roles import Role
 from runtime.base.schema import OneOf, Schema
 from runtime.requests import Name
-from runtime.services import services
+from service.services import services
 from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import Index, LogId, State
 from ui.viewer import recordings

@@ -2,7 +2,7 @@
 
 from rl.tables import Table
 from runtime.base.errors import Refusal
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block
 

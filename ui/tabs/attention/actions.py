@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from runtime.attention import analysis, head_scores, lens, maps
+from runtime.attention import head_scores, maps
 from runtime.attention.record import Run
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
 from runtime.requests import AnalyzeRequest, ContinueRequest
-from runtime.services import services
 from runtime.serving.result_cache import Kept
+from service import inspecting, lens, stored
+from service.services import services
 from ui.framework.state import Index
 from ui.server.assets import examples
 from ui.tabs import inputs
@@ -55,7 +56,7 @@ def _show(state: AttentionState, kept: Kept[Run], recipe: AnalyzeRequest) -> Non
 
 
 def _open_head(state: AttentionState, kind: str | None) -> None:
-    run = analysis.get_run(state.run_id or "")
+    run = stored.get_run(state.run_id or "")
     if not (kind and run.mapped_layers):
         return
     survey = head_scores.survey(run)
@@ -70,7 +71,7 @@ def _open_head(state: AttentionState, kind: str | None) -> None:
 
 def _analyze(state: AttentionState, recipe: AnalyzeRequest) -> Task[None]:
     recipe = yield from inputs.on_its_model(recipe)
-    _show(state, (yield from analysis.analyze(recipe)), recipe)
+    _show(state, (yield from inspecting.analyze(recipe)), recipe)
 
 
 def _start_afresh(state: AttentionState) -> None:
@@ -98,7 +99,7 @@ def run(state: AttentionState) -> Task[None]:
 
 def append(state: AttentionState, args: _Addition) -> Task[None]:
     place = {"run_id": state.run_id, "at": focus_of(state).query + 1}
-    kept = yield from analysis.continue_run(parse(ContinueRequest, args.model_dump() | place))
+    kept = yield from inspecting.continue_run(parse(ContinueRequest, args.model_dump() | place))
     _show(state, kept, state.shown or AnalyzeRequest())
     _start_afresh(state)
 

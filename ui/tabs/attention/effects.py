@@ -3,14 +3,14 @@
 import hashlib
 from collections.abc import Iterator
 
-from runtime.attention import lens
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task
 from runtime.causes.pairs import labels
 from runtime.causes.requests import PatchRequest
-from runtime.causes.sweeps import sweep
-from runtime.services import services
+from service import lens
+from service.explaining import sweep
+from service.services import services
 from ui.framework import blocks, prices
 from ui.framework.block_types import Button
 from ui.framework.blocks import Child, caption

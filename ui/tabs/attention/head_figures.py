@@ -8,7 +8,7 @@ from PIL import Image
 
 from runtime.attention import head_scores
 from runtime.attention.record import Run
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 from ui.framework import blocks
 from ui.framework.block_types import Block, Heads
 from ui.framework.blocks import caption

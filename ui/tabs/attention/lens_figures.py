@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from runtime.attention import lens
 from runtime.attention.record import Run
-from runtime.services import services
+from service import lens
+from service.services import services
 from ui.framework import blocks, figures
 from ui.framework.block_types import Block, Button, Pick
 from ui.framework.blocks import Cell, caption, chip, percent, quoted

@@ -4,12 +4,13 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runtime.attention import analysis, lens, maps
+from runtime.attention import maps
 from runtime.base.roles import Role
 from runtime.base.schema import Schema
 from runtime.causes.records import Error, Grid
 from runtime.requests import AnalyzeRequest, Head
-from runtime.services import services
+from service import lens, stored
+from service.services import services
 from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 from ui.tabs.attention.map_figures import Focus
 from ui.tabs.inputs import TextForm
@@ -68,7 +69,7 @@ class AttentionState(State):
 
 
 def focus_of(state: AttentionState) -> Focus:
-    run = analysis.get_run(state.run_id or "")
+    run = stored.get_run(state.run_id or "")
     layer = run.layers[len(run.layers) // 2 if state.layer is None else within(state.layer, len(run.layers))]
     head: maps.Head = "mean" if state.head == "mean" or state.head >= layer.heads else state.head
     key = None if state.key is None else within(state.key, len(run.tokens))

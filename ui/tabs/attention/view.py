@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runtime.attention import analysis
 from runtime.attention.record import Run
 from runtime.base.schema import parse
 from runtime.models.vision import image_token_id
 from runtime.requests import AppendRequest
-from runtime.services import services
+from service import inspecting
+from service.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot
 from ui.framework.blocks import Child, caption, fold, quoted
@@ -184,7 +184,7 @@ def _appending(state: AttentionState) -> Child:
 def _typed_tokens(state: AttentionState) -> Iterator[Child]:
     text = actions.spaced(state)
     request = parse(AppendRequest, {"run_id": state.run_id, "text": text, "at": focus_of(state).query + 1})
-    tokens, total, most = analysis.appended_tokens(request)
+    tokens, total, most = inspecting.appended_tokens(request)
     yield blocks.strip(tokens, "Tokens to append", marks=["manual"] * len(tokens))
     verdict = "fits" if total <= most else "too long"
     yield caption(f"{len(tokens)} more after the selected token, {total:,} of {most:,}: {verdict}.")

@@ -6,11 +6,12 @@ from typing import Any
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
-from runtime.causes import attribution, circuits, pairs, patching, steering, sweeps
+from runtime.causes import pairs, patching
 from runtime.causes.records import Circuit, Sweep
 from runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, Kind, PatchRequest, SteeringRequest
 from runtime.requests import AnalyzeRequest
-from runtime.services import services
+from service import explaining
+from service.services import services
 from ui.framework.portable import compact
 from ui.framework.state import AdapterChoice
 from ui.framework.tab import Goto, typed_lines
@@ -31,7 +32,7 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
     with asking.in_form_words():
         posed = pairs.pose(model, request, propose=True)
     try:
-        kept = yield from attribution.attribute(request)
+        kept = yield from explaining.attribute(request)
     except Refusal as refusal:
         if refusal.remedy or any(pairs.OPEN in (pair.right, pair.wrong) for pair in posed):
             raise
@@ -73,7 +74,7 @@ def restore(state: CausesState) -> Task[None]:
 
 
 def look_closer(state: CausesState) -> Task[None]:
-    state.detail_id = (yield from attribution.attribute(parse(AttributeRequest, _shown(state)))).id
+    state.detail_id = (yield from explaining.attribute(parse(AttributeRequest, _shown(state)))).id
 
 
 def sweep(state: CausesState) -> Task[None]:
@@ -83,14 +84,14 @@ def sweep(state: CausesState) -> Task[None]:
 
     with asking.in_form_words():
         request = parse(PatchRequest, _shown(state) | state.patching.model_dump())
-        show((yield from with_partials(sweeps.sweep(request), show)).record)
+        show((yield from with_partials(explaining.sweep(request), show)).record)
 
 
 def _patch_together(state: CausesState, cells: list[Cell], kind: Kind, **fields: object) -> Task[Circuit]:
     with asking.in_form_words():
         listed = [cell.model_dump() for cell in cells]
         request = parse(CircuitRequest, _shown(state) | {"cells": listed, "kind": kind} | fields)
-        return compact((yield from circuits.apply_circuit(request)).record)
+        return compact((yield from explaining.apply_circuit(request)).record)
 
 
 def check_cell(state: CausesState) -> Task[None]:
@@ -119,7 +120,7 @@ def make_vector(state: CausesState) -> Task[None]:
         len(model.anatomy.layers) // 2 if form.layer is None else results.within(form.layer, len(model.anatomy.layers))
     )
     fields = {"model": model.id, "layer": layer, "text": form.trial, "scale": form.scale}
-    state.vector_id, numbers = yield from steering.make_vector(parse(SteeringRequest, texts | fields))
+    state.vector_id, numbers = yield from explaining.make_vector(parse(SteeringRequest, texts | fields))
     state.steering, state.steered_model = compact(numbers), model.id
     state.shelve(state.vector_id, model.id, f"steering at {layer}", f"a steering vector for layer {layer}")
 

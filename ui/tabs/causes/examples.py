@@ -7,7 +7,7 @@ from runtime.base.tasks import Task
 from runtime.causes import pairs
 from runtime.causes.requests import Cell
 from runtime.models.model import Model
-from runtime.services import services
+from service.services import services
 from ui.framework.state import Bar
 from ui.server.assets import examples
 from ui.tabs import inputs

@@ -10,7 +10,7 @@ from runtime.causes.attribution import Attributed
 from runtime.causes.records import Attribution, Circuit, Steering, Sweep
 from runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
 from runtime.requests import Bos, HeadPairs, Mode, Strength
-from runtime.services import services
+from service.services import services
 from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 
 MLP = -1  # in place of a head's number

@@ -8,6 +8,7 @@ from runtime.attention import maps
 from runtime.causes.attribution import Attributed
 from runtime.causes.records import Attribution, Scored
 from runtime.causes.requests import Cell
+from service.explaining import promoted
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button, Text
 from ui.framework.blocks import Child, caption, chip, percent, quoted
@@ -91,8 +92,8 @@ def close_up(state: CausesState, found: Attribution, part: Part) -> Iterator[Chi
             caption("Its tokens and its attention are not at hand."), Button("Compute them", "look_closer")
         )
     else:
-        promoted, suppressed = detail.promoted(part.layer, part.head)
-        yield token_list("Promotes", promoted)
+        raised, suppressed = promoted(detail, part.layer, part.head)
+        yield token_list("Promotes", raised)
         yield token_list("Suppresses", suppressed)
         if not is_mlp:
             yield from _attention(detail, part)

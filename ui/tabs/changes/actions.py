@@ -1,19 +1,19 @@
 """What a visitor can do in the Changes tab."""
 
-from rl.changes import answers, hand_over, together
 from rl.changes.posing import HandOverRequest, OnSetRequest
-from rl.training import checkpoints
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
 from runtime.changes import replies
-from runtime.changes.inside import inside
 from runtime.changes.records import ChangedReply
 from runtime.changes.requests import ChangesRequest, RemainderRequest
 from runtime.requests import AnalyzeRequest
-from runtime.services import services
 from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Source
+from service import comparing, together
+from service.inside import inside
+from service.services import services
+from service.training import checkpoints
 from ui.framework.portable import compact
 from ui.framework.state import Index
 from ui.framework.tab import Goto
@@ -63,7 +63,7 @@ def _compare(state: ChangesState, note: str) -> Task[None]:
     asked = asking.shown(found)
     on_set = parse(OnSetRequest, asking.on_set(asked))
     if not services.catalogue.entry(asked.model).on_zerogpu:
-        found.answers = compact((yield from answers.answers(on_set)).record, 3)
+        found.answers = compact((yield from comparing.answers(on_set)).record, 3)
         _show(state, found, note)
         yield from read(state, _Row())
         if asked.reward:
@@ -89,7 +89,7 @@ def read(state: ChangesState, args: _Row) -> Task[None]:
     if row is None:
         row = found.answers.most_changed if found.answers else 0
     request = parse(ChangesRequest, asking.on_reply(found, row))
-    _show_reply(state, row, (yield from replies.changes(request, checkpoints.of(request))))
+    _show_reply(state, row, (yield from comparing.changes(request, checkpoints.of(request))))
 
 
 def _show_reply(state: ChangesState, row: int, kept: Kept[replies.Changes]) -> None:
@@ -110,7 +110,7 @@ def _read_reply(state: ChangesState) -> tuple[Findings, ChangedReply]:
 def look_inside(state: ChangesState) -> Task[None]:
     found, reply = _read_reply(state)
     request = parse(ChangesRequest, asking.on_reply(found, found.row) | {"reply_ids": reply.ids})
-    state.detail_id = (yield from replies.changes(request)).id
+    state.detail_id = (yield from comparing.changes(request)).id
 
 
 def _hand_over_request(state: ChangesState, asked: Asked) -> HandOverRequest:
@@ -122,13 +122,13 @@ def test_skill(state: ChangesState) -> Task[None]:
     if not asked.reward:
         raise Refusal("This needs a reward. Give the prompts answers, and compare again.")
     request = _hand_over_request(state, asked)
-    state.skill, state.cut = compact((yield from hand_over.hand_over(request)).record, 3), None
+    state.skill, state.cut = compact((yield from comparing.hand_over(request)).record, 3), None
 
 
 def switch_off(state: ChangesState) -> Task[None]:
     found, reply = _read_reply(state)
     fields = asking.on_reply(found, found.row) | {"reply_ids": reply.ids, "layers": asking.layers_in(state.off)}
-    state.remainder = compact((yield from replies.remainder(parse(RemainderRequest, fields))).record, 4)
+    state.remainder = compact((yield from comparing.remainder(parse(RemainderRequest, fields))).record, 4)
 
 
 def open_attention(state: ChangesState, args: _Place) -> Goto:

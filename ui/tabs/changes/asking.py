@@ -8,12 +8,12 @@ from rl.rewards import parts
 from rl.settings import SamplingSettings
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lineage import Lineage, merged
-from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.models.model import Model
 from runtime.requests import AdapterUse, Mode, PolicyRequest
-from runtime.services import services
+from service.lookup import resolve
+from service.services import services
 from ui.framework.blocks import listed
 from ui.framework.messages import label_of
 from ui.framework.state import Bar, digest

@@ -15,11 +15,11 @@ from rl.settings import Answer, SamplingSettings
 from runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
 from runtime.base.roles import Role
 from runtime.base.schema import Schema
-from runtime.changes.inside import inside
 from runtime.changes.records import ChangedReply, Inside, Remainder
 from runtime.changes.replies import Changes
 from runtime.requests import AdapterName, AdapterUses, Message, Name, TokenIds, at_most
-from runtime.services import services
+from service.inside import inside
+from service.services import services
 from ui.framework.portable import compact
 from ui.framework.state import AdapterChoice, Bar, Fingerprints, Index, Owners, ResultId, State
 from ui.tabs.results import within

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child, caption, counted, fold

@@ -6,10 +6,11 @@ from typing import Any
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Task
-from runtime.generation.chat import Replies, chat, next_call
-from runtime.generation.prompts import prepare
+from runtime.generation.chat import Replies
 from runtime.requests import ChatRequest, Prompt
-from runtime.services import services
+from service.chatting import chat, next_call
+from service.prompts import prepare
+from service.services import services
 from ui.framework.blocks import counted, short_name
 from ui.framework.expiry import keep_attachment
 from ui.framework.state import Index, digest

@@ -3,10 +3,11 @@
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
-from runtime.generation.chat import Replies, Reply, chat
+from runtime.generation.chat import Replies, Reply
 from runtime.requests import ChatRequest
-from runtime.services import services
 from runtime.serving.result_cache import Kept
+from service.chatting import chat
+from service.services import services
 from ui.framework.tab import Again
 from ui.tabs.chat import editions
 from ui.tabs.chat.reply_figures import usage

@@ -3,9 +3,9 @@
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.generation.chat import Reply
-from runtime.generation.prompts import prepare
 from runtime.requests import Prompt
-from runtime.services import services
+from service.prompts import prepare
+from service.services import services
 from ui.framework.blocks import counted, listed, percent, quoted
 from ui.framework.state import Bar
 from ui.framework.tab import Goto

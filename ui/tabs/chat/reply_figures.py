@@ -3,7 +3,7 @@
 import numpy as np
 
 from runtime.generation.chat import Reply
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks
 from ui.framework.block_types import Block, Button
 from ui.framework.blocks import caption, chip, counted, listed, percent, quoted

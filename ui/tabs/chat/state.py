@@ -17,7 +17,7 @@ from runtime.requests import (
     TokenIds,
     at_most,
 )
-from runtime.services import services
+from service.services import services
 from ui.framework.state import Index, Owners, ResultId, State, digest
 from ui.framework.tab import typed_lines
 

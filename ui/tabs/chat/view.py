@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from runtime.generation.media import Media
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Block, Box, Button, Text, Upload
 from ui.framework.blocks import Child, caption, counted, fold

@@ -8,12 +8,11 @@ import numpy as np
 from runtime.attention import maps
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
-from runtime.generation import embeddings
-from runtime.generation.prompts import prepare
-from runtime.layers import tracing
 from runtime.layers.record import Trace
 from runtime.requests import EmbedRequest, TraceRequest
-from runtime.services import services
+from service import inspecting, stored
+from service.prompts import prepare
+from service.services import services
 from ui.framework.state import Origin
 from ui.server.assets import examples
 from ui.tabs import inputs
@@ -36,12 +35,12 @@ def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm])
         state.origin = origin
         return True
 
-    kept = yield from with_partials(tracing.trace(recipe), show_so_far)
+    kept = yield from with_partials(inspecting.trace(recipe), show_so_far)
     state.trace_id, state.shown, state.origin = kept.id, recipe, origin
 
 
 def _embed(state: LayersState, recipe: EmbedRequest) -> Task[None]:
-    kept = yield from embeddings.embed(recipe)
+    kept = yield from inspecting.embed(recipe)
     state.embeddings_id, state.embedded = kept.id, recipe.model_copy(update={"model": kept.record.model})
 
 
@@ -74,7 +73,7 @@ def restore(state: LayersState) -> Task[None]:
 
 def pick_token(state: LayersState, args: inputs.Point) -> None:
     """A cell of a long text's map shows the largest of the tokens that it covers, and a click selects that one."""
-    trace = tracing.get_trace(state.trace_id or "")
+    trace = stored.get_trace(state.trace_id or "")
     state.layer = within(max(0, round(args.y)), len(trace.layers))
     cell = maps.cell_around(args.x, range(len(trace.tokens)))
     state.position = cell[int(np.argmax(trace.layers[state.layer].by_token[cell.start : cell.stop]))]

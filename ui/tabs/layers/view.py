@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from runtime.generation import embeddings
-from runtime.layers import tracing
 from runtime.layers.record import Trace
 from runtime.models.description import architecture_card
-from runtime.services import services
+from service import stored
+from service.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Button, Slot, Text
 from ui.framework.blocks import Child
@@ -32,11 +31,11 @@ def draw(state: LayersState) -> Iterator[Child]:
         ),
     )
     if state.trace_id:
-        yield from guarded(lambda: _result(state, tracing.get_trace(state.trace_id or "")))
+        yield from guarded(lambda: _result(state, stored.get_trace(state.trace_id or "")))
     elif state.shown:
         yield results.pending()
     if model := inputs.known_model(state.bar):
-        rows = architecture_card(model).items()
+        rows = architecture_card(model, services.catalogue.entry(model.id).network).items()
         facts = (blocks.box("fact", blocks.caption(name), Text(value)) for name, value in rows)
         yield result_card(
             "architecture",
@@ -71,7 +70,7 @@ def subject(state: LayersState) -> Subject | None:
 
 def drivers(state: LayersState, card: str) -> Iterator[Child]:
     if card in ("tokens", "experts"):
-        yield _text(state, tracing.get_trace(state.trace_id or ""))
+        yield _text(state, stored.get_trace(state.trace_id or ""))
 
 
 def _text(state: LayersState, trace: Trace) -> Child:
@@ -135,6 +134,6 @@ def _embeddings(state: LayersState) -> Iterator[Child]:
 
 
 def _similarities(state: LayersState) -> Iterator[Child]:
-    found = embeddings.get_embeddings(state.embeddings_id or "")
+    found = stored.get_embeddings(state.embeddings_id or "")
     yield results.provenance(results.made_by(state, found.model, state.embedded), slot="embeddings")
     yield from trace_figures.similarities(found.texts, found.vectors)

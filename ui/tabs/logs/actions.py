@@ -3,9 +3,10 @@
 from rl.logs import reading
 from rl.logs.files import Found
 from rl.logs.formats import NAMES
-from rl.logs.record import Log, keep_log
+from rl.logs.record import Log
 from runtime.base.tasks import Task
-from runtime.services import services
+from service.services import services
+from service.stored import keep_log
 from ui.framework.portable import PUBLIC_MARK
 from ui.server.uploads import LogUploads
 from ui.tabs.logs.state import Columns, LogsState

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rl.logs.files import NO_LOG
 from rl.tables import SUFFIXES
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Text, Upload
 from ui.framework.blocks import Child, caption

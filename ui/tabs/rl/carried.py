@@ -10,13 +10,14 @@ from pydantic import Field, NonNegativeInt
 from rl.group import Group, padded
 from rl.logs.record import Log
 from rl.requests import ImportRequest, LogProbabilities, Optimiser, UpdateRequest
-from rl.rollouts import completion_ids, make_rollout, question_of, source_of
+from rl.rollouts import make_rollout
 from rl.settings import AnySettings, Bounded
 from rl.training.update import Epoch, Update
 from runtime.adapters.training_state import StepSummary
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema
 from runtime.models.model import Model
+from service.grouping import completion_ids, question_of, source_of
 
 ByToken = list[list[Bounded]]  # by rollout, then token
 _MISFIT = "The numbers that came with this view do not fit its rollouts."

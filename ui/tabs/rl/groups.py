@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rl import rollouts
 from rl.export import groups
 from rl.group import Group, Rollout
 from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
@@ -13,9 +12,10 @@ from rl.settings import PpoSettings
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, parse
 from runtime.base.tasks import Task, with_partials
-from runtime.services import services
 from runtime.serving.result_cache import Kept
 from runtime.text.tokens import Vocabulary
+from service import grouping
+from service.services import services
 from ui.framework.state import Origin
 from ui.framework.tab import Goto, typed_lines
 from ui.server.assets import examples
@@ -40,7 +40,7 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
     if not is_numbers:
         model = yield from services.catalogue.choose(recipe.model)
         recipe = recipe.model_copy(update={"model": model.id, "mode": inputs.mode_for(model, recipe.mode)})
-    task = groups.import_group(recipe) if isinstance(recipe, ImportRequest) else rollouts.rollouts(recipe)
+    task = grouping.import_group(recipe) if isinstance(recipe, ImportRequest) else grouping.rollouts(recipe)
     try:
         kept: Kept[Group] = yield from with_partials(task, show_so_far)
     finally:
@@ -90,7 +90,7 @@ def _scoring(fields: Json, rows: list[Row]) -> Task[ImportRequest]:
     request = parse(ImportRequest, _setup_of(fields) | {"rollouts": rows})
     model = yield from services.catalogue.choose(request.model)
     most = model.context
-    lengths = (len(rollouts.completion_ids(model, row, f"rollouts[{at}]", most)) for at, row in enumerate(rows))
+    lengths = (len(grouping.completion_ids(model, row, f"rollouts[{at}]", most)) for at, row in enumerate(rows))
     request.max_new_tokens = max(fields["max_new_tokens"], *lengths)
     return request
 

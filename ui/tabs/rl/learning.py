@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from rl.problems.tasks import like
 from rl.requests import ImportRequest, UpdateRequest
 from rl.settings import AnySettings, PpoSettings, SamplingSettings
-from rl.training import runs
-from rl.training import update as updating
 from runtime.base.errors import Refusal
 from runtime.base.schema import parse
 from runtime.base.tasks import Task, with_partials
-from runtime.services import services
+from service import learning
+from service.services import services
+from service.training import runs
 from ui.framework.blocks import excerpt, listed
 from ui.framework.state import Bar
 from ui.framework.tab import Goto
@@ -28,7 +28,7 @@ def apply(state: Experiment) -> Task[None]:
     if group.source is None:
         raise Refusal("These numbers came without a model that is offered here. Score their texts first.")
     fields = state.optimiser.model_dump(exclude={"steps"}) | {"group_id": state.group_id, "algorithm": state.algorithm}
-    adapter_id, result = yield from updating.update(parse(UpdateRequest, fields), state.settings_for(group))
+    adapter_id, result = yield from learning.update(parse(UpdateRequest, fields), state.settings_for(group))
     state.update_id, state.measured = services.store.put(result), None
     if result.stepped:
         model, label = group.source.policy.model, f"{state.algorithm.upper()} update"

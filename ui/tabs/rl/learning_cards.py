@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from rl.group import Group
-from rl.training.pieces import piece_seconds
 from rl.training.update import Update
 from runtime.base.errors import Refusal
-from runtime.services import services
+from service.services import services
+from service.training.pieces import piece_seconds
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Button
 from ui.framework.blocks import Child, caption

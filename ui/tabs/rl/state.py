@@ -7,18 +7,19 @@ import numpy as np
 from pydantic import Discriminator, Field, NonNegativeInt, Tag
 
 from rl import requests, settings
-from rl.group import Group, get_group
+from rl.group import Group
 from rl.preview import Preview, preview
 from rl.requests import AlgorithmName, ImportRequest, RolloutsRequest, TrainRequest
 from rl.rewards import parts
 from rl.settings import AnySettings, GrpoSettings, PpoSettings
 from rl.training.update import Update
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import stored_adapter
 from runtime.base.roles import Role
 from runtime.base.schema import Json, Schema, parse
 from runtime.requests import at_most
-from runtime.services import services
+from service.lookup import stored_adapter
+from service.services import services
+from service.stored import get_group
 from ui.framework.portable import compact
 from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State, speaker
 from ui.tabs.results import made_by

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from rl.group import Group
-from runtime.services import services
+from service.services import services
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text, Upload
 from ui.framework.blocks import Child, card, fold

@@ -9,15 +9,17 @@ from rl.problems.tasks import TASKS
 from rl.requests import EvaluateRequest, TrainSetRequest
 from rl.settings import SamplingSettings
 from rl.tables import Table
-from rl.training import evaluation, runs
+from rl.training import evaluation
 from runtime.adapters import files
-from runtime.adapters.lookup import stored_adapter
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json, Schema, parse
 from runtime.base.tasks import Progress, Task, with_partials
 from runtime.models.model import Model
-from runtime.services import services
 from runtime.serving.job_queue import wait_for
+from service import learning
+from service.lookup import stored_adapter
+from service.services import services
+from service.training import runs
 from ui.framework.blocks import listed
 from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import Bar
@@ -111,7 +113,7 @@ def try_task(state: TrainState) -> Task[None]:
     trained_on, held_out = state.split(problems)
     fields = form.model_dump(include=set(SamplingSettings.model_fields)) | _about_the_set(state, model)
     fields |= {"indices": some_of(trained_on or held_out, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
-    kept = yield from evaluation.evaluate(parse(EvaluateRequest, fields | state.model_dump(include={"reward"})))
+    kept = yield from learning.evaluate(parse(EvaluateRequest, fields | state.model_dump(include={"reward"})))
     state.tried_id, state.tried_from = kept.id, state.fingerprints(of_training=False)
 
 
@@ -197,5 +199,5 @@ def adapter_file(state: TrainState) -> Download:
 
 def project_file(state: TrainState, args: _LibraryChoice) -> Download:
     model = services.catalogue.model(state.bar.model)
-    archive = projects.project(model, _request(state, model, {}), state.settings, args.library)
+    archive = projects.project(model, state.problems(), _request(state, model, {}), state.settings, args.library)
     return Download(f"{args.library}-project.zip", archive)

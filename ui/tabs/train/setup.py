@@ -9,9 +9,9 @@ from rl.requests import ScoreRequest
 from rl.rewards import parts
 from rl.rewards.rules import RULES
 from rl.tables import SUFFIXES
-from rl.trying import scores_of_texts
 from runtime.base.schema import Json, parse
-from runtime.services import services
+from service.services import services
+from service.trying import scores_of_texts
 from ui.framework import blocks, controls
 from ui.framework.block_types import Button, Slot, Text, Upload
 from ui.framework.blocks import Child, caption, counted

@@ -12,14 +12,15 @@ from rl.problems.tasks import TASKS, problems_of
 from rl.requests import AlgorithmName, SetSchedule
 from rl.rewards.parts import Part, Parts
 from rl.settings import GrpoSettings, PpoSettings, SamplingSettings, Settings
-from rl.training.runs import usable_split
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import resolve
 from runtime.base.errors import Refusal
 from runtime.base.roles import Role
 from runtime.base.schema import OneOf, Schema
 from runtime.requests import Name, PolicyRequest
-from runtime.services import services
+from runtime.serving.derived import derive
+from service.lookup import resolve
+from service.services import services
+from service.training.runs import usable_split
 from ui.framework.messages import label_of
 from ui.framework.state import Fingerprints, Index, Owners, PrivateId, ResultId, digest
 from ui.tabs.inputs import known_model
@@ -106,7 +107,7 @@ class TrainState(LogState):
         table = kept_table(self.table_id)
         prompts = [name for name in (source.prompt_field, source.second_field) if name]
         read = partial(reading.from_table, table, prompts, source.answer_field, "chat")
-        return services.cache.derive((reading.from_table, self.table_id, *prompts, source.answer_field), read)
+        return derive((reading.from_table, self.table_id, *prompts, source.answer_field), read)
 
     def split(self, problems: ProblemSet, start: Adapter | None = None) -> tuple[list[int], list[int]]:
         return usable_split(problems, self.form.held_out, self.form.seed, self.reward, start.lineage if start else None)

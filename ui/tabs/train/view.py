@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from rl.logs.run_file import Evaluation
 from rl.problems.tasks import TASKS
-from rl.training.runs import rank_of
 from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
-from runtime.services import services
+from service.services import services
+from service.training.runs import rank_of
 from ui.framework import blocks, controls, prices
 from ui.framework.block_types import Block, Button, Slot, Text
 from ui.framework.blocks import Child, caption, counted, fold

@@ -8,7 +8,7 @@ from runtime.base.errors import Refusal
 from runtime.models import hub
 from runtime.models.model import Model
 from runtime.requests import PolicyRequest, SteerUse
-from runtime.services import services
+from service.services import services
 
 
 def resolve(model: Model, request: PolicyRequest) -> Adapter:

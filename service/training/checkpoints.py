@@ -5,8 +5,8 @@ from itertools import pairwise
 
 from runtime.adapters.adapter import Adapter, base_of
 from runtime.requests import PolicyRequest
-from runtime.services import services
 from runtime.serving.store import size_of
+from service.services import services
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from rl.requests import ScoreRequest
 from rl.rewards import parts
 from rl.rewards.rules import RULES, Reply
 from runtime.base.tasks import Progress, Task, finish
-from runtime.services import services
+from service.services import services
 
 _BATCH = 8  # replies between two chances to stop
 

@@ -10,9 +10,9 @@ from runtime.attention.checking import agrees
 from runtime.attention.record import NO_LENS, Run, Unavailable
 from runtime.base.errors import Refusal
 from runtime.models.readout import Readout
-from runtime.services import services
-from runtime.serving.result_cache import derived
+from runtime.serving.derived import derived
 from runtime.text.tokens import Candidate
+from service.services import services
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import spaces
 import torch
@@ -14,13 +14,12 @@ import torch
 from runtime.base.errors import Refusal, explain, summary
 from runtime.base.tasks import Done, Progress, Task, Visitor, cancellation, visitor, without_turns
 from runtime.models import memory
+from runtime.models.jobs import Job, Workload, become_a_worker
 from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.services import services
 from runtime.serving.job_queue import in_background
+from service.services import services
 
 T = TypeVar("T")
-T_co = TypeVar("T_co", covariant=True)
 
 # Cautious guesses, not measurements. `make gpu-check` prints what each action takes beside what it asks for.
 _START_SECONDS = 4.0
@@ -38,28 +37,6 @@ _NO_MORE_CALLS = (
     "You have made as many GPU calls as ZeroGPU allows you in a day. It counts calls as well as seconds, and allows "
     "more to those who are signed in to Hugging Face."
 )
-
-_is_worker = False
-
-
-@dataclass(frozen=True)
-class Workload:
-    passes: int  # forward passes, one after another
-    tokens: int  # tokens through the model in all of them
-    memory: float = 0  # bytes at its peak, beside the weights
-    budget: float | None = None  # seconds after which the job ends by itself
-    takes_turns: bool = False  # it yields TURN often
-
-
-class Job(Protocol[T_co]):
-    """Small, validated and picklable: on ZeroGPU it crosses into another process, and so does all that it yields."""
-
-    @property
-    def model(self) -> str: ...
-
-    def workload(self) -> Workload: ...
-
-    def run(self, network: Network) -> Task[T_co]: ...
 
 
 @dataclass(frozen=True)
@@ -130,8 +107,9 @@ def expected_seconds(model: Model, workload: Workload) -> float:
 
 
 def run(job: Job[T]) -> Task[T]:
-    model, workload = services.catalogue.model(job.model), job.workload()
-    memory.require_memory(model, workload.memory)
+    model = services.catalogue.model(job.model)
+    workload = job.workload(model)
+    memory.require_memory(model, workload.memory, services.catalogue.packed_bytes())
     if model.on_zerogpu and work_seconds(model, workload) > longest_work_seconds(model):
         raise Refusal(
             f"This would ask for about {quota_seconds(estimate_seconds(model, workload))} GPU seconds at once; the "
@@ -151,14 +129,9 @@ def run(job: Job[T]) -> Task[T]:
     return (yield from in_background(_through_worker(job, seconds), "Waiting for a GPU"))
 
 
-def is_worker() -> bool:
-    """Whether this process is a ZeroGPU worker, whose time a visitor pays for."""
-    return _is_worker
-
-
 def _execute(job: Job[T]) -> Task[T]:
     network = yield from services.catalogue.resident(job.model)
-    if job.workload().takes_turns:  # as a decorator it also steps aside at each yield
+    if job.workload(network.model).takes_turns:  # as a decorator it also steps aside at each yield
         return (yield from torch.inference_mode()(job.run)(network))
     with torch.no_grad():  # grad mode belongs to the thread, so it is set for each job
         return (yield from job.run(network))
@@ -166,8 +139,7 @@ def _execute(job: Job[T]) -> Task[T]:
 
 @spaces.GPU(duration=lambda _, seconds, __: seconds)
 def _in_worker(job: Job[Any], seconds: int, asker: Visitor) -> Generator[Progress | Done | Refusal, None, None]:
-    global _is_worker
-    _is_worker = True
+    become_a_worker()
     # A worker inherits the context of the request that forked it, and outlives that request.
     cancellation.set(None)
     visitor.set(asker)

@@ -13,26 +13,27 @@ from rl.conversations import Turn
 from rl.group import Problem
 from rl.logs.record import Log, of_run
 from rl.logs.run_file import RunFile, RunStage
-from rl.problems.sets import Item, ProblemSet, chosen_for_steps, get_set, some_of
+from rl.problems.sets import Item, ProblemSet, chosen_for_steps, some_of
 from rl.requests import TrainRequest, TrainSetRequest
 from rl.rewards import parts
-from rl.rollouts import source_of
 from rl.settings import SamplingSettings, Settings
 from rl.training import stages
-from rl.training.checkpoints import Keeper
 from rl.training.evaluation import Exam, require_scores
 from rl.training.loop import Recipe
-from rl.training.pieces import Plan, Training, carry_out, piece_seconds
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lineage import Lineage, Stage
-from runtime.adapters.lookup import resolve
 from runtime.adapters.training_state import TrainingState
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.base.tasks import Task, with_partials
 from runtime.models.model import Model
-from runtime.services import services
 from runtime.serving.result_cache import fingerprint
+from service.grouping import source_of
+from service.lookup import resolve
+from service.services import services
+from service.stored import get_set
+from service.training.checkpoints import Keeper
+from service.training.pieces import Plan, Training, carry_out, piece_seconds
 
 _NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "steer", "seconds", "answer", "rewards", "values"}
 _PRIVATE_TEXTS = ("system", "assistant_prefix")

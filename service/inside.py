@@ -3,14 +3,15 @@
 import numpy as np
 import torch
 
-from runtime.attention import lens, maps
+from runtime.attention import maps
 from runtime.attention.record import Layer, Run, Unavailable
 from runtime.base.errors import Refusal
 from runtime.causes.pairs import labels
 from runtime.changes.records import Inside, LensLayer
 from runtime.changes.replies import Changes
 from runtime.changes.rounding import attention_error
-from runtime.services import services
+from service import lens
+from service.services import services
 
 
 def inside(found: Changes, position: int) -> Inside:

@@ -2,23 +2,24 @@
 
 import os
 
-from runtime.base.config import Config, hardware
+from runtime.base.config import Config, hardware, put_in_force
 from runtime.models.catalogue import Catalogue
 from runtime.models.model import building
-from runtime.services import services
 from runtime.serving.job_queue import JobQueue
 from runtime.serving.prefix_cache import PrefixCache
 from runtime.serving.result_cache import ResultCache
 from runtime.serving.store import Store
+from service.services import services
 
 
 def start(config: Config) -> None:
+    put_in_force(config)
     services.config = config
     services.limits = config.limits
     services.store = Store(config.limits.store_mb, config.limits.store_seconds)
     services.cache = ResultCache(services.store)
     services.prefixes = PrefixCache(config.limits)
     services.queue = JobQueue(config.limits)
-    services.catalogue = Catalogue(config.models)
+    services.catalogue = Catalogue(config, services.queue, services.prefixes)
     if hardware() == "zerogpu":  # a worker that was forked while a model is being built could never build one
         os.register_at_fork(before=building.acquire, after_in_parent=building.release, after_in_child=building.release)

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rl.changes import answers, hand_over
 from rl.changes.answers import Answers, AnswersJob, Replies
 from rl.changes.hand_over import HandOver, HandOverJob
 from rl.changes.posing import HandOverRequest, Ids, OnSetRequest
-from runtime import gpu
 from runtime.base.tasks import Task
 from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PosedReply, Recorded, posed_reply
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.services import services
 from runtime.serving.result_cache import Kept
+from service import comparing, gpu
+from service.services import services
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,14 @@ class _TogetherJob:
         reply = replace(self.candidates[row], ids=self.candidates[row].ids or written)
         return ChangesJob(self.model, self.answering.after, self.answering.before, reply, tuple(self.checkpoints))
 
-    def workload(self) -> gpu.Workload:
-        loads = [self.answering.workload()]
+    def workload(self, model: Model) -> Workload:
+        loads = [self.answering.workload(model)]
         if self.candidates:
             sizes = [len(reply.prompt) + reply.length for reply in self.candidates]
-            loads.append(self.reading(sizes.index(max(sizes))).workload())
+            loads.append(self.reading(sizes.index(max(sizes))).workload(model))
         if self.handing_over:
-            loads.append(self.handing_over.workload())
-        return gpu.Workload(
+            loads.append(self.handing_over.workload(model))
+        return Workload(
             passes=sum(load.passes for load in loads),
             tokens=sum(load.tokens for load in loads),
             memory=max(load.memory for load in loads),
@@ -63,7 +63,7 @@ class _TogetherJob:
         replies = yield from self.answering.run(network)
         # A reward model runs on the CPU, and the GPU is not held for it.
         rules = tuple(part for part in self.answering.reward if part.rule != "model")
-        row = replace(self.answering, reward=rules).result(replies).most_changed
+        row = replace(self.answering, reward=rules).result(network.model, replies).most_changed
         recorded = (yield from self.reading(row, replies.after[row]).run(network)) if self.candidates else None
         handed_over = (yield from self.handing_over.run(network)) if self.handing_over else None
         return _Outcome(replies, row, recorded, handed_over)
@@ -72,21 +72,21 @@ class _TogetherJob:
 def _fitting(model: Model, whole: _TogetherJob) -> _TogetherJob:
     """Drops the hand-over and then the reading, while the job is longer than one call."""
     for job in (whole, replace(whole, handing_over=None)):
-        if gpu.work_seconds(model, job.workload()) <= gpu.longest_work_seconds(model):
+        if gpu.work_seconds(model, job.workload(model)) <= gpu.longest_work_seconds(model):
             return job
     return replace(whole, handing_over=None, candidates=())
 
 
-def _compute(job: _TogetherJob) -> Task[Compared]:
+def _compute(model: Model, job: _TogetherJob) -> Task[Compared]:
     outcome = yield from gpu.run(job)
     reply = None
     if outcome.recorded:
         reading = job.reading(outcome.row, outcome.replies.after[outcome.row])
-        found = reading.result(outcome.recorded)
+        found = reading.result(model, outcome.recorded)
         reply = Kept(services.store.put(found), found)
         services.cache.remember(reading, reply.id)  # a click on its prompt costs no second call
-    skill = job.handing_over.result(outcome.handed_over) if job.handing_over and outcome.handed_over else None
-    return Compared(job.answering.result(outcome.replies), outcome.row, reply, skill)
+    skill = job.handing_over.result(model, outcome.handed_over) if job.handing_over and outcome.handed_over else None
+    return Compared(job.answering.result(model, outcome.replies), outcome.row, reply, skill)
 
 
 def compare(
@@ -94,11 +94,11 @@ def compare(
 ) -> Task[Kept[Compared]]:
     """`reply_ids` has, for each problem, a reply to read in place of the greedy one, or nothing."""
     model = yield from services.catalogue.choose(on_set.model)
-    answering = yield from answers.job_for(on_set)
+    answering = yield from comparing.answers_job(on_set)
     candidates = tuple(
         posed_reply(model, problem.prompt, ids, on_set.max_new_tokens)
         for problem, ids in zip(answering.problems, reply_ids, strict=True)
     )
-    handing_over = (yield from hand_over.job_for(handing)) if handing else None
+    handing_over = (yield from comparing.hand_over_job(handing)) if handing else None
     job = _fitting(model, _TogetherJob(model.id, answering, candidates, checkpoints, handing_over))
-    return (yield from services.cache.once(job, Compared, _compute(job)))
+    return (yield from services.cache.once(job, Compared, _compute(model, job)))

@@ -8,23 +8,25 @@ from typing import Literal
 
 from rl.group import Policy, Problem
 from rl.learner import Diverged, Learner, fresh_lora
-from rl.logs.record import Log, keep_log
+from rl.logs.record import Log
 from rl.logs.run_file import Evaluation, LoggedStep
 from rl.scoring import working_bytes
-from rl.training.checkpoints import Keeper
 from rl.training.evaluation import Exam, marked
 from rl.training.loop import Recipe, train_step
-from runtime import gpu
 from runtime.adapters.adapter import Adapter
-from runtime.adapters.lookup import keep_adapter
 from runtime.adapters.training_state import StepSummary, TrainingState
 from runtime.base.errors import NotFinite, Refusal
 from runtime.base.limits import MEGABYTE
 from runtime.base.tasks import Progress, Task, relay, visitor, with_partials
+from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
-from runtime.services import services
 from runtime.serving.store import size_of
+from service import gpu
+from service.lookup import keep_adapter
+from service.services import services
+from service.stored import keep_log
+from service.training.checkpoints import Keeper
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20
@@ -79,20 +81,18 @@ class _Piece:
     plan: Plan
     seconds: float | None
 
-    def workload(self) -> gpu.Workload:
-        model, plan, sampling = services.catalogue.model(self.model), self.plan, self.plan.recipe.sampling
+    def workload(self, model: Model) -> Workload:
+        plan, sampling = self.plan, self.plan.recipe.sampling
         steps, prompts = len(plan.problems), len(plan.problems[0]) if plan.problems else 0
         prompt = max((len(problem.prompt) for step in plan.problems for problem in step), default=0)
         passes = (
             sampling.max_new_tokens * (1 + 2 * prompts if sampling.critic_samples else 1) + 8 * plan.recipe.epochs + 8
         )
         tokens = prompts * (prompt + sampling.group_size * sampling.max_new_tokens) * (3 + 3 * plan.recipe.epochs)
-        exam = plan.exam.workload(model) if plan.exam else gpu.Workload(0, 0)
+        exam = plan.exam.workload(model) if plan.exam else Workload(0, 0)
         exams = 2 + steps // plan.evaluate_every
         peak = max(working_bytes(model, prompt, sampling.max_new_tokens), exam.memory)
-        return gpu.Workload(
-            passes * steps + exam.passes * exams, tokens * steps + exam.tokens * exams, peak, self.seconds
-        )
+        return Workload(passes * steps + exam.passes * exams, tokens * steps + exam.tokens * exams, peak, self.seconds)
 
     def run(self, network: Network) -> Task[_PieceEnd]:
         """Each finished step and evaluation is a partial result."""
@@ -146,13 +146,13 @@ def _next_piece(model: Model, plan: Plan, seconds_left: float) -> _Piece:
     if not model.on_zerogpu:
         return _Piece(model.id, plan, seconds)
     one_step = _Piece(model.id, replace(plan, problems=plan.problems[:1]), None)
-    if gpu.work_seconds(model, one_step.workload()) > gpu.longest_work_seconds(model):
+    if gpu.work_seconds(model, one_step.workload(model)) > gpu.longest_work_seconds(model):
         return one_step  # which is refused with its size
     return _Piece(model.id, plan, min(seconds, _needed_seconds(model, plan)))  # a short run asks for less
 
 
 def _needed_seconds(model: Model, plan: Plan) -> int:
-    return round(_LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, _Piece(model.id, plan, None).workload()))
+    return round(_LEAST_GPU_SECONDS + _MARGIN * gpu.work_seconds(model, _Piece(model.id, plan, None).workload(model)))
 
 
 class _Outgrown(Exception):

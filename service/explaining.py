@@ -1,0 +1,137 @@
+"""Causes as requests: attribution, sweeps, circuits and steering vectors."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from runtime.attention.checking import checked
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Task, visitor
+from runtime.causes import pairs, patching
+from runtime.causes.attribution import Attributed, AttributeJob, extremes, mean_over_pairs
+from runtime.causes.circuits import CircuitJob
+from runtime.causes.pairs import Ids
+from runtime.causes.records import Circuit, Scored, Steering, Sweep
+from runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, PatchRequest, SteeringRequest
+from runtime.causes.steering import MadeVector, SteeringJob
+from runtime.causes.sweeps import SweepJob
+from runtime.generation.prompts import require_room
+from runtime.interventions.kinds import ablations
+from runtime.models.model import Model
+from runtime.serving.result_cache import Kept
+from service import gpu, lens
+from service.lookup import keep_adapter, resolve
+from service.services import services
+
+
+def _attributed(model: Model, job: AttributeJob) -> Task[Attributed]:
+    split = yield from gpu.run(job)
+    posed = tuple(split.completed[pair] for pair in job.pairs)
+    run = checked(model, split.first, ["input"] * len(split.first.encoded), job.adapter, job.zeroed)
+    return Attributed(mean_over_pairs(model, posed[0], split), posed, split.parts[0].vectors, run)
+
+
+def attribute(request: AttributeRequest) -> Task[Kept[Attributed]]:
+    model = yield from services.catalogue.choose(request.model)
+    posed = pairs.pose(model, request, propose=request.propose)
+    job = AttributeJob(model.id, resolve(model, request).without_training(), posed, ablations(model, request.ablate))
+    kept = yield from services.cache.once(job, Attributed, _attributed(model, job))
+    services.cache.remember(replace(job, pairs=kept.record.pairs), kept.id)  # a link names the proposed tokens
+    return kept
+
+
+def promoted(found: Attributed, layer: int, part: int) -> tuple[list[Scored], list[Scored]]:
+    """The tokens that a head or an MLP raises and lowers most, in the first pair."""
+    model = services.catalogue.model(found.run.model)
+    return extremes(model, lens.readout_of(found.run), found.vectors[layer][part])
+
+
+def _fitting(model: Model, job: SweepJob, method: str) -> SweepJob:
+    if method != "gradient":
+        seconds, limits = gpu.expected_seconds(model, job.workload(model)), services.limits
+        longest = gpu.longest_work_seconds(model) if model.on_zerogpu else limits.job_seconds
+        if seconds <= (min(longest, limits.sweep_seconds) if method == "auto" and not model.quantization else longest):
+            return job
+        if method == "exact":
+            raise Refusal(
+                f"an exact sweep would take about {seconds:,.0f} seconds; the limit is {longest:g}. Estimate "
+                "it by gradient, or use fewer or shorter prompts.",
+                field="method",
+            )
+    model.require_gradients()
+    return replace(job, method="gradient")
+
+
+def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
+    model = yield from services.catalogue.choose(request.model)
+    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
+    patching.check(posed, [request.site], request.kind)
+    adapter = resolve(model, request).without_training()
+    exact = SweepJob(model.id, adapter, posed, request.site, request.kind, "exact", ablations(model, request.ablate))
+    job = _fitting(model, exact, request.method)
+    return (yield from services.cache.once(job, Sweep, gpu.run(job)))
+
+
+def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
+    layers = model.anatomy.layers
+    for at, cell in enumerate(cells):
+        if cell.layer >= len(layers):
+            raise Refusal(
+                f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.",
+                field=f"cells[{at}]",
+            )
+        count, things = (layers[cell.layer].heads, "heads") if cell.site == "head" else (tokens, "positions")
+        if cell.index >= count:
+            raise Refusal(
+                f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=f"cells[{at}]"
+            )
+
+
+def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
+    model = yield from services.catalogue.choose(request.model)
+    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
+    patching.check(posed, [cell.site for cell in request.cells], request.kind)
+    _check_cells(model, request.cells, len(posed[0].clean))
+    require_room(len(posed[0].clean), request.max_new_tokens, model.context)
+    places = tuple(dict.fromkeys((cell.site, cell.layer, cell.index) for cell in request.cells))
+    adapter = resolve(model, request).without_training()
+    zeroed = ablations(model, request.ablate)
+    job = CircuitJob(model.id, adapter, posed, places, request.kind, request.max_new_tokens, zeroed)
+    return (yield from services.cache.once(job, Circuit, gpu.run(job)))
+
+
+def _encoded(model: Model, texts: list[str], field: str) -> tuple[Ids, ...]:
+    for at, text in enumerate(texts):
+        if not text.strip():
+            raise Refusal("it is empty. Type some text.", field=f"{field}[{at}]")
+    encoded = tuple(map(model.encode_raw, texts))
+    require_room(max(map(len, encoded)), 0, model.context)
+    return encoded
+
+
+def make_vector(request: SteeringRequest) -> Task[tuple[str, Steering]]:
+    """The id that the vector is kept under, and what it is like."""
+    model = yield from services.catalogue.choose(request.model)
+    if request.layer >= (count := len(model.anatomy.layers)):
+        raise Refusal(f"{request.layer} is out of range; {model.id} has {count} layers, counted from 0.", field="layer")
+    positive, negative = _encoded(model, request.positive, "positive"), _encoded(model, request.negative, "negative")
+    require_room(len(model.encode_raw(request.text)), request.max_new_tokens if request.text else 0, model.context)
+    job = SteeringJob(
+        model=model.id,
+        adapter=resolve(model, request).without_training(),
+        positive=positive,
+        negative=negative,
+        layer=request.layer,
+        text=request.text,
+        scale=float(request.scale),
+        max_new_tokens=request.max_new_tokens,
+    )
+    made = (yield from services.cache.once(job, MadeVector, gpu.run(job))).record
+    return keep_adapter(made.vector, _id_of(job, made.vector.steering[0].vector)), made.numbers
+
+
+def _id_of(job: SteeringJob, vector: np.ndarray) -> str:
+    """Trying another strength makes the same vector, which should not stand on the shelf twice."""
+    return hashlib.sha256(f"{visitor.get().id} {job.model} {job.layer}".encode() + vector.tobytes()).hexdigest()[:32]

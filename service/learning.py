@@ -1,0 +1,71 @@
+"""One real update, and an evaluation, as requests."""
+
+from dataclasses import replace
+
+from rl.algorithms import ALGORITHMS
+from rl.group import Policy
+from rl.logs.run_file import Evaluation
+from rl.preview import batch_of
+from rl.requests import EvaluateRequest, UpdateRequest
+from rl.rewards import parts
+from rl.settings import AnySettings
+from rl.training.evaluation import EvaluateJob, Exam, marked, require_scores
+from rl.training.update import Update, UpdateJob
+from runtime.adapters.lineage import Stage, prompt_key
+from runtime.base.errors import Refusal
+from runtime.base.tasks import Task
+from runtime.models.model import Model
+from runtime.serving.result_cache import Kept
+from service import gpu
+from service.lookup import keep_adapter, resolve
+from service.services import services
+from service.stored import get_group, get_set
+
+
+def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Update]]:
+    """The new adapter's id, and what it did. Drift and step size belong to the preview and play no part."""
+    group = get_group(request.group_id)
+    if group.source is None:
+        raise Refusal(
+            "this group was imported as numbers, with no model. Import its texts to have it scored.", field="group_id"
+        )
+    model = services.catalogue.model(group.source.policy.model)
+    model.require_gradients()
+    parts.check_answer(group.expected(settings), settings.parts)
+    yield from parts.load_models(settings.parts)
+    algorithm = ALGORITHMS[request.algorithm](settings)
+    batch_of(group, algorithm)  # settings that do not fit the group are refused before a GPU is asked for
+    job = UpdateJob(model.id, group, group.source, settings, request)
+    adapter, result = yield from gpu.run(job)
+    texts = [turn["content"] for turn in group.question.get("earlier", []) if turn["role"] != "system"]
+    stage = Stage(problems="one group", method=algorithm.method, settings={"learning_rate": request.learning_rate})
+    lineage = adapter.lineage.beginning(stage).after_a_step([prompt_key([*texts, group.question["prefix"]])])
+    return keep_adapter(replace(adapter, lineage=lineage)), result
+
+
+def exam_of(model: Model, request: EvaluateRequest) -> Exam:
+    problems, most = get_set(request.set_id), services.limits.evaluated_problems
+    count = len(problems.items)
+    if request.indices is None and count > most:
+        raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
+    if request.indices and max(request.indices) >= count:
+        raise Refusal(
+            f"{max(request.indices)} is out of range; the set has {count:,} problems, counted from 0.", field="indices"
+        )
+    parts.check(request.reward)
+    posed = tuple(problems.problem(index, model, request) for index in request.indices or range(count))
+    require_scores([problem.answer for problem in posed], request.reward)
+    return Exam(posed, request.samples, request.max_new_tokens, request.seed)
+
+
+def evaluate(request: EvaluateRequest) -> Task[Kept[Evaluation]]:
+    model = yield from services.catalogue.choose(request.model)
+    job = EvaluateJob(model.id, Policy(resolve(model, request), float(request.temperature)), exam_of(model, request))
+    yield from parts.load_models(request.reward)
+
+    def compute() -> Task[Evaluation]:
+        return marked((yield from gpu.run(job)), request.reward)
+
+    return (
+        yield from services.cache.once((job, [part.model_dump() for part in request.reward]), Evaluation, compute())
+    )
