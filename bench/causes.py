@@ -21,7 +21,8 @@ GPT2 = "openai-community/gpt2"
 def _one_pass_for_each_head(model: Any, clean: torch.Tensor, corrupt: torch.Tensor) -> None:
     """As it is written in a notebook, but with logits for the last position only."""
     size = model.config.n_embd // model.config.n_head
-    projections, kept = [layer.attn.c_proj for layer in model.transformer.h], {}
+    projections = [layer.attn.c_proj for layer in model.transformer.h]
+    kept = {}
 
     def keep(projection: Any, inputs: tuple[torch.Tensor]) -> None:
         kept[projection] = inputs[0]
@@ -55,6 +56,6 @@ def run() -> Iterator[Row]:
     plain, _ = timed(partial(on_model_thread, baseline))
     exact, estimate = medians(partial(sweep, method="exact"), partial(sweep, method="gradient"))
     for what, seconds, target in (("An exact sweep", exact, 4), ("An estimate by gradient", estimate, 20)):
-        told = f"{seconds:.1f} s, {plain / seconds:.1f}×"
+        measured = f"{seconds:.1f} s, {plain / seconds:.1f}×"
         what += " of GPT-2's 144 heads on 8 pairs"
-        yield Row(what, told, f"{plain:.1f} s for a pass a head", f"{target}×", plain / seconds >= target)
+        yield Row(what, measured, f"{plain:.1f} s for a pass a head", f"{target}×", plain / seconds >= target)

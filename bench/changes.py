@@ -23,5 +23,6 @@ def run() -> Iterator[Row]:
         )
         plain, ours = medians(partial(on_model_thread, partial(model, ids)), changes, repeats=5)
         what = f"Changes by token, layer and head, with writing a reply of {len(reply)} tokens"
-        told, passes = f"{ours:.2f} s, {ours / plain:.1f} passes", f"{_MOST_PASSES} passes"
-        yield Row(what, told, f"{plain:.3f} s for a pass", passes, ours <= _MOST_PASSES * plain)
+        measured = f"{ours:.2f} s, {ours / plain:.1f} passes"
+        passes = f"{_MOST_PASSES} passes"
+        yield Row(what, measured, f"{plain:.3f} s for a pass", passes, ours <= _MOST_PASSES * plain)

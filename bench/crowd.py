@@ -139,17 +139,19 @@ class Crowd:
             self.matches.append(_seeded(caller, kind, seed) == self._alone[kind, seed])
 
     def _send_a_message(self, caller: Any) -> None:
-        began, waited, told = time.monotonic(), None, False
+        began = time.monotonic()
+        waited = None
+        was_informed = False
         with caller.acting("chat", "run", {"draft": _QUESTION, "form": {"max_new_tokens": 8}}) as frames:
             for frame in frames:
                 if "alert" in frame:
                     raise RuntimeError(frame)
-                told = told or " in line" in frame or "Waiting for a GPU" in frame
+                was_informed = was_informed or " in line" in frame or "Waiting for a GPU" in frame
                 if waited is None and any(sign in frame for sign in ("Reading the prompt", "Writing", "done")):
                     waited = time.monotonic() - began
         if waited is None:
             raise RuntimeError("The page's action ended without a last frame.")
-        self.waits.append((waited, told))
+        self.waits.append((waited, was_informed))
 
     def _click(self, caller: Any, tab: str, state: dict[str, Any]) -> None:
         seconds, found = caller.draw(tab, state)

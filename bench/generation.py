@@ -32,11 +32,14 @@ def run() -> Iterator[Row]:
     }
     replies = [[token["id"] for token in chat(model=name)["tokens"]] for name in models.values()]
     plain, *seconds = medians(generate, *(partial(chat, model=name) for name in models.values()))
-    baseline, speeds = len(expected) / plain, [len(ids) / took for ids, took in zip(replies, seconds, strict=True)]
+    baseline = len(expected) / plain
+    speeds = [len(ids) / took for ids, took in zip(replies, seconds, strict=True)]
     for precision, ids, speed in zip(models, replies, speeds, strict=True):
         same = next((at for at, pair in enumerate(zip(ids, expected, strict=False)) if pair[0] != pair[1]), len(ids))
-        told = f"{speed:.1f} tokens/s, {speed / baseline:.2f}×; the first {same} of {len(expected)} tokens are the same"
-        row = Row(f"Streamed chat with alternatives, {precision}", told, f"{baseline:.1f} tokens/s")
+        measured = (
+            f"{speed:.1f} tokens/s, {speed / baseline:.2f}×; the first {same} of {len(expected)} tokens are the same"
+        )
+        row = Row(f"Streamed chat with alternatives, {precision}", measured, f"{baseline:.1f} tokens/s")
         if precision == "float32":
             row = row._replace(target="1.3×", met=ids == expected and speed >= 1.3 * baseline)
         elif speed == max(speeds[2:]):
@@ -48,13 +51,15 @@ def run() -> Iterator[Row]:
         partial(generating, long_prompt, max_new_tokens=24, do_sample=True, top_k=0, num_return_sequences=8),
         partial(call, "rollouts", mode="raw", prefix=prose(256), group_size=8, max_new_tokens=24),
     )
-    told = f"{ours:.1f} s, {plain / ours:.2f}×"
-    yield Row("8 rollouts of 24 tokens from a 256-token prompt", told, f"{plain:.1f} s", "1.7×", plain / ours >= 1.7)
+    measured = f"{ours:.1f} s, {plain / ours:.2f}×"
+    yield Row(
+        "8 rollouts of 24 tokens from a 256-token prompt", measured, f"{plain:.1f} s", "1.7×", plain / ours >= 1.7
+    )
 
     short, long = (
         call("chat", mode="raw", text="1, 2, 3, 4, 5,", temperature=0, max_new_tokens=count) for count in (64, 640)
     )
-    told, usual = (
+    measured, usual = (
         f"{reply['timings']['tokens_per_second']:.1f} tokens/s for {len(reply['tokens'])}" for reply in (long, short)
     )
-    yield Row("A reply of ten times the length", told, usual)
+    yield Row("A reply of ten times the length", measured, usual)

@@ -64,7 +64,8 @@ def _rows(on_gpu: bool) -> Iterator[Row]:
 
 
 def main(tests: bool = True) -> None:
-    deadline, on_gpu = time.monotonic() + _MOST_SECONDS - _MARGIN_SECONDS, torch.cuda.is_available()
+    deadline = time.monotonic() + _MOST_SECONDS - _MARGIN_SECONDS
+    on_gpu = torch.cuda.is_available()
     command = [sys.executable, "-m", "pytest", "tests/runtime/test_cuda.py"]
     has_failed = tests and subprocess.run(command, timeout=_MOST_SECONDS / 2, check=False).returncode != 0
     transformers.logging.disable_progress_bar()

@@ -34,8 +34,8 @@ def actions(model: str, shrink: int = 1) -> Iterator[Row]:
         known = services.catalogue.model(model)
         workload = replace(run_job.call_args.args[0].workload(known), budget=None)
         requested = gpu.estimate_seconds(known, workload)
-        told = f"{requested} s requested, {gpu.work_seconds(known, workload):.1f} s of them for the work"
-        yield Row(f"GPU seconds of /{name} on {model}", f"{seconds:.1f} s", told, "within", seconds < requested)
+        measured = f"{requested} s requested, {gpu.work_seconds(known, workload):.1f} s of them for the work"
+        yield Row(f"GPU seconds of /{name} on {model}", f"{seconds:.1f} s", measured, "within", seconds < requested)
 
 
 def run() -> Iterator[Row]:

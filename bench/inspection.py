@@ -28,8 +28,8 @@ def run() -> Iterator[Row]:
     usual, _, _ = _record(205)
     seconds, kept, _ = _record(2048)
     eager_seconds, eager_kept = _eager(2048)
-    told = f"{kept:.0f} MB, {eager_kept / kept:.0f}× less"
-    yield Row("Memory kept for 2,048 tokens", told, f"{eager_kept:,.0f} MB", "20× less", eager_kept / kept >= 20)
+    measured = f"{kept:.0f} MB, {eager_kept / kept:.0f}× less"
+    yield Row("Memory kept for 2,048 tokens", measured, f"{eager_kept:,.0f} MB", "20× less", eager_kept / kept >= 20)
     yield Row(
         "Time for 2,048 tokens", f"{seconds:.1f} s", f"{eager_seconds:.1f} s", "no more", seconds <= eager_seconds
     )

@@ -17,14 +17,17 @@ from runtime.base.config import SMALL_MODEL
 from runtime.models.cpu.kernels import split_matmul
 from service.services import services
 
-_PROMPT_TOKENS, _NEW_TOKENS, _REPEATS = 40, 64, 3
+_PROMPT_TOKENS = 40
+_NEW_TOKENS = 64
+_REPEATS = 3
 _PROGRAM = "llama-batched-bench"
 
 
 def _write_gguf(path: Path) -> None:
     """For timing only: it has no tokenizer, and the rows of q and k are not in llama.cpp's order."""
     module = services.catalogue.network(SMALL_MODEL).module
-    config, writer = module.config, gguf.GGUFWriter(path, "llama")
+    config = module.config
+    writer = gguf.GGUFWriter(path, "llama")
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
     writer.add_block_count(config.num_hidden_layers)
@@ -70,8 +73,8 @@ def _profile() -> Row:
     inputs = {width: torch.ones(1, width) for width in {weight.shape[1] for weight in matrices}}
     works = (everything.sum, lambda: [split_matmul(inputs[weight.shape[1]], weight) for weight in matrices])
     reading, products = on_model_thread(lambda: medians(*works, repeats=15))
-    told = f"{1000 / _ours(1):.1f} ms, of which the products take {1000 * products:.1f}"
-    return Row("One decoding step of a chat", told, f"{1000 * reading:.1f} ms to read the weights once")
+    measured = f"{1000 / _ours(1):.1f} ms, of which the products take {1000 * products:.1f}"
+    return Row("One decoding step of a chat", measured, f"{1000 * reading:.1f} ms to read the weights once")
 
 
 def run() -> Iterator[Row]:

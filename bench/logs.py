@@ -22,7 +22,9 @@ from service.stored import keep_log
 from ui.framework import events
 from ui.tabs import logs
 
-_ROLLOUTS, _GROUP, _GROUPS_A_STEP = 200_000, 8, 32
+_ROLLOUTS = 200_000
+_GROUP = 8
+_GROUPS_A_STEP = 32
 _CLICKS = {
     "a step": {"step": 400},
     "a later page": {"page": 30},
@@ -37,9 +39,11 @@ _CLICKS = {
 
 def _made_up(count: int) -> pd.DataFrame:
     """In verl's shape, with about 1 kB in a row."""
-    random, group = np.random.default_rng(0), np.arange(count) // _GROUP
+    random = np.random.default_rng(0)
+    group = np.arange(count) // _GROUP
     text = " ".join(f"w{number}" for number in random.integers(0, 999, 100_000))
-    starts, sizes = random.integers(0, 400_000, count), random.integers(400, 1100, count)
+    starts = random.integers(0, 400_000, count)
+    sizes = random.integers(400, 1100, count)
     right = (random.random(count) < random.beta(0.15, 0.15, group[-1] + 1)[group]).astype(float)
     return pd.DataFrame(
         {
@@ -82,7 +86,8 @@ def run() -> Iterator[Row]:
         frame.to_json(lines, orient="records", lines=True)
         frame.to_parquet(packed)
         frame[: _ROLLOUTS // 10].to_json(small, orient="records", lines=True)
-        size, measured = lines.stat().st_size / 1e6, {}
+        size = lines.stat().st_size / 1e6
+        measured = {}
         for name, path in (("JSON Lines", lines), ("parquet", packed)):
             ours, theirs = measured[name], _ = _apart("ours", path), _apart("pandas", path)
             yield Row(
@@ -94,7 +99,8 @@ def run() -> Iterator[Row]:
             )
             memory = f"{ours['megabytes']:.0f} MB", f"{theirs['megabytes']:.0f} MB for pandas"
             yield Row("… its peak memory", *memory, f"under {3 * size:.0f} MB", ours["megabytes"] < 3 * size)
-        whole, tenth = measured["JSON Lines"], _apart("ours", small)["seconds"]
+        whole = measured["JSON Lines"]
+        tenth = _apart("ours", small)["seconds"]
     times = whole["seconds"] / tenth
     yield Row("Ten times the rows", f"{times:.1f} times the time", f"{tenth:.2f} s for a tenth", "about 10", times < 12)
     for name in _CLICKS:

@@ -49,7 +49,8 @@ class PeakMemory:
 
     def __enter__(self) -> "PeakMemory":
         self.start = self.peak = psutil.Process().memory_info().rss / GIGABYTE
-        self._over, self._watcher = threading.Event(), threading.Thread(target=self._watch)
+        self._over = threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
         self._watcher.start()
         return self
 
@@ -76,8 +77,8 @@ def run() -> Iterator[Row]:
     for case, what in _CASES.items():
         printed = subprocess.check_output([sys.executable, "-m", "bench.memory", case], stderr=subprocess.DEVNULL)
         before, peak, estimate, seconds = json.loads(printed)
-        told = f"{peak:.1f} GB, {peak - before:.1f} for the job, in {seconds:.0f} s"
-        yield Row(f"{what}, SmolLM2-360M", told, f"{estimate:.1f} GB estimated", f"{_ROOM_GB} GB", peak < _ROOM_GB)
+        measured = f"{peak:.1f} GB, {peak - before:.1f} for the job, in {seconds:.0f} s"
+        yield Row(f"{what}, SmolLM2-360M", measured, f"{estimate:.1f} GB estimated", f"{_ROOM_GB} GB", peak < _ROOM_GB)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,8 @@ _REPAINT = """async (element, value) => {
 def _repaints(what: str, moves: list[tuple[Any, Any]], most_ms: int, most_kb: int = 1000) -> Row:
     times, sizes = zip(*(element.evaluate(_REPAINT, value) for element, value in moves), strict=True)
     median = statistics.median(times)
-    told = f"{median:.0f} ms, {max(sizes) / 1e3:.0f} kB"
-    return Row(what, told, "", f"{most_ms} ms, {most_kb:,} kB", median <= most_ms and max(sizes) <= 1000 * most_kb)
+    measured = f"{median:.0f} ms, {max(sizes) / 1e3:.0f} kB"
+    return Row(what, measured, "", f"{most_ms} ms, {most_kb:,} kB", median <= most_ms and max(sizes) <= 1000 * most_kb)
 
 
 def _attention(visitor: Any) -> Iterator[Row]:

@@ -14,13 +14,17 @@ from runtime.base.tasks import Visitor, visitor
 from service.services import services
 from ui.api import ENDPOINTS
 
-_TOKENS, _VISITORS, _NEW_TOKENS, _REPEATS = 1600, 8, 64, 3
+_TOKENS = 1600
+_VISITORS = 8
+_NEW_TOKENS = 64
+_REPEATS = 3
 _ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2048}
 
 
 def _follow_up() -> Row:
     messages = [{"role": "user", "content": prose(_TOKENS - 30)}]
-    asked, times = {"temperature": 0, "max_new_tokens": 8}, []
+    asked = {"temperature": 0, "max_new_tokens": 8}
+    times = []
     for _ in range(_REPEATS):
         first, reply = timed(partial(call, "chat", messages=messages, **asked))
         more = [*messages, {"role": "assistant", "content": reply["text"]}, {"role": "user", "content": "Why?"}]
@@ -28,9 +32,9 @@ def _follow_up() -> Row:
         times.append((first, second))
     first, second = map(statistics.median, zip(*times, strict=True))
     is_same = answer["text"] == call("chat", messages=more, **asked)["text"]
-    told = f"{second:.2f} s, {first / second:.1f}×; {'the same' if is_same else 'other'} tokens"
+    measured = f"{second:.2f} s, {first / second:.1f}×; {'the same' if is_same else 'other'} tokens"
     what = f"A follow-up of 8 tokens in a {_TOKENS:,}-token chat"
-    return Row(what, told, f"{first:.2f} s for the first turn", "5×", is_same and first >= 5 * second)
+    return Row(what, measured, f"{first:.2f} s for the first turn", "5×", is_same and first >= 5 * second)
 
 
 def _append() -> Row:
@@ -41,9 +45,9 @@ def _append() -> Row:
         kept = services.store.bytes_used
         times.append((whole, timed(partial(going_on, "continue", run_id=run["run_id"]))[0]))
     whole, added = map(statistics.median, zip(*times, strict=True))
-    told = f"{added:.2f} s, {whole / added:.1f}×; {(services.store.bytes_used - kept) / MEGABYTE:.1f} MB more"
+    measured = f"{added:.2f} s, {whole / added:.1f}×; {(services.store.bytes_used - kept) / MEGABYTE:.1f} MB more"
     baseline = f"{whole:.2f} s and {(kept - before) / MEGABYTE:.0f} MB for the run"
-    return Row(f"Append one token to a {_TOKENS:,}-token run", told, baseline, "5×", whole >= 5 * added)
+    return Row(f"Append one token to a {_TOKENS:,}-token run", measured, baseline, "5×", whole >= 5 * added)
 
 
 def _story(number: int) -> tuple[float, int]:
@@ -69,10 +73,14 @@ def _crowd() -> Iterator[Row]:
     rounds = [(at_once(1)[1], *at_once(_VISITORS)) for _ in range(_REPEATS)]
     alone, start, together = map(statistics.median, zip(*rounds, strict=True))
     reply = _NEW_TOKENS / alone
-    told = f"{start:.2f} s, {start / reply:.2f} replies' time"
-    yield Row("Eight chats at once: the last starts after", told, f"{reply:.2f} s for one", "1.5", start <= 1.5 * reply)
-    told = f"{together:.0f} tokens/s, {together / alone:.1f}×"
-    yield Row("Eight chats at once, together", told, f"{alone:.1f} tokens/s for one", "2.5×", together >= 2.5 * alone)
+    measured = f"{start:.2f} s, {start / reply:.2f} replies' time"
+    yield Row(
+        "Eight chats at once: the last starts after", measured, f"{reply:.2f} s for one", "1.5", start <= 1.5 * reply
+    )
+    measured = f"{together:.0f} tokens/s, {together / alone:.1f}×"
+    yield Row(
+        "Eight chats at once, together", measured, f"{alone:.1f} tokens/s for one", "2.5×", together >= 2.5 * alone
+    )
 
 
 def _until_it_starts(name: str, request: dict[str, Any]) -> float:

@@ -16,7 +16,9 @@ from bench.measure import Row, call, timed
 from bench.memory import PeakMemory
 from rl.problems.tasks import TASKS
 
-_SEEDS, _CHECK_EVERY, _TIMED_STEPS = (1, 2, 3), 5, 3
+_SEEDS = (1, 2, 3)
+_CHECK_EVERY = 5
+_TIMED_STEPS = 3
 
 
 def _fields(name: str) -> dict[str, Any]:
@@ -68,7 +70,8 @@ def _trl_seconds(fields: dict[str, Any]) -> float:
 def run() -> Iterator[Row]:
     fields = _fields("sums") | {"steps": _TIMED_STEPS, "held_out": 0}
     call("train_set", **fields | {"steps": 1})
-    ours, theirs = timed(partial(call, "train_set", **fields))[0], _trl_seconds(fields)
+    ours = timed(partial(call, "train_set", **fields))[0]
+    theirs = _trl_seconds(fields)
     yield Row(
         "A step of sums: 4 prompts × 6 rollouts × 12 tokens, with KL",
         f"{ours / _TIMED_STEPS:.1f} s, {ours / theirs:.2f} of TRL's",

@@ -13,7 +13,8 @@ from bench.measure import Row
 from tests.harness.scheduler import Scheduler
 from tests.harness.server import SMOL, Server, wait_until
 
-_VISITORS, _GREEDY_CONNECTIONS = 50, 4
+_VISITORS = 50
+_GREEDY_CONNECTIONS = 4
 _SECONDS = float(os.getenv("SOAK_SECONDS", "1200"))
 _PARTS = os.getenv("SOAK_PARTS", "process,zerogpu")
 _STORE_MB = 400
@@ -24,8 +25,11 @@ _NOTICED_SECONDS = 2
 def _soak(scheduler: Any) -> Iterator[Row]:
     with Server([SMOL], config=_CONFIG, scheduler=scheduler) as server:
         crowd = Crowd(server.url)
-        hooks, threads = server.call("status")["hooks"], server.process.num_threads()
-        memory, stored, deadline = [], [], time.monotonic() + _SECONDS
+        hooks = server.call("status")["hooks"]
+        threads = server.process.num_threads()
+        memory = []
+        stored = []
+        deadline = time.monotonic() + _SECONDS
         with ThreadPoolExecutor(_VISITORS + _GREEDY_CONNECTIONS) as pool:
             visits = [pool.submit(crowd.visit, number, deadline) for number in range(_VISITORS)]
             visits += [pool.submit(crowd.hog, number, deadline) for number in range(_GREEDY_CONNECTIONS)]
@@ -37,10 +41,10 @@ def _soak(scheduler: Any) -> Iterator[Row]:
         left = _left_behind(server, scheduler, hooks, threads)
         failures = crowd.errors + ["a traceback in the log"] * server.log.count("Traceback")
 
-    told = f"{len(failures)} in {crowd.actions} actions" + (f": {failures[0][:120]}" if failures else "")
-    yield Row(f"unexpected errors, {_SECONDS:g} s", told, "", "none", not failures)
-    told = f"{sum(crowd.matches)} of {len(crowd.matches)}"
-    yield Row("seeded results as when alone", told, "", "all", all(crowd.matches))
+    measured = f"{len(failures)} in {crowd.actions} actions" + (f": {failures[0][:120]}" if failures else "")
+    yield Row(f"unexpected errors, {_SECONDS:g} s", measured, "", "none", not failures)
+    measured = f"{sum(crowd.matches)} of {len(crowd.matches)}"
+    yield Row("seeded results as when alone", measured, "", "all", all(crowd.matches))
     slow = statistics.quantiles(crowd.clicks, n=20)[-1] * 1000
     yield Row("a click, 95th percentile", f"{slow:.0f} ms of {len(crowd.clicks)} clicks", "", "500 ms", slow <= 500)
     yield from _fairness(crowd)
@@ -50,19 +54,24 @@ def _soak(scheduler: Any) -> Iterator[Row]:
 
 def _fairness(crowd: Crowd) -> Iterator[Row]:
     seconds = [waited for waited, _ in crowd.waits]
-    said = [told for waited, told in crowd.waits if waited > _NOTICED_SECONDS]
-    told = f"{sum(said)} of {len(said)}; median wait {statistics.median(seconds):.1f} s, longest {max(seconds):.0f} s"
-    yield Row("waiting visitors who were told so", told, "", "all", all(said))
-    told = f"{crowd.expired}, beside {crowd.large_runs} greedy runs of 600 tokens"
-    yield Row("clicks that met an evicted result", told, "", "none", not crowd.expired)
+    said = [was_informed for waited, was_informed in crowd.waits if waited > _NOTICED_SECONDS]
+    measured = (
+        f"{sum(said)} of {len(said)}; median wait {statistics.median(seconds):.1f} s, longest {max(seconds):.0f} s"
+    )
+    yield Row("waiting visitors who were told so", measured, "", "all", all(said))
+    measured = f"{crowd.expired}, beside {crowd.large_runs} greedy runs of 600 tokens"
+    yield Row("clicks that met an evicted result", measured, "", "none", not crowd.expired)
 
 
 def _memory(samples: list[float], stored: float) -> Row:
     third = len(samples) // 3
-    middle, late = statistics.median(samples[third : 2 * third]), statistics.median(samples[2 * third :])
-    told = f"{late:,.0f} MB in the last third; store at most {stored:.0f} MB"
+    middle = statistics.median(samples[third : 2 * third])
+    late = statistics.median(samples[2 * third :])
+    measured = f"{late:,.0f} MB in the last third; store at most {stored:.0f} MB"
     level = late < 1.1 * middle and stored <= _STORE_MB
-    return Row("memory", told, f"{middle:,.0f} MB in the middle third", f"level, store within {_STORE_MB} MB", level)
+    return Row(
+        "memory", measured, f"{middle:,.0f} MB in the middle third", f"level, store within {_STORE_MB} MB", level
+    )
 
 
 def _left_behind(server: Any, scheduler: Any, hooks_before: int, threads_before: int) -> Row:
@@ -73,12 +82,13 @@ def _left_behind(server: Any, scheduler: Any, hooks_before: int, threads_before:
         wait_until(lambda: not uploads(), 100)
     time.sleep(12)  # the web server's idle threads end after ten seconds, when it is next used
     hooks = server.call("status")["hooks"] - hooks_before
-    threads, workers = server.process.num_threads(), len(server.process.children())
+    threads = server.process.num_threads()
+    workers = len(server.process.children())
     held = scheduler.scheduled - scheduler.released if scheduler else 0
-    told = f"{threads} threads, {workers} workers, {hooks} hooks, {uploads()} files, {held} GPUs held"
+    measured = f"{threads} threads, {workers} workers, {hooks} hooks, {uploads()} files, {held} GPUs held"
     clean = threads <= threads_before + 2 and workers <= bool(scheduler) and not (hooks or uploads() or held)
     target = "nothing but the one warm worker" if scheduler else "nothing"
-    return Row("left behind", told, f"{threads_before} threads before", target, clean)
+    return Row("left behind", measured, f"{threads_before} threads before", target, clean)
 
 
 def run() -> Iterator[Row]:

@@ -109,8 +109,8 @@ def run() -> Iterator[Row]:
     with tempfile.TemporaryDirectory(dir=get_upload_folder()) as folder:
         for what, work in _cases(Path(folder)):
             outcome, seconds, gigabytes = _apart(work)
-            told = f"{outcome} in {seconds:.2f} s, with {1000 * gigabytes:.0f} MB"
+            measured = f"{outcome} in {seconds:.2f} s, with {1000 * gigabytes:.0f} MB"
             if what.endswith("stopped"):
-                yield Row(what, told, "", "1 GB", gigabytes < 1)
+                yield Row(what, measured, "", "1 GB", gigabytes < 1)
             else:
-                yield Row(what, told, "", "2 s, 1 GB", seconds < 2 and gigabytes < 1)
+                yield Row(what, measured, "", "2 s, 1 GB", seconds < 2 and gigabytes < 1)

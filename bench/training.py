@@ -10,7 +10,8 @@ from bench.measure import Row, call, timed
 
 _TASKS = {"What is 7 + 8?": "15", "What is 9 times 4?": "36", "What is 6 times 7?": "42"}
 _SEEDS = (1, 2, 3)
-_CHECK_EVERY, _PASS = 5, 0.7
+_CHECK_EVERY = 5
+_PASS = 0.7
 
 
 def _fresh_reward(task: dict[str, Any], adapter: str | None, groups: int = 2) -> float:
@@ -23,11 +24,14 @@ def _fresh_reward(task: dict[str, Any], adapter: str | None, groups: int = 2) ->
 
 
 def _until_passing(task: dict[str, Any], algorithm: str, seed: int, most: int) -> tuple[int, float, float]:
-    adapter, seconds, reward = None, 0.0, 0.0
+    adapter = None
+    seconds = 0.0
+    reward = 0.0
     train = partial(call, "train", **task, algorithm=algorithm, seed=seed, reward_rule="contains", steps=_CHECK_EVERY)
     for steps in range(_CHECK_EVERY, most + 1, _CHECK_EVERY):
         took, result = timed(partial(train, adapter=adapter))
-        adapter, seconds = result["adapter"], seconds + took
+        adapter = result["adapter"]
+        seconds = seconds + took
         # Fresh samples cost more than a step, so they are drawn only once passing is plausible.
         if steps == most or statistics.mean(step["reward"] for step in result["history"][-2:]) >= 0.5:
             reward = _fresh_reward(task, adapter)
@@ -51,8 +55,10 @@ def run() -> Iterator[Row]:
         for task, start in zip(tasks, starts, strict=True):
             runs = [_until_passing(task, algorithm, seed, most) for seed in _SEEDS]
             passes += [(steps, seconds) if reward > _PASS else (math.inf, math.inf) for steps, seconds, reward in runs]
-            told = "; ".join(f"{reward:.2f} after {steps} steps, {seconds:.0f} s" for steps, seconds, reward in runs)
-            yield Row(f"{algorithm.upper()}, “{task['prefix']}”, seeds 1 to 3", told, f"{start:.2f} untrained")
+            measured = "; ".join(
+                f"{reward:.2f} after {steps} steps, {seconds:.0f} s" for steps, seconds, reward in runs
+            )
+            yield Row(f"{algorithm.upper()}, “{task['prefix']}”, seeds 1 to 3", measured, f"{start:.2f} untrained")
         median_steps, median_seconds = map(statistics.median, zip(*passes, strict=True))
         yield Row(
             f"{algorithm.upper()} passes {_PASS}, median of 9 runs",

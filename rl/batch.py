@@ -11,7 +11,7 @@ from rl.group import Group, padded
 
 
 @dataclass(frozen=True)
-class Batch:
+class RolloutBatch:
     """What stays fixed while the policy moves, in float64 on the CPU."""
 
     rewards: Tensor  # [rollouts]; 0 where there is none
@@ -32,10 +32,10 @@ class Batch:
         return [reward if known else None for reward, known in zip(self.rewards.tolist(), self.scored, strict=True)]
 
 
-def of_group(group: Group, rewards: Sequence[float | None]) -> Batch:
+def of_group(group: Group, rewards: Sequence[float | None]) -> RolloutBatch:
     """With values of 0."""
     old_logp = padded(rollout.old_logp for rollout in group.rollouts)
-    return Batch(
+    return RolloutBatch(
         rewards=torch.tensor([reward or 0 for reward in rewards], dtype=torch.float64),
         scored=torch.tensor([reward is not None for reward in rewards]),
         old_logp=old_logp,
@@ -47,7 +47,7 @@ def of_group(group: Group, rewards: Sequence[float | None]) -> Batch:
     )
 
 
-def joined(batches: Sequence[Batch]) -> Batch:
+def joined(batches: Sequence[RolloutBatch]) -> RolloutBatch:
     """Several groups as one batch, over which the loss then runs."""
     longest = max(batch.mask.shape[1] for batch in batches)
 
@@ -56,7 +56,7 @@ def joined(batches: Sequence[Batch]) -> Batch:
             [functional.pad(getattr(batch, name), (0, longest - batch.mask.shape[1])) for batch in batches]
         )
 
-    return Batch(
+    return RolloutBatch(
         rewards=torch.cat([batch.rewards for batch in batches]),
         scored=torch.cat([batch.scored for batch in batches]),
         old_logp=by_token("old_logp"),

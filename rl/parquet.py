@@ -58,9 +58,11 @@ def _check_unpacked_size(path: Path, file: Any, budget: Budget) -> None:
     with pyarrow.parquet.ParquetFile(path, read_dictionary=range(file.metadata.num_columns)) as encoded:
         for group, at, facts in repeating:
             if _shares_prefixes(facts):
-                source, rows = file, _rows_that_surely_fit(file, (group, at, facts), budget)
+                source = file
+                rows = _rows_that_surely_fit(file, (group, at, facts), budget)
             else:
-                source, rows = encoded, budget.most_rows
+                source = encoded
+                rows = budget.most_rows
             for batch in source.iter_batches(rows, [group], [facts.path_in_schema]):
                 size += sum(map(_text_bytes, batch.columns))
                 budget.check(size=size)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from rl.algorithms import ALGORITHMS, name_of
 from rl.algorithms.base import Algorithm, Terms
-from rl.batch import Batch, of_group
+from rl.batch import RolloutBatch, of_group
 from rl.critics.values import Values
 from rl.group import Group, padded
 from rl.rewards import parts
@@ -21,7 +21,7 @@ from runtime.base.errors import Refusal
 class Preview:
     group: Group
     settings: AnySettings
-    batch: Batch
+    batch: RolloutBatch
     critic: Values | None
     terms: Terms
     push: Tensor
@@ -34,7 +34,8 @@ class Preview:
         columns = {"advantage": terms.advantage, "ratio": terms.ratio, "clipped": terms.clipped, "kl": terms.kl}
         columns |= {"push": self.push, "prob_before": self.prob_before, "prob_after": self.prob_after}
         if terms.gae and self.critic:
-            gae, critic = terms.gae, self.critic
+            gae = terms.gae
+            critic = self.critic
             columns |= {"value": gae.value, "delta": gae.delta, "return": gae.returns}
             optional = {"advantage_unwhitened": gae.unwhitened, "value_error": critic.error, "value_held": critic.held}
             columns |= {name: column for name, column in optional.items() if column is not None}
@@ -75,7 +76,8 @@ class Preview:
 
     def notes(self) -> list[str]:
         """What a newcomer would otherwise take for a fault."""
-        notes, mask = [], self.batch.mask
+        notes = []
+        mask = self.batch.mask
         if (self.terms.ratio[mask] == 1).all():
             notes.append(
                 "Before any update the policy is the sampler, so every ratio is 1 and nothing is clipped. "
@@ -99,7 +101,7 @@ def _shifted(logp: Tensor, amount: float) -> Tensor:
     return functional.logsigmoid(logit(logp) + amount) if amount else logp
 
 
-def batch_of(group: Group, algorithm: Algorithm[Any]) -> tuple[Batch, Values | None]:
+def batch_of(group: Group, algorithm: Algorithm[Any]) -> tuple[RolloutBatch, Values | None]:
     """One group, with the visitor's edits to its rewards and values."""
     batch = of_group(group, group.rewards(algorithm.settings))
     critic = algorithm.values(group, batch)

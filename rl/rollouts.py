@@ -44,11 +44,13 @@ def draw_groups(
 
     There is no filter, whatever the model's generation config says. `live` reports the first group as it grows.
     """
-    prompts, temperature = [source.problem.prompt for source in sources], sources[0].policy.temperature
+    prompts = [source.problem.prompt for source in sources]
+    temperature = sources[0].policy.temperature
     starts = [Start(at) for at in range(len(sources)) for _ in range(size)]
     ids: list[list[int]] = [[] for _ in starts]
     measures: list[list[list[float]]] = [[] for _ in starts]
-    sampling, pace = Sampling(temperature=temperature, seed=sources[0].seed), Pace(0.15)
+    sampling = Sampling(temperature=temperature, seed=sources[0].seed)
+    pace = Pace(0.15)
 
     def measure(logits: Tensor, lines: Tensor, tokens: Tensor) -> Tensor:
         logp = (logits / temperature if temperature else logits).log_softmax(dim=-1)
@@ -86,7 +88,8 @@ class GroupJob:
 
     def workload(self, model: Model) -> Workload:
         length = len(self.source.problem.prompt) + self.max_new_tokens
-        passes, tokens = 2 * self.size, 3 * self.size * length
+        passes = 2 * self.size
+        tokens = 3 * self.size * length
         if self.completions:
             tokens = 3 * (len(self.source.problem.prompt) + sum(map(len, self.completions)))
         else:
@@ -100,7 +103,8 @@ class GroupJob:
         return Workload(passes, tokens, peak)
 
     def run(self, network: Network) -> Task[Group]:
-        source, adapter = self.source, self.source.policy.adapter
+        source = self.source
+        adapter = self.source.policy.adapter
         head = adapter.training.value_head if adapter.training else None
         with adapter.active(network):
             if self.completions:
@@ -110,7 +114,8 @@ class GroupJob:
                 rollouts = (yield from draw_groups(network, [source], self.size, self.max_new_tokens, live=True))[
                     0
                 ].rollouts
-            ids, forks = [rollout.ids for rollout in rollouts], None
+            ids = [rollout.ids for rollout in rollouts]
+            forks = None
             if head is not None:
                 rollouts = value_head.annotate(rollouts, head, score(network, Completions.of(source, ids)).features)
             if self.critic_samples:

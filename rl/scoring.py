@@ -119,10 +119,12 @@ class _Reader:
         self.passes = passes  # the rows of each
         self.states: list[Tensor] = []  # what the rollouts share, with its graph
         self.cuts: list[Tensor] = []  # the same without, where the rollouts' gradient stops
-        self._network, self._completions = network, completions
+        self._network = network
+        self._completions = completions
 
     def score(self, rows: list[int]) -> Scores:
-        texts, longest = [self._completions.ids[row] for row in rows], self._completions.longest
+        texts = [self._completions.ids[row] for row in rows]
+        longest = self._completions.longest
         # Padding comes after each rollout, where a causal model cannot see it.
         length = max(map(len, texts))
         targets = torch.tensor([[*ids] + [ids[-1]] * (length - len(ids)) for ids in texts])
@@ -164,7 +166,8 @@ class _SharingReader(_Reader):
                     setattr(layer, name, self.cuts[-1])
 
     def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
-        prompts, cache = self._prompts(rows), caches.duplicate(self._cache)
+        prompts = self._prompts(rows)
+        cache = caches.duplicate(self._cache)
         lines = [self._lines.index(prompt) for prompt in prompts]
         cache.reorder_cache(torch.tensor(lines))
         ids = torch.cat([torch.tensor([prompt[-1:] for prompt in prompts]), fed], dim=1)
@@ -174,8 +177,11 @@ class _SharingReader(_Reader):
 
 def _readers(network: Network, completions: Completions, only: Collection[int] | None = None) -> Iterator[_Reader]:
     """The same with and without a gradient, so that both round alike."""
-    model, prompts, longest = network.model, completions.prompts, completions.longest
-    whole, room = max(map(len, prompts)) + longest, memory.batch_bytes(model)
+    model = network.model
+    prompts = completions.prompts
+    longest = completions.longest
+    whole = max(map(len, prompts)) + longest
+    room = memory.batch_bytes(model)
     may_switch = whole > (model.anatomy.rope_switch or whole)
     new_bytes = memory.graph_bytes(model, longest) + memory.logits_bytes(model, longest)
     shares = network.shortcuts.extends and min(map(len, prompts)) > 1 and not may_switch and new_bytes <= room
@@ -195,7 +201,8 @@ def _readers(network: Network, completions: Completions, only: Collection[int] |
 
 def _measured(logits: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
     """The targets' log-probabilities, and the entropies."""
-    logp, entropy = [], []
+    logp = []
+    entropy = []
     blocks = (values.flatten(0, 1).split(_MEASURED_POSITIONS) for values in (logits, targets))
     for block, wanted in zip(*blocks, strict=True):
         distribution = (block.float() if temperature == 1 else block.float() / temperature).log_softmax(dim=-1)

@@ -50,7 +50,8 @@ def record_task(task: str) -> None:
 
 def record_changes(result: SetTraining) -> None:
     """Keeps the adapter in half precision, and what the Changes tab finds in it as it is kept."""
-    model, adapter = services.catalogue.model(None), result.training.adapter
+    model = services.catalogue.model(None)
+    adapter = result.training.adapter
     lora = {
         path: replace(factors, a=factors.a.astype(np.float16), b=factors.b.astype(np.float16))
         for path, factors in adapter.lora.items()
@@ -61,9 +62,10 @@ def record_changes(result: SetTraining) -> None:
     model.spec.adapters[RECORDED_ADAPTER] = str(RECORDED_FOLDER)
     kept = replace(get_adapter(model, RECORDED_ADAPTER), training=adapter.training)
     earlier = PolicyRequest(adapter=result.training.adapter_id)
-    checkpoints.Keeper(kept, earlier).note(RECORDED_ADAPTER, kept)
+    checkpoints.CheckpointKeeper(kept, earlier).note(RECORDED_ADAPTER, kept)
 
-    task, bar = TASKS["sums"], recorded_bar()
+    task = TASKS["sums"]
+    bar = recorded_bar()
     assert bar is not None
     given = [Given.of(problems_of("sums").items[index]) for index in result.held_out]
     form = ChangesForm(

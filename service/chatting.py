@@ -28,7 +28,8 @@ class _Interrupted(Exception):
 
 def _one_call(model: Model, job: ChatJob) -> Task[Replies]:
     """On ZeroGPU, as much of a long reply as fits one call."""
-    longest, needed = gpu.longest_work_seconds(model), gpu.work_seconds(model, job.workload(model))
+    longest = gpu.longest_work_seconds(model)
+    needed = gpu.work_seconds(model, job.workload(model))
     if not model.on_zerogpu or job.options.num_beams > 1 or needed <= longest:
         return (yield from gpu.run(job))
     if visitor.get().only_asks_price:

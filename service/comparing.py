@@ -2,7 +2,7 @@
 
 from rl.changes.answers import Answers, AnswersJob, unrelated_problems
 from rl.changes.hand_over import HandOver, HandOverJob
-from rl.changes.posing import HandOverRequest, OnSetRequest
+from rl.changes.requests import HandOverRequest, OnSetRequest
 from rl.group import Problem
 from rl.problems.sets import Item
 from rl.rewards import parts
@@ -11,7 +11,7 @@ from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal
 from runtime.base.tasks import Task
 from runtime.changes.records import Remainder
-from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PosedReply, RemainderJob, posed_reply
+from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PromptedReply, RemainderJob, prompted_reply
 from runtime.changes.requests import ChangesRequest, Comparison, RemainderRequest
 from runtime.models.model import Model
 from runtime.requests import PolicyRequest
@@ -31,8 +31,8 @@ def _sides(model: Model, request: Comparison) -> tuple[Adapter, Adapter]:
     return resolve(model, request).without_training(), before.without_training()
 
 
-def _reply(model: Model, request: ChangesRequest) -> PosedReply:
-    return posed_reply(model, prepare(model, request), request.reply_ids, request.max_new_tokens)
+def _reply(model: Model, request: ChangesRequest) -> PromptedReply:
+    return prompted_reply(model, prepare(model, request), request.reply_ids, request.max_new_tokens)
 
 
 def _changes(job: ChangesJob) -> Task[Changes]:
@@ -54,8 +54,9 @@ def remainder(request: RemainderRequest) -> Task[Kept[Remainder]]:
     return (yield from services.cache.once(job, Remainder, gpu.run(job)))
 
 
-def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
-    problems, most = get_set(request.set_id), services.limits.compared_problems
+def _problems(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
+    problems = get_set(request.set_id)
+    most = services.limits.compared_problems
     count = len(problems.items)
     if request.indices is None and count > most:
         raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
@@ -71,7 +72,7 @@ def pose(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
 def answers_job(request: OnSetRequest) -> Task[AnswersJob]:
     model = yield from services.catalogue.choose(request.model)
     after, before = _sides(model, request)
-    problems = yield from pose(model, request)
+    problems = yield from _problems(model, request)
     related = {*after.lineage.trained_on, *before.lineage.trained_on, *(Item(one.turns).key for one in problems)}
     unrelated = unrelated_problems(model, request.mode or get_set(request.set_id).mode, request.thinking, related)
     return AnswersJob(model.id, after, before, problems, unrelated, request.max_new_tokens, tuple(request.reward))
@@ -90,7 +91,7 @@ def hand_over_job(request: HandOverRequest) -> Task[HandOverJob]:
     """Problems that the reward cannot score are left out."""
     model = yield from services.catalogue.choose(request.model)
     after, before = _sides(model, request)
-    problems = yield from pose(model, request)
+    problems = yield from _problems(model, request)
     require_scores([problem.answer for problem in problems], request.reward)
     scored = tuple(problem for problem in problems if parts.can_score(problem.answer, request.reward))
     return HandOverJob(

@@ -28,15 +28,15 @@ from service.services import services
 
 def _attributed(model: Model, job: AttributeJob) -> Task[Attributed]:
     split = yield from gpu.run(job)
-    posed = tuple(split.completed[pair] for pair in job.pairs)
+    encoded = tuple(split.completed[pair] for pair in job.pairs)
     run = checked(model, split.first, ["input"] * len(split.first.encoded), job.adapter, job.zeroed)
-    return Attributed(mean_over_pairs(model, posed[0], split), posed, split.parts[0].vectors, run)
+    return Attributed(mean_over_pairs(model, encoded[0], split), encoded, split.parts[0].vectors, run)
 
 
 def attribute(request: AttributeRequest) -> Task[Kept[Attributed]]:
     model = yield from services.catalogue.choose(request.model)
-    posed = pairs.pose(model, request, propose=request.propose)
-    job = AttributeJob(model.id, resolve(model, request).without_training(), posed, ablations(model, request.ablate))
+    encoded = pairs.encode_pairs(model, request, propose=request.propose)
+    job = AttributeJob(model.id, resolve(model, request).without_training(), encoded, ablations(model, request.ablate))
     kept = yield from services.cache.once(job, Attributed, _attributed(model, job))
     services.cache.remember(replace(job, pairs=kept.record.pairs), kept.id)  # a link names the proposed tokens
     return kept
@@ -50,7 +50,8 @@ def promoted(found: Attributed, layer: int, part: int) -> tuple[list[Scored], li
 
 def _fitting(model: Model, job: SweepJob, method: str) -> SweepJob:
     if method != "gradient":
-        seconds, limits = gpu.expected_seconds(model, job.workload(model)), services.limits
+        seconds = gpu.expected_seconds(model, job.workload(model))
+        limits = services.limits
         longest = gpu.longest_work_seconds(model) if model.on_zerogpu else limits.job_seconds
         if seconds <= (min(longest, limits.sweep_seconds) if method == "auto" and not model.quantization else longest):
             return job
@@ -66,10 +67,10 @@ def _fitting(model: Model, job: SweepJob, method: str) -> SweepJob:
 
 def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
     model = yield from services.catalogue.choose(request.model)
-    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
-    patching.check(posed, [request.site], request.kind)
+    encoded = pairs.encode_pairs(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
+    patching.check(encoded, [request.site], request.kind)
     adapter = resolve(model, request).without_training()
-    exact = SweepJob(model.id, adapter, posed, request.site, request.kind, "exact", ablations(model, request.ablate))
+    exact = SweepJob(model.id, adapter, encoded, request.site, request.kind, "exact", ablations(model, request.ablate))
     job = _fitting(model, exact, request.method)
     return (yield from services.cache.once(job, Sweep, gpu.run(job)))
 
@@ -91,14 +92,14 @@ def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
 
 def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
     model = yield from services.catalogue.choose(request.model)
-    posed = pairs.pose(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
-    patching.check(posed, [cell.site for cell in request.cells], request.kind)
-    _check_cells(model, request.cells, len(posed[0].clean))
-    require_room(len(posed[0].clean), request.max_new_tokens, model.context)
+    encoded = pairs.encode_pairs(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
+    patching.check(encoded, [cell.site for cell in request.cells], request.kind)
+    _check_cells(model, request.cells, len(encoded[0].clean))
+    require_room(len(encoded[0].clean), request.max_new_tokens, model.context)
     places = tuple(dict.fromkeys((cell.site, cell.layer, cell.index) for cell in request.cells))
     adapter = resolve(model, request).without_training()
     zeroed = ablations(model, request.ablate)
-    job = CircuitJob(model.id, adapter, posed, places, request.kind, request.max_new_tokens, zeroed)
+    job = CircuitJob(model.id, adapter, encoded, places, request.kind, request.max_new_tokens, zeroed)
     return (yield from services.cache.once(job, Circuit, gpu.run(job)))
 
 
@@ -116,7 +117,8 @@ def make_vector(request: SteeringRequest) -> Task[tuple[str, Steering]]:
     model = yield from services.catalogue.choose(request.model)
     if request.layer >= (count := len(model.anatomy.layers)):
         raise Refusal(f"{request.layer} is out of range; {model.id} has {count} layers, counted from 0.", field="layer")
-    positive, negative = _encoded(model, request.positive, "positive"), _encoded(model, request.negative, "negative")
+    positive = _encoded(model, request.positive, "positive")
+    negative = _encoded(model, request.negative, "negative")
     require_room(len(model.encode_raw(request.text)), request.max_new_tokens if request.text else 0, model.context)
     job = SteeringJob(
         model=model.id,

@@ -112,7 +112,8 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
     rollouts = tuple(given_rollout(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
     check_group_size(sum(len(rollout.tokens) for rollout in rollouts))
     longest = max(len(rollout.tokens) for rollout in rollouts)
-    length, question = request.max_new_tokens or longest, question_of(request) if request.prefix else {}
+    length = request.max_new_tokens or longest
+    question = question_of(request) if request.prefix else {}
     source = yield from _usable_source(request, rollouts, length)
     group = Group(rollouts, length, request.answer or "", source, question=question)
     return Kept(services.store.put(group), group)

@@ -62,7 +62,8 @@ def continue_run(request: ContinueRequest) -> Task[Kept[Run]]:
         added = (request.token_id,)
         model.vocabulary.check(added, "token_id")
     else:
-        added, source = (int(lens.distribution(run, at - 1).argmax()),), "predicted"
+        added = (int(lens.distribution(run, at - 1).argmax()),)
+        source = "predicted"
     encoded = run.encoded.with_ids(model, run.encoded.ids[:at] + added)
     sources = tuple([token.source for token in run.tokens[:at]] + [source] * len(added))
     job = AnalyzeJob(

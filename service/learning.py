@@ -9,7 +9,7 @@ from rl.preview import batch_of
 from rl.requests import EvaluateRequest, UpdateRequest
 from rl.rewards import parts
 from rl.settings import AnySettings
-from rl.training.evaluation import EvaluateJob, Exam, marked, require_scores
+from rl.training.evaluation import EvaluateJob, EvaluationPlan, marked, require_scores
 from rl.training.update import Update, UpdateJob
 from runtime.adapters.lineage import Stage, prompt_key
 from runtime.base.errors import Refusal
@@ -43,8 +43,9 @@ def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Upd
     return keep_adapter(replace(adapter, lineage=lineage)), result
 
 
-def exam_of(model: Model, request: EvaluateRequest) -> Exam:
-    problems, most = get_set(request.set_id), services.limits.evaluated_problems
+def _evaluation_plan(model: Model, request: EvaluateRequest) -> EvaluationPlan:
+    problems = get_set(request.set_id)
+    most = services.limits.evaluated_problems
     count = len(problems.items)
     if request.indices is None and count > most:
         raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
@@ -53,14 +54,16 @@ def exam_of(model: Model, request: EvaluateRequest) -> Exam:
             f"{max(request.indices)} is out of range; the set has {count:,} problems, counted from 0.", field="indices"
         )
     parts.check(request.reward)
-    posed = tuple(problems.problem(index, model, request) for index in request.indices or range(count))
-    require_scores([problem.answer for problem in posed], request.reward)
-    return Exam(posed, request.samples, request.max_new_tokens, request.seed)
+    encoded = tuple(problems.problem(index, model, request) for index in request.indices or range(count))
+    require_scores([problem.answer for problem in encoded], request.reward)
+    return EvaluationPlan(encoded, request.samples, request.max_new_tokens, request.seed)
 
 
 def evaluate(request: EvaluateRequest) -> Task[Kept[Evaluation]]:
     model = yield from services.catalogue.choose(request.model)
-    job = EvaluateJob(model.id, Policy(resolve(model, request), float(request.temperature)), exam_of(model, request))
+    job = EvaluateJob(
+        model.id, Policy(resolve(model, request), float(request.temperature)), _evaluation_plan(model, request)
+    )
     yield from parts.load_models(request.reward)
 
     def compute() -> Task[Evaluation]:

@@ -1,4 +1,4 @@
-"""The logit lens: what the model would predict if it stopped after a layer."""
+"""The logit lens: what the model would predict if it stopped after a layer (nostalgebraist, 2020)."""
 
 from dataclasses import dataclass, replace
 
@@ -38,10 +38,12 @@ def _logit_scale(run: Run, is_loaded: bool) -> float | None:
 
     `is_loaded` only keys the cache: an unembedding that is read from the files gets a check of its own.
     """
-    model, readout = services.catalogue.model(run.model), _unscaled_readout(run)
+    model = services.catalogue.model(run.model)
+    readout = _unscaled_readout(run)
     if isinstance(run.normed, Unavailable) or run.normed[-1].shape[1] != readout.weight.shape[1]:
         return None
-    hidden, logits = torch.from_numpy(run.normed[-1][-1]), torch.from_numpy(run.last_logits)
+    hidden = torch.from_numpy(run.normed[-1][-1])
+    logits = torch.from_numpy(run.last_logits)
     if len(logits) != len(readout.weight):
         return None
     candidates = (readout, readout.fitted(hidden, logits))

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from rl.changes.answers import Answers, AnswersJob, Replies
 from rl.changes.hand_over import HandOver, HandOverJob
-from rl.changes.posing import HandOverRequest, Ids, OnSetRequest
+from rl.changes.requests import HandOverRequest, Ids, OnSetRequest
 from runtime.base.tasks import Task
-from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PosedReply, Recorded, posed_reply
+from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PromptedReply, Recorded, prompted_reply
 from runtime.models.jobs import Workload
 from runtime.models.model import Model
 from runtime.models.network import Network
@@ -38,7 +38,7 @@ class _Outcome:
 class _TogetherJob:
     model: str
     answering: AnswersJob
-    candidates: tuple[PosedReply, ...]  # one for each problem; with none, no reply is read
+    candidates: tuple[PromptedReply, ...]  # one for each problem; with none, no reply is read
     checkpoints: Checkpoints
     handing_over: HandOverJob | None
 
@@ -96,7 +96,7 @@ def compare(
     model = yield from services.catalogue.choose(on_set.model)
     answering = yield from comparing.answers_job(on_set)
     candidates = tuple(
-        posed_reply(model, problem.prompt, ids, on_set.max_new_tokens)
+        prompted_reply(model, problem.prompt, ids, on_set.max_new_tokens)
         for problem, ids in zip(answering.problems, reply_ids, strict=True)
     )
     handing_over = (yield from comparing.hand_over_job(handing)) if handing else None

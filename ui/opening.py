@@ -107,11 +107,13 @@ def _fits_its_box(value: str | float, default: Any) -> bool:
 def boot(payload: Any) -> Json:
     """A tab opens on what it was before, or else on what the link says, or else on its example."""
     opening = parse(_Opening, payload)
-    link, kept = links.read(opening.query), opening.kept or {}
+    link = links.read(opening.query)
+    kept = opening.kept or {}
     shown = next((name for name in TABS if name == kept.get("tab")), None)
     if shown and isinstance(kept.get("states"), dict):
         states = _from_kept(kept["states"])
-        link.tab, link.problems = shown, []
+        link.tab = shown
+        link.problems = []
     else:
         states = _from_link(link)
     states["bar"] = bar.TAB.state().model_dump()

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from rl import batch as batches
 from rl.advantages import Gae
-from rl.batch import Batch
+from rl.batch import RolloutBatch
 from rl.critics.values import Values
 from rl.group import Group, Policy, Problem, Source
 from rl.learner import Learner
@@ -38,7 +38,7 @@ class RolloutSettings:
 class Collected:
     groups: list[Group]
     completions: Completions
-    batch: Batch
+    batch: RolloutBatch
     # Its `old_logp` are the sampler's, which round a little otherwise than a training pass does.
     is_from_the_sampler: bool = True
     features: Tensor | None = None  # [rollouts, tokens, hidden], for a critic to learn from
@@ -64,7 +64,7 @@ class Tokens:
     loss_mask: Tensor
 
     @staticmethod
-    def of(logp: Tensor, batch: Batch, credit: Credit, rows: Sequence[int] | slice = slice(None)) -> "Tokens":
+    def of(logp: Tensor, batch: RolloutBatch, credit: Credit, rows: Sequence[int] | slice = slice(None)) -> "Tokens":
         mask = batch.loss_mask[rows]
         return Tokens(
             logp * mask, batch.old_logp[rows] * mask, batch.ref_logp[rows] * mask, credit.advantage[rows], mask
@@ -126,12 +126,12 @@ class Algorithm(ABC, Generic[S]):
         reference = score(learner.network, completions)  # with the LoRA off, the same weights are the reference
         return Collected(groups, completions, replace(batch, ref_logp=reference.logp))
 
-    def values(self, group: Group, batch: Batch) -> Values | None:
+    def values(self, group: Group, batch: RolloutBatch) -> Values | None:
         """A critic's, for an algorithm that has one."""
         return None
 
     @abstractmethod
-    def credit(self, batch: Batch) -> Credit: ...
+    def credit(self, batch: RolloutBatch) -> Credit: ...
 
     @abstractmethod
     def token_loss(self, tokens: Tokens) -> TokenLoss: ...
@@ -140,7 +140,7 @@ class Algorithm(ABC, Generic[S]):
         """For whatever learns beside the policy."""
         return
 
-    def terms(self, logp: Tensor, batch: Batch, credit: Credit | None = None) -> Terms:
+    def terms(self, logp: Tensor, batch: RolloutBatch, credit: Credit | None = None) -> Terms:
         credit = credit or self.credit(batch)
         each = self.token_loss(Tokens.of(logp, batch, credit))
         zeros = torch.zeros_like(credit.weight)
@@ -155,7 +155,7 @@ class Algorithm(ABC, Generic[S]):
             gae=credit.gae,
         )
 
-    def pushes(self, logp: Tensor, batch: Batch) -> tuple[Terms, Tensor]:
+    def pushes(self, logp: Tensor, batch: RolloutBatch) -> tuple[Terms, Tensor]:
         """The terms, and -dLoss/dlogp for each token."""
         with torch.enable_grad():
             logp = logp.detach().requires_grad_()

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rl.advantages import group_advantages
 from rl.algorithms.base import Algorithm, Credit, TokenLoss, Tokens
-from rl.batch import Batch
+from rl.batch import RolloutBatch
 from rl.settings import GrpoSettings
 
 
@@ -26,7 +26,7 @@ class Grpo(Algorithm[GrpoSettings]):
     def method(self) -> str:
         return self.settings.formula.title + ("" if self.settings.kl_weight else " without KL")
 
-    def credit(self, batch: Batch) -> Credit:
+    def credit(self, batch: RolloutBatch) -> Credit:
         rewards = batch.rewards.view(batch.groups, -1)  # [groups, rollouts]
         scored = batch.scored.view(batch.groups, -1)
         of_rollout = group_advantages(rewards, scored, self.settings.normalize).view(-1, 1)

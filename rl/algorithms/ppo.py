@@ -6,7 +6,7 @@ from dataclasses import replace
 from rl import batch as batches
 from rl.advantages import gae
 from rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, TokenLoss, Tokens
-from rl.batch import Batch
+from rl.batch import RolloutBatch
 from rl.critics import monte_carlo, value_head
 from rl.critics.values import Values, values_for
 from rl.group import Group, Problem
@@ -59,10 +59,10 @@ class Ppo(Algorithm[PpoSettings]):
         batch = replace(collected.batch, values=batches.joined(valued).values, old_logp=before.logp)
         return replace(collected, batch=batch, is_from_the_sampler=False, features=before.features)
 
-    def values(self, group: Group, batch: Batch) -> Values:
+    def values(self, group: Group, batch: RolloutBatch) -> Values:
         return values_for(group, batch.rewards, batch.scored, self.settings)
 
-    def credit(self, batch: Batch) -> Credit:
+    def credit(self, batch: RolloutBatch) -> Credit:
         """The KL enters through the rewards, and so through the advantages."""
         kl = batch.old_logp - batch.ref_logp
         estimate = gae(batch.rewards, batch.values, kl, batch.scored_tokens, self.settings)

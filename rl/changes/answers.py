@@ -8,7 +8,7 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from rl.changes.posing import Ids, as_reply
+from rl.changes.requests import Ids, as_reply
 from rl.conversations import Turn
 from rl.group import Problem
 from rl.problems.sets import Item
@@ -104,10 +104,11 @@ class AnswersJob:
 
     def run(self, network: Network) -> Task[Replies]:
         prompts = [problem.prompt.encoded for problem in self.problems + self.unrelated]
-        starts, replies = [Start(at) for at in range(len(prompts))], []
-        for adapter, told in ((self.before, "Answering as before"), (self.after, "Answering as now")):
+        starts = [Start(at) for at in range(len(prompts))]
+        replies = []
+        for adapter, message in ((self.before, "Answering as before"), (self.after, "Answering as now")):
             with adapter.active(network):
-                replies.append((yield from generate(network, prompts, GREEDY, self.length, starts, told)))
+                replies.append((yield from generate(network, prompts, GREEDY, self.length, starts, message)))
         divergences: list[list[float]] = []
         shifts = []
         for prompt, ids in zip(prompts, replies[1], strict=True):

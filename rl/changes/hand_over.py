@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from rl.changes.posing import Ids, as_reply, scores_wholly
+from rl.changes.requests import Ids, as_reply, scores_wholly
 from rl.group import Problem
 from rl.rewards import parts
 from rl.training.evaluation import interval, mean_reward, passes_of
@@ -76,7 +76,8 @@ class HandOverJob:
 
     def workload(self, model: Model) -> Workload:
         rounds = len(cuts(self.length)) + 1
-        rows, longest = len(self.problems) * self.samples, max(len(problem.prompt) for problem in self.problems)
+        rows = len(self.problems) * self.samples
+        longest = max(len(problem.prompt) for problem in self.problems)
         passes = rounds * (self.length + 2) * math.ceil(rows / _ROWS_AT_ONCE)
         tokens = rounds * (len(self.problems) * longest + rows * self.length)
         return Workload(passes, tokens, working_bytes(model, longest + self.length, rows))
@@ -92,10 +93,10 @@ class HandOverJob:
         with self.before.active(network):
             for cut in cuts(self.length):
                 begun = [Start(start.prompt, ids[:cut]) for start, ids in zip(starts, own, strict=True)]
-                told = f"Handing over after token {cut}" if cut else "Sampling the other model"
+                message = f"Handing over after token {cut}" if cut else "Sampling the other model"
                 is_over = cut >= max(map(len, own))
                 rows[cut] = (
-                    own if is_over else (yield from generate(network, prompts, settings, self.length, begun, told))
+                    own if is_over else (yield from generate(network, prompts, settings, self.length, begun, message))
                 )
         return rows | {self.length: own}
 

@@ -46,7 +46,8 @@ def plan(
 def fork(
     network: Network, source: Source, completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int
 ) -> Task[Forks]:
-    model, prompt = network.model, source.problem.prompt
+    model = network.model
+    prompt = source.problem.prompt
     logp = score(network, Completions.of(source, completions)).logp.tolist()
     prefixes = plan(completions, logp, samples, max_new_tokens, budget(model))
     starts = [Start(script=prefix) for prefix in prefixes for _ in range(samples)]

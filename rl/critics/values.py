@@ -49,13 +49,15 @@ def values_for(group: Group, rewards: Tensor, scored: Tensor, settings: PpoSetti
         return estimate
     if len(settings.values) != len(group.rollouts):
         raise Refusal(f"got {len(settings.values)} rows for a group of {len(group.rollouts)} rollouts.", field="values")
-    values, edited = estimate.values.numpy().copy(), False
+    values = estimate.values.numpy().copy()
+    edited = False
     for index, (row, rollout) in enumerate(zip(settings.values, group.rollouts, strict=True)):
         if row is not None and len(row) != len(rollout.tokens):
             raise Refusal(f"got {len(row)} for a rollout of {len(rollout.tokens)} tokens.", field=f"values[{index}]")
         for position, value in enumerate(row or []):
             if value is not None and settings.critic:
-                values[index, position], edited = value, True
+                values[index, position] = value
+                edited = True
     return replace(estimate, values=torch.from_numpy(values), edited=edited)
 
 

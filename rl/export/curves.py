@@ -59,7 +59,8 @@ def curves_csv(log: Log, weights: Weights = None) -> str:
 
 
 def rollouts_csv(log: Log, groups: Iterable[int], weights: Weights, estimator: str) -> str:
-    rewards, advantage = digest(log, weights).reward, advantages(log, weights, estimator)
+    rewards = digest(log, weights).reward
+    advantage = advantages(log, weights, estimator)
 
     def rows(group: int) -> Iterable[list[object]]:
         prompt = as_cell("\n".join(turn.content for turn in prompt_turns(log.prompts.iloc[group])))

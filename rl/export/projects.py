@@ -22,7 +22,8 @@ from runtime.models.model import Model
 
 Library = Literal["trl", "verl"]
 
-_TEMPLATES, _REWARDS = Path(__file__).with_name("templates"), Path(parts.__file__).parent
+_TEMPLATES = Path(__file__).with_name("templates")
+_REWARDS = Path(parts.__file__).parent
 _TESTED_TRL = "1.20"
 
 _README = """# {title}
@@ -64,7 +65,8 @@ def project(
     common = _settings(model, problems, request, settings)
     splits = {"train": trained_on, "held_out": held_out}
     if library == "trl":
-        files, commands = _for_trl(model, problems, request, settings, splits, common), _TRL_COMMANDS
+        files = _for_trl(model, problems, request, settings, splits, common)
+        commands = _TRL_COMMANDS
     else:
         files = _for_verl(model, problems, request, settings, splits, common)
         differences = "".join(f"\n- No counterpart: {note}" for note in trainer_configs.verl_differences(settings))

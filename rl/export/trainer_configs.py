@@ -60,7 +60,8 @@ def require_a_counterpart(algorithm: str) -> None:
 
 def trainer_config(model: Model, request: Request, settings: AnySettings) -> TrainerConfig:
     require_a_counterpart(request.algorithm)
-    missing, lora = [_REWARDS, _PROMPT, _START, _PREVIEW_ONLY], lora_options(model, request.rank)
+    missing = [_REWARDS, _PROMPT, _START, _PREVIEW_ONLY]
+    lora = lora_options(model, request.rank)
     if isinstance(settings, GrpoSettings):
         return TrainerConfig("trl", trl_options(request, settings), missing, lora)
     return TrainerConfig("verl", verl_options(model, request, settings), missing + verl_differences(settings), lora)

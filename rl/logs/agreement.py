@@ -48,7 +48,8 @@ def fitting_weights(log: Log) -> Weights:
     """Weights with which the advantages agree, if any do. Dividing by a spread leaves their common scale open."""
     if log.advantage is None or not log.parts:
         return None
-    count, advantage = len(log.sizes), np.nan_to_num(log.advantage)
+    count = len(log.sizes)
+    advantage = np.nan_to_num(log.advantage)
     scores = np.stack([np.nan_to_num(part) for part in log.parts.values()], axis=1)
     centred = scores - np.stack([means(column, log.group, count) for column in scores.T], axis=1)[log.group]
     # In each group the weighted parts must lie along the advantages. What is left beside them is made smallest.

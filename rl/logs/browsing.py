@@ -83,14 +83,16 @@ def whose_numbers(model: str) -> str:
 
 def as_import(log: Log, group: int, model: Model, cut: Cut, weights: Weights = None) -> ImportRequest:
     """The group as texts for `model` to score, with the log's rewards. Nothing is cut unless `cut` says so."""
-    rows, limits = log.rows(group)[: cut.first_rollouts], model.limits
+    rows = log.rows(group)[: cut.first_rollouts]
+    limits = model.limits
     if len(rows) < 2:
         raise Refusal("this prompt has one rollout, and a group needs two to compare.", field="index")
     if len(rows) > limits.imported_rollouts:
         raise Refusal(
             f"the group has {len(rows):,} rollouts; the limit is {limits.imported_rollouts}.", field="first_rollouts"
         )
-    question, rewards = _question(log, group, model), digest(log, weights).reward
+    question = _question(log, group, model)
+    rewards = digest(log, weights).reward
     completions = [_completion(log, row, model)[: cut.first_tokens] for row in rows]
     room = model.context - len(prepare(model, parse(Question, question).prompt()))
     lengths = list(map(len, completions))

@@ -41,7 +41,8 @@ class Digest:
 def means(values: np.ndarray, owner: np.ndarray, count: int) -> np.ndarray:
     """The mean of each owner's values, leaving out NaN."""
     known = ~np.isnan(values)
-    sums, counts = np.bincount(owner[known], values[known], count), np.bincount(owner[known], minlength=count)
+    sums = np.bincount(owner[known], values[known], count)
+    counts = np.bincount(owner[known], minlength=count)
     return np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)
 
 
@@ -68,10 +69,12 @@ def digest(log: Log, weights: Weights = None) -> Digest:
     else:
         reward = weighted(log.parts, weights or tuple(log.weights.values()))
     group_reward = means(reward, log.group, len(log.sizes))
-    spread, kind = np.zeros(len(log.sizes)), np.full(len(log.sizes), ALL_LOW)
+    spread = np.zeros(len(log.sizes))
+    kind = np.full(len(log.sizes), ALL_LOW)
     if not np.isnan(reward).all():
         spread = np.nan_to_num(np.fmax.reduceat(reward, log.starts[:-1]) - np.fmin.reduceat(reward, log.starts[:-1]))
-        lowest, highest = np.nanmin(reward), np.nanmax(reward)
+        lowest = np.nanmin(reward)
+        highest = np.nanmax(reward)
         middle = (lowest + highest) / 2 if highest > lowest else 0.5  # with no range, rewards are taken to be 0 to 1
         kind = np.where(spread > 1e-9, MIXED, np.where(group_reward > middle, ALL_HIGH, ALL_LOW))
     counts = np.bincount(log.step_place * len(KINDS) + kind, minlength=len(log.steps) * len(KINDS))
@@ -98,7 +101,8 @@ def _rows_by_size(log: Log) -> Iterator[np.ndarray]:
 @derived
 def advantages(log: Log, weights: Weights = None, estimator: str = "grpo") -> np.ndarray:
     reward = digest(log, weights).reward
-    found, scored = np.zeros(len(reward)), ~np.isnan(reward)
+    found = np.zeros(len(reward))
+    scored = ~np.isnan(reward)
     for rows in _rows_by_size(log):
         given = torch.from_numpy(np.nan_to_num(reward[rows])), torch.from_numpy(scored[rows])
         found[rows] = group_advantages(*given, normalize=estimator == "grpo").numpy()

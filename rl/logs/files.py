@@ -41,7 +41,8 @@ def in_folder(folder: Path) -> list[Found]:
 def unpacked(files: Sequence[Found], budget: Budget, notes: list[str]) -> Iterator[list[Found]]:
     """The files with each zip's logs in its place. The limits are checked before anything is unpacked."""
     with ExitStack() as stack:
-        plain, members = [], []
+        plain = []
+        members = []
         for file in files:
             if not file.name.lower().endswith(".zip"):
                 plain.append(file)

@@ -55,7 +55,8 @@ def _decimals(change: float) -> int:
 def _where(log: Log, groups: np.ndarray) -> str:
     if len(log.steps) == 1 or not len(groups):
         return ""
-    first, last = log.group_step[groups].min(), log.group_step[groups].max()
+    first = log.group_step[groups].min()
+    last = log.group_step[groups].max()
     return f", in step {first:,}" if first == last else f", in steps {first:,} to {last:,}"
 
 
@@ -102,7 +103,8 @@ def _no_signal(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[F
     if real.mean() <= 0.1 or len(idle) < 0.5 * real.sum():
         return
     is_scored = _scored(log, summed)[idle] > 1
-    level, unscored = idle[is_scored], idle[~is_scored]
+    level = idle[is_scored]
+    unscored = idle[~is_scored]
     sentences = [_equal_rewards(log, summed, level)] if len(level) else []
     if len(unscored):
         counted = _count(len(unscored), int(real.sum()), "groups", ("has", "have"))
@@ -128,7 +130,8 @@ def _no_signal(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[F
 
 def _has_high_and_low(summed: Digest) -> bool:
     """A reward that is always 5 may be the best or the worst."""
-    lowest, highest = np.nanmin(summed.reward), np.nanmax(summed.reward)
+    lowest = np.nanmin(summed.reward)
+    highest = np.nanmax(summed.reward)
     return bool(highest > lowest or highest in (0, 1))
 
 
@@ -139,7 +142,8 @@ def _equal_rewards(log: Log, summed: Digest, level: np.ndarray) -> str:
     else:
         effect = f" and so {'teaches' if len(level) == 1 else 'teach'} nothing"
     start = f"{counted} equal rewards{effect}{_where(log, level)}"
-    lowest, highest = np.nanmin(summed.reward), np.nanmax(summed.reward)
+    lowest = np.nanmin(summed.reward)
+    highest = np.nanmax(summed.reward)
     if not _has_high_and_low(summed):
         return f"{start}: every reward is {highest:g}."
     high, low = (int((summed.kind[level] == kind).sum()) for kind in (ALL_HIGH, ALL_LOW))
@@ -167,7 +171,8 @@ def _truncated(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Findin
     if log.ended is not None and not np.isnan(log.ended).all():
         rows = np.flatnonzero(~np.isnan(log.ended))
         is_cut = log.ended[rows] == 0
-        verbs, how = ("stops", "stop"), "at the length limit"
+        verbs = ("stops", "stop")
+        how = "at the length limit"
         things = "replies" if len(rows) == len(log.ended) else "replies whose end is logged"
     elif len(log.length) < _LEAST_REPLIES:
         return
@@ -191,20 +196,22 @@ def _truncated(log: Log, _: Digest, names: Mapping[str, str]) -> Iterator[Findin
 
 def _inverted_reward(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
     candidates = np.flatnonzero((summed.kind == MIXED) & (log.answers != "").to_numpy())
-    told = upright = 0
+    compared = upright = 0
     inverted = []
     sampled = np.random.default_rng(0).permutation(candidates)
     for group in np.sort(sampled[np.cumsum(log.sizes[sampled]) <= _SAMPLED_REPLIES // 3]).tolist():
-        rows, answer = log.rows(group), log.answers.iloc[group][:200]
-        cells, rewards = log.replies.iloc[rows.start : rows.stop].tolist(), summed.reward[rows.start : rows.stop]
+        rows = log.rows(group)
+        answer = log.answers.iloc[group][:200]
+        cells = log.replies.iloc[rows.start : rows.stop].tolist()
+        rewards = summed.reward[rows.start : rows.stop]
         is_right = np.array([contains(written(cell)[-_READ_END:], answer) for cell in cells])
         gap = mean_of(rewards[is_right]) - mean_of(rewards[~is_right])
         if not np.isnan(gap):
-            told += 1
+            compared += 1
             upright += gap > 1e-9
             if -gap > summed.group_spread[group] / 2:
                 inverted.append(group)
-    if len(inverted) >= max(4, told / 4):
+    if len(inverted) >= max(4, compared / 4):
         # A sign test: a reward that ignores the answer goes either way as often.
         if len(inverted) - upright >= 2 * np.sqrt(len(inverted) + upright):
             advice = f"The grader may be reversed, or read the wrong answer. Check {names['weights']}."
@@ -216,7 +223,7 @@ def _inverted_reward(log: Log, summed: Digest, names: Mapping[str, str]) -> Iter
         yield Finding(
             "inverted_reward",
             f"Replies with the expected answer in their last {_READ_END} characters get less than those without, in "
-            f"{_count(len(inverted), told, 'sampled groups')} that have both{_where(log, np.array(inverted))}. "
+            f"{_count(len(inverted), compared, 'sampled groups')} that have both{_where(log, np.array(inverted))}. "
             f"They get more in {upright:,}.",
             advice,
             np.array(inverted),
@@ -243,7 +250,8 @@ def _constant_part(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterat
 
 
 def _length_bias(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator[Finding]:
-    count, scored = len(log.sizes), ~np.isnan(summed.reward)
+    count = len(log.sizes)
+    scored = ~np.isnan(summed.reward)
     length = np.where(scored, log.length, np.nan)
     x = np.nan_to_num(length - means(length, log.group, count)[log.group])
     y = np.nan_to_num(summed.reward - summed.group_reward[log.group])
@@ -263,7 +271,8 @@ def _length_bias(log: Log, summed: Digest, names: Mapping[str, str]) -> Iterator
     elif len(log.steps) >= _LEAST_STEPS and scored.any():
         is_wrong = summed.reward < (np.nanmin(summed.reward) + np.nanmax(summed.reward)) / 2
         early, late = (is_wrong & third[log.group] for third in _thirds(log))
-        before, after = mean_of(log.length[early]), mean_of(log.length[late])
+        before = mean_of(log.length[early])
+        after = mean_of(log.length[late])
         if min(early.sum(), late.sum()) < 10:
             return
         error = np.sqrt(sum(log.length[rows].var() / rows.sum() for rows in (early, late)))
@@ -360,7 +369,8 @@ def _reward_hacking(log: Log, summed: Digest, names: Mapping[str, str]) -> Itera
     rose = (
         f"The trained reward rose from {before:{style}} in the first third of the steps to {after:{style}} in the last"
     )
-    late, enough = np.flatnonzero(_thirds(log)[1]), (after - before) / 4
+    late = np.flatnonzero(_thirds(log)[1])
+    enough = (after - before) / 4
     if log.checks:
         weights = tuple(log.run.check.values()) if log.run else (1.0,) * len(log.checks)
         check = weighted(log.checks, weights)
@@ -429,5 +439,6 @@ CHECKS: list[Check] = [
 def findings(log: Log, weights: Weights = None) -> list[Finding]:
     if not len(log.sizes):
         return []
-    summed, names = digest(log, weights), format_named(log.format).settings
+    summed = digest(log, weights)
+    names = format_named(log.format).settings
     return [finding for check in CHECKS for finding in check(log, summed, names)]

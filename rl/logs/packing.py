@@ -87,13 +87,21 @@ def _without_prompts(recipe: Json) -> Json:
 def _without_texts(run: RunFile) -> RunFile:
     run = run.model_copy(deep=True)
     for group in (group for step in run.steps for group in step.groups):
-        group.prompt, group.answer = [], ""
+        group.prompt = []
+        group.answer = ""
         for rollout in group.rollouts:
-            rollout.text, rollout.reasoning, rollout.token_ids = "", "", [0] * len(rollout.token_ids)
+            rollout.text = ""
+            rollout.reasoning = ""
+            rollout.token_ids = [0] * len(rollout.token_ids)
     for evaluation in run.evaluations:
         evaluation.scored = evaluation.scored_problems  # which its rows no longer tell
     for row in (row for evaluation in run.evaluations for row in evaluation.rows):
-        row.index, row.prompt, row.answer, row.replies, row.rewards, row.ended = 0, "", "", [""], [None], []
+        row.index = 0
+        row.prompt = ""
+        row.answer = ""
+        row.replies = [""]
+        row.rewards = [None]
+        row.ended = []
     run.recipe = _without_prompts(run.recipe)
     for stage in run.stages:
         stage.recipe = _without_prompts(stage.recipe)

@@ -159,11 +159,13 @@ def from_table(table: Table, fields: Fields, kind: str = "table") -> Task[Log]:
         column = columns[ours]
         return _required_numbers(table, column) if column else None
 
-    prompts, steps = texts("prompt"), numbers("step")
+    prompts = texts("prompt")
+    steps = numbers("step")
     steps = np.zeros(len(prompts), dtype=int) if steps is None else np.nan_to_num(steps).clip(0, 2**31 - 1).astype(int)
     keys = pd.factorize(texts("group") if columns["group"] else prompts)[0]
     order, starts = _groups(steps, keys, trainer.groups == "consecutive" and not columns["group"])
-    firsts, replies = order[starts[:-1]], texts("reply")
+    firsts = order[starts[:-1]]
+    replies = texts("reply")
 
     def ordered(values: np.ndarray | None) -> np.ndarray | None:
         return None if values is None else values[order]

@@ -95,7 +95,8 @@ class ProblemSet:
 
     def problem(self, index: int, model: Model, sampling: SamplingSettings) -> Problem:
         """As the model reads it."""
-        messages, mode = self.messages(index, sampling), sampling.mode or self.mode
+        messages = self.messages(index, sampling)
+        mode = sampling.mode or self.mode
         fields = sampling.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
         fields |= (
             {"messages": messages} if mode == "chat" else {"text": "\n".join(turn["content"] for turn in messages)}
@@ -138,13 +139,15 @@ def make_item(prompt: str | Sequence[Turn], answer: str, where: str = "", field:
     if not isinstance(prompt, str):
         turns = list(prompt)
         if turns and turns[-1].role == "assistant":  # a conversation with its reply
-            answer, turns = answer or turns[-1].content, turns[:-1]
+            answer = answer or turns[-1].content
+            turns = turns[:-1]
         if odd := next((turn.role for turn in turns if turn.role not in _ROLES), None):
             raise refusal(f"the role {odd[:40]!r} is not one of {', '.join(_ROLES)}.")
         prompt = tuple(Turn(turn.role, turn.content) for turn in turns) or ""
     answer = answer.strip()
     item = Item(prompt, re.sub(r"^(-?\d+)\.0$", r"\1", (boxed(answer) or answer).strip()))
-    size, limits = sum(len(turn.content) for turn in item.turns), in_force().limits
+    size = sum(len(turn.content) for turn in item.turns)
+    limits = in_force().limits
     if printable(item.question) != item.question:
         raise refusal("the prompt holds half of a surrogate pair, which is no text.")
     if not item.question.strip():

@@ -26,7 +26,8 @@ def contains(reply: str, answer: str) -> bool:
     if value is not None and not re.match(r"\s*0\d", answer):
         text = respelled(reply)
         return any(has_value(found, value) and _stands_alone(text, *found.span()) for found in numbers_in(text))
-    text, sought = normal(reply), normal(answer)
+    text = normal(reply)
+    sought = normal(answer)
     if sought not in text:
         return False
     inside_numbers = {edge for found in numbers_in(text) for edge in range(found.start() + 1, found.end())}
@@ -65,7 +66,8 @@ def is_boxed(reply: str, answer: str) -> bool:
     found = boxed(reply)
     if found is None:
         return False
-    found, answer = _without_layout(found), _without_layout(boxed(answer) or answer)
+    found = _without_layout(found)
+    answer = _without_layout(boxed(answer) or answer)
     value = as_number(answer)
     return found == answer or (value is not None and as_number(found) == value)
 

@@ -23,14 +23,15 @@ _ROWS_AT_ONCE = 64  # for an estimate of the passes
 
 
 @dataclass(frozen=True)
-class Exam:
+class EvaluationPlan:
     problems: Sequence[Problem]
     samples: int
     max_new_tokens: int
     seed: int
 
     def workload(self, model: Model) -> Workload:
-        rows, longest = len(self.problems) * self.samples, max(len(problem.prompt) for problem in self.problems)
+        rows = len(self.problems) * self.samples
+        longest = max(len(problem.prompt) for problem in self.problems)
         passes = (self.max_new_tokens + 2) * math.ceil(rows / _ROWS_AT_ONCE)
         tokens = len(self.problems) * longest + rows * self.max_new_tokens
         return Workload(passes, tokens, working_bytes(model, longest + self.max_new_tokens, rows))
@@ -50,7 +51,10 @@ def interval(values: Sequence[float] | np.ndarray) -> tuple[float, float]:
 
 
 def pass_at(passed: int, samples: int) -> list[float]:
-    """For k from 1: the chance that k of these samples hold one that passed."""
+    """For k from 1: the chance that k of these samples hold one that passed.
+
+    The unbiased estimate of Chen and others (2021), arXiv:2107.03374.
+    """
     return [1 - math.comb(samples - passed, k) / math.comb(samples, k) for k in range(1, samples + 1)]
 
 
@@ -66,10 +70,12 @@ def mean_reward(rewards: Sequence[float | None]) -> float | None:
 
 def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part] = (), step: int = 0) -> Evaluation:
     """Problems that cannot be scored are listed, but count for nothing."""
-    rows, checks = [], []
+    rows = []
+    checks = []
     for group in groups:
         assert group.source is not None
-        problem, replies = group.source.problem, group.replies(group.answer)
+        problem = group.source.problem
+        replies = group.replies(group.answer)
         checks.append(mean_reward(parts.totals(check, replies)))
         rows.append(
             EvaluatedProblem(
@@ -110,11 +116,11 @@ def require_scores(answers: Sequence[str], reward: Sequence[Part]) -> None:
 class EvaluateJob:
     model: str
     policy: Policy
-    exam: Exam
+    evaluation_plan: EvaluationPlan
 
     def workload(self, model: Model) -> Workload:
-        return self.exam.workload(model)
+        return self.evaluation_plan.workload(model)
 
     def run(self, network: Network) -> Task[list[Group]]:
         with self.policy.adapter.active(network):
-            return (yield from self.exam.take(network, self.policy))
+            return (yield from self.evaluation_plan.take(network, self.policy))

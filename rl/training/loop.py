@@ -13,7 +13,7 @@ import torch
 
 from rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, Terms, Tokens
 from rl.algorithms.grpo import k3
-from rl.batch import Batch
+from rl.batch import RolloutBatch
 from rl.group import Group, Problem
 from rl.learner import NOT_FINITE, Diverged, Learner
 from rl.logs.run_file import LoggedGroup, LoggedRollout, LoggedStep, LoggedTurn
@@ -89,7 +89,7 @@ def _rows_to_read(algorithm: Algorithm[Any], collected: Collected, credit: Credi
     return set(credit.advantage.any(dim=1).nonzero()[:, 0].tolist())
 
 
-def _has_signal(algorithm: Algorithm[Any], batch: Batch, credit: Credit) -> bool:
+def _has_signal(algorithm: Algorithm[Any], batch: RolloutBatch, credit: Credit) -> bool:
     """Without any there is only rounding noise, which Adam would scale up to a full step."""
     has_drifted = bool(algorithm.settings.kl_weight) and bool((batch.old_logp != batch.ref_logp).any())
     return has_drifted or bool(credit.advantage.any())

@@ -54,8 +54,10 @@ class UpdateJob:
     request: UpdateRequest
 
     def workload(self, model: Model) -> Workload:
-        prompt, length = len(self.source.problem.prompt), max(len(rollout.tokens) for rollout in self.group.rollouts)
-        tokens, epochs = len(self.group.rollouts) * (prompt + length), self.request.epochs
+        prompt = len(self.source.problem.prompt)
+        length = max(len(rollout.tokens) for rollout in self.group.rollouts)
+        tokens = len(self.group.rollouts) * (prompt + length)
+        epochs = self.request.epochs
         peak = working_bytes(model, prompt, length)
         return Workload((2 + 8 * epochs) * (1 + tokens // 1024), (2 + 4 * epochs) * tokens, peak)
 

@@ -43,7 +43,8 @@ def validate(lora: Lora, anatomy: Anatomy) -> None:
     for path, factors in lora.items():
         if path not in anatomy.linears:
             raise Refusal(f"{path} is not a linear layer of this model.", field="adapter")
-        a, b = factors.a, factors.b
+        a = factors.a
+        b = factors.b
         if a.ndim != 2 or b.ndim != 2 or a.shape[0] != b.shape[1] or not a.shape[0]:
             raise Refusal(
                 f"{path} has mismatched factors: lora_A is {a.shape} and lora_B is {b.shape}.", field="adapter"

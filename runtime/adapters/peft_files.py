@@ -23,7 +23,8 @@ from runtime.base.schema import parse
 from runtime.base.tasks import finish
 from runtime.models.model import Model
 
-WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
+WEIGHTS = "adapter_model.safetensors"
+CONFIG = "adapter_config.json"
 
 _FORMAT_VERSION = "1"
 _LINEAGE = "tokenglass_lineage"
@@ -188,7 +189,8 @@ def _pairs(weights: bytes, model: Model) -> dict[str, tuple[str, np.ndarray, np.
         path = _target(match["module"], key, model)
         if match["factor"] in factors.setdefault(path, {}):
             raise Refusal(f"{key} is a duplicate: {path} already has that factor.", field="adapter")
-        factors[path][match["factor"]], names[path] = tensor.float().numpy(), match["module"]
+        factors[path][match["factor"]] = tensor.float().numpy()
+        names[path] = match["module"]
     if not factors:
         raise Refusal("The adapter holds no LoRA factors.")
     for path, pair in factors.items():

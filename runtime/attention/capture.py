@@ -58,8 +58,10 @@ def capture(
     edits = adapter.fingerprint(interventions)
     cache, start = prefixes.find(network, edits, encoded, known)
     if start < known or (cache is not None and not _sees_every_key(cache, len(encoded))):
-        cache, start = None, 0
-    recorder, is_kept = _Recorder(network, start), prefixes.can_extend(network, len(encoded))
+        cache = None
+        start = 0
+    recorder = _Recorder(network, start)
+    is_kept = prefixes.can_extend(network, len(encoded))
     with adapter.active(network), intervening(network, interventions), recorder.listening():
         logits, cache = network.forward(
             torch.tensor([encoded.ids[start:]]), encoded.pictures, cache=cache, cached=is_kept
@@ -97,7 +99,8 @@ class _Recorder:
 
     @contextmanager
     def listening(self) -> Iterator[None]:
-        network, anatomy = self._network, self._network.model.anatomy
+        network = self._network
+        anatomy = self._network.model.anatomy
         norm = network.part(anatomy.final_norm) if anatomy.final_norm else torch.nn.Identity()
         with Hooks() as hooks, tapped(self._softmax):
             for facts, layer in zip(anatomy.layers, network.layers, strict=True):
@@ -116,7 +119,8 @@ class _Recorder:
         index = self._network.layer_of.get(call.module)
         if index is None:
             return output
-        bounds, sinks = _bounds(call, self._start), call.options.get("s_aux")
+        bounds = _bounds(call, self._start)
+        sinks = call.options.get("s_aux")
         heads = self._network.model.anatomy.layers[index].heads
         if bounds is None or index in self.layers or call.query.shape[:2] != (1, heads):
             self.layers[index] = None
@@ -181,7 +185,8 @@ def _bounds(call: Call, start: int) -> tuple[np.ndarray, np.ndarray] | None:
     if call.mask is None:
         return np.zeros(count - start, dtype=np.int64), np.arange(start, count)
     visible = (call.mask if call.mask.dtype == torch.bool else call.mask == 0)[0, 0].to(torch.uint8)
-    first, last = visible.argmax(dim=1), count - 1 - visible.flip(1).argmax(dim=1)
+    first = visible.argmax(dim=1)
+    last = count - 1 - visible.flip(1).argmax(dim=1)
     if not torch.equal(visible.sum(dim=1), last - first + 1):
         return None
     return first.cpu().numpy(), last.cpu().numpy()

@@ -50,8 +50,11 @@ def checked(
 
     `earlier` has the tokens before the capture's start.
     """
-    encoded, normed, start = captured.encoded, captured.normed, captured.start
-    halve, earlier = is_halved(len(encoded)), earlier if start else None
+    encoded = captured.encoded
+    normed = captured.normed
+    start = captured.start
+    halve = is_halved(len(encoded))
+    earlier = earlier if start else None
     shares = earlier is not None and len(earlier.tokens) == start and earlier.room.claim(start, len(encoded))
     room = earlier.room if earlier and shares else Room.for_tokens(len(encoded))
 
@@ -115,7 +118,8 @@ def _factors(model: Model, evidence: Evidence | None, tokens: int) -> MapFactors
         return _NOT_REBUILT
     factors = evidence.factors
     factors = replace(factors, queries=_compact(factors.queries, False), keys=_compact(factors.keys, False))
-    values, outputs = torch.from_numpy(evidence.values), torch.from_numpy(evidence.outputs)
+    values = torch.from_numpy(evidence.values)
+    outputs = torch.from_numpy(evidence.outputs)
     weights = maps.head_weights(factors, range(len(outputs)), evidence.queries)
     rebuilt = weights.reshape(len(values), -1, weights.shape[2]) @ values[:, : weights.shape[2]]
     return factors if agrees(model, rebuilt.view_as(outputs), outputs) else _NOT_REBUILT

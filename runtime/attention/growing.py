@@ -37,7 +37,8 @@ class Room:
 
     def extended(self, old: np.ndarray, tail: np.ndarray) -> np.ndarray:
         """In place, after a successful claim. A tail that outgrows half precision needs a new array."""
-        whole, start = old.base, old.shape[-2]
+        whole = old.base
+        start = old.shape[-2]
         if not isinstance(whole, np.ndarray) or tail.itemsize > old.itemsize:
             return self.filled(old, tail)
         whole[..., start : start + tail.shape[-2], :] = tail

@@ -33,14 +33,17 @@ def survey(run: Run) -> Survey:
     count = len(run.tokens)
     sampled = count > _EXACT_TOKENS
     queries = _sample(count) if sampled else np.arange(count)
-    ids, rows, positions = torch.tensor(run.encoded.ids), torch.arange(len(queries)), torch.from_numpy(queries)
+    ids = torch.tensor(run.encoded.ids)
+    rows = torch.arange(len(queries))
+    positions = torch.from_numpy(queries)
     # Position s follows an earlier occurrence of query t's token.
     follows = torch.zeros(len(queries), count, dtype=torch.float32)
     follows[:, 1:] = (ids[:-1] == ids[positions, None]) & (torch.arange(count - 1) < positions[:, None])
     repeated = int(follows.any(dim=1).sum())
     later = positions > 0  # the first token can only look at itself
 
-    scores, thumbnails = [], []
+    scores = []
+    thumbnails = []
     for layer in layers:
         weights = maps.head_weights(layer.require_factors(), range(layer.heads), queries)
         if layer.kind == "linear":  # signed, and with no fixed sum: scored by each weight's share of the total size
@@ -52,7 +55,8 @@ def survey(run: Run) -> Survey:
             -(weights * weights.clamp(min=1e-30).log()).sum(dim=-1).mean(dim=1),
         ]
         scores.append(torch.stack(sums, dim=1).numpy())
-        tall, wide = math.ceil(len(queries) / _THUMBNAIL), math.ceil(count / _THUMBNAIL)
+        tall = math.ceil(len(queries) / _THUMBNAIL)
+        wide = math.ceil(count / _THUMBNAIL)
         thumbnails += [maps.pool(head.numpy(), tall, wide) for head in weights]
     return Survey(
         heads=[(layer.index, head) for layer in layers for head in range(layer.heads)],

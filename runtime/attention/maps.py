@@ -17,7 +17,8 @@ from runtime.serving.derived import derived
 
 Head = int | Literal["mean"]
 
-_DELTA_CHUNK, _DELTA_ROWS = 64, 512
+_DELTA_CHUNK = 64
+_DELTA_ROWS = 512
 _BLOCK_CELLS = 1 << 20  # about what fits the CPU's cache
 _PIXELS = 256
 _BITS = math.log2(math.e)
@@ -44,7 +45,8 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
             result[start : start + _DELTA_ROWS, : weights.shape[2]] = weights.mean(dim=0)
         return result.numpy()
     width = int(factors.last[queries].max()) + 1
-    keys, step = _grouped_keys(factors, heads, width), max(64, _BLOCK_CELLS // (width * len(heads)))
+    keys = _grouped_keys(factors, heads, width)
+    step = max(64, _BLOCK_CELLS // (width * len(heads)))
     if len(queries) > step:
         keys = keys.mT.contiguous().mT  # the copy pays for itself from the second block on
     for start in range(0, len(queries), step):
@@ -90,7 +92,8 @@ def _extremes(values: Tensor, size: int) -> Tensor:
     if len(values) % size:
         values = functional.pad(values, (0, 0, 0, -len(values) % size))
     groups = values.unflatten(0, (-1, size))
-    high, low = groups.amax(dim=1), groups.amin(dim=1)
+    high = groups.amax(dim=1)
+    low = groups.amin(dim=1)
     return torch.where(-low > high, low, high)
 
 
@@ -108,7 +111,8 @@ def cell_around(position: float, shown: range) -> range:
 @derived
 def window(run: Run, layer: int, head: Head, queries: range, keys: range, difference: bool = False) -> np.ndarray:
     """Part of a map, pooled to the size of a picture; or that part's difference from the baseline."""
-    tall, wide = cell_size(len(queries)), cell_size(len(keys))
+    tall = cell_size(len(queries))
+    wide = cell_size(len(keys))
     parts = []
     for start in queries[:: tall * 32]:
         block = np.arange(start, min(start + tall * 32, queries.stop))
@@ -186,7 +190,8 @@ def _softmax_terms(
     ).view(len(heads), -1, width)
     first, last = (torch.from_numpy(bound[queries])[:, None] for bound in (factors.first, factors.last))
     # Only the edges can be hidden, and masking the whole would cost as much as the softmax.
-    before, after = int(first.max()), int(last.min()) + 1
+    before = int(first.max())
+    after = int(last.min()) + 1
     scores[..., :before].masked_fill_(torch.arange(before) < first, -math.inf)
     scores[..., after:].masked_fill_(torch.arange(after, width) > last, -math.inf)
     top = scores.amax(dim=-1, keepdim=True)
@@ -204,13 +209,16 @@ def _delta_weights(factors: DeltaFactors, heads: Sequence[int], queries: np.ndar
     """
     width = int(queries.max()) + 1
     shared = [head * len(factors.keys) // len(factors.strength) for head in heads]
-    keys, u = _floats(factors.keys[shared, :width]), _floats(factors.queries[np.array(shared)[:, None], queries])
-    log_decay, strength = _floats(factors.log_decay[list(heads)]), _floats(factors.strength[list(heads)])
+    keys = _floats(factors.keys[shared, :width])
+    u = _floats(factors.queries[np.array(shared)[:, None], queries])
+    log_decay = _floats(factors.log_decay[list(heads)])
+    strength = _floats(factors.strength[list(heads)])
     positions = torch.from_numpy(queries)
     weights = keys.new_zeros(len(heads), len(queries), width)
     for start in reversed(range(0, width, _DELTA_CHUNK)):
         chunk = slice(start, min(start + _DELTA_CHUNK, width))
-        k, b = keys[:, chunk], strength[:, None, chunk]
+        k = keys[:, chunk]
+        b = strength[:, None, chunk]
         total = log_decay[:, chunk].double().cumsum(dim=1)
         decay = (total[:, :, None] - total[:, None, :]).clamp(max=0).exp().float().tril()  # [heads, later, earlier]
         reached = (positions >= start)[:, None]

@@ -1,4 +1,6 @@
-"""Direct attribution: who writes the answer."""
+"""Direct attribution: who writes the answer. After Elhage and others (2021), “A Mathematical Framework for
+Transformer Circuits”.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -12,7 +14,7 @@ from runtime.attention.record import Run
 from runtime.base.tasks import Progress, Task
 from runtime.causes import decomposition, pairs, rounding
 from runtime.causes.decomposition import Parts
-from runtime.causes.pairs import Batch, Posed
+from runtime.causes.pairs import EncodedPair, PairBatch
 from runtime.causes.records import Attribution, Scored, scored
 from runtime.generation.prompts import Encoded
 from runtime.interventions.applying import intervening
@@ -31,7 +33,7 @@ class Attributed:
     """The numbers, and what it takes to look closer at the first pair."""
 
     numbers: Attribution
-    pairs: tuple[Posed, ...]  # with any proposed tokens
+    pairs: tuple[EncodedPair, ...]  # with any proposed tokens
     vectors: list[np.ndarray]  # by layer: what each head and then the MLP writes, after the final norm
     run: Run
 
@@ -46,7 +48,7 @@ def extremes(model: Model, readout: Readout, vector: np.ndarray) -> tuple[list[S
 
 @dataclass(frozen=True)
 class _Split:
-    completed: dict[Posed, Posed]  # each pair with its proposed tokens
+    completed: dict[EncodedPair, EncodedPair]  # each pair with its proposed tokens
     parts: list[Parts]  # by batch
     likeliest: Scored
     error: float
@@ -57,7 +59,7 @@ class _Split:
 class AttributeJob:
     model: str
     adapter: Adapter
-    pairs: tuple[Posed, ...]
+    pairs: tuple[EncodedPair, ...]
     zeroed: tuple[ZeroHead, ...]
 
     def workload(self, model: Model) -> Workload:
@@ -70,14 +72,15 @@ class AttributeJob:
     def run(self, network: Network) -> Task[_Split]:
         yield Progress("Splitting the answer into its parts")
         decomposition.prepare(network)
-        completed: dict[Posed, Posed] = {}
-        found, likeliest = [], []
+        completed: dict[EncodedPair, EncodedPair] = {}
+        found = []
+        likeliest = []
         answered_batches = []
         with self.adapter.active(network), float32_logits(network):
             biases = decomposition.value_biases(network, self.zeroed)
             for batch in pairs.batches(network.model, self.pairs, memory.layer_bytes(network.model, 1)):
                 seen = decomposition.record(network, batch.ids(), self.zeroed)
-                answered = Batch(tuple(map(pairs.completed, batch.pairs, seen.logits)))
+                answered = PairBatch(tuple(map(pairs.completed, batch.pairs, seen.logits)))
                 answered_batches.append(answered)
                 completed |= dict(zip(batch.pairs, answered.pairs, strict=True))
                 found.append(decomposition.split(network, self.adapter, seen, answered.answers, biases))
@@ -94,13 +97,14 @@ def mean_heads(found: list[Parts]) -> list[list[float]]:
     return [torch.cat(rows).mean(dim=0).tolist() for rows in zip(*(parts.heads for parts in found), strict=True)]
 
 
-def mean_over_pairs(model: Model, first: Posed, split: _Split) -> Attribution:
+def mean_over_pairs(model: Model, first: EncodedPair, split: _Split) -> Attribution:
     found = split.parts
 
     def mean(name: str) -> float:
         return torch.cat([getattr(parts, name) for parts in found]).mean().item()
 
-    heads, notes = mean_heads(found), []
+    heads = mean_heads(found)
+    notes = []
     if model.anatomy.logit_cap:
         notes.append("This model caps its logits softly, which is not a sum. These numbers are from before the cap.")
     if not all(heads):

@@ -11,7 +11,7 @@ from runtime.base.errors import Refusal
 from runtime.base.tasks import Progress, Task
 from runtime.causes import decomposition, pairs, patching, rounding
 from runtime.causes.attribution import mean_heads
-from runtime.causes.pairs import Batch, Posed
+from runtime.causes.pairs import EncodedPair, PairBatch
 from runtime.causes.patching import Values
 from runtime.causes.records import Circuit, Outcome, scored
 from runtime.causes.requests import Cell, Kind, Site
@@ -31,7 +31,7 @@ Place = tuple[Site, int, int]  # a `Cell`, as plain data that always pickles to 
 class CircuitJob:
     model: str
     adapter: Adapter
-    pairs: tuple[Posed, ...]
+    pairs: tuple[EncodedPair, ...]
     places: tuple[Place, ...]
     kind: Kind
     max_new_tokens: int
@@ -79,7 +79,7 @@ class CircuitJob:
         )
 
     def _patched_error(
-        self, network: Network, batches: Sequence[Batch], written: Sequence[dict[Site, Values]]
+        self, network: Network, batches: Sequence[PairBatch], written: Sequence[dict[Site, Values]]
     ) -> float:
         """A patch may throw the model into a state in which it rounds far worse. Batches round independently."""
         totals = []
@@ -91,7 +91,7 @@ class CircuitJob:
     def _outcome(
         self,
         network: Network,
-        batches: Sequence[Batch],
+        batches: Sequence[PairBatch],
         written: Sequence[dict[Site, Values]],
         places: Sequence[Place],
         *,
@@ -122,10 +122,11 @@ class CircuitJob:
         )
 
     def _heads(
-        self, network: Network, batches: Sequence[Batch], patches: Sequence[list[Patch]]
+        self, network: Network, batches: Sequence[PairBatch], patches: Sequence[list[Patch]]
     ) -> list[list[float]] | None:
         """None where the unpatched model's parts do not add up. A patch of a whole block rightly breaks the sum."""
-        biases, found = decomposition.value_biases(network, self.zeroed), []
+        biases = decomposition.value_biases(network, self.zeroed)
+        found = []
         for batch, its_patches in zip(batches, patches, strict=True):
             seen = decomposition.record(
                 network, batch.ids(corrupt=self.kind == "denoise"), [*self.zeroed, *its_patches]

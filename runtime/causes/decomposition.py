@@ -100,8 +100,10 @@ def readout_with(network: Network, adapter: Adapter) -> Readout:
 
 def split(network: Network, adapter: Adapter, seen: Pass, answers: Tensor, biases: dict[int, Tensor]) -> Parts:
     """With the adapter still active, and no other intervention. `answers` is [rows, 2]."""
-    sums, model = stream.layer_sums(network), network.model
-    norm, last = network.part(model.anatomy.final_norm or ""), seen.sites["output"][len(sums) - 1]
+    sums = stream.layer_sums(network)
+    model = network.model
+    norm = network.part(model.anatomy.final_norm or "")
+    last = seen.sites["output"][len(sums) - 1]
     final = freeze(norm, last, network.module.dtype)
     normed = (final(last[:, None])[:, 0] + final.bias).cpu()
     readout = _checked_readout(network, readout_with(network, adapter), normed, seen.logits)
@@ -110,7 +112,9 @@ def split(network: Network, adapter: Adapter, seen: Pass, answers: Tensor, biase
     def in_logits(vectors: Tensor) -> Tensor:
         return (vectors.cpu() @ direction[:, :, None])[..., 0]
 
-    heads, mlp, vectors = [], [], []
+    heads = []
+    mlp = []
+    vectors = []
     rest = offset + direction @ final.bias.cpu()
     carry = 1.0  # what later layers leave of something that this one writes
     for layer, found in reversed(list(enumerate(sums))):
@@ -146,9 +150,11 @@ def _checked_readout(network: Network, readout: Readout, normed: Tensor, logits:
 
 def _written(network: Network, layer: int, seen: Pass, value_bias: Tensor | None) -> Iterator[Tensor]:
     """[rows, parts, hidden] three times: what the heads, the MLP, and all else add to this layer's output."""
-    blocks, nothing = stream.layer_sums(network)[layer].blocks, torch.zeros_like(seen.sites["output"][layer][:, None])
+    blocks = stream.layer_sums(network)[layer].blocks
+    nothing = torch.zeros_like(seen.sites["output"][layer][:, None])
     whole = {role: block.weight * seen.sites[role][layer][:, None] for role, block in blocks.items()}
-    heads, others = nothing[:, :0], [whole.get("other", nothing), whole.get("attention", nothing)]
+    heads = nothing[:, :0]
+    others = [whole.get("other", nothing), whole.get("attention", nothing)]
     if value_bias is not None:
         heads, others[1] = _heads(network, layer, blocks["attention"], seen, value_bias)
     mlp_bias = _output_bias(blocks["mlp"], nothing) if "mlp" in blocks else nothing
@@ -157,7 +163,8 @@ def _written(network: Network, layer: int, seen: Pass, value_bias: Tensor | None
 
 def _heads(network: Network, layer: int, block: Block, seen: Pass, value_bias: Tensor) -> tuple[Tensor, Tensor]:
     """Each head's part and the biases', through the model's own projection, so that an adapter on it counts."""
-    outputs, dtype = seen.sites["head"][layer] - value_bias, network.module.dtype
+    outputs = seen.sites["head"][layer] - value_bias
+    dtype = network.module.dtype
     project = partial(_projected, stream.head_projection(network, layer), dtype)
     alone = torch.eye(len(value_bias), device=outputs.device)[None, :, :, None] * outputs[:, None]
     parts = torch.cat([project(alone) - project(0 * alone[:1, :1]), project(value_bias.expand_as(alone[:, :1]))], dim=1)

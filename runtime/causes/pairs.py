@@ -20,7 +20,7 @@ OPEN = -1  # in place of a token that the model is to propose
 
 
 @dataclass(frozen=True)
-class Posed:
+class EncodedPair:
     clean: Ids
     corrupt: Ids | None
     right: int
@@ -28,10 +28,10 @@ class Posed:
 
 
 @dataclass(frozen=True)
-class Batch:
+class PairBatch:
     """Pairs of one length."""
 
-    pairs: tuple[Posed, ...]
+    pairs: tuple[EncodedPair, ...]
 
     @property
     def length(self) -> int:
@@ -56,15 +56,15 @@ class Batch:
         return self.differences(network.forward(self.ids(corrupt=corrupt))[0]).sum().item()
 
 
-def batches(model: Model, pairs: Sequence[Posed], token_bytes: float) -> list[Batch]:
+def batches(model: Model, pairs: Sequence[EncodedPair], token_bytes: float) -> list[PairBatch]:
     """The first pair comes first. `token_bytes` is what the method holds for each token."""
-    by_length: dict[int, list[Posed]] = {}
+    by_length: dict[int, list[EncodedPair]] = {}
     for pair in pairs:
         by_length.setdefault(len(pair.clean), []).append(pair)
     found = []
     for length, alike in by_length.items():
         size = max(1, int(memory.batch_bytes(model) // (length * token_bytes)))
-        found += [Batch(tuple(alike[start : start + size])) for start in range(0, len(alike), size)]
+        found += [PairBatch(tuple(alike[start : start + size])) for start in range(0, len(alike), size)]
     return found
 
 
@@ -95,15 +95,19 @@ def first_difference(one: Sequence[int], other: Sequence[int]) -> int:
     return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
 
 
-def pose(model: Model, question: Question, *, propose: bool = False, needs_corrupt: bool = False) -> tuple[Posed, ...]:
-    posed = tuple(_posed(model, question, pair, f"pairs[{at}]", propose) for at, pair in enumerate(question.pairs))
-    for at, pair in enumerate(posed):
+def encode_pairs(
+    model: Model, question: Question, *, propose: bool = False, needs_corrupt: bool = False
+) -> tuple[EncodedPair, ...]:
+    encoded = tuple(
+        _encoded_pair(model, question, pair, f"pairs[{at}]", propose) for at, pair in enumerate(question.pairs)
+    )
+    for at, pair in enumerate(encoded):
         if needs_corrupt and pair.corrupt is None:
             raise Refusal("this kind of patching needs a second prompt. Zeros need none.", field=f"pairs[{at}].corrupt")
-    return posed
+    return encoded
 
 
-def _posed(model: Model, question: Question, pair: Pair, field: str, propose: bool) -> Posed:
+def _encoded_pair(model: Model, question: Question, pair: Pair, field: str, propose: bool) -> EncodedPair:
     clean = tuple(pair.token_ids or ()) or encode(model, question, pair.clean, f"{field}.clean")
     model.vocabulary.check(clean, f"{field}.token_ids")
     require_room(len(clean), 0, model.context)
@@ -117,10 +121,11 @@ def _posed(model: Model, question: Question, pair: Pair, field: str, propose: bo
             return token_id
         return OPEN if propose and not text else one_token(model, text, f"{field}.{name}")
 
-    right, wrong = answer("right", pair.right, pair.right_id), answer("wrong", pair.wrong, pair.wrong_id)
+    right = answer("right", pair.right, pair.right_id)
+    wrong = answer("wrong", pair.wrong, pair.wrong_id)
     if right == wrong != OPEN:
         raise Refusal("it is the same token as the right one, so their difference is always 0.", field=f"{field}.wrong")
-    return Posed(clean, corrupt, right, wrong)
+    return EncodedPair(clean, corrupt, right, wrong)
 
 
 def unequal(model: Model, clean: Ids, corrupt: Ids) -> str:
@@ -137,7 +142,7 @@ def unequal(model: Model, clean: Ids, corrupt: Ids) -> str:
     )
 
 
-def require_one_length(pairs: Sequence[Posed], why: str) -> None:
+def require_one_length(pairs: Sequence[EncodedPair], why: str) -> None:
     for at, pair in enumerate(pairs):
         if len(pair.clean) != len(pairs[0].clean):
             raise Refusal(
@@ -147,8 +152,8 @@ def require_one_length(pairs: Sequence[Posed], why: str) -> None:
             )
 
 
-def completed(pair: Posed, logits: Tensor) -> Posed:
+def completed(pair: EncodedPair, logits: Tensor) -> EncodedPair:
     """With each open token taken from the top of `logits`."""
     offers = (token for token in logits.topk(3).indices.tolist() if token not in (pair.right, pair.wrong))
     right = next(offers) if pair.right == OPEN else pair.right
-    return Posed(pair.clean, pair.corrupt, right, next(offers) if pair.wrong == OPEN else pair.wrong)
+    return EncodedPair(pair.clean, pair.corrupt, right, next(offers) if pair.wrong == OPEN else pair.wrong)

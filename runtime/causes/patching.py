@@ -8,7 +8,7 @@ from torch import Tensor
 
 from runtime.base.errors import Refusal
 from runtime.causes import rounding
-from runtime.causes.pairs import Batch, Posed, require_one_length
+from runtime.causes.pairs import EncodedPair, PairBatch, require_one_length
 from runtime.causes.requests import Kind, Site
 from runtime.interventions import stream
 from runtime.interventions.applying import reading
@@ -24,7 +24,7 @@ def uses_corrupt(kind: Kind) -> bool:
     return kind in ("denoise", "noise")
 
 
-def check(pairs: Sequence[Posed], sites: Sequence[Site], kind: Kind) -> None:
+def check(pairs: Sequence[EncodedPair], sites: Sequence[Site], kind: Kind) -> None:
     if kind == "mean":
         require_one_length(pairs, "a mean by position")
         if len({ids for pair in pairs for ids in (pair.clean, pair.corrupt) if ids}) < 2:
@@ -41,7 +41,8 @@ def check(pairs: Sequence[Posed], sites: Sequence[Site], kind: Kind) -> None:
 
 def require_site(network: Network, site: Site) -> None:
     """Before anything is applied to the model."""
-    model, layers = network.model, range(len(network.layers))
+    model = network.model
+    layers = range(len(network.layers))
     if site == "head" and not any(stream.head_projection(network, layer) for layer in layers):
         raise Refusal(f"Tokenglass cannot reach the heads of {model.id}.", field="site")
     if site in ("attention", "mlp") and not any(site in layer.blocks for layer in stream.layer_sums(network)):
@@ -92,7 +93,7 @@ class Unpatched:
 
 
 def run_unpatched(
-    network: Network, batch: Batch, sites: Sequence[Site], kind: Kind, means: dict[Site, Values]
+    network: Network, batch: PairBatch, sites: Sequence[Site], kind: Kind, means: dict[Site, Values]
 ) -> Unpatched:
     has_corrupt = all(pair.corrupt for pair in batch.pairs)
     clean, of_clean = _read(network, batch, sites if kind == "denoise" else (), corrupt=False)
@@ -102,7 +103,7 @@ def run_unpatched(
     return Unpatched(clean, corrupt, of_clean or of_corrupt or means)
 
 
-def mean_baselines(network: Network, batches: Sequence[Batch], kind: Kind, runs: Sequence[Unpatched]) -> Baselines:
+def mean_baselines(network: Network, batches: Sequence[PairBatch], kind: Kind, runs: Sequence[Unpatched]) -> Baselines:
     pairs = sum(len(batch.pairs) for batch in batches)
     corrupt = [run.corrupt for run in runs if run.corrupt is not None]
     mean_corrupt = sum(corrupt) / pairs if len(corrupt) == len(runs) else None
@@ -112,14 +113,16 @@ def mean_baselines(network: Network, batches: Sequence[Batch], kind: Kind, runs:
     return baselines(kind, sum(run.clean for run in runs) / pairs, mean_corrupt, error)
 
 
-def _read(network: Network, batch: Batch, sites: Sequence[Site], *, corrupt: bool) -> tuple[float, dict[Site, Values]]:
+def _read(
+    network: Network, batch: PairBatch, sites: Sequence[Site], *, corrupt: bool
+) -> tuple[float, dict[Site, Values]]:
     with ExitStack() as stack:
         values = {site: stack.enter_context(reading(network, site)) for site in sites}
         return batch.difference(network, corrupt=corrupt), values
 
 
 def mean_values(
-    network: Network, all_batches: Sequence[Batch], sites: Sequence[Site], kind: Kind
+    network: Network, all_batches: Sequence[PairBatch], sites: Sequence[Site], kind: Kind
 ) -> dict[Site, Values]:
     """Over both prompts of all pairs, position by position. Empty for any other kind."""
     if kind != "mean":
@@ -131,7 +134,7 @@ def mean_values(
             if not pairs:
                 continue
             count += len(pairs)
-            for site, values in _read(network, Batch(pairs), sites, corrupt=corrupt)[1].items():
+            for site, values in _read(network, PairBatch(pairs), sites, corrupt=corrupt)[1].items():
                 for layer, rows in values.items():
                     totals[site][layer] = rows.float().sum(dim=0, keepdim=True) + totals[site].get(layer, 0)
     dtype = network.module.dtype

@@ -13,7 +13,7 @@ from statistics import stdev
 import torch
 from torch import Tensor
 
-from runtime.causes.pairs import Batch
+from runtime.causes.pairs import PairBatch
 from runtime.interventions.applying import intervening
 from runtime.interventions.kinds import Intervention
 from runtime.models.model import Model
@@ -45,7 +45,7 @@ def jittered(network: Network, seed: int) -> AbstractContextManager[None]:
     return intervening(network, [_Jitter(0, seed)])
 
 
-def error(network: Network, batches: Sequence[Batch], *, corrupt: bool = False) -> float:
+def error(network: Network, batches: Sequence[PairBatch], *, corrupt: bool = False) -> float:
     """The bound, in logits, for a mean over these pairs, under whatever is applied to the model."""
     if not passes(network.model):
         return FLOAT32_ERROR

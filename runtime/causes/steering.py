@@ -1,4 +1,4 @@
-"""Makes a steering vector from contrasting texts, and tries it."""
+"""Makes a steering vector from contrasting texts, and tries it (Turner and others, 2023; arXiv:2308.10248)."""
 
 from dataclasses import dataclass
 
@@ -77,7 +77,8 @@ class SteeringJob:
 
     def _nearest(self, network: Network, vector: Tensor, last_output: Tensor) -> tuple[list[Scored], list[Scored]]:
         """Read as if it reached the final norm unchanged."""
-        norm, readout = network.model.anatomy.final_norm, readout_with(network, self.adapter)
+        norm = network.model.anatomy.final_norm
+        readout = readout_with(network, self.adapter)
         if norm is None or len(vector) != readout.weight.shape[1] or not vector.any():
             return [], []
         final = freeze(network.part(norm), last_output, network.module.dtype)

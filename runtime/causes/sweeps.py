@@ -17,7 +17,7 @@ from runtime.adapters.adapter import Adapter
 from runtime.base.errors import Refusal, require_finite
 from runtime.base.tasks import Progress, Task
 from runtime.causes import pairs, patching, rounding
-from runtime.causes.pairs import Batch, Posed
+from runtime.causes.pairs import EncodedPair, PairBatch
 from runtime.causes.patching import Baselines, Unpatched
 from runtime.causes.records import Sweep
 from runtime.causes.requests import Kind, Site
@@ -42,8 +42,9 @@ class _Rerun:
     That is the positions from `start` on, after the cache of those before, and the layers from the patched one on.
     """
 
-    def __init__(self, network: Network, batch: Batch, ids: Tensor, start: int, *, resumes: bool) -> None:
-        self._network, self._batch = network, batch
+    def __init__(self, network: Network, batch: PairBatch, ids: Tensor, start: int, *, resumes: bool) -> None:
+        self._network = network
+        self._batch = batch
         is_cacheable = network.shortcuts.extends and network.model.anatomy.rope_switch is None
         self.start = start if is_cacheable else 0
         self._ids = ids[:, self.start :]
@@ -56,7 +57,8 @@ class _Rerun:
         """The summed logit difference for each row of `chosen`."""
         written = None if written is None else written[:, self.start :]
         patch = patching.patch(site, layer, written, chosen if site == "head" else chosen[:, self.start :])
-        network, variants = self._network, len(chosen)
+        network = self._network
+        variants = len(chosen)
         with ExitStack() as stack:
             if self._inputs:
                 stack.enter_context(resumed(network, "residual", {layer: self._inputs[layer].repeat(variants, 1, 1)}))
@@ -76,7 +78,7 @@ class _Rerun:
 class SweepJob:
     model: str
     adapter: Adapter
-    pairs: tuple[Posed, ...]
+    pairs: tuple[EncodedPair, ...]
     site: Site
     kind: Kind
     method: Literal["exact", "gradient"]
@@ -95,7 +97,8 @@ class SweepJob:
 
     def workload(self, model: Model) -> Workload:
         tokens = sum(len(pair.clean) for pair in self.pairs)
-        layers, longest = model.anatomy.layers, max(len(pair.clean) for pair in self.pairs)
+        layers = model.anatomy.layers
+        longest = max(len(pair.clean) for pair in self.pairs)
         kept = tokens * patching.token_bytes(model)
         repeats = 2 * rounding.passes(model)
         if self.method == "gradient":
@@ -145,20 +148,21 @@ class SweepJob:
         return _CHECKS if rounding.passes(model) and self.kind == "zero" and self.site != "head" else 0
 
     def _exact_rows(
-        self, network: Network, batches: list[Batch], runs: list[Unpatched], *, resumes: bool
+        self, network: Network, batches: list[PairBatch], runs: list[Unpatched], *, resumes: bool
     ) -> Iterator[Tensor]:
         """For each layer, the changes summed over all pairs. Each is computed when it is asked for."""
         reruns = [_Rerun(network, batch, self._ids(batch), self.start, resumes=resumes) for batch in batches]
         for layer in range(len(network.layers)):
             yield sum(map(partial(self._exact, network, layer), batches, runs, reruns), torch.zeros(()))
 
-    def _ids(self, batch: Batch) -> Tensor:
+    def _ids(self, batch: PairBatch) -> Tensor:
         return batch.ids(corrupt=self.kind == "denoise")
 
-    def _exact(self, network: Network, layer: int, batch: Batch, run: Unpatched, rerun: _Rerun) -> Tensor:
+    def _exact(self, network: Network, layer: int, batch: PairBatch, run: Unpatched, rerun: _Rerun) -> Tensor:
         """The change of the summed logit difference for each cell of a layer."""
         width = patching.width(network, self.site, layer, batch.length)
-        changes, written = torch.zeros(width, dtype=torch.float32), run.written.get(self.site, {}).get(layer)
+        changes = torch.zeros(width, dtype=torch.float32)
+        written = run.written.get(self.site, {}).get(layer)
         if not (width and patching.has_site(network, self.site, layer)):
             return changes
         if written is None and self.kind != "zero":
@@ -170,7 +174,7 @@ class SweepJob:
             changes[cells] = rerun.patched(self.site, layer, written, chosen) - rerun.unpatched
         return changes
 
-    def _estimate(self, network: Network, batch: Batch, run: Unpatched) -> Iterator[Tensor]:
+    def _estimate(self, network: Network, batch: PairBatch, run: Unpatched) -> Iterator[Tensor]:
         """For each layer: the gradient times the step from what is there to what would be written."""
         present: dict[int, Tensor] = {}
 

@@ -39,7 +39,8 @@ def patched_logp(
                 logits = forced_logits(network, ids, len(reply)).float()  # [group, reply, vocabulary]
             found.append(of_tokens(logits, reply) - logits.logsumexp(dim=-1))
         return torch.cat(found)
-    everywhere, rows = torch.ones(1, 1, 1, dtype=torch.bool), []
+    everywhere = torch.ones(1, 1, 1, dtype=torch.bool)
+    rows = []
     for layer in layers:
         with into.active(network), intervening(network, [Patch(layer, outputs[layer], everywhere, site="output")]):
             rows.append(of_tokens(logprobs(network, prompt, reply), reply))

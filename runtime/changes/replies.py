@@ -47,7 +47,7 @@ class Recorded:
 
 
 @dataclass(frozen=True)
-class PosedReply:
+class PromptedReply:
     """A prompt, and its reply or else how long the greedy one may be."""
 
     prompt: Prepared
@@ -86,7 +86,7 @@ class ChangesJob:
     model: str
     after: Adapter
     before: Adapter
-    reply: PosedReply
+    reply: PromptedReply
     checkpoints: tuple[tuple[int, Adapter], ...]
 
     def workload(self, model: Model) -> Workload:
@@ -197,7 +197,7 @@ def _contenders(model: Model, chosen: int, after: Tensor, before: Tensor) -> lis
 class RemainderJob:
     model: str
     whole: Adapter
-    reply: PosedReply
+    reply: PromptedReply
     layers: tuple[int, ...]
 
     def workload(self, model: Model) -> Workload:
@@ -212,7 +212,7 @@ class RemainderJob:
         return Remainder(layers=list(self.layers), **variant.model_dump())
 
 
-def posed_reply(model: Model, prompt: Prepared, ids: Sequence[int], max_new_tokens: int) -> PosedReply:
+def prompted_reply(model: Model, prompt: Prepared, ids: Sequence[int], max_new_tokens: int) -> PromptedReply:
     model.vocabulary.check(ids, "reply_ids")
     require_room(len(prompt), max(len(ids), max_new_tokens), model.context)
-    return PosedReply(prompt, tuple(ids), max_new_tokens)
+    return PromptedReply(prompt, tuple(ids), max_new_tokens)

@@ -15,7 +15,8 @@ from runtime.models.network import Network
 from runtime.models.self_check import some_text, succeeds
 
 _SPARE_PADDING = 512  # tokens
-_PROBE_LENGTHS, _PROBE_STEPS = (11, 7), 3
+_PROBE_LENGTHS = (11, 7)
+_PROBE_STEPS = 3
 
 
 @dataclass(eq=False)
@@ -27,8 +28,11 @@ class Slot:
 
 class DecodingBatch:
     def __init__(self, policy: LoadedAdapter, cache: Any, slot: Slot, *, is_open: bool) -> None:
-        self.policy, self.slots, self.failure = policy, [slot], ""
-        self._is_open, self._is_known = is_open, batch_caches.is_known(cache)
+        self.policy = policy
+        self.slots = [slot]
+        self.failure = ""
+        self._is_open = is_open
+        self._is_known = batch_caches.is_known(cache)
         self._cache = batch_caches.roomy(cache) if self._is_known else cache
         self._static: graphs.StaticSteps | None = None
 
@@ -75,14 +79,17 @@ class DecodingBatch:
             self.failure = f"The model failed in a step that this reply shared: {summary(error)}"
             raise
         for slot, row in zip(self.slots, logits[:, -1].float().split(1), strict=True):
-            slot.length, slot.token, slot.logits = slot.length + 1, None, row
+            slot.length = slot.length + 1
+            slot.token = None
+            slot.logits = row
 
     def require_sound(self) -> None:
         if self.failure:
             raise Refusal(self.failure)
 
     def _logits(self, ids: Tensor) -> Tensor:
-        network, lengths = self.policy.network, [slot.length for slot in self.slots]
+        network = self.policy.network
+        lengths = [slot.length for slot in self.slots]
         if self._static and self._static.is_full:
             self._release()
         if self._static is None and self._is_open and graphs.are_wanted(network):
@@ -96,7 +103,8 @@ class DecodingBatch:
 
     def _release(self) -> None:
         if self._static:
-            self._cache, self._static = self._static.released(), None
+            self._cache = self._static.released()
+            self._static = None
 
 
 def can_share(network: Network) -> bool:
@@ -111,7 +119,8 @@ def _shares_rightly(network: Network) -> bool:
         return False
 
     def stepped() -> Tensor:
-        slots, logits = [Slot(len(text) - _PROBE_STEPS) for text in texts], []
+        slots = [Slot(len(text) - _PROBE_STEPS) for text in texts]
+        logits = []
         batch = DecodingBatch(LoadedAdapter(network, Adapter(network.model.id, {})), own[0], slots[0], is_open=False)
         batch.join(own[1], slots[1])
         for step in range(_PROBE_STEPS):

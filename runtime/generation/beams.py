@@ -25,8 +25,12 @@ class Beam:
 
 @torch.inference_mode()
 def search(network: Network, prompt: Encoded, settings: Sampling, max_new_tokens: int) -> Task[Beam]:
-    width, penalty, ends = settings.num_beams, settings.length_penalty, network.model.end_ids
-    texts, going, finished = Rows(network, [prompt]), [Beam()], list[Beam]()
+    width = settings.num_beams
+    penalty = settings.length_penalty
+    ends = network.model.end_ids
+    texts = Rows(network, [prompt])
+    going = [Beam()]
+    finished = list[Beam]()
     for length in range(1, max_new_tokens + 1):
         yield Progress("Searching the beams", length / max_new_tokens)
         # Enough that `width` go on, even if every beam's best continuations end it.
@@ -52,7 +56,8 @@ def _continuations(
     so_far = torch.tensor([beam.logp for beam in beams]).to(logits.device, non_blocking=True)
     totals = (processed(logits.log_softmax(dim=-1), texts, chain) + so_far[:, None]).flatten()
     top = totals.topk(min(count, len(totals)))
-    parents, tokens = top.indices // logits.shape[1], top.indices % logits.shape[1]
+    parents = top.indices // logits.shape[1]
+    tokens = top.indices % logits.shape[1]
     columns = torch.stack([column.double() for column in (top.values, parents, tokens)], dim=1)
     report = torch.cat([columns, odds.measure(logits, parents, tokens)], dim=1).cpu()
     check_choice(bool(report[:, 3:].isfinite().all()), bool(report[0, 0].isfinite()))

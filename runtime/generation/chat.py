@@ -61,7 +61,9 @@ class _Transcript:
     """A reply as it grows."""
 
     def __init__(self, job: "ChatJob", model: Model, given: int, earlier: Reply | None) -> None:
-        self._job, self._model, self._given = job, model, given
+        self._job = job
+        self._model = model
+        self._given = given
         self._speller = Speller(model.vocabulary, job.prompt.ids)
         self._odds: list[Odds] = []
         self._began = time.perf_counter() - (earlier.seconds if earlier else 0)
@@ -77,7 +79,8 @@ class _Transcript:
 
     @property
     def has_ended(self) -> bool:
-        tokens, reader = self._speller.tokens, self._job.reader
+        tokens = self._speller.tokens
+        reader = self._job.reader
         met_a_stop = bool(reader.stops) and reader.read(tokens).stopped
         return met_a_stop or (bool(tokens) and tokens[-1].id in self._model.end_ids)
 
@@ -88,8 +91,10 @@ class _Transcript:
             self._first = time.perf_counter() - self._began
 
     def reply(self, *, final: bool) -> Reply:
-        settings, seconds = self._job.options, time.perf_counter() - self._began
-        first, streamed = seconds if self._first is None else self._first, len(self._odds) - self._given
+        settings = self._job.options
+        seconds = time.perf_counter() - self._began
+        first = seconds if self._first is None else self._first
+        streamed = len(self._odds) - self._given
         has_pace = streamed > 1 and settings.num_beams == 1
         reason: Literal["stop", "length"] = "stop" if self.has_ended else "length"
         return Reply(
@@ -159,11 +164,13 @@ class ChatJob:
         before: tuple[Reply, ...],
         deadline: float,
     ) -> Task[Reply]:
-        network, settings = policy.network, self.options
+        network = policy.network
+        settings = self.options
         if start and not transcript.ids:
             logits, transcript.reused = yield from turns.scored(policy, self.prompt.extended(start[:-1]), len(start))
             _add_until_the_end(transcript, start, _replayed(logits, start))
-        prompt, drawn = self.prompt.extended(transcript.ids), len(transcript.ids) - len(start)
+        prompt = self.prompt.extended(transcript.ids)
+        drawn = len(transcript.ids) - len(start)
         if transcript.has_ended or not self.max_new_tokens:
             return transcript.reply(final=True)
         if settings.num_beams > 1:

@@ -13,7 +13,8 @@ from runtime.base.config import in_force
 from runtime.base.errors import Refusal, summary
 from runtime.base.files import read_bytes
 
-_IMAGE_SIDE, _FRAME_SIDE = 1024, 512
+_IMAGE_SIDE = 1024
+_FRAME_SIDE = 512
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 # Containers only: a playlist format would make FFmpeg open other files and addresses.
 _VIDEO_OPTIONS = {"format_whitelist": "mov,mp4,matroska,webm,avi,ogg", "protocol_whitelist": "none"}

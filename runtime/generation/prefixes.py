@@ -28,12 +28,14 @@ def find(network: Network, edits: bytes, encoded: Encoded, most: int) -> tuple[A
     """A cache of at most `most` of its first tokens, and how many that is. `edits` is what is applied to the model."""
     if network.prefixes is None:
         return None, 0
-    best, longest = None, 0
+    best = None
+    longest = 0
     for prefix in network.prefixes.like(network.model.id, _context(edits, encoded)):
         pairs = enumerate(zip(prefix.ids, encoded.ids[:most], strict=False))
         shared = next((at for at, (old, new) in pairs if old != new), min(len(prefix.ids), most))
         if shared > longest and (shared == len(prefix.ids) or caches.is_whole(prefix.cache)):
-            best, longest = prefix, shared
+            best = prefix
+            longest = shared
     if best is None or longest < end_of_pictures(network, encoded) or not can_extend(network, len(encoded)):
         return None, 0
     return caches.cut_back(best.cache, len(best.ids) - longest), longest

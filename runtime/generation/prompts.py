@@ -57,7 +57,8 @@ def prepare(model: Model, prompt: Prompt, media: Mapping[str, Media] | None = No
         text = messages[0].content + prompt.assistant_prefix
         return Prepared(text, Encoded(model.encode_raw(text, prompt.bos)), Reader(model.markers))
 
-    size, most = sum(len(message.content) for message in messages), model.limits.conversation_chars
+    size = sum(len(message.content) for message in messages)
+    most = model.limits.conversation_chars
     if size > most:
         raise Refusal(f"{size:,} characters in all; the limit is {most:,}.", "trim", field="messages")
     frames = [[frame for name in message.media for frame in (media or {})[name].frames] for message in messages]

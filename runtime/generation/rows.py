@@ -52,7 +52,8 @@ class Rows:
         self.logits = logits[:, -1].float()
 
     def _read(self) -> None:
-        network, self._cache = self._network, None
+        network = self._network
+        self._cache = None
         if self._use_cache and not (self._pictures and len(self.ids) > 1):
             logits, self._cache = network.forward(self.ids, self._pictures, cached=True, present=self._present)
         else:

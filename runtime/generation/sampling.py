@@ -165,7 +165,8 @@ def sample(
         read = Rows(network, [prompts[index] for index in family], use_cache=use_cache)
         waiting = [(row, line) for line, rows in enumerate(family.values()) for row in rows]
         for first in range(0, len(waiting), size):
-            batch, is_last = waiting[first : first + size], first + size >= len(waiting)
+            batch = waiting[first : first + size]
+            is_last = first + size >= len(waiting)
             for step in sampler.decode(read if is_last else read.duplicate(), dict(batch)):
                 assert isinstance(step, Step)  # these rows wait for nobody
                 yield replace(step, fraction=(done + len(batch) * step.fraction) / len(starts))
@@ -217,13 +218,15 @@ class Sampler:
 
     def decode(self, texts: Texts, line_of: dict[int, int], first: int = 0) -> Iterator[Step | Progress]:
         """The decoding loop, from position `first`. `line_of` gives each row its line in `texts`."""
-        chain, length = processors(self.network.model, self.settings), len(self.uniform)
+        chain = processors(self.network.model, self.settings)
+        length = len(self.uniform)
         for position in range(first, length):
             rows = list(line_of)
             tokens, measures = self._choose(texts, chain, line_of, position)
             yield Step(rows, tokens, measures, texts.logits, (position + 1) / length)
 
-            ends, branches = self.network.model.end_ids, dict[tuple[int, int], int]()
+            ends = self.network.model.end_ids
+            branches = dict[tuple[int, int], int]()
             line_of = {
                 row: branches.setdefault((line_of[row], token), len(branches))
                 for row, token in zip(rows, tokens, strict=True)

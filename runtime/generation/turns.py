@@ -27,7 +27,8 @@ def read(policy: LoadedAdapter, text: Encoded, keep: int = 1) -> Task[tuple[Tens
     for stop in [*(range(first_cut, len(text) - keep, _CPU_TOKENS_A_TURN) if in_pieces else ()), len(text)]:
         if start > reused:
             yield TURN
-        ids, wanted = torch.tensor([text.ids[start:stop]]), keep if stop == len(text) else 1
+        ids = torch.tensor([text.ids[start:stop]])
+        wanted = keep if stop == len(text) else 1
         with policy.active():
             logits, cache = network.forward(ids, text.pictures, keep=wanted, cache=cache, cached=True)
         start = stop
@@ -41,7 +42,8 @@ def scored(policy: LoadedAdapter, text: Encoded, keep: int) -> Task[tuple[Tensor
     else:
         with policy.active():
             logits = forced_logits(policy.network, torch.tensor([text.ids]), keep, text.pictures)[0]
-        cache, reused = None, 0
+        cache = None
+        reused = 0
     require_finite(logits)
     prefixes.keep(policy.network, policy.key, text, cache)
     return logits, reused
@@ -53,10 +55,14 @@ class Turns:
     logits: Tensor  # [1, vocabulary]
 
     def __init__(self, policy: LoadedAdapter, prompt: Encoded, new_tokens: int) -> None:
-        self._policy, self._prompt, self._tokens = policy, prompt, list(prompt.ids)
-        network, switch = policy.network, policy.network.model.anatomy.rope_switch
+        self._policy = policy
+        self._prompt = prompt
+        self._tokens = list(prompt.ids)
+        network = policy.network
+        switch = policy.network.model.anatomy.rope_switch
         self._has_cache = network.shortcuts.steps and (switch is None or len(prompt) + new_tokens <= switch)
-        self._slot, self._cache = Slot(len(prompt)), None
+        self._slot = Slot(len(prompt))
+        self._cache = None
         self._batch: DecodingBatch | None = None
         self._alone: Rows | None = None
         self.reused = 0
@@ -85,7 +91,8 @@ class Turns:
             self.logits = self._alone.logits
             return
         batch = self._batch = self._batch or self._join_a_batch()
-        self._slot.token, self._cache = token, None
+        self._slot.token = token
+        self._cache = None
         while self._slot.token is not None:
             yield TURN
             batch.require_sound()
@@ -94,7 +101,8 @@ class Turns:
         self.logits = self._slot.logits
 
     def close(self) -> None:
-        network, cache = self._policy.network, self._cache
+        network = self._policy.network
+        cache = self._cache
         if self._batch:
             cache = self._batch.leave(self._slot)
             if not self._batch.slots:
@@ -104,7 +112,8 @@ class Turns:
             prefixes.keep(network, self._policy.key, text, cache)
 
     def _join_a_batch(self) -> DecodingBatch:
-        policy, slot = self._policy, self._slot
+        policy = self._policy
+        slot = self._slot
         running = policy.network.decoding_batches
         is_open = not self._prompt.pictures and batches.can_share(policy.network)
         if is_open and (batch := next((batch for batch in running if batch.takes(policy, slot)), None)):

@@ -27,7 +27,7 @@ def intervening(network: Network, interventions: Sequence[Intervention]) -> Iter
         unreached.pop(number, None)
         edited = interventions[number].edit(values)
         first_tokens = network.last_pass.first_tokens
-        if interventions[number].spares_first_token and first_tokens is not None:
+        if interventions[number].skips_first_token and first_tokens is not None:
             return torch.where(first_tokens.to(values.device)[..., None], values, edited)
         return edited
 

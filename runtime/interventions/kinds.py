@@ -15,7 +15,7 @@ from runtime.models.model import Model
 
 @dataclass(frozen=True)
 class Intervention(ABC):
-    spares_first_token: ClassVar[bool] = False
+    skips_first_token: ClassVar[bool] = False
 
     layer: int
     site: str = field(kw_only=True)  # a key of `SITES`
@@ -38,7 +38,7 @@ class ZeroHead(Intervention):
 class Steer(Intervention):
     """Adds a vector to a layer's output. The first token is where attention rests, and changing it garbles a text."""
 
-    spares_first_token = True
+    skips_first_token = True
 
     vector: np.ndarray
     site: str = field(default="output", kw_only=True)
@@ -58,7 +58,8 @@ class Patch(Intervention):
     places: Tensor  # true or false: [variants, tokens or 1, ...]
 
     def edit(self, values: Tensor) -> Tensor:
-        by_variant, places = values.unflatten(0, (len(self.places), -1)), self.places.to(values.device)
+        by_variant = values.unflatten(0, (len(self.places), -1))
+        places = self.places.to(values.device)
         if self.written is None and places.shape[1] == 1:
             return by_variant.masked_fill(places[:, None], 0).flatten(0, 1)
         known = places.shape[1] if self.written is None else self.written.shape[1]

@@ -45,7 +45,8 @@ class LayerSum:
 
 
 def blocks_of(layer: nn.Module) -> dict[str, Block]:
-    children, modules = dict(layer.named_children()), {}
+    children = dict(layer.named_children())
+    modules = {}
     for name, child in children.items():
         if _MLP.fullmatch(name) or (name == "mixer" and _MLP_CLASS.search(type(child).__name__)):
             modules["mlp"] = child
@@ -65,7 +66,8 @@ def blocks_of(layer: nn.Module) -> dict[str, Block]:
 
 def head_projection(network: Network, layer: int) -> Any:
     """The linear layer that mixes a layer's heads; None where it has no heads that can be reached."""
-    facts, anatomy = network.model.anatomy.layers[layer], network.model.anatomy
+    facts = network.model.anatomy.layers[layer]
+    anatomy = network.model.anatomy
     block = blocks_of(network.layers[layer]).get("attention")
     if block is None or not isinstance(facts.heads, int) or not facts.heads:
         return None
@@ -109,14 +111,16 @@ def _probe(network: Network) -> list[LayerSum | None]:
 
 
 def _fitted(network: Network, blocks: dict[str, Block], terms: dict[str, Tensor]) -> LayerSum | None:
-    hidden, names = network.model.anatomy.hidden, ["input", *blocks, "output"]
+    hidden = network.model.anatomy.hidden
+    names = ["input", *blocks, "output"]
     if not blocks or any(
         name not in terms or terms[name].numel() != network.last_pass.shape.numel() * hidden for name in names
     ):
         return None
     # Without the first token, whose few huge values would hide an error in all others.
     table = torch.stack([terms[name].reshape(-1, hidden)[1:].flatten() for name in names], dim=1)
-    parts, output = table[:, :-1], table[:, -1:]
+    parts = table[:, :-1]
+    output = table[:, -1:]
     tolerance = (1e-5 if network.model.is_exact else 2e-2) * output.norm()
     for weights in (torch.ones_like(parts[:1].T), torch.linalg.lstsq(parts, output).solution):
         if (parts @ weights - output).norm() <= tolerance and weights.abs().min() > 1e-3:

@@ -81,7 +81,8 @@ class Probes:
         routing = {}
         for index, choices in self._choices.items():
             chosen, applied = (torch.cat(part) for part in zip(*choices, strict=True))
-            experts, weights = chosen.cpu().numpy(), to_numpy(applied)
+            experts = chosen.cpu().numpy()
+            weights = to_numpy(applied)
             module = self._network.part(self._network.model.anatomy.layers[index].experts or "")
             load = np.bincount(experts.ravel(), minlength=getattr(module, "num_experts", 0))
             routing[index] = Routing(experts, weights, load, self._mixtures[index].stats())

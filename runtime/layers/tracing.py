@@ -54,7 +54,8 @@ class TraceJob:
         return trace
 
     def _forward(self, network: Network, probes: Probes) -> Trace:
-        anatomy, ids = network.model.anatomy, torch.tensor([self.encoded.ids])
+        anatomy = network.model.anatomy
+        ids = torch.tensor([self.encoded.ids])
         vision: dict[str, Stats] = {}
         with Hooks() as hooks, final_hidden(network) as hidden:
             probes.attach(hooks)
@@ -108,7 +109,9 @@ class TraceJob:
     def _generate(self, network: Network, probes: Probes, trace: Trace) -> Task[Trace]:
         # A token is traced when it is fed back in, which is one step after it was drawn.
         steps = sample(network, [self.encoded], GREEDY, self.max_new_tokens + 1)
-        drawn, prompt_tokens, pace = list(next(steps).tokens), trace.tokens, Pace(0.2)
+        drawn = list(next(steps).tokens)
+        prompt_tokens = trace.tokens
+        pace = Pace(0.2)
 
         def so_far(logits: Tensor) -> Trace:
             tokens = prompt_tokens + network.model.vocabulary.spell(drawn[:-1], "predicted", after=self.encoded.ids)

@@ -90,7 +90,8 @@ def _attend(
 
 
 def _is_half_precision_step(call: Call) -> bool:
-    query, is_plain = call.query, call.mask is None and call.options.get("position_bias") is None
+    query = call.query
+    is_plain = call.mask is None and call.options.get("position_bias") is None
     return is_plain and query.dtype != torch.float32 and query.shape[2] == 1
 
 
@@ -104,7 +105,8 @@ def _would_hold_a_whole_matrix(call: Call) -> bool:
 def _eager(call: Call) -> Tensor:
     """The model's own eager attention, a block of queries at a time so that no whole matrix is ever held."""
     attend = sys.modules[type(call.module).__module__].eager_attention_forward
-    queries, keys = call.query.shape[2], call.key.shape[2]
+    queries = call.query.shape[2]
+    keys = call.key.shape[2]
     mask = call.mask
     if mask is None and queries > 1 and getattr(call.module, "is_causal", True):
         mask = torch.ones(1, 1, queries, keys, dtype=torch.bool, device=call.query.device).tril()

@@ -25,13 +25,15 @@ class RoomyLayer(cache_utils.DynamicLayer):
         self._room: list[Tensor] = []
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        used, count = self.keys.shape[2], keys.shape[2]
+        used = self.keys.shape[2]
+        count = keys.shape[2]
         if not self._room or used + count > self._room[0].shape[2]:
             self._room = [functional.pad(old, (0, 0, 0, count + _SPARE_TOKENS)) for old in (self.keys, self.values)]
         all_keys, all_values = self._room
         all_keys.narrow(2, used, count).copy_(keys)
         all_values.narrow(2, used, count).copy_(values)
-        self.keys, self.values = all_keys.narrow(2, 0, used + count), all_values.narrow(2, 0, used + count)
+        self.keys = all_keys.narrow(2, 0, used + count)
+        self.values = all_values.narrow(2, 0, used + count)
         return self.keys, self.values
 
 
@@ -50,7 +52,8 @@ def roomy(cache: Any) -> Any:
 
 def gathered(parts: Sequence[tuple[Any, Sequence[int]]], width: int) -> Any:
     """A new cache of these rows of these caches, which ends where they all end and is `width` tokens long."""
-    cache, rows = copy.copy(parts[0][0]), [list(chosen) for _, chosen in parts]
+    cache = copy.copy(parts[0][0])
+    rows = [list(chosen) for _, chosen in parts]
     cache.layers = [_layer(layers, rows, width) for layers in zip(*(old.layers for old, _ in parts), strict=True)]
     return cache
 

@@ -255,7 +255,8 @@ class Catalogue:
 
     def _download(self, entry: Entry, model: Model) -> Task[None]:
         with _attempt(entry):
-            needed, budget = model.weight_bytes / GIGABYTE, self._budget(model) / GIGABYTE
+            needed = model.weight_bytes / GIGABYTE
+            budget = self._budget(model) / GIGABYTE
             if needed > budget and not model.on_zerogpu:
                 raise Refusal(f"It is too large: its weights need {needed:.3g} GB, and there is room for {budget:.3g}.")
             yield from model.checkpoint.download_weights()
@@ -266,7 +267,8 @@ class Catalogue:
             network.prefixes = self._prefixes
             if not model.on_zerogpu:
                 network.checked = find_shortcuts(network)
-        entry.network, entry.reason = network, None
+        entry.network = network
+        entry.reason = None
         return network
 
     def _make_room(self, model: Model) -> None:

@@ -32,7 +32,8 @@ def _recomputed(forward: Callable[..., Any], *, frees: bool) -> Callable[..., An
             nonlocal args, options
             if frees:
                 return_freed_pages()
-            given, named = args, options
+            given = args
+            named = options
             # Only the first time may write to the cache.
             args = tuple(map(_unless_cache, args))
             options = {name: _unless_cache(value) for name, value in options.items()}

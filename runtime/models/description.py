@@ -10,8 +10,10 @@ from runtime.models.network import Network
 
 
 def architecture_card(model: Model, network: Network | None) -> dict[str, str]:
-    config, anatomy = model.config.get_text_config(), model.anatomy
-    heads, hidden = setting(config, "num_attention_heads"), setting(config, "hidden_size")
+    config = model.config.get_text_config()
+    anatomy = model.anatomy
+    heads = setting(config, "num_attention_heads")
+    hidden = setting(config, "hidden_size")
     per_layer = list(config.per_layer_config) if getattr(config, "is_heterogeneous", False) else [config]
     head_sizes = sorted({setting(layer_config, "head_dim") or hidden // (heads or 1) for layer_config in per_layer})
     kv_heads = sorted({setting(layer_config, "num_key_value_heads") or heads or 0 for layer_config in per_layer})

@@ -16,7 +16,8 @@ from runtime.models.network import Network
 from runtime.models.self_check import FAILURES, agree, some_text
 
 _STEPS = 256  # that a cache has room for
-_PROBE_LENGTHS, _PROBE_STEPS = (11, 7), 3
+_PROBE_LENGTHS = (11, 7)
+_PROBE_STEPS = 3
 _log = logging.getLogger("tokenglass")
 
 
@@ -37,11 +38,15 @@ class StaticSteps:
     """Takes over a cache of `width` tokens, whose rows have these lengths. Hooks are recorded with the step."""
 
     def __init__(self, network: Network, cache: Any, lengths: list[int], width: int) -> None:
-        self._network, self._dynamic, self._width, self._done = network, cache, width, 0
+        self._network = network
+        self._dynamic = cache
+        self._width = width
+        self._done = 0
         self._cache = copy.copy(cache)
         self._cache.layers = [_static(layer, width) for layer in cache.layers]
         sizes = torch.tensor(lengths, device=network.device)[:, None]
-        self._ids, self._positions = torch.zeros_like(sizes), sizes.clone()
+        self._ids = torch.zeros_like(sizes)
+        self._positions = sizes.clone()
         self._present = torch.arange(width + _STEPS, device=network.device) >= width - sizes
         self._replay: Callable[[], Tensor] | None = None
 
@@ -80,8 +85,11 @@ def _static(layer: Any, width: int) -> Any:
         return layer
     static = cache_utils.StaticLayer(width + _STEPS)
     padding = (0, 0, width - layer.keys.shape[2], _STEPS)
-    static.keys, static.values = functional.pad(layer.keys, padding), functional.pad(layer.values, padding)
-    static.device, static.is_initialized, static.is_sliding = layer.keys.device, True, layer.is_sliding
+    static.keys = functional.pad(layer.keys, padding)
+    static.values = functional.pad(layer.values, padding)
+    static.device = layer.keys.device
+    static.is_initialized = True
+    static.is_sliding = layer.is_sliding
     static.cumulative_length = torch.tensor(width, device=static.device)
     return static
 
@@ -91,7 +99,8 @@ def _dynamic(old: Any, now: Any, width: int) -> Any:
         return old
     layer = batch_caches.RoomyLayer(old) if isinstance(old, batch_caches.RoomyLayer) else copy.copy(old)
     start = max(0, width - old.sliding_window + 1) if old.is_sliding else 0
-    layer.keys, layer.values = now.keys[:, :, start:width], now.values[:, :, start:width]
+    layer.keys = now.keys[:, :, start:width]
+    layer.values = now.values[:, :, start:width]
     if old.is_sliding:
         layer.cumulative_length = width
     return layer

@@ -23,7 +23,8 @@ from runtime.base.tasks import Progress, Task
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?", re.ASCII)
 _DESCRIPTIONS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 _NO_SAFETENSORS = "It has no safetensors weights. Pickle files can run code, so they are never loaded."
 _GATED = "It is gated: the owner of this app must accept its terms on the Hub and set HF_TOKEN."
 

@@ -99,7 +99,8 @@ class Model:
     def encode_raw(self, text: str, bos: bool | None = None) -> tuple[int, ...]:
         """Text outside the chat template. With `bos` None, it starts as this model is used to."""
         words = self.vocabulary
-        ids, first = words.encode(text, add_special_tokens=bos is not False), words.tokenizer.bos_token_id
+        ids = words.encode(text, add_special_tokens=bos is not False)
+        first = words.tokenizer.bos_token_id
         if bos and first is None:
             raise Refusal(f"the model {self.id} has no token for the start of a text.", field="bos")
         wants_first = self.lacks_its_bos if bos is None else bos

@@ -62,7 +62,8 @@ def of_module(model: Model, module: Any) -> Readout:
 
 def of_checkpoint(model: Model) -> Readout:
     """Without loading the rest. A checkpoint may name its tensors otherwise than the model, or hold a tied one once."""
-    anatomy, head = model.anatomy, model.anatomy.head.rpartition(".")[2]
+    anatomy = model.anatomy
+    head = model.anatomy.head.rpartition(".")[2]
     tables = model.checkpoint.tensors_shaped(anatomy.linears.get(anatomy.head, ()))
     if not tables:
         raise Refusal(f"The lens needs the weights of {model.id}, which are not loaded.")

@@ -51,7 +51,8 @@ def _through_the_cache(network: Network, texts: Sequence[tuple[int, ...]], at_on
     ids, present = caches.left_padded(beginnings)
     cache = caches.duplicate(network.forward(ids, cached=True, present=present)[1])
     cache.reorder_cache(torch.tensor(rows))
-    logits, fed = [], 0
+    logits = []
+    fed = 0
     for tokens in torch.tensor([text[-_NEW_TOKENS:] for text in texts]).split(_NEW_TOKENS if at_once else 1, dim=1):
         fed += tokens.shape[1]
         logits.append(network.forward(tokens, keep=0, cache=cache, present=caches.continued(present, rows, fed))[0])

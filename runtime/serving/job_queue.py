@@ -48,7 +48,8 @@ class _Ticket(Generic[T]):
         """To its end, or for one turn if it takes turns. Returns whether it has more to do."""
         self._since = time.monotonic()
         goes_on = self._context.run(self._drive)
-        self._since, self._spent = None, self.seconds
+        self._since = None
+        self._spent = self.seconds
         if not goes_on:
             return_freed_pages()
         return goes_on
@@ -118,7 +119,8 @@ class JobQueue:
         return self._waiting
 
     def _admit(self, ticket: _Ticket[Any]) -> None:
-        line, most = self._line(), self._limits.waiting_jobs
+        line = self._line()
+        most = self._limits.waiting_jobs
         neighbours = [other.owner for other in line if other.owner.address == ticket.owner.address]
         if len(line) >= most:
             raise Refusal(f"The queue is full ({most} jobs). Try again in a moment.")

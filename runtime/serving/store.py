@@ -54,7 +54,8 @@ def _entry(record: object, size: int, irreplaceable: bool = False) -> _Entry:
 
 def _charged(entries: dict[str, _Entry], newcomer: _Entry) -> dict[str, _Entry]:
     """Shared memory counts once, for the newest record that holds it."""
-    counted, charged = Counter(newcomer.shared), {}
+    counted = Counter(newcomer.shared)
+    charged = {}
     for key, entry in reversed(entries.items()):
         charged[key] = (
             entry._replace(size=entry.size - (Counter(entry.shared) & counted).total()) if entry.shared else entry
@@ -153,7 +154,8 @@ class Store:
                 f"The result to keep is {newcomer.size / MEGABYTE:,.1f} MB; beside other visitors' results the limit "
                 f"is {room / MEGABYTE:,.1f} MB. Try a shorter text."
             )
-        excess, displaced = sum(entry.size for entry in entries.values()) + newcomer.size - capacity, []
+        excess = sum(entry.size for entry in entries.values()) + newcomer.size - capacity
+        displaced = []
         for key in sorted(order, key=lambda key: key in protected):
             if excess <= 0:
                 break

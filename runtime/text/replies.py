@@ -55,7 +55,10 @@ class Reader:
         hits = [found for stop in self.stops if (found := answer.find(stop)) >= 0]
         length = min(hits) if hits else len(answer) - (0 if final else _overlap(answer, self.stops))
 
-        shown, text, thought, position = [], [], 0, 0
+        shown = []
+        text = []
+        thought = 0
+        position = 0
         for token, piece in zip(tokens, pieces, strict=True):
             room = start + length - position
             if room < len(piece):
@@ -78,7 +81,8 @@ class Reader:
         """The reasoning, and where the answer starts. Only a block at the very start counts as one."""
         if self.markers is None:
             return "", 0
-        opening, closing = self.markers.opening, self.markers.closing
+        opening = self.markers.opening
+        closing = self.markers.closing
         body = stream.lstrip()
         if not self.inside and not body.startswith(opening):
             answering = self.markers.answering

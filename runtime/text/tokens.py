@@ -143,7 +143,10 @@ class Speller:
             text, self._held = whole, text[len(whole) :]
             self._written += len(whole)
         else:
-            self._context, self._open, self._written, self._held = self._open, (), 0, ""
+            self._context = self._open
+            self._open = ()
+            self._written = 0
+            self._held = ""
         readable = visible(text.replace(REPLACEMENT, "") if broken else text)
         if not readable.strip("·") and fragment:
             readable += f"‹{fragment.lstrip().hex(' ')}›"

@@ -34,7 +34,7 @@ def thinned(steps: list[int], most: int) -> list[int]:
     return steps
 
 
-class Keeper:
+class CheckpointKeeper:
     """For one call of training. It starts from the checkpoints of the adapter that the call goes on from."""
 
     def __init__(self, start: Adapter, policy: PolicyRequest) -> None:
@@ -43,7 +43,8 @@ class Keeper:
         self._by_step = dict(of(policy)) | {done: first}
 
     def note(self, adapter_id: str, adapter: Adapter) -> None:
-        step, most = len(adapter.history), services.limits.checkpoints
+        step = len(adapter.history)
+        most = services.limits.checkpoints
         if most and step not in self._by_step:
             known = self._by_step | {step: adapter.without_training()}
             self._by_step = {at: known[at] for at in thinned(list(known), most + 1)}

@@ -11,7 +11,7 @@ from rl.learner import Diverged, Learner, fresh_lora
 from rl.logs.record import Log
 from rl.logs.run_file import Evaluation, LoggedStep
 from rl.scoring import working_bytes
-from rl.training.evaluation import Exam, marked
+from rl.training.evaluation import EvaluationPlan, marked
 from rl.training.loop import Recipe, train_step
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.training_state import StepSummary, TrainingState
@@ -26,7 +26,7 @@ from service import gpu
 from service.lookup import keep_adapter
 from service.services import services
 from service.stored import keep_log
-from service.training.checkpoints import Keeper
+from service.training.checkpoints import CheckpointKeeper
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20
@@ -42,7 +42,7 @@ class Plan:
     learning_rate: float
     rank: int  # of a new LoRA
     steps: int  # in all, those that are done too
-    exam: Exam | None = None  # on the held-out problems
+    evaluation_plan: EvaluationPlan | None = None  # on the held-out problems
     evaluate_every: int = 1
     evaluate_first: bool = False
 
@@ -82,22 +82,32 @@ class _Piece:
     seconds: float | None
 
     def workload(self, model: Model) -> Workload:
-        plan, sampling = self.plan, self.plan.recipe.sampling
-        steps, prompts = len(plan.problems), len(plan.problems[0]) if plan.problems else 0
+        plan = self.plan
+        sampling = self.plan.recipe.sampling
+        steps = len(plan.problems)
+        prompts = len(plan.problems[0]) if plan.problems else 0
         prompt = max((len(problem.prompt) for step in plan.problems for problem in step), default=0)
         passes = (
             sampling.max_new_tokens * (1 + 2 * prompts if sampling.critic_samples else 1) + 8 * plan.recipe.epochs + 8
         )
         tokens = prompts * (prompt + sampling.group_size * sampling.max_new_tokens) * (3 + 3 * plan.recipe.epochs)
-        exam = plan.exam.workload(model) if plan.exam else Workload(0, 0)
-        exams = 2 + steps // plan.evaluate_every
-        peak = max(working_bytes(model, prompt, sampling.max_new_tokens), exam.memory)
-        return Workload(passes * steps + exam.passes * exams, tokens * steps + exam.tokens * exams, peak, self.seconds)
+        evaluation_plan = plan.evaluation_plan.workload(model) if plan.evaluation_plan else Workload(0, 0)
+        evaluations = 2 + steps // plan.evaluate_every
+        peak = max(working_bytes(model, prompt, sampling.max_new_tokens), evaluation_plan.memory)
+        return Workload(
+            passes * steps + evaluation_plan.passes * evaluations,
+            tokens * steps + evaluation_plan.tokens * evaluations,
+            peak,
+            self.seconds,
+        )
 
     def run(self, network: Network) -> Task[_PieceEnd]:
         """Each finished step and evaluation is a partial result."""
-        recipe, began, slowest = self.plan.recipe, time.monotonic(), 0.0
-        plan, budget = self.plan, self.seconds or 0
+        recipe = self.plan.recipe
+        began = time.monotonic()
+        slowest = 0.0
+        plan = self.plan
+        budget = self.seconds or 0
         learner = Learner(network, plan.start, plan.learning_rate, seed=recipe.sampling.seed, rank=plan.rank)
         last = len(learner.history) + len(self.plan.problems)
         try:
@@ -111,9 +121,9 @@ class _Piece:
                 if had_a_turn and not network.model.on_zerogpu and services.queue.others_wait():
                     return _PieceEnd("turn", started - began, slowest)
                 step = len(learner.history) + 1
-                told = partial(_within_step, f"Step {step} of {last}", 1 - (last - step + 1) / plan.steps)
-                logged = yield from relay(train_step(learner, recipe, problems), told)
-                yield replace(told(Progress("Done")), partial=_Stepped(learner.adapter(), logged))
+                with_step = partial(_within_step, f"Step {step} of {last}", 1 - (last - step + 1) / plan.steps)
+                logged = yield from relay(train_step(learner, recipe, problems), with_step)
+                yield replace(with_step(Progress("Done")), partial=_Stepped(learner.adapter(), logged))
                 if step % self.plan.evaluate_every == 0 or step == last:
                     yield from self._evaluate(network, learner)
                 slowest = max(slowest, time.monotonic() - started)
@@ -122,10 +132,11 @@ class _Piece:
         return _PieceEnd("steps", time.monotonic() - began, slowest)
 
     def _evaluate(self, network: Network, learner: Learner) -> Task[None]:
-        exam, recipe = self.plan.exam, self.plan.recipe
-        if exam is not None:
+        evaluation_plan = self.plan.evaluation_plan
+        recipe = self.plan.recipe
+        if evaluation_plan is not None:
             with learner.active():
-                groups = yield from exam.take(network, Policy(learner.start, recipe.sampling.temperature))
+                groups = yield from evaluation_plan.take(network, Policy(learner.start, recipe.sampling.temperature))
             yield Progress(
                 "Evaluating", 1, marked(groups, recipe.algorithm.settings.parts, recipe.check, len(learner.history))
             )
@@ -159,14 +170,14 @@ class _Outgrown(Exception):
     """With its next step, a run would take more of the store than one visitor may."""
 
 
-def carry_out(
+def train_in_pieces(
     model: Model,
     plan: Plan,
     adapter_id: str,
     seconds: float,
     *,
     in_one_call: bool,
-    checkpoints: Keeper,
+    checkpoints: CheckpointKeeper,
     complete: Callable[[Training], Training],
 ) -> Task[Training]:
     """`adapter_id` always names the latest step, so stopping keeps the progress. `seconds` is time on the model.
@@ -202,7 +213,8 @@ def carry_out(
         latest = grown
         return kept(latest)
 
-    used, piece_plan = 0.0, plan
+    used = 0.0
+    piece_plan = plan
     while True:
         try:
             end = yield from with_partials(gpu.run(_next_piece(model, piece_plan, seconds - used)), take)

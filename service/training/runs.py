@@ -18,7 +18,7 @@ from rl.requests import TrainRequest, TrainSetRequest
 from rl.rewards import parts
 from rl.settings import SamplingSettings, Settings
 from rl.training import stages
-from rl.training.evaluation import Exam, require_scores
+from rl.training.evaluation import EvaluationPlan, require_scores
 from rl.training.loop import Recipe
 from runtime.adapters.adapter import Adapter
 from runtime.adapters.lineage import Lineage, Stage
@@ -32,8 +32,8 @@ from service.grouping import source_of
 from service.lookup import resolve
 from service.services import services
 from service.stored import get_set
-from service.training.checkpoints import Keeper
-from service.training.pieces import Plan, Training, carry_out, piece_seconds
+from service.training.checkpoints import CheckpointKeeper
+from service.training.pieces import Plan, Training, piece_seconds, train_in_pieces
 
 _NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "steer", "seconds", "answer", "rewards", "values"}
 _PRIVATE_TEXTS = ("system", "assistant_prefix")
@@ -123,11 +123,11 @@ def _run(
     adapter = replace(start, training=replace(state, log_id=log_id), lineage=lineage)
 
     @cache
-    def posed(index: int) -> Problem:
+    def prepared(index: int) -> Problem:
         return problems.problem(index, model, request)
 
     chosen = chosen_for_steps(trained_on, range(done, done + request.steps), request.prompts_per_step, request.seed)
-    examined = [posed(index) for index in some_of(held_out, request.evaluated, request.seed)]
+    examined = [prepared(index) for index in some_of(held_out, request.evaluated, request.seed)]
     series = _series(examined, run.recipe)
     measured_at = [found.step for found in run.evaluations if found.series == series]
     plan = Plan(
@@ -136,8 +136,10 @@ def _run(
         learning_rate=request.learning_rate,
         rank=request.rank,
         steps=request.steps,
-        problems=[list(map(posed, indices)) for indices in chosen],
-        exam=Exam(examined, request.samples, request.max_new_tokens, request.seed) if examined else None,
+        problems=[list(map(prepared, indices)) for indices in chosen],
+        evaluation_plan=EvaluationPlan(examined, request.samples, request.max_new_tokens, request.seed)
+        if examined
+        else None,
         evaluate_every=request.evaluate_every,
         evaluate_first=done not in measured_at and (not measured_at or done % request.evaluate_every == 0),
     )
@@ -150,13 +152,13 @@ def _run(
         return SetTraining(training, log_id, training.log, held_out)
 
     seconds = min(request.seconds or services.limits.train_set_seconds, services.limits.train_set_seconds)
-    task = carry_out(
+    task = train_in_pieces(
         model,
         plan,
         adapter_id,
         seconds,
         in_one_call=in_one_call,
-        checkpoints=Keeper(start, request),
+        checkpoints=CheckpointKeeper(start, request),
         complete=with_its_log,
     )
     return result((yield from with_partials(task, result)))

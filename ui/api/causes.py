@@ -12,7 +12,7 @@ from ui.api.endpoint import Endpoint
 def _tokens(request: requests.Question) -> Task[Json]:
     """The first prompt's, in the shape that the other endpoints give."""
     model = yield from services.catalogue.choose(request.model)
-    first = pairs.pose(model, request.model_copy(update={"pairs": request.pairs[:1]}), propose=True)[0]
+    first = pairs.encode_pairs(model, request.model_copy(update={"pairs": request.pairs[:1]}), propose=True)[0]
     return {"tokens": [token.as_json() for token in model.vocabulary.spell(first.clean)]}
 
 

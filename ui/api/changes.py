@@ -2,7 +2,7 @@
 
 from pydantic import Field, NonNegativeInt
 
-from rl.changes import posing
+from rl.changes import requests
 from runtime.base.errors import Refusal
 from runtime.base.schema import Json
 from runtime.base.tasks import Task
@@ -22,7 +22,8 @@ class _Changes(ChangesRequest):
 def changes(request: _Changes) -> Task[Json]:
     """The adapted model's reply as both models read it, and the layers and heads behind one token's change."""
     found = (yield from comparing.changes(request, checkpoints.of(request) if request.checkpoints else ())).record
-    numbers, tokens = found.numbers, found.numbers.tokens
+    numbers = found.numbers
+    tokens = found.numbers.tokens
     position = numbers.largest if request.position is None else request.position
     if position >= len(tokens):
         raise Refusal(
@@ -45,12 +46,12 @@ def switch_off(request: RemainderRequest) -> Task[Json]:
     return (yield from comparing.remainder(request)).record.model_dump()
 
 
-def changes_on_set(request: posing.OnSetRequest) -> Task[Json]:
+def changes_on_set(request: requests.OnSetRequest) -> Task[Json]:
     """Both models' greedy replies to a set's problems and to unrelated texts, with each token's divergence."""
     return (yield from comparing.answers(request)).record.model_dump()
 
 
-def hand_over(request: posing.HandOverRequest) -> Task[Json]:
+def hand_over(request: requests.HandOverRequest) -> Task[Json]:
     """The reward when the adapted model writes the first k tokens and the base model the rest; pass@k of both."""
     return (yield from comparing.hand_over(request)).record.model_dump()
 
@@ -58,6 +59,6 @@ def hand_over(request: posing.HandOverRequest) -> Task[Json]:
 ENDPOINTS = [
     Endpoint(changes, _Changes),
     Endpoint(switch_off, RemainderRequest),
-    Endpoint(changes_on_set, posing.OnSetRequest),
-    Endpoint(hand_over, posing.HandOverRequest),
+    Endpoint(changes_on_set, requests.OnSetRequest),
+    Endpoint(hand_over, requests.HandOverRequest),
 ]

@@ -69,8 +69,10 @@ def published_schema(request: type[Schema], settings: Mapping[str, type[Schema]]
         if list(variants.values()) == [first] * len(settings):
             properties[name] = first
         else:
-            told = " ".join(f"For {algorithm}: {field['description']}" for algorithm, field in variants.items())
-            properties[name] = {key: value for key, value in first.items() if key != "default"} | {"description": told}
+            description = " ".join(f"For {algorithm}: {field['description']}" for algorithm, field in variants.items())
+            properties[name] = {key: value for key, value in first.items() if key != "default"} | {
+                "description": description
+            }
     required = [name for name, field in request.model_fields.items() if field.is_required()]
     return {"type": "object", "properties": properties, "required": required}
 

@@ -100,7 +100,8 @@ def log_groups(request: _GroupsRequest) -> Json:
     """A page of a log's groups, with their rollouts."""
     found = get_log(request.log_id)
     weights = request.weights_for(found)
-    groups, summed = browsing.matching(found, request, weights), digest(found, weights)
+    groups = browsing.matching(found, request, weights)
+    summed = digest(found, weights)
     advantage = advantages(found, weights, request.estimator or usual_estimator(found))
 
     def rollout(row: int) -> Json:
@@ -128,7 +129,8 @@ def log_groups(request: _GroupsRequest) -> Json:
 
 def open_log_group(request: _OpenRequest) -> Task[Json]:
     """A log's group with its rewards, as from /rollouts. Its log-probabilities are the chosen model's."""
-    found, model = get_log(request.log_id), (yield from services.catalogue.choose(request.model))
+    found = get_log(request.log_id)
+    model = yield from services.catalogue.choose(request.model)
     recipe = browsing.as_import(found, request.index, model, request, request.weights_for(found))
     kept = yield from grouping.score_completions(recipe.model_copy(update={"adapters": request.stack()}))
     return group_json(kept) | {"logp_model": model.id, "notes": [browsing.whose_numbers(model.id)]}

@@ -60,10 +60,12 @@ def attention(request: requests.AttentionRequest) -> Json:
     """Rows of one attention map."""
     run = stored.get_run(request.run_id)
     count = len(run.tokens)
-    start, stop = run.position(request.start, "start"), count if request.stop is None else request.stop
+    start = run.position(request.start, "start")
+    stop = count if request.stop is None else request.stop
     if not start < stop <= count:
         raise Refusal(f"{stop} must be above start, {start}, and at most the run's {count:,} tokens.", field="stop")
-    cells, most = (stop - start) * count, services.limits.attention_cells
+    cells = (stop - start) * count
+    most = services.limits.attention_cells
     if cells > most:
         raise Refusal(
             f"that is {cells:,} weights; the limit is {most:,}. Ask for fewer rows at a time.", field="start, stop"
@@ -113,7 +115,8 @@ def _candidates(run: Run, query: int, layer: int | None, count: int) -> list[Jso
 def _followed(run: Run, query: int, request: requests.InspectRequest) -> list[Json]:
     model = services.catalogue.model(run.model)
     ids = [one_token(model, text, f"follow[{at}]") for at, text in enumerate(request.follow)]
-    logits, probs = lens.logits(run, query, request.layer), lens.distribution(run, query, request.layer)
+    logits = lens.logits(run, query, request.layer)
+    probs = lens.distribution(run, query, request.layer)
     return [
         model.vocabulary.candidate(token, float(probs[token])).as_json()
         | {"logit": float(logits[token]), "rank": 1 + int(np.count_nonzero(logits > logits[token]))}

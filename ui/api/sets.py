@@ -110,7 +110,8 @@ def upload_set(request: _UploadSet) -> Json:
 
 def _set_training(result: runs.SetTraining) -> Json:
     assert result.log.run is not None
-    reply, rows = training_json(result), {row["step"]: row for row in step_rows(result.log)}
+    reply = training_json(result)
+    rows = {row["step"]: row for row in step_rows(result.log)}
     return reply | {
         "history": [rows[step["step"]] | step for step in reply["history"]],
         "log_id": result.log_id,

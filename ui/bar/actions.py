@@ -39,7 +39,8 @@ def _typed_name(text: str, field: str) -> str:
 
 def open_model(state: BarState) -> Task[None]:
     model = yield from services.catalogue.open(_typed_name(state.typed_model, "typed_model"))
-    state.bar, state.typed_model = Bar(model=model.id), ""
+    state.bar = Bar(model=model.id)
+    state.typed_model = ""
 
 
 def unload(state: BarState) -> Task[None]:
@@ -52,7 +53,8 @@ def _add(state: BarState, adapter_id: str, model: str, label: str, detail: str) 
 
 
 def upload_adapter(state: BarState, args: Uploads) -> None:
-    model, paths = services.catalogue.model(state.bar.model), args.paths()
+    model = services.catalogue.model(state.bar.model)
+    paths = args.paths()
     adapter_id = keep_adapter(files.read_files(paths, model, state.alpha))
     name = next((path.stem for path in paths if path.suffix.lower() != ".json"), "adapter")
     _add(state, adapter_id, model.id, name, "uploaded")
@@ -69,16 +71,19 @@ def add_adapter(state: BarState, args: _Named) -> Task[None]:
 
 def open_view(state: BarState, args: Uploads) -> Goto:
     tab, opened, problems = saved_views.read(args.paths()[0])
-    state.shelf, state.open = opened.shelf | state.shelf, {}
+    state.shelf = opened.shelf | state.shelf
+    state.open = {}
     if problems:
         opened.say(" ".join([opened.current_note(), *problems]).strip())
     return Goto(tab, opened.model_dump(exclude={"shelf"}), "open")
 
 
 def download(state: BarState, args: _Place) -> Download:
-    name, policy = "adapter", state.bar.policy()
+    name = "adapter"
+    policy = state.bar.policy()
     if entry := state.shelf.get(args.key or ""):
-        name, policy = re.sub(r"\W+", "-", entry.label).strip("-") or name, {"model": entry.model, "adapter": entry.id}
+        name = re.sub(r"\W+", "-", entry.label).strip("-") or name
+        policy = {"model": entry.model, "adapter": entry.id}
     model = services.catalogue.model(policy["model"])
     adapter = resolve(model, parse(PolicyRequest, policy))
     if adapter.is_base:

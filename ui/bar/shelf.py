@@ -12,7 +12,7 @@ from ui.framework.expiry import ADAPTER_FILES, adapter_is_there, how_long_it_is_
 from ui.framework.state import Shelved
 from ui.tabs.inputs import known_model
 
-_TOLD_STAGES = 8
+_LISTED_STAGES = 8
 
 
 def on_shelf(state: BarState) -> dict[str, Shelved]:
@@ -59,10 +59,12 @@ def draw(state: BarState) -> Iterator[Child]:
 def _stages(entry: Shelved) -> Child:
     adapter = services.store.find(entry.id, Adapter)
     stages = [stage for stage in adapter.lineage.stages if stage.steps] if adapter else []
-    told = [f"{counted(stage.steps, 'step')} of {stage.method} on {stage.problems}" for stage in stages]
+    phrases = [f"{counted(stage.steps, 'step')} of {stage.method} on {stage.problems}" for stage in stages]
     return (
-        caption(f"Trained by {', then '.join(told[:_TOLD_STAGES])}{', and more' * (len(told) > _TOLD_STAGES)}.")
-        if told
+        caption(
+            f"Trained by {', then '.join(phrases[:_LISTED_STAGES])}{', and more' * (len(phrases) > _LISTED_STAGES)}."
+        )
+        if phrases
         else None
     )
 

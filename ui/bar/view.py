@@ -32,7 +32,8 @@ def _toggle(state: BarState, label: str, name: str, other: str) -> Button:
 
 
 def draw(state: BarState) -> Iterator[Child]:
-    bar, space = state.bar, os.getenv("SPACE_ID")
+    bar = state.bar
+    space = os.getenv("SPACE_ID")
     models = {entry.spec.id: _describe(entry) for entry in services.catalogue.offered()}
     if bar.model:
         models.setdefault(bar.model, bar.model)

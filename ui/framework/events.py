@@ -22,7 +22,7 @@ from ui.framework.expiry import drop_expired
 from ui.framework.fields import title_of
 from ui.framework.figure_numbers import at_path, csv_of
 from ui.framework.salvage import Problem, salvage
-from ui.framework.savings import spared
+from ui.framework.savings import without_known_parts
 from ui.framework.state import Bar, State
 from ui.framework.tab import Action, Again, Download, Goto, Outcome, Tab
 from ui.server.visits import as_visitor
@@ -62,7 +62,7 @@ def draw(tab: Tab[Any], payload: Any) -> Json:
     event = parse(_Event, payload)
     state, problems = salvage(tab.state, event.state)
     view = framing.view_of(tab, state, event.card)
-    sent = view if event.known is None else spared(view, set(event.known), as_text)
+    sent = view if event.known is None else without_known_parts(view, set(event.known), as_text)
     return {"view": sent} | _hints(tab, state, problems, event.visit)
 
 
@@ -74,7 +74,8 @@ class _FigureChoice(Schema):
 
 def numbers(tab: Tab[Any], payload: Any) -> Json:
     event = parse(_Event, payload)
-    chosen, state = parse(_FigureChoice, event.args), salvage(tab.state, event.state)[0]
+    chosen = parse(_FigureChoice, event.args)
+    state = salvage(tab.state, event.state)[0]
     card = cards.named(framing.view_of(tab, state, chosen.card)).get(chosen.card)
     return file_reply(Download(f"{chosen.name}.csv", csv_of(at_path(card, chosen.path)).encode(errors="replace")))
 
@@ -142,7 +143,8 @@ class _Attempt:
         return (yield from self.action.run(self.state, args))
 
     def _mend(self) -> Task[Json]:
-        event, action = self.event, self.action
+        event = self.event
+        action = self.action
         if event.mend == "drop_expired":
             drop_expired(self.state, from_results=action.on_result)
             if action.on_result and action.is_job and event.action != "restore":
@@ -204,15 +206,16 @@ def _frames(attempt: _Attempt) -> Iterator[Json]:
         return
     stopped = _stops[attempt.event.ticket] = threading.Event()
     ending: Json = {"done": True}
-    pace, partials = Pace(_FRAME_SECONDS), 0
+    pace = Pace(_FRAME_SECONDS)
+    partials = 0
     try:
         with closing(attempt.task()) as task:
             while not stopped.is_set():
                 progress = next(task)
                 partials += progress.partial is not None  # a stored result can grow while its id stays the same
                 if pace.due():
-                    told = {"message": progress.message, "fraction": progress.fraction}
-                    yield {"progress": told, "partials": partials, "changes": attempt.changes()}
+                    status = {"message": progress.message, "fraction": progress.fraction}
+                    yield {"progress": status, "partials": partials, "changes": attempt.changes()}
     except StopIteration as end:
         if isinstance(end.value, Goto):
             ending["goto"] = asdict(end.value)

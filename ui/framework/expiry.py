@@ -21,7 +21,8 @@ from ui.server.uploads import Uploads
 
 Kind = Literal["media", "adapters"]
 
-MEDIA_FILES, ADAPTER_FILES = "image/*,video/*", ".safetensors,.json,.zip"
+MEDIA_FILES = "image/*,video/*"
+ADAPTER_FILES = ".safetensors,.json,.zip"
 _VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".webm", ".mkv", ".avi", ".ogv")
 
 
@@ -87,9 +88,11 @@ def _take(state: State, data: Json) -> None:
 
 def replace_button(kind: Kind, missing_id: str) -> Upload:
     if kind == "media":
-        accept, limit = MEDIA_FILES, max(services.limits.image_mb, services.limits.video_mb)
+        accept = MEDIA_FILES
+        limit = max(services.limits.image_mb, services.limits.video_mb)
     else:
-        accept, limit = ADAPTER_FILES, services.limits.adapter_mb
+        accept = ADAPTER_FILES
+        limit = services.limits.adapter_mb
     return Upload("Upload it again", "replace_expired", accept, limit, {"kind": kind, "id": missing_id})
 
 

@@ -46,10 +46,12 @@ def _texts(block: Block) -> Rows:
 
 
 def _plot(figure: Figure) -> Rows:
-    x, y = figure.layout["xaxis"], figure.layout["yaxis"]
+    x = figure.layout["xaxis"]
+    y = figure.layout["yaxis"]
     across, up = (axis.get("title", {}).get("text") or name for axis, name in ((x, "x"), (y, "y")))
     if figure.data and figure.data[0]["type"] == "heatmap":
-        trace, packed = figure.data[0], figure.data[0]["z"]
+        trace = figure.data[0]
+        packed = figure.data[0]["z"]
         values = np.frombuffer(base64.b64decode(packed["bdata"]), "<f4").reshape(*map(int, packed["shape"].split(",")))
         rows, columns = (
             [trace.get(f"{name}0", 0) + at * trace.get(f"d{name}", 1) for at in range(count)]

@@ -11,7 +11,10 @@ from runtime.text.tokens import Token
 from ui.framework.block_types import Figure, Pick, Zoom
 
 # Blue and orange stay apart for colour-blind readers. Zero is transparent, so that one scale serves light and dark.
-BLUE, ORANGE, GREY, PURPLE = "rgb(37,122,235)", "rgb(230,120,20)", "rgb(128,136,150)", "rgb(170,100,190)"
+BLUE = "rgb(37,122,235)"
+ORANGE = "rgb(230,120,20)"
+GREY = "rgb(128,136,150)"
+PURPLE = "rgb(170,100,190)"
 SEQUENTIAL = [[0, "rgba(37,122,235,0)"], [1, "rgba(37,122,235,1)"]]
 DIVERGING = [[0, "rgba(230,120,20,1)"], [0.499, "rgba(230,120,20,0)"], [0.501, "rgba(37,122,235,0)"], [1, BLUE]]
 LABELLED_TOKENS = 48

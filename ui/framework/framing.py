@@ -14,7 +14,8 @@ def view_of(tab: Tab[Any], state: State, card: str | None = None) -> list[Block]
     state = state.without_drafts()
     if card in state.owners.folds and card not in cards.named(blocks.present(tab.draw(state))):
         state = state.model_copy(update={"open": state.open | {card: True}})
-    view, subject = blocks.present(tab.draw(state)), _subject(tab, state)
+    view = blocks.present(tab.draw(state))
+    subject = _subject(tab, state)
     named = cards.named(view)
     if card in named:
         drivers = blocks.present(tab.drivers(state, card))

@@ -27,7 +27,10 @@ Node = Any
 Linker = Callable[[str], dict[str, Any] | None]  # from an address to a link's attributes
 
 # Beyond these, text is shown as it is: a link can bring any text, and a parser's time grows faster than its length.
-_MOST_TEXT, _MOST_CODE, _MOST_FORMULA, _MOST_DEPTH = 30_000, 8_000, 1_000, 12
+_MOST_TEXT = 30_000
+_MOST_CODE = 8_000
+_MOST_FORMULA = 1_000
+_MOST_DEPTH = 12
 # A step is a mark that the parser stops at, or a node that it makes. A few characters can make many of either.
 _TEXT_STEPS = 20_000
 _DRAWING_STEPS = 50_000

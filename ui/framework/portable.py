@@ -136,7 +136,8 @@ def drop_foreign_models(schema: type[BaseModel], data: Json) -> list[str]:
     """A stranger's state may name only the models that are offered here. Returns a sentence for each other one."""
     offered = services.catalogue.offered_ids()
     foreign = [place for place in places(schema, data, Role.MODEL) if place.value not in (None, *offered)]
-    adapters, tokens = places(schema, data, Role.ADAPTERS), places(schema, data, Role.TOKENS)
+    adapters = places(schema, data, Role.ADAPTERS)
+    tokens = places(schema, data, Role.TOKENS)
     sentences = []
     for model in foreign:
         sentences.append(f"This app does not offer the model {str(model.value)[:80]}, so its results are left out.")

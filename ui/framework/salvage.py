@@ -70,7 +70,8 @@ def _leave_out(data: Any, path: _Path, error: Mapping[str, Any], results: tuple[
         data = data[part] if _holds(data, part) else None
     if not (path and _holds(data, path[-1])):
         return None  # it went with an earlier fault
-    value, name = data.pop(path[-1]), ".".join(map(str, path))
+    value = data.pop(path[-1])
+    name = ".".join(map(str, path))
     if is_unknown:
         return Problem(name, "it is unknown", value, "unknown")
     return None if is_empty else Problem(name, _reason(error), value)

@@ -18,7 +18,7 @@ _LARGE_FIELDS = (
 )  # of blocks whose other fields change more often
 
 
-def spared(blocks: list[Block], known: Collection[str], as_text: Callable[[Any], str]) -> list[Json]:
+def without_known_parts(blocks: list[Block], known: Collection[str], as_text: Callable[[Any], str]) -> list[Json]:
     """A large part becomes `{"#": its digest}`, with the part itself as `value` unless that digest is known."""
 
     def marked(part: Any, sent: Any) -> tuple[Any, Any]:

@@ -103,7 +103,8 @@ class State(Schema):
         """Before the state leaves this server: takes in the numbers on screen that only the store holds."""
 
     def say(self, note: str, *, while_unchanged: bool = False) -> None:
-        self.note, self.note_basis = note, self._digest() if while_unchanged else ""
+        self.note = note
+        self.note_basis = self._digest() if while_unchanged else ""
 
     def current_note(self) -> str:
         return self.note if self.note_basis in ("", self._digest()) else ""

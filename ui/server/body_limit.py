@@ -16,7 +16,8 @@ class BodyLimit:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"].endswith("/upload"):
             return await self._app(scope, receive, send)
-        most, received = services.limits.request_mb * MEGABYTE, 0
+        most = services.limits.request_mb * MEGABYTE
+        received = 0
         declared = int(Headers(scope=scope).get("content-length", 0))
         if declared > most:
             return await JSONResponse({"detail": _message(declared)}, 413)(scope, receive, send)

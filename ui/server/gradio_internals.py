@@ -26,7 +26,8 @@ def current_request() -> Any:
 
 def caller_has_left() -> bool:
     """Gradio closes a generator whose caller is gone, but a plain function has to ask, as `spaces` does too."""
-    page, event_id = _from_context("blocks"), _from_context("event_id")
+    page = _from_context("blocks")
+    event_id = _from_context("event_id")
     if page is None or event_id is None:
         return False
     event = page._queue.event_ids_to_events.get(event_id)

@@ -27,7 +27,8 @@ class OwnHead:
             held.append(message)
 
         await self._app(scope, receive, hold)
-        start, body = held[0], b"".join(message.get("body", b"") for message in held[1:])
+        start = held[0]
+        body = b"".join(message.get("body", b"") for message in held[1:])
         headers = MutableHeaders(scope=start)
         if headers.get("content-type", "").startswith("text/html") and "content-encoding" not in headers:
             body = _GRADIOS_PREVIEW.sub("", body.decode()).encode()

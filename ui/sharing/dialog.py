@@ -42,7 +42,8 @@ class _Sharing(Schema):
 
 def _address(request: _Sharing) -> str:
     """A reader's login counts for their quota only on huggingface.co's own page, which cannot be put in a frame."""
-    space, host = os.getenv("SPACE_ID"), os.getenv("SPACE_HOST", "").partition(",")[0]
+    space = os.getenv("SPACE_ID")
+    host = os.getenv("SPACE_HOST", "").partition(",")[0]
     if request.embed:
         return f"https://{host}/" if host else request.address
     return f"https://huggingface.co/spaces/{space}" if space else request.address
@@ -56,7 +57,8 @@ def share(payload: Any) -> Json:
     preview = framing.view_of(tab, state, request.card) if request.embed else None
     query, missing = links.write(request.tab, state, request.card)
     services.cache.publish(result_ids(state))
-    url, title = f"{_address(request)}?{query}", "Embed this card" if request.card else "Embed this view"
+    url = f"{_address(request)}?{query}"
+    title = "Embed this card" if request.card else "Embed this view"
     snippet = (
         f'<iframe src="{html.escape(url)}&amp;embed=1" title="Tokenglass: {tab.title}" width="100%" '
         f'height="{request.height}" style="border:0" loading="lazy" allow="clipboard-write"></iframe>'

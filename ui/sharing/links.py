@@ -69,7 +69,8 @@ def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[st
         missing.append("a trained or uploaded adapter")
         data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
         data["note_basis"] = ""
-    place, most = {"tab": tab} | ({"card": card} if card else {}), services.limits.link_chars
+    place = {"tab": tab} | ({"card": card} if card else {})
+    most = services.limits.link_chars
     lengths = []
     for content, lost in _ever_smaller(state, data, card):
         raw = json.dumps(content, separators=(",", ":")).encode()
@@ -97,7 +98,8 @@ def _ever_smaller(state: State, data: Json, card: str | None) -> Iterator[tuple[
 
 def read(query: str) -> Link:
     """Never fails: it opens what it can, and says what it could not."""
-    link, given = Link(), dict(parse_qsl(query.removeprefix("?")))
+    link = Link()
+    given = dict(parse_qsl(query.removeprefix("?")))
     for name in [name for name in _Plain.model_fields if name in given]:
         try:
             link.parameters[name] = getattr(parse(_Plain, {name: given[name]}, strict=False), name)

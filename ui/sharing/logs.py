@@ -12,7 +12,8 @@ from ui.framework.portable import PUBLIC_MARK
 from ui.framework.state import State
 from ui.viewer.state import LogState
 
-_SHOWN, _OVERLAY = "shown", "overlay"
+_SHOWN = "shown"
+_OVERLAY = "overlay"
 
 
 def own_logs(state: State) -> dict[str, Log]:
@@ -40,5 +41,6 @@ def show(state: State, carried: Json) -> None:
         shown = state.log_id
         state.show(services.store.put(log, key), log.name)
         if place == _OVERLAY:
-            state.log_id, view.overlay_id = shown, key
+            state.log_id = shown
+            view.overlay_id = key
     state.view = view

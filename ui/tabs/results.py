@@ -46,12 +46,12 @@ def changed_fields(state: State, name: str, then: Schema, ignored: Collection[st
 def off_default(state: State, name: str, ignored: Collection[str] = ()) -> list[str]:
     """Each setting of one of the state's forms that is not as it opens, for the title of the fold that hides it."""
     form = getattr(state, name)
-    told = []
+    phrases = []
     for field, facts in type(form).model_fields.items():
         value = getattr(form, field)
         if field not in ignored and value != facts.get_default(call_default_factory=True):
-            told.append(f"{label_of(type(state), f'{name}.{field}')} {_as_shown(value)}")
-    return told
+            phrases.append(f"{label_of(type(state), f'{name}.{field}')} {_as_shown(value)}")
+    return phrases
 
 
 def _as_shown(value: object) -> str:

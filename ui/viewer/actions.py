@@ -27,7 +27,8 @@ def restore(_: LogState) -> Task[None]:
 
 
 def open_group(state: LogState, args: _GroupChoice) -> Goto:
-    log, model = state.log(), services.catalogue.model(state.bar.model)
+    log = state.log()
+    model = services.catalogue.model(state.bar.model)
     recipe = browsing.as_import(log, args.index, model, state.view, state.view.weights_for(log))
     scorer = speaker(model.id, state.adapter_names(state.bar.adapters))
     cut = " It is cut as you chose." if state.view.first_rollouts or state.view.first_tokens else ""
@@ -53,7 +54,8 @@ def curves_file(state: LogState) -> Download:
 
 
 def groups_file(state: LogState) -> Download:
-    log, view = state.log(), state.view
+    log = state.log()
+    view = state.view
     listed = browsing.matching(log, view, view.weights_for(log))
     if (count := log.sizes[listed].sum()) > _MOST_SAVED_ROLLOUTS:
         raise Refusal(f"These groups have {count:,} rollouts; the limit is {_MOST_SAVED_ROLLOUTS:,}. List fewer.")

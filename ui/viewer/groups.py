@@ -97,7 +97,8 @@ def _filters(state: LogState, log: Log) -> Block:
 
 def _group(state: LogState, log: Log, group: int, weights: Weights) -> Iterator[Child]:
     *earlier, last = prompt_turns(log.prompts.iloc[group]) or [Turn("user", "")]
-    rows, answer = log.rows(group), log.answers.iloc[group]
+    rows = log.rows(group)
+    answer = log.answers.iloc[group]
     yield blocks.row(
         *(Button(f"Open in {tab.upper()}", "open_group", {"tab": tab, "index": group}) for tab in ("grpo", "ppo")),
         Button(
@@ -117,7 +118,8 @@ def _group(state: LogState, log: Log, group: int, weights: Weights) -> Iterator[
         yield fold("earlier", title, state.open, lambda: map(_whole, earlier))
     yield blocks.box("bubble user", *_text(state, last.content, "rest"))
     yield caption(f"Step {log.group_step[group]:,}." + (f" Expected answer: {excerpt(answer, 120)}" if answer else ""))
-    rewards, gains = digest(log, weights).reward, advantages(log, weights, state.view.estimator_for(log))
+    rewards = digest(log, weights).reward
+    gains = advantages(log, weights, state.view.estimator_for(log))
     shown = rows[:_MOST_ROLLOUTS]
     yield blocks.box("replies", *(_rollout(state, log, row, rewards[row], gains[row]) for row in shown))
     if len(shown) < len(rows):

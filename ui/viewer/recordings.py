@@ -12,7 +12,8 @@ from ui.framework.blocks import short_name
 from ui.server.assets import ASSETS
 
 FOLDER = ASSETS / "recordings"
-TRL_LOG, TRL_TASK = "trl", "capitals"
+TRL_LOG = "trl"
+TRL_TASK = "capitals"
 TITLES = {name: task.title for name, task in TASKS.items()} | {TRL_LOG: f"{TASKS[TRL_TASK].title}, in TRL"}
 
 

@@ -12,7 +12,7 @@ from ui.framework.blocks import counted, listed
 from ui.framework.fields import title_of
 
 _FEW_PROBLEMS = 8
-_TOLD_BY_THE_METHOD = ("algorithm", "objective", "kl")
+_IN_THE_METHODS_NAME = ("algorithm", "objective", "kl")
 
 
 def outcome(log: Log, summed: Digest) -> str:
@@ -87,7 +87,7 @@ def stages(run: RunFile) -> list[str]:
 def _changed(before: RunStage, stage: RunStage) -> list[str]:
     changed = ["the problems"] if before.problems_key != stage.problems_key else []
     for name, value in settings_of(stage.recipe).items():
-        if name not in _TOLD_BY_THE_METHOD and before.recipe.get(name, value) != value:
+        if name not in _IN_THE_METHODS_NAME and before.recipe.get(name, value) != value:
             titles = (title_of(schema, name) for schema in (TrainSetRequest, GrpoSettings, PpoSettings))
             title = next(filter(None, titles), name)
             changed.append(f"{title} {value:g}" if type(value) in (int, float) else title)

@@ -66,7 +66,8 @@ class LogState(State):
         names = (name, *(f"{name} ({number})" for number in range(2, len(others) + 2)))
         free = next(name for name in names if name not in {seen.name for seen in others})
         self.seen = [*others, Seen(id=log_id, name=free)][-_MOST_SEEN:]
-        self.log_id, self.view = log_id, Viewing(overlay_id=self.view.overlay_id)
+        self.log_id = log_id
+        self.view = Viewing(overlay_id=self.view.overlay_id)
 
     def known_logs(self) -> dict[str, str]:
         """Each one's name, by id."""

@@ -8,7 +8,8 @@ from ui.framework.block_types import Block
 
 MOST_COLUMNS = 200  # to choose from
 
-_SHOWN_ROWS, _SHOWN_COLUMNS = 3, 12
+_SHOWN_ROWS = 3
+_SHOWN_COLUMNS = 12
 
 
 def kept_table(table_id: str | None) -> Table:

@@ -113,15 +113,18 @@ def _findings(log: Log, weights: Weights) -> Block:
 
 
 def _curves(state: LogState, log: Log, weights: Weights) -> Block:
-    names, overlay_id = state.known_logs(), state.view.overlay_id
-    run, other, problem = Plotted(names.get(state.log_id or "", log.name), log, digest(log, weights)), None, None
+    names = state.known_logs()
+    overlay_id = state.view.overlay_id
+    run = Plotted(names.get(state.log_id or "", log.name), log, digest(log, weights))
+    other = None
+    problem = None
     if overlay_id and overlay_id != state.log_id:
         try:
             laid_over = log_named(overlay_id)
             other = Plotted(names.get(overlay_id, laid_over.name), laid_over, digest(laid_over))
         except Refusal as refusal:
             problem = blocks.warning(f"The overlay is left out. {refusal}")
-    told = [
+    outcomes = [
         Text(sentences.outcome(log, run.summed), "lead"),
         caption(f"{other.name}: {sentences.outcome(other.log, other.summed)}") if other else None,
     ]
@@ -131,7 +134,7 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
         return result_card(
             "reward",
             "Reward",
-            *told,
+            *outcomes,
             caption(f"There is one step, and so no curve. Its groups: {kinds}."),
             problem,
         )
@@ -152,7 +155,7 @@ def _curves(state: LogState, log: Log, weights: Weights) -> Block:
     return result_card(
         "reward",
         "Reward",
-        *told,
+        *outcomes,
         problem,
         curves.reward_curve(run, other, state.view.step),
         *map(caption, sentences.stages(log.run) if log.run else []),

@@ -55,7 +55,8 @@ def split_matmul(inputs: Tensor, weight: Tensor) -> Tensor:
     With few rows MKL can leave all but one core idle, while a batched product uses them all. Nothing is copied.
     """
     outputs, width = weight.shape
-    parts, rows = torch.get_num_threads(), inputs.numel() // width
+    parts = torch.get_num_threads()
+    rows = inputs.numel() // width
     if rows not in _rows_to_split() or parts == 1 or outputs % parts or not weight.is_contiguous():
         is_onednns = _prefers_onednn() and rows and weight.dtype == torch.float32 and not weight.requires_grad
         return _OneDnnProduct.apply(inputs, weight) if is_onednns else functional.linear(inputs, weight)

@@ -17,7 +17,8 @@ class LlamaStep:
     """Made after the model's permanent hooks: any further one on a module that it skips turns it off."""
 
     def __init__(self, module: Any) -> None:
-        self._decoder, self._head = module.model, module.lm_head
+        self._decoder = module.model
+        self._head = module.lm_head
         self._layers = [_Layer(layer) for layer in self._decoder.layers]
         self._norm = _Norm(self._decoder.norm)
         called = {self._decoder.embed_tokens, self._head, *(part for layer in self._layers for part in layer.linears)}
@@ -43,7 +44,8 @@ class LlamaStep:
 
 class _Layer:
     def __init__(self, layer: Any) -> None:
-        attention, mlp = layer.self_attn, layer.mlp
+        attention = layer.self_attn
+        mlp = layer.mlp
         self._products = (
             _Product(attention.q_proj, attention.k_proj, attention.v_proj),
             _Product(attention.o_proj),
@@ -52,7 +54,9 @@ class _Layer:
         )
         self.linears = [linear for product in self._products for linear in product.linears]
         self._norms = _Norm(layer.input_layernorm), _Norm(layer.post_attention_layernorm)
-        self._index, self._scale, self._activation = attention.layer_idx, attention.scaling, mlp.act_fn.forward
+        self._index = attention.layer_idx
+        self._scale = attention.scaling
+        self._activation = mlp.act_fn.forward
         self._heads = attention.config.num_attention_heads, attention.config.num_key_value_heads
 
     def __call__(self, hidden: Tensor, rotation: Tensor, cache: Any, mask: Tensor | None) -> Tensor:
@@ -88,7 +92,9 @@ class _Norm:
     """RMSNorm, which for one row takes two operations in place of eight."""
 
     def __init__(self, norm: Any) -> None:
-        self._plain, self._weight, self._epsilon = norm.forward, norm.weight, norm.variance_epsilon
+        self._plain = norm.forward
+        self._weight = norm.weight
+        self._epsilon = norm.variance_epsilon
         self._zeros = torch.zeros_like(norm.weight)
 
     def __call__(self, hidden: Tensor) -> Tensor:

@@ -108,7 +108,8 @@ def spaced(state: AttentionState) -> str:
     """The typed text, with a space before it where a word would else be glued to the one before."""
     focus = focus_of(state)
     token = focus.run.tokens[focus.query]
-    last, first = token.text[-1:], state.typed[:1]
+    last = token.text[-1:]
+    first = state.typed[:1]
     if token.special or not (last and first.isalnum()):
         return state.typed
     ends_a_word = last.isalnum() or last in ".,;:!?)]”"
@@ -137,19 +138,23 @@ def pick_pair(state: AttentionState, args: inputs.Point) -> None:
     """A cell of a long text's map shows the largest of the weights that it covers, and a click selects that one."""
     focus = focus_of(state)
     visible_queries, visible_keys = window_of(state, focus)
-    queries, keys = maps.cell_around(args.y, visible_queries), maps.cell_around(args.x, visible_keys)
+    queries = maps.cell_around(args.y, visible_queries)
+    keys = maps.cell_around(args.x, visible_keys)
     sizes = np.abs(focus.rows(np.array(queries))[:, keys.start : keys.stop])
     row, column = np.unravel_index(sizes.argmax(), sizes.shape)
-    state.query, state.key = queries[row], keys[column]
+    state.query = queries[row]
+    state.key = keys[column]
     if state.window:
         state.window = [visible_keys.start, visible_keys.stop, visible_queries.start, visible_queries.stop]
 
 
 def pick_layer(state: AttentionState, args: inputs.Point) -> None:
     focus = focus_of(state)
-    layers, keys = maps.layers_with(focus.run, focus.head), maps.cell_around(args.x, range(len(focus.run.tokens)))
+    layers = maps.layers_with(focus.run, focus.head)
+    keys = maps.cell_around(args.x, range(len(focus.run.tokens)))
     row = within(max(0, round(args.y)), len(layers))
-    state.layer, state.follow = layers[row].index, True
+    state.layer = layers[row].index
+    state.follow = True
     state.key = keys[int(np.abs(weights_by_layer(focus)[row, keys.start : keys.stop]).argmax())]
 
 
@@ -166,7 +171,8 @@ def example(state: AttentionState, args: inputs.ExampleChoice) -> Task[None]:
 def carry_over(state: AttentionState, action: str, args: Json) -> Task[Json]:
     if state.shown is None:
         return args
-    recipe, ids = state.shown.model_copy(update={"model": state.bar.model, "adapters": []}), state.shown.token_ids
+    recipe = state.shown.model_copy(update={"model": state.bar.model, "adapters": []})
+    ids = state.shown.token_ids
     if ids:
         vocabulary = (yield from services.catalogue.choose(state.shown.model)).vocabulary
         vocabulary.check(ids, "token_ids")
@@ -191,7 +197,8 @@ def _prompt(state: AttentionState, policy: Json) -> AnalyzeRequest:
 def first_view(model: str) -> AttentionState:
     chosen = examples("attention")[0]
     state = AttentionState(form=AttentionForm(text=chosen["text"]), find=chosen["find"])
-    state.shown, state.origin = _prompt(state, {"model": model}), state.inputs()
+    state.shown = _prompt(state, {"model": model})
+    state.origin = state.inputs()
     state.say(f"Example. {chosen['note']}")
     return state
 
@@ -205,6 +212,8 @@ def from_link(state: AttentionState, parameters: Mapping[str, Any]) -> None:
             state.find = None
     if parameters.keys() & {"text", "mode", "model"}:
         inputs.take_linked_prompt(state.form, parameters)
-        state.shown, state.find, state.origin = None, None, state.inputs()
+        state.shown = None
+        state.find = None
+        state.origin = state.inputs()
         state.say("")
         state.shown = _prompt(state, state.bar.policy())

@@ -56,7 +56,8 @@ def measure_effects(state: AttentionState) -> Task[None]:
 
 def why_this_token(state: AttentionState) -> Goto:
     focus = focus_of(state)
-    pair, model = _pair(state, focus), services.catalogue.model(focus.run.model)
+    pair = _pair(state, focus)
+    model = services.catalogue.model(focus.run.model)
     adapters = state.choices(state.shown.adapters if state.shown else [])
     arrival = about_a_token(
         model, pair["token_ids"], pair["right_id"], adapters, wrong_id=pair["wrong_id"], ablated=focus.run.ablated
@@ -65,7 +66,8 @@ def why_this_token(state: AttentionState) -> Goto:
 
 
 def effect_grid(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    pair, effects = _pair(state, focus), state.effects
+    pair = _pair(state, focus)
+    effects = state.effects
     right, wrong = labels(services.catalogue.model(focus.run.model), [pair["right_id"], pair["wrong_id"]])
     after = blocks.quoted(focus.run.tokens[focus.query])
     about = f"How zeroing each head alone changes the lead of “{right}” over “{wrong}” after {after}, in logits."

@@ -15,12 +15,14 @@ _GRID_POSITIONS = 12
 
 
 def next_tokens(focus: Focus, followed: int) -> list[Block]:
-    run, query = focus.run, focus.query
+    run = focus.run
+    query = focus.query
     candidates = lens.candidates(run, query, count=8)
     is_last = query == len(run.tokens) - 1
     before = lens.distribution(run.baseline, query) if run.baseline else None
     if run.baseline:  # what the baseline wanted most stays in view, however far it has fallen
-        now, listed = lens.distribution(run, query), {candidate.token.id for candidate in candidates[:6]}
+        now = lens.distribution(run, query)
+        listed = {candidate.token.id for candidate in candidates[:6]}
         fallen = [old.token for old in lens.candidates(run.baseline, query, count=2) if old.token.id not in listed]
         vocabulary = services.catalogue.model(run.model).vocabulary
         candidates = candidates[:6] + [vocabulary.candidate(token.id, float(now[token.id])) for token in fallen]
@@ -50,7 +52,8 @@ def next_tokens(focus: Focus, followed: int) -> list[Block]:
 
 def _changes(run: Run, baseline: Run, query: int, followed: int) -> str:
     """What the ablation, or else the adapters, did to the token that led without them, and to the followed one."""
-    before, after = lens.distribution(baseline, query), lens.distribution(run, query)
+    before = lens.distribution(baseline, query)
+    after = lens.distribution(run, query)
     vocabulary = services.catalogue.model(run.model).vocabulary
     moves = [
         moved(quoted(vocabulary.candidate(token_id, 0).token), float(before[token_id]), float(after[token_id]))
@@ -133,7 +136,8 @@ def lens_grid(focus: Focus, visible: range) -> list[Block]:
 
 
 def _grid_column(run: Run, position: int) -> list[Block]:
-    column, vocabulary = lens.column(run, position, None), services.catalogue.model(run.model).vocabulary
+    column = lens.column(run, position, None)
+    vocabulary = services.catalogue.model(run.model).vocabulary
     tops = map(vocabulary.candidate, column.top_ids[:, 0].tolist(), column.top_probs[:, 0].tolist())
     return [
         chip(

@@ -66,7 +66,9 @@ class Focus:
 
 def text_strip(focus: Focus, shaded: bool) -> Block:
     run = focus.run
-    shades, numbers, arcs = None, None, None
+    shades = None
+    numbers = None
+    arcs = None
     if shaded and focus.layer in run.mapped_layers:
         weights = focus.weights()
         top = max(focus.top(weights), _LEAST_TOP * focus.whole(weights))
@@ -102,7 +104,8 @@ def arcs_of(focus: Focus, weights: np.ndarray, top: float) -> list[tuple[int, fl
 def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
     run = focus.run
     values = maps.window(run, focus.layer.index, focus.head, queries, keys, focus.difference)
-    tall, wide = maps.cell_size(len(queries)), maps.cell_size(len(keys))
+    tall = maps.cell_size(len(queries))
+    wide = maps.cell_size(len(keys))
     trace = figures.heatmap(
         values,
         "query %{y}<br>key %{x}<br>weight %{z:.4f}" if tall * wide == 1 else _POOLED_HOVER,
@@ -148,9 +151,11 @@ def _before_the_ablation(focus: Focus) -> list[Block]:
 
 
 def reading(focus: Focus) -> str:
-    weights, tokens = focus.weights(), focus.run.tokens
+    weights = focus.weights()
+    tokens = focus.run.tokens
     key = focus.target()
-    source, target = quoted(tokens[focus.query]), f"{quoted(tokens[key])} at position {key}"
+    source = quoted(tokens[focus.query])
+    target = f"{quoted(tokens[key])} at position {key}"
     if focus.difference and np.abs(weights).max() < _LEAST_CHANGE:
         return f"Against the baseline, no weight from {source} changes by as much as 0.0001 ({focus.place})."
     if focus.difference:
@@ -182,8 +187,10 @@ def weights_by_layer(focus: Focus) -> np.ndarray:
 
 def through_layers(focus: Focus) -> list[Block]:
     run = focus.run
-    layers, values = maps.layers_with(run, focus.head), weights_by_layer(focus)
-    indices, keys = [layer.index for layer in layers], range(len(run.tokens))
+    layers = maps.layers_with(run, focus.head)
+    values = weights_by_layer(focus)
+    indices = [layer.index for layer in layers]
+    keys = range(len(run.tokens))
     wide = maps.cell_size(len(keys))
     trace = figures.heatmap(
         maps.pool(values, 1, wide),
@@ -216,7 +223,8 @@ def pair_detail(focus: Focus) -> list[Block]:
     if focus.head == "mean":
         return [caption("Choose one head: a mean of heads has no single query and key.")]
     key = focus.strongest(maps.row(focus.layer, focus.head, focus.query)) if focus.key is None else focus.key
-    pair, factors = maps.pair(focus.layer, focus.head, focus.query, key), focus.layer.factors
+    pair = maps.pair(focus.layer, focus.head, focus.query, key)
+    factors = focus.layer.factors
     steps = [("q · k", f"the sum of the {len(pair.query)} bars", f"{pair.dot:.4f}")]
     if not pair.visible:
         steps.append(("weight", "the mask hides this key from this query", "0"))
@@ -253,7 +261,9 @@ def pair_detail(focus: Focus) -> list[Block]:
 
 def picture_overlays(focus: Focus, image_token: int) -> list[Block]:
     weights = focus.weights()[np.array(focus.run.encoded.ids) == image_token]
-    shades, pictures, start = np.abs(blocks.scaled(weights)), [], 0
+    shades = np.abs(blocks.scaled(weights))
+    pictures = []
+    start = 0
     for number, picture in enumerate(focus.run.encoded.pictures, 1):
         patches = shades[start : start + picture.tokens]
         start += picture.tokens

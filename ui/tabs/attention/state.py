@@ -100,7 +100,8 @@ def window_of(state: AttentionState, focus: Focus) -> tuple[range, range]:
     """The visible queries and keys."""
     whole = range(len(focus.run.tokens))
     left, right, top, bottom = state.window or [0, len(whole), 0, len(whole)]
-    queries, keys = whole[top:bottom] or whole, whole[left:right] or whole
+    queries = whole[top:bottom] or whole
+    keys = whole[left:right] or whole
     if state.window and state.follow and focus.layer in focus.run.mapped_layers:
         return _holding(queries, focus.query, len(whole)), _holding(keys, focus.target(), len(whole))
     return queries, keys

@@ -135,7 +135,8 @@ def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
 
 
 def _place_controls(state: AttentionState, focus: Focus) -> list[Child]:
-    run, layer = focus.run, focus.layer
+    run = focus.run
+    layer = focus.layer
     mixed = len({other.kind for other in run.layers}) > 1
     layers = {other.index: f"{other.index} ({other.kind})" if mixed else str(other.index) for other in run.layers}
     head_names: dict[Any, str] = {"mean": "mean"} | {head: str(head) for head in range(layer.heads)}
@@ -147,7 +148,8 @@ def _place_controls(state: AttentionState, focus: Focus) -> list[Child]:
 
 def _map_controls(state: AttentionState, focus: Focus) -> Child:
     """A control that does not apply is disabled, not removed, so that no other takes its place under the pointer."""
-    run, layer = focus.run, focus.layer
+    run = focus.run
+    layer = focus.layer
     start = max(0, min(focus.query - _ZOOMED_TOKENS * 3 // 4, len(run.tokens) - _ZOOMED_TOKENS))
     around = {"window": [start, start + _ZOOMED_TOKENS] * 2, "follow": True}
     can_ablate = focus.head != "mean" and (layer.index, focus.head) not in run.ablated

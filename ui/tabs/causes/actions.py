@@ -30,23 +30,29 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
     """A model whose answer cannot be split may still be patched, so that is no failure."""
     model = yield from services.catalogue.choose(request.model)
     with asking.in_form_words():
-        posed = pairs.pose(model, request, propose=True)
+        encoded = pairs.encode_pairs(model, request, propose=True)
     try:
         kept = yield from explaining.attribute(request)
     except Refusal as refusal:
-        if refusal.remedy or any(pairs.OPEN in (pair.right, pair.wrong) for pair in posed):
+        if refusal.remedy or any(pairs.OPEN in (pair.right, pair.wrong) for pair in encoded):
             raise
-        state.attribution, state.detail_id, state.unavailable = None, None, refusal.sentence
+        state.attribution = None
+        state.detail_id = None
+        state.unavailable = refusal.sentence
     else:
-        state.attribution, state.detail_id, state.unavailable = compact(kept.record.numbers), kept.id, ""
-        posed = kept.record.pairs
-    state.shown = asking.with_answers(request.model_copy(update={"model": model.id}), posed)
+        state.attribution = compact(kept.record.numbers)
+        state.detail_id = kept.id
+        state.unavailable = ""
+        encoded = kept.record.pairs
+    state.shown = asking.with_answers(request.model_copy(update={"model": model.id}), encoded)
     state.maker = results.made_by(state, model.id, request)
 
 
 def run(state: CausesState) -> Task[None]:
-    model, before = (yield from services.catalogue.choose(state.bar.model)), state.shown
-    form, note = state.form, ""
+    model = yield from services.catalogue.choose(state.bar.model)
+    before = state.shown
+    form = state.form
+    note = ""
     if asking.has_leftover_pairs(form):
         note = f"The example's {len(asking.more_lines(form))} other pairs were cleared, as the prompt is new."
         form = form.model_copy(update={"more": ""})
@@ -54,7 +60,10 @@ def run(state: CausesState) -> Task[None]:
         request = asking.question(model, form, state.bar)
     yield from _attribute(state, request)
     state.form = form
-    state.origin, state.swept, state.checked, state.tested = state.inputs(), None, None, None
+    state.origin = state.inputs()
+    state.swept = None
+    state.checked = None
+    state.tested = None
     state.part = state.spot = None
     state.circuit = [cell for cell in state.circuit if cell.site == "head" and before and before.model == model.id]
     if not all(pair.corrupt for pair in request.pairs):
@@ -79,7 +88,8 @@ def look_closer(state: CausesState) -> Task[None]:
 
 def sweep(state: CausesState) -> Task[None]:
     def show(found: Sweep) -> bool:
-        state.swept, state.checked = compact(found), None
+        state.swept = compact(found)
+        state.checked = None
         return True
 
     with asking.in_form_words():
@@ -109,7 +119,8 @@ def apply_circuit(state: CausesState) -> Task[None]:
 
 def make_vector(state: CausesState) -> Task[None]:
     """On the model alone: the vectors that are in use would else be part of the next one."""
-    model, form = (yield from services.catalogue.choose(state.bar.model)), state.steer
+    model = yield from services.catalogue.choose(state.bar.model)
+    form = state.steer
     texts = {
         name: [line for line in typed_lines(getattr(form, name)) if line.strip()] for name in ("positive", "negative")
     }
@@ -121,7 +132,8 @@ def make_vector(state: CausesState) -> Task[None]:
     )
     fields = {"model": model.id, "layer": layer, "text": form.trial, "scale": form.scale}
     state.vector_id, numbers = yield from explaining.make_vector(parse(SteeringRequest, texts | fields))
-    state.steering, state.steered_model = compact(numbers), model.id
+    state.steering = compact(numbers)
+    state.steered_model = model.id
     state.shelve(state.vector_id, model.id, f"steering at {layer}", f"a steering vector for layer {layer}")
 
 
@@ -136,8 +148,9 @@ def chat_with_vector(state: CausesState) -> Goto:
 def open_attention(state: CausesState, args: Part) -> Goto:
     """On the record that attribution has already made, where that is still here."""
     question = parse(AttributeRequest, _shown(state))
-    model, detail = services.catalogue.model(question.model), state.detail()
-    ids = list(pairs.pose(model, question)[0].clean)
+    model = services.catalogue.model(question.model)
+    detail = state.detail()
+    ids = list(pairs.encode_pairs(model, question)[0].clean)
     shown = AnalyzeRequest(model=model.id, adapters=question.adapters, token_ids=ids, ablate=question.ablate)
     # An ablated run is shown beside the unablated one, which attribution has not made.
     run_id = services.store.put(detail.run, detail.run.key) if detail and not question.ablate else None
@@ -163,7 +176,8 @@ def carry_over(state: CausesState, action: str, args: Json) -> Task[Json]:
 
 def from_link(state: CausesState, parameters: Mapping[str, Any]) -> None:
     if parameters.keys() & {"text", "mode", "model"}:
-        form, bar = state.form, state.bar
+        form = state.form
+        bar = state.bar
         state.become(CausesState(bar=bar, steer=state.steer, form=form if "text" not in parameters else type(form)()))
         inputs.take_linked_prompt(state.form, parameters, "clean")
         state.form.right = parameters.get("answer", state.form.right)[:200]

@@ -80,11 +80,11 @@ def question(model: Model, form: CausesForm, bar: Bar) -> AttributeRequest:
     return parse(AttributeRequest, fields | {"pairs": listed, "ablate": form.ablate, "propose": True})
 
 
-def with_answers(request: AttributeRequest, posed: tuple[pairs.Posed, ...]) -> AttributeRequest:
+def with_answers(request: AttributeRequest, encoded: tuple[pairs.EncodedPair, ...]) -> AttributeRequest:
     """With the tokens that the model proposed, so that later questions are about the same ones."""
     answered = [
         Pair.model_validate(pair.model_dump(exclude_defaults=True) | {"right_id": ids.right, "wrong_id": ids.wrong})
-        for pair, ids in zip(request.pairs, posed, strict=True)
+        for pair, ids in zip(request.pairs, encoded, strict=True)
     ]
     return request.model_copy(update={"pairs": answered})
 

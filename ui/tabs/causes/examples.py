@@ -19,7 +19,7 @@ def _form_for(model: Model, chosen: dict[str, Any]) -> CausesForm:
     """Another tokenizer may split the example's words. Then only its first prompt is asked about."""
     form = CausesForm(**chosen["form"])
     try:
-        pairs.pose(model, asking.question(model, form, Bar()))
+        pairs.encode_pairs(model, asking.question(model, form, Bar()))
     except Refusal:
         return CausesForm(clean=form.clean)
     return form
@@ -37,7 +37,8 @@ def example(state: CausesState, args: inputs.ExampleChoice) -> Task[None]:
         yield from actions.make_vector(trial)
         state.become(trial)
         return
-    trial.form, trial.patching = _form_for(model, chosen), PatchingForm(**chosen.get("patching", {}))
+    trial.form = _form_for(model, chosen)
+    trial.patching = PatchingForm(**chosen.get("patching", {}))
     yield from actions.run(trial)
     trial.circuit = [Cell(site="head", layer=at, index=head) for at, head in chosen.get("circuit", []) if is_offered]
     trial.circuit_kind = "zero"
@@ -56,6 +57,7 @@ def first_view(model_id: str) -> CausesState:
     state = CausesState(form=form, steer=SteerForm(**examples("causes")[-1]["steer"] | {"layer": None}))
     model = services.catalogue.model(model_id)
     state.form = _form_for(model, {"form": form.model_dump()})
-    state.origin, state.shown = state.inputs(), asking.question(model, state.form, Bar())
+    state.origin = state.inputs()
+    state.shown = asking.question(model, state.form, Bar())
     state.say("Example: the sentence should end with the name that was not repeated.")
     return state

@@ -75,10 +75,14 @@ def _by_position(state: CausesState, sweep: Sweep, cell: Cell) -> Block:
 
 def _selected(state: CausesState, sweep: Sweep, cell: Cell) -> Block:
     effect = sweep.effect[cell.layer][cell.index]
-    sentence = f"Selected: patching {verdicts.named(sweep, cell.layer, cell.index)} {verdicts.told(sweep, effect)}"
+    sentence = (
+        f"Selected: patching {verdicts.named(sweep, cell.layer, cell.index)} {verdicts.effect_in_words(sweep, effect)}"
+    )
     is_checked = state.checked is not None and state.checked.cells == [cell]
     if is_checked and state.checked:
-        sentence += f", by the estimate. Patched exactly, it {verdicts.told(state.checked, state.checked.effect)}"
+        sentence += (
+            f", by the estimate. Patched exactly, it {verdicts.effect_in_words(state.checked, state.checked.effect)}"
+        )
     elif sweep.method == "gradient":
         sentence += ", by the estimate"
     top = [Cell(site=sweep.site, layer=layer, index=at).model_dump() for _, layer, at in verdicts.carrying(sweep)[:3]]
@@ -98,12 +102,13 @@ def _selected(state: CausesState, sweep: Sweep, cell: Cell) -> Block:
 
 
 def circuit_view(tested: Circuit, pairs: int) -> Iterator[Child]:
-    before, after = tested.before, tested.after
+    before = tested.before
+    after = tested.after
     names = (
         blocks.listed([cell.name for cell in tested.cells]) if len(tested.cells) <= 4 else f"{len(tested.cells)} cells"
     )
     change = f"from {before.logit_diff:+.2f} to {after.logit_diff:+.2f}"
-    yield Text(f"Patching {names} {verdicts.told(tested, tested.effect)}: {change}.", "lead")
+    yield Text(f"Patching {names} {verdicts.effect_in_words(tested, tested.effect)}: {change}.", "lead")
     yield _backwards(tested)
     prompt = "second" if tested.kind == "denoise" else "first"
     yield blocks.columns(_outcome(f"The {prompt} prompt, unpatched", before), _outcome("Patched", after))
@@ -119,7 +124,8 @@ def _outcome(title: str, outcome: Outcome) -> Block:
 
 
 def _stepping_in(tested: Circuit) -> Iterator[Block]:
-    before, after = tested.before.heads, tested.after.heads
+    before = tested.before.heads
+    after = tested.after.heads
     if before is None or after is None:
         return
     patched = {(cell.layer, cell.index) for cell in tested.cells if cell.site == "head"}

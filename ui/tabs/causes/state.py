@@ -107,7 +107,8 @@ class CausesState(State):
 
     def chosen_part(self) -> Part | None:
         """The selected head or MLP, or else the head that writes most toward the right token."""
-        found, part = self.attribution, self.part
+        found = self.attribution
+        part = self.part
         if found is None:
             return part
         if part and part.layer < len(found.heads) and part.head < len(found.heads[part.layer]):
@@ -120,7 +121,8 @@ class CausesState(State):
         """The selected cell of the sweep, or else its strongest."""
         if self.swept is None:
             return None
-        site, grid = self.swept.site, self.swept.effect
+        site = self.swept.site
+        grid = self.swept.effect
         place = (self.part and (self.part.layer, self.part.head)) if site == "head" else None
         if site != "head" and self.spot:
             place = self.spot.layer, self.spot.position

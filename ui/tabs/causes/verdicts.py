@@ -36,7 +36,7 @@ def _sign(sweep: Sweep) -> int:
     return 1 if sweep.kind == "denoise" else -1
 
 
-def told(found: Patched, effect: float) -> str:
+def effect_in_words(found: Patched, effect: float) -> str:
     """What a patch does, as a predicate."""
     if abs(effect) < certainty.least(_error(found)):
         return f"moves the logit difference by less than {_least(found)}, which is too small to tell"
@@ -103,7 +103,7 @@ def _finding(sweep: Sweep) -> str:
     if sweep.site == "residual" and uses_corrupt(sweep.kind):
         return _way(sweep)
     (effect, layer, index), *others = cells
-    sentence = f"patching {named(sweep, layer, index)} {told(sweep, effect)}."
+    sentence = f"patching {named(sweep, layer, index)} {effect_in_words(sweep, effect)}."
     if tie := certainty.tie([(value, named(sweep, *place)) for value, *place in cells], _error(sweep)):
         return sentence + tie
     if others and sweep.site == "head":
@@ -118,7 +118,7 @@ def _nothing_carries(sweep: Sweep) -> str:
     if abs(effect) < certainty.least(_error(sweep)):
         return f"no single patch moves the logit difference by {_least(sweep)}, so the effect is too small to locate."
     does = "narrows the gap" if uses_corrupt(sweep.kind) else "lowers the logit difference"
-    return f"no single patch {does} by {_least(sweep)}. Patching {named(sweep, layer, index)} {told(sweep, effect)}."
+    return f"no single patch {does} by {_least(sweep)}. Patching {named(sweep, layer, index)} {effect_in_words(sweep, effect)}."
 
 
 @dataclass

@@ -32,7 +32,8 @@ def draw(state: CausesState) -> Iterator[Child]:
 
 
 def hints(state: CausesState) -> Hints:
-    model, changed = inputs.known_model(state.bar), results.changed_since(state, state.origin, state.shown)
+    model = inputs.known_model(state.bar)
+    changed = results.changed_since(state, state.origin, state.shown)
     return {
         "aligned": guarded(lambda: asking.preview(model, state.form)) if model else [],
         "pairs": _unasked_pairs(state),
@@ -116,7 +117,8 @@ def _ablated_heads(heads: list[list[int]]) -> Child:
 
 
 def _writers(state: CausesState) -> Iterator[Child]:
-    found, part = state.attribution, state.chosen_part()
+    found = state.attribution
+    part = state.chosen_part()
     if found is None or part is None:
         yield blocks.warning(state.unavailable)
         return

@@ -52,9 +52,11 @@ def verdict(found: Attribution, pairs: int) -> str:
 
 
 def _lead(found: Attribution, pairs: int) -> str:
-    right, wrong = f"“{found.right}”", f"“{found.wrong}”"
+    right = f"“{found.right}”"
+    wrong = f"“{found.wrong}”"
     if pairs > 1:
-        right, wrong = f"Over {pairs} pairs, on average, the right token", "the wrong one"
+        right = f"Over {pairs} pairs, on average, the right token"
+        wrong = "the wrong one"
     if abs(found.logit_diff) < (least := certainty.least(found.error)):
         return f"{right} and {wrong} are within {least:.2g} logits, which is too close to tell which leads."
     return f"{right} {'leads' if found.logit_diff > 0 else 'trails'} {wrong} by {abs(found.logit_diff):.2f} logits."
@@ -116,7 +118,8 @@ def token_list(title: str, tokens: Sequence[Scored]) -> Block:
 
 
 def _attention(detail: Attributed, part: Part) -> Iterator[Block]:
-    run, layer = detail.run, detail.run.layers[part.layer]
+    run = detail.run
+    layer = detail.run.layers[part.layer]
     if layer not in run.mapped_layers:
         return
     weights = maps.row(layer, part.head, len(run.tokens) - 1)

@@ -1,6 +1,6 @@
 """What a visitor can do in the Changes tab."""
 
-from rl.changes.posing import HandOverRequest, OnSetRequest
+from rl.changes.requests import HandOverRequest, OnSetRequest
 from runtime.base.errors import Refusal
 from runtime.base.schema import Schema, parse
 from runtime.base.tasks import Task
@@ -85,7 +85,8 @@ def restore(_: ChangesState) -> Task[None]:
 
 
 def read(state: ChangesState, args: _Row) -> Task[None]:
-    found, row = state.findings(), args.row
+    found = state.findings()
+    row = args.row
     if row is None:
         row = found.answers.most_changed if found.answers else 0
     request = parse(ChangesRequest, asking.on_reply(found, row))
@@ -122,7 +123,8 @@ def test_skill(state: ChangesState) -> Task[None]:
     if not asked.reward:
         raise Refusal("This needs a reward. Give the prompts answers, and compare again.")
     request = _hand_over_request(state, asked)
-    state.skill, state.cut = compact((yield from comparing.hand_over(request)).record, 3), None
+    state.skill = compact((yield from comparing.hand_over(request)).record, 3)
+    state.cut = None
 
 
 def switch_off(state: ChangesState) -> Task[None]:
@@ -134,10 +136,12 @@ def switch_off(state: ChangesState) -> Task[None]:
 def open_attention(state: ChangesState, args: _Place) -> Goto:
     """At the position that predicts the chosen token. Attention compares with the base model."""
     found, reply = _read_reply(state)
-    asked, position = asking.shown(found), state.chosen(reply)
+    asked = asking.shown(found)
+    position = state.chosen(reply)
     sources: list[Source] = ["input"] * len(reply.prompt_ids)
     sources += ["predicted"] * len(reply.tokens)
-    ids, detail = [*reply.prompt_ids, *reply.ids], services.store.find(state.detail_id or "", replies.Changes)
+    ids = [*reply.prompt_ids, *reply.ids]
+    detail = services.store.find(state.detail_id or "", replies.Changes)
     shown = AnalyzeRequest(
         model=asked.model, adapters=asked.after.adapters, token_ids=ids, sources=sources, compare=True
     )
@@ -154,8 +158,10 @@ def open_attention(state: ChangesState, args: _Place) -> Goto:
 
 def open_causes(state: ChangesState) -> Goto:
     found, reply = _read_reply(state)
-    asked, position = asking.shown(found), state.chosen(reply)
-    model, adapters = services.catalogue.model(asked.model), state.choices(asked.after.adapters)
+    asked = asking.shown(found)
+    position = state.chosen(reply)
+    model = services.catalogue.model(asked.model)
+    adapters = state.choices(asked.after.adapters)
     if state.is_recorded:
         adapters[0].label = asked.after.name
     model.vocabulary.check([*reply.prompt_ids, *reply.ids], "token_ids")

@@ -38,7 +38,8 @@ def names(state: ChangesState, bar: Bar) -> str:
 
 
 def fingerprints(state: ChangesState) -> dict[str, str]:
-    form, bar = state.form, compared(state)
+    form = state.form
+    bar = compared(state)
     inputs = {
         label_of(ChangesState, f"form.{name}"): getattr(form, name)
         for name in (*SamplingSettings.model_fields, "against")
@@ -139,7 +140,8 @@ def on_set(asked: Asked) -> Json:
 
 def on_reply(found: Findings, row: int) -> Json:
     asked = shown(found)
-    drawing, unrelated = asked.drawing, found.answers.unrelated if found.answers else []
+    drawing = asked.drawing
+    unrelated = found.answers.unrelated if found.answers else []
     problems = [*asked.problems, *(Given.of(Item(other.prompt)) for other in unrelated)]
     if row >= len(problems):
         raise Refusal("That prompt is no longer in the comparison.")

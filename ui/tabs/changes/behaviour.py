@@ -44,7 +44,8 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
 def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers) -> Iterator[Child]:
     yield Text(sentences.about_answers(asked, listed), "lead")
     is_disturbed = any(row.before != row.after for row in listed.unrelated)
-    shows_all, shows_unrelated = bool(state.open.get("all")), state.open.get("unrelated", is_disturbed)
+    shows_all = bool(state.open.get("all"))
+    shows_unrelated = state.open.get("unrelated", is_disturbed)
     yield _table("Replies before and after", found, listed.rows[: None if shows_all else _FIRST_ROWS], 0)
     if shows_unrelated and listed.unrelated:
         yield _table("Unrelated replies", found, listed.unrelated, len(listed.rows))
@@ -97,7 +98,8 @@ def tokens(state: ChangesState, found: Findings, asked: Asked, reply: ChangedRep
 
 
 def _training(state: ChangesState, reply: ChangedReply, position: int) -> Block:
-    steps, label = [each.step for each in reply.checkpoints], reply.tokens[position].label
+    steps = [each.step for each in reply.checkpoints]
+    label = reply.tokens[position].label
     chances = [math.exp(each.logp[position]) for each in reply.checkpoints]
     at = within(state.checkpoint, len(steps))
     line = figures.line(steps, chances, customdata=[[number] for number in range(len(steps))])
@@ -126,7 +128,8 @@ def _training(state: ChangesState, reply: ChangedReply, position: int) -> Block:
 def over_the_set(listed: Answers) -> Iterator[Child]:
     means = sentences.mean_by_position(listed)
     yield Text(sentences.about_the_set(listed), "subtitle")
-    x, y = figures.index_axis("position in the reply", len(means)), figures.axis("mean divergence", rangemode="tozero")
+    x = figures.index_axis("position in the reply", len(means))
+    y = figures.axis("mean divergence", rangemode="tozero")
     lists = (
         blocks.box(
             "row tokens",
@@ -145,14 +148,16 @@ def over_the_set(listed: Answers) -> Iterator[Child]:
 def _with_interval(
     x: Sequence[int], values: Sequence[Estimate], colour: str, name: str, dash: str = "solid"
 ) -> list[Spec]:
-    lows, highs = [each.low for each in values], [each.high for each in values]
+    lows = [each.low for each in values]
+    highs = [each.high for each in values]
     line = figures.line(x, [each.mean for each in values], colour, dash, name=name)
     return [figures.between(x, lows, highs, colour, name), line]
 
 
 def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]:
     yield Text(sentences.about_skill(asked, found), "lead")
-    curve, places = found.curve, range(len(found.curve))
+    curve = found.curve
+    places = range(len(found.curve))
     at = curve.index(sentences.turning_point(found) or curve[1]) if state.cut is None else within(state.cut, len(curve))
     names = [*(str(point.tokens) for point in curve[:-1]), "all"]
     data = _with_interval(places, [point.reward for point in curve], BLUE, "the whole reply")

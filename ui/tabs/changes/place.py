@@ -13,7 +13,8 @@ from ui.tabs.model_grid import model_grid, ranked
 
 def draw(state: ChangesState, found: Findings, reply: ChangedReply) -> Iterator[Child]:
     position = state.chosen(reply)
-    token, inside = reply.tokens[position], state.inside_of(found)
+    token = reply.tokens[position]
+    inside = state.inside_of(found)
     is_located = bool(token.recovered) and token.can_be_located
     yield Text(sentences.about_layers(token), "lead") if token.recovered else blocks.warning(reply.note)
     yield blocks.columns(_layers(token) if is_located else None, _lens(token, inside) if inside else None)
@@ -28,12 +29,14 @@ def draw(state: ChangesState, found: Findings, reply: ChangedReply) -> Iterator[
 
 
 def _layers(token: ChangedToken) -> Block:
-    layers, carrying = range(len(token.recovered)), sentences.carrying_layers(token)
+    layers = range(len(token.recovered))
+    carrying = sentences.carrying_layers(token)
     data = [
         figures.bars(sentences.steps_of(token), name="added by this layer"),
         figures.line(layers, token.recovered, figures.GREY, name="recovered so far"),
     ]
-    x, y = figures.index_axis("layer", len(layers)), figures.axis("share of the change", tickformat=".0%")
+    x = figures.index_axis("layer", len(layers))
+    y = figures.axis("share of the change", tickformat=".0%")
     shapes = [figures.band(carrying[0] - 0.5, carrying[-1] + 0.5)] if carrying else []
     return blocks.box(
         "stack",
@@ -54,7 +57,8 @@ def _lens(token: ChangedToken, inside: Inside) -> Block:
         return figures.line(layers, chances, colour, dash, name=side, text=tops, hovertemplate=hover)
 
     data = [line("before", figures.GREY, "dot"), line("after", figures.BLUE, "solid")]
-    x, y = figures.index_axis("layer", len(layers)), figures.axis("probability", tickformat=".0%", rangemode="tozero")
+    x = figures.index_axis("layer", len(layers))
+    y = figures.axis("probability", tickformat=".0%", rangemode="tozero")
     last = inside.lens[-1]
     guess = "is still" if last.top_before == last.top_after else f"was “{last.top_before}”, and is"
     return blocks.box(

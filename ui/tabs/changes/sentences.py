@@ -8,7 +8,7 @@ import numpy as np
 
 from rl.changes.answers import HARDLY_MOVED, Answered, Answers
 from rl.changes.hand_over import HandedOver, HandOver
-from rl.changes.posing import scores_wholly
+from rl.changes.requests import scores_wholly
 from rl.training.evaluation import interval
 from runtime.changes.records import LEAST_GAP, ChangedReply, ChangedToken, Remainder
 from ui.framework.blocks import counted, excerpt, percent
@@ -126,7 +126,8 @@ def about_the_set(found: Answers) -> str:
 
 
 def _share(skill: HandOver, point: HandedOver) -> float:
-    start, end = skill.curve[0].reward.mean, skill.curve[-1].reward.mean
+    start = skill.curve[0].reward.mean
+    end = skill.curve[-1].reward.mean
     return (point.reward.mean - start) / (end - start) if end > start else 0
 
 

@@ -137,7 +137,8 @@ class ChangesState(State, Findings):
         """For the chosen token: as it was kept, or from the runs if those are still here."""
         if found.reply is None:
             return None
-        position, detail = self.chosen(found.reply), services.store.find(self.detail_id or "", Changes)
+        position = self.chosen(found.reply)
+        detail = services.store.find(self.detail_id or "", Changes)
         if found.inside and found.inside.position == position:
             return found.inside
         is_of_this_reply = detail is not None and detail.numbers.ids == found.reply.ids

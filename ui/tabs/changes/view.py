@@ -46,7 +46,8 @@ def drivers(state: ChangesState, card: str) -> Iterator[Child]:
 
 
 def hints(state: ChangesState) -> Hints:
-    asked, now = state.findings().shown, asking.fingerprints(state)
+    asked = state.findings().shown
+    now = asking.fingerprints(state)
     then = asked.fingerprints if asked else {}
     seen, count = asking.seen_by_the_bar(state)
     return {
@@ -56,7 +57,8 @@ def hints(state: ChangesState) -> Hints:
 
 
 def _inputs(state: ChangesState) -> Block:
-    form, bar = state.form, asking.compared(state)
+    form = state.form
+    bar = asking.compared(state)
     model = (bar or state.bar).model or services.catalogue.default().spec.id
     others = {entry.id: entry.label for entry in state.shelf.values() if entry.model == model and not entry.removed}
     is_given = form.source == "given" and bool(form.given)

@@ -55,7 +55,8 @@ def _leave_the_example(state: ChatState) -> None:
 def _send(state: ChatState, earlier: list[Turn]) -> Task[Again | None]:
     before = state.model_copy()
     turn = Turn(message=state.draft, media=state.media, asked=state.asking())
-    state.draft, state.media = "", []
+    state.draft = ""
+    state.media = []
     _leave_the_example(state)
     try:
         return (yield from answer(state, [*earlier, turn], state.form.sampling()))
@@ -101,7 +102,8 @@ def retry(state: ChatState, args: TurnChoice) -> Task[Again | None]:
 
 def _write_on(state: ChatState, args: _Continuation) -> Task[Again | None]:
     """The ids belong to the model, the template and the prompt that made them, so those go on."""
-    old, start = args.of(state), args.start(state)
+    old = args.of(state)
+    start = args.start(state)
     kept = {"message", "media", "asked", "outdated", "written_after", "former"}
     if args.text is None and not isinstance(args, _Branch):
         kept |= {"base_reply", "base_cut"}
@@ -123,7 +125,8 @@ def go_on(state: ChatState, args: _Continuation) -> Task[Again | None]:
 
 def edit(state: ChatState, args: TurnChoice) -> Task[Again | None]:
     """A typed reply takes the model's place. Without one, a changed message is asked again."""
-    old, rest = args.of(state), None
+    old = args.of(state)
+    rest = None
     has_typed_reply = digest(state.edited_reply) not in (digest(old.reply), state.reply_as_opened)
     if not state.edited_message.strip() and not old.media:
         raise Refusal("it is empty. Type some text, or cancel.", field="edited_message")
@@ -185,7 +188,8 @@ def _examined(state: ChatState) -> Turn | None:
 def restore(state: ChatState) -> Task[Again | None]:
     """Answer an opening question, or score again the reply that is shown as tokens."""
     if len(state.turns) == 1 and state.is_example and not state.turns[0].ids:
-        examined, settings = state.examined, {"temperature": 0, "max_new_tokens": examples("chat")[0]["max_new_tokens"]}
+        examined = state.examined
+        settings = {"temperature": 0, "max_new_tokens": examples("chat")[0]["max_new_tokens"]}
         rest = yield from answer(state, [state.turns[0].model_copy()], settings)
         state.examined = examined
         return rest
@@ -213,7 +217,8 @@ def carry_over(state: ChatState, action: str, args: Json) -> Task[Json]:
         return args | {"text": "".join(token.text for token in tokens if not token.special)}
     if turn := _examined(state):
         turn.asked = Asked(model=model.id, system=turn.asked.system, mode=mode_for(model, turn.asked.mode))
-        turn.ids, turn.reply_id = list(model.vocabulary.encode_continuation(turn.reply)), None
+        turn.ids = list(model.vocabulary.encode_continuation(turn.reply))
+        turn.reply_id = None
         turn.usage += f" · tokens and probabilities are {short_name(model.id)}'s"
         state.position = None
     return args

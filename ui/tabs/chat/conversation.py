@@ -39,8 +39,11 @@ def _cut(reply: Reply) -> Cut:
 
 def _fill(turn: Turn, replies: Replies, key: str | None, cached: bool = False) -> None:
     reply, *base = replies.each
-    turn.reply, turn.reasoning = reply.reading.text, reply.reading.reasoning
-    turn.reasoning_tokens, turn.ids, turn.usage = reply.reading.reasoning_tokens, list(reply.ids), usage(reply, cached)
+    turn.reply = reply.reading.text
+    turn.reasoning = reply.reading.reasoning
+    turn.reasoning_tokens = reply.reading.reasoning_tokens
+    turn.ids = list(reply.ids)
+    turn.usage = usage(reply, cached)
     turn.cut = _cut(reply)
     if base:
         turn.base_reply = base[0].reading.text
@@ -64,9 +67,11 @@ def stream_into(turn: Turn, task: Task[Kept[Replies]]) -> Task[Again | None]:
 
 def answer(state: ChatState, turns: list[Turn], settings: Json) -> Task[Again | None]:
     """Make `turns` the conversation, and answer its last. If no token comes, everything is put back as it was."""
-    before, turn = state.model_copy(), turns[-1]
+    before = state.model_copy()
+    turn = turns[-1]
     state.turns = [*editions.without_unused(turns)[:-1], turn]
-    state.examined, state.position = None, None
+    state.examined = None
+    state.position = None
     if state.editing is not None and state.editing >= len(turns) - 1:
         state.editing = None
     try:

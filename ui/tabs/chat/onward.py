@@ -64,8 +64,10 @@ def least_expected(reply: Reply, first_position: int) -> tuple[int, str]:
 
 def inspect(state: ChatState, args: TurnChoice) -> Goto:
     """Opens a reply in Attention with its exact ids: on the selected token, or else where the model was least sure."""
-    turn, turns = args.of(state), state.turns[: args.turn + 1]
-    prompt, ids = prompt_of(turns), _prompt_ids(turns)
+    turn = args.of(state)
+    turns = state.turns[: args.turn + 1]
+    prompt = prompt_of(turns)
+    ids = _prompt_ids(turns)
     note = _from_the_chat(turns)
     query = len(ids) - 1  # a position predicts the token after it
     if state.examined == args.turn and state.position is not None:
@@ -81,11 +83,13 @@ def inspect(state: ChatState, args: TurnChoice) -> Goto:
 
 
 def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
-    turn, turns = args.of(state), state.turns[: args.turn + 1]
+    turn = args.of(state)
+    turns = state.turns[: args.turn + 1]
     model = services.catalogue.model(turn.asked.model)
     if not turn.ids or any(exchange.media for exchange in (*editions.context_of(turns), turn)):
         raise Refusal("Causes are found for a model's own reply to text, without pictures.")
-    at, adapters = within(state.position, len(turn.ids)), state.choices(turn.asked.adapters)
+    at = within(state.position, len(turn.ids))
+    adapters = state.choices(turn.asked.adapters)
     model.vocabulary.check(turn.ids, "token_ids")
     return Goto(
         "causes", about_a_token(model, [*_prompt_ids(turns), *turn.ids[:at]], turn.ids[at], adapters), "restore"
@@ -93,7 +97,8 @@ def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
 
 
 def see_changes(state: ChatState, args: TurnChoice) -> Goto:
-    turn, most = args.of(state), services.limits.rollout_new_tokens
+    turn = args.of(state)
+    most = services.limits.rollout_new_tokens
     prompt = prompt_of(state.turns[: args.turn + 1])
     given = parse(Given, {"messages": prompt.get("messages") or [{"role": "user", "content": prompt["text"]}]})
     if any(message.media for message in given.messages):
@@ -107,7 +112,8 @@ def see_changes(state: ChatState, args: TurnChoice) -> Goto:
 
 
 def trace(state: ChatState, args: TurnChoice) -> Goto:
-    turn, turns = args.of(state), state.turns[: args.turn + 1]
+    turn = args.of(state)
+    turns = state.turns[: args.turn + 1]
     fields = _arrival(turn, _from_the_chat(turns))
     fields["form"]["backward"] = False  # the origin holds the same form
     shown = prompt_of(turns)
@@ -116,10 +122,12 @@ def trace(state: ChatState, args: TurnChoice) -> Goto:
 
 def use_as_prompt(state: ChatState, args: TurnChoice) -> Goto:
     """The group that is there makes way: without its answer, its rewards would all read 0."""
-    turn, turns = args.of(state), state.turns[: args.turn + 1]
+    turn = args.of(state)
+    turns = state.turns[: args.turn + 1]
     if any(exchange.media for exchange in (*editions.context_of(turns), turn)):
         raise Refusal("A group answers text, without pictures.")
-    prompt, model = prompt_of(turns), known_model(Bar(model=turn.asked.model))
+    prompt = prompt_of(turns)
+    model = known_model(Bar(model=turn.asked.model))
     *before, last = prompt.get("messages") or [{"content": prompt["text"]}]
     form = {
         "prefix": last["content"],

@@ -44,17 +44,17 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
     tokens = reply.reading.tokens
     odds = reply.odds[: len(tokens)]
     if colour == "entropy":
-        shades, key = (
-            blocks.scaled(np.array([token_odds.entropy for token_odds in odds])),
-            "where the model was less sure",
-        )
+        shades = blocks.scaled(np.array([token_odds.entropy for token_odds in odds]))
+        key = "where the model was less sure"
     else:
-        shades, key = np.array([token_odds.prob - 1 for token_odds in odds]), "where the token was less likely"
+        shades = np.array([token_odds.prob - 1 for token_odds in odds])
+        key = "where the token was less likely"
     numbers = {name: np.array([getattr(token_odds, name) for token_odds in odds]) for name in ("prob", "entropy")}
     strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position, numbers=numbers)
     if position is None or position >= len(tokens):
         return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
-    vocabulary, chosen = services.catalogue.model(reply.model).vocabulary, odds[position]
+    vocabulary = services.catalogue.model(reply.model).vocabulary
+    chosen = odds[position]
     place = {"turn": turn, "position": position}
     rows: blocks.Rows = [
         [

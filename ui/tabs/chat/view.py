@@ -124,7 +124,8 @@ def _edit(index: int, turn: Turn) -> Button:
 
 
 def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
-    target, is_examined = {"turn": index}, state.examined == index and bool(turn.ids)
+    target = {"turn": index}
+    is_examined = state.examined == index and bool(turn.ids)
     later = len(state.turns) - index - 1
     has_lost_adapters = len(turn.adapter_names) > len(turn.asked.adapters)
     names = turn.adapter_names if has_lost_adapters else state.adapter_names(turn.asked.adapters)

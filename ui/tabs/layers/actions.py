@@ -36,12 +36,15 @@ def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm])
         return True
 
     kept = yield from with_partials(inspecting.trace(recipe), show_so_far)
-    state.trace_id, state.shown, state.origin = kept.id, recipe, origin
+    state.trace_id = kept.id
+    state.shown = recipe
+    state.origin = origin
 
 
 def _embed(state: LayersState, recipe: EmbedRequest) -> Task[None]:
     kept = yield from inspecting.embed(recipe)
-    state.embeddings_id, state.embedded = kept.id, recipe.model_copy(update={"model": kept.record.model})
+    state.embeddings_id = kept.id
+    state.embedded = recipe.model_copy(update={"model": kept.record.model})
 
 
 def _prompt(state: LayersState, policy: Json) -> TraceRequest:
@@ -82,9 +85,11 @@ def pick_token(state: LayersState, args: inputs.Point) -> None:
 def carry_over(state: LayersState, _: str, args: Json) -> Task[Json]:
     policy = {"model": (yield from services.catalogue.choose(state.bar.model)).id, "adapters": []}
     if state.shown:
-        state.shown, state.trace_id = state.shown.model_copy(update=policy), None
+        state.shown = state.shown.model_copy(update=policy)
+        state.trace_id = None
     if state.embedded:
-        state.embedded, state.embeddings_id = state.embedded.model_copy(update=policy), None
+        state.embedded = state.embedded.model_copy(update=policy)
+        state.embeddings_id = None
     return args
 
 
@@ -93,14 +98,17 @@ def first_view(model: str) -> LayersState:
         text=examples("layers")[0]["text"], backward=not services.catalogue.entry(model).spec.quantization
     )
     state = LayersState(form=form, note="Example.")
-    state.shown, state.origin = _prompt(state, {"model": model}), state.inputs()
+    state.shown = _prompt(state, {"model": model})
+    state.origin = state.inputs()
     return state
 
 
 def from_link(state: LayersState, parameters: Mapping[str, Any]) -> None:
-    state.layer, state.position = parameters.get("layer", state.layer), parameters.get("query", state.position)
+    state.layer = parameters.get("layer", state.layer)
+    state.position = parameters.get("query", state.position)
     if parameters.keys() & {"text", "mode", "model"}:
         inputs.take_linked_prompt(state.form, parameters)
-        state.shown, state.origin = None, state.inputs()
+        state.shown = None
+        state.origin = state.inputs()
         state.say("")
         state.shown = _prompt(state, state.bar.policy())

@@ -66,7 +66,8 @@ def token_map(trace: Trace, layer: int, position: int) -> list[Block]:
 
 
 def forward_sizes(trace: Trace, layer: int) -> list[Block]:
-    stats, top = trace.layers[layer], trace.next[0]
+    stats = trace.layers[layer]
+    top = trace.next[0]
     return [
         _by_layer("RMS by layer", "RMS", trace.layers, layer, 340),
         caption(
@@ -192,7 +193,8 @@ def similarities(texts: Sequence[str], vectors: np.ndarray) -> list[Block]:
     cosine = f"%{{z:.{digits}f}}"
     trace = figures.heatmap(cosines, f"%{{y}}<br>%{{x}}<br>cosine {cosine}", top=1, zmin=lowest, texttemplate=cosine)
     labels = dict(enumerate(_distinct_labels(texts)))
-    x, y = figures.labelled_axis("", labels, 24), figures.labelled_axis("", labels, 24, autorange="reversed")
+    x = figures.labelled_axis("", labels, 24)
+    y = figures.labelled_axis("", labels, 24, autorange="reversed")
     sentence = "Cosine similarity of each text's mean last hidden state."
     sentence += closest(texts, cosines, digits + 1)
     if len(texts) > 2 and lowest > _ALL_ALIKE:

@@ -74,10 +74,8 @@ def drivers(state: LayersState, card: str) -> Iterator[Child]:
 
 
 def _text(state: LayersState, trace: Trace) -> Child:
-    sizes, position = (
-        trace.layers[within(state.layer, len(trace.layers))].by_token,
-        within(state.position, len(trace.tokens)),
-    )
+    sizes = trace.layers[within(state.layer, len(trace.layers))].by_token
+    position = within(state.position, len(trace.tokens))
     marks = ["predicted" if token.source == "predicted" else "" for token in trace.tokens]
     return blocks.strip(
         trace.tokens,
@@ -91,7 +89,8 @@ def _text(state: LayersState, trace: Trace) -> Child:
 
 
 def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
-    layer, position = within(state.layer, len(trace.layers)), within(state.position, len(trace.tokens))
+    layer = within(state.layer, len(trace.layers))
+    position = within(state.position, len(trace.tokens))
     yield results.provenance(results.made_by(state, trace.model, state.shown), state.note, *trace.notes)
     yield result_card("text", f"Each token's size after layer {layer}", _text(state, trace))
     yield blocks.box(

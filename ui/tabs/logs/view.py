@@ -47,7 +47,8 @@ def _where_it_goes() -> str:
 
 
 def _columns(state: LogsState) -> Iterator[Child]:
-    table, chosen = tables.kept_table(state.table_id), state.columns
+    table = tables.kept_table(state.table_id)
+    chosen = state.columns
     names = {None: "choose"} | tables.column_names(table)
     yield caption(f"{table.name} is in no format that is known here. It opens once its columns are chosen.")
     yield tables.first_rows(table)

@@ -84,7 +84,8 @@ def reward_parts(result: Preview, selection: Selection) -> Block:
 
 
 def group_advantages(result: Preview, selection: Selection) -> list[Block]:
-    advantages, rewards = result.terms.advantage[:, 0].tolist(), result.batch.rewards
+    advantages = result.terms.advantage[:, 0].tolist()
+    rewards = result.batch.rewards
     index = selection[0]
     data = [figures.bars(advantages, hovertemplate="rollout %{x}: %{y:+.4f}<extra></extra>")]
     figure = figures.figure(
@@ -93,7 +94,8 @@ def group_advantages(result: Preview, selection: Selection) -> list[Block]:
     if not result.batch.scored[index]:
         return [figure, caption(f"Rollout {index} has no reward, so it is left out of the comparison and gets 0.")]
     known = rewards[result.batch.scored]
-    gap, spread = f"{rewards[index]:g} − {known.mean():.3g}", known.std() if len(known) > 1 else 0
+    gap = f"{rewards[index]:g} − {known.mean():.3g}"
+    spread = known.std() if len(known) > 1 else 0
     formula = f"({gap}) / ({spread:.3g} + 0.0001)" if result.settings.normalize else gap
     return [
         figure,
@@ -141,7 +143,8 @@ def along_rollout(result: Preview, selection: Selection) -> list[Block]:
 
 def critic_name(result: Preview) -> str:
     assert result.critic is not None
-    source, forks = result.critic.source, result.group.forks
+    source = result.critic.source
+    forks = result.group.forks
     details = {
         "none": "every value is 0",
         "baseline": "the mean reward of the other rollouts",

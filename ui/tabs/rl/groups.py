@@ -54,13 +54,21 @@ def _load(state: Experiment, recipe: _Recipe) -> Task[None]:
                 row.reward = rollout.reward
         setup = _setup_of(recipe.model_dump(exclude_unset=True))
         recipe = ImportRequest(**setup, rollouts=rows, max_new_tokens=group.max_new_tokens)
-    state.shown, state.group_id, state.numbers = recipe, kept.id, None
+    state.shown = recipe
+    state.group_id = kept.id
+    state.numbers = None
 
 
 def _replace_group(state: Experiment, recipe: _Recipe) -> Task[None]:
     yield from _load(state, recipe)
-    state.rewards, state.values, state.rollout, state.position = {}, {}, 0, 0
-    state.origin, state.scored, state.update_id, state.measured = state.inputs(), None, None, None
+    state.rewards = {}
+    state.values = {}
+    state.rollout = 0
+    state.position = 0
+    state.origin = state.inputs()
+    state.scored = None
+    state.update_id = None
+    state.measured = None
     state.say("")
     if isinstance(state.settings, PpoSettings):
         state.settings = state.settings.model_copy(update={"critic_kind": "auto"})
@@ -147,7 +155,8 @@ def score(state: Experiment) -> Task[None]:
 
 def score_texts(state: Experiment) -> Task[None]:
     """Puts the chosen model's numbers in the place of the group's own, and keeps its rewards."""
-    edits, rows = state.rewards, _text_rows(state.group())
+    edits = state.rewards
+    rows = _text_rows(state.group())
     yield from _replace_group(state, (yield from _scoring(state.sampling(), rows)))
     state.rewards = edits
 
@@ -194,7 +203,8 @@ def _import(state: Experiment, request: ImportRequest) -> Task[None]:
         trial.settings = exported.model_copy()
     elif exported or is_texts:
         ruling = exported or state.settings
-        trial.settings.reward_rule, trial.settings.reward = ruling.reward_rule, ruling.reward
+        trial.settings.reward_rule = ruling.reward_rule
+        trial.settings.reward = ruling.reward
 
     edits: dict[str, float | None] = {}
     # The rule is back in charge.
@@ -238,7 +248,8 @@ def hand_over(state: Experiment) -> Goto:
 
 
 def carry_over(state: Experiment, _: str, args: Json) -> Task[Json]:
-    recipe, edits = state.shown, state.rewards
+    recipe = state.shown
+    edits = state.rewards
     if recipe is None:
         return args
     policy: Json = {"model": state.bar.model, "adapters": []}
@@ -265,7 +276,8 @@ def _take_example(state: Experiment, example: Mapping[str, Any]) -> None:
     opening = examples("rl")[0]
     state.form = type(state.form)(**opening["form"] | example.get("form", {}))
     state.settings = type(state.settings)(**opening["settings"] | example.get("settings", {}))
-    state.versus, state.colour = example.get("versus", ""), example.get("colour", "advantage")
+    state.versus = example.get("versus", "")
+    state.colour = example.get("colour", "advantage")
     if "completions" in example:
         state.completions = "\n".join(example["completions"])
 
@@ -277,7 +289,8 @@ def _example_fields(state: Experiment, model: str) -> Json:
 
 def example(state: Experiment, args: inputs.ExampleChoice) -> Task[None]:
     """Guided examples run on the model that costs no quota, which is the one that they were tried on."""
-    chosen, trial = args.of(state.algorithm), state.model_copy()
+    chosen = args.of(state.algorithm)
+    trial = state.model_copy()
     _take_example(trial, chosen)
     fields = _example_fields(trial, (services.catalogue.quota_free() or services.catalogue.default()).spec.id)
     if "completions" in chosen:
@@ -291,7 +304,8 @@ def example(state: Experiment, args: inputs.ExampleChoice) -> Task[None]:
 def first_view(kind: type[Experiment], model: str) -> Experiment:
     state = kind.model_validate({"note": "Example."})
     _take_example(state, {})
-    state.shown, state.origin = parse(RolloutsRequest, _example_fields(state, model)), state.inputs()
+    state.shown = parse(RolloutsRequest, _example_fields(state, model))
+    state.origin = state.inputs()
     return state
 
 
@@ -300,6 +314,7 @@ def from_link(state: Experiment, parameters: Mapping[str, Any]) -> None:
     for name in parameters.keys() & {"answer", "seed"}:
         setattr(state.form, name, parameters[name])
     if parameters.keys() & {"text", "mode", "model", "seed"}:
-        state.shown, state.origin = None, state.inputs()
+        state.shown = None
+        state.origin = state.inputs()
         state.say("")
         state.shown = parse(RolloutsRequest, state.sampling())

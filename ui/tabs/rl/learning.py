@@ -29,9 +29,11 @@ def apply(state: Experiment) -> Task[None]:
         raise Refusal("These numbers came without a model that is offered here. Score their texts first.")
     fields = state.optimiser.model_dump(exclude={"steps"}) | {"group_id": state.group_id, "algorithm": state.algorithm}
     adapter_id, result = yield from learning.update(parse(UpdateRequest, fields), state.settings_for(group))
-    state.update_id, state.measured = services.store.put(result), None
+    state.update_id = services.store.put(result)
+    state.measured = None
     if result.stepped:
-        model, label = group.source.policy.model, f"{state.algorithm.upper()} update"
+        model = group.source.policy.model
+        label = f"{state.algorithm.upper()} update"
         choice = state.shelve(adapter_id, model, label, excerpt(group.question["prefix"]))
         state.bar = Bar(model=model, adapters=[choice])
 
@@ -47,7 +49,9 @@ def train(state: Experiment) -> Task[None]:
         label = f"{state.algorithm.upper()} training"
         choice = state.shelve(result.adapter_id, model.id, label, excerpt(request.prefix), steps, run.log_id)
         state.bar = Bar(model=model.id, adapters=[choice])
-        state.trained_id, state.trained_from, state.step = result.adapter_id, origin, None
+        state.trained_id = result.adapter_id
+        state.trained_from = origin
+        state.step = None
         state.history = None
         return True
 

@@ -56,7 +56,8 @@ def _epochs(update: Update) -> list[Block]:
     ]
     settings = update.settings
     if not settings.clipping:
-        shapes, fractions = [], [0.0 for _ in numbers]
+        shapes = []
+        fractions = [0.0 for _ in numbers]
         sentence = "Clipping was off, so nothing held the ratios back."
     elif isinstance(settings, GrpoSettings) and settings.formula.is_capped:
         shapes = [figures.band(0, settings.cispo_cap, along="y")]

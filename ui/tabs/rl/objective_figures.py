@@ -15,14 +15,17 @@ _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as
 
 def _height(ratio: np.ndarray, sign: np.ndarray | float, settings: AnySettings) -> np.ndarray:
     """The objective for an advantage of +1 or -1. For CISPO: the weight that it puts on the log-probability."""
-    ratios, advantage = torch.tensor(ratio), torch.tensor(sign, dtype=torch.float64)
+    ratios = torch.tensor(ratio)
+    advantage = torch.tensor(sign, dtype=torch.float64)
     return -settings.formula.term(ratios, advantage, torch.ones_like(ratios), settings.bounds)[0].numpy()
 
 
 def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
-    columns, settings = {name: values.numpy() for name, values in result.columns().items()}, result.settings
+    columns = {name: values.numpy() for name, values in result.columns().items()}
+    settings = result.settings
     rollouts, positions = np.nonzero(columns["advantage"])
-    ratios, signs = columns["ratio"][rollouts, positions], np.sign(columns["advantage"][rollouts, positions])
+    ratios = columns["ratio"][rollouts, positions]
+    signs = np.sign(columns["advantage"][rollouts, positions])
     low, high = settings.clip_range
     margin = min(0.15, high - low)
     span = min(low - margin, ratios.min(initial=1) - margin / 3), max(high + margin, ratios.max(initial=1) + margin / 3)
@@ -92,8 +95,11 @@ def _rounded(value: float) -> str:
 
 def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
     numbers = {name: values[selection].item() for name, values in result.columns().items()}
-    settings, terms = result.settings, result.terms
-    ratio, advantage, (low, high) = numbers["ratio"], numbers["advantage"], settings.clip_range
+    settings = result.settings
+    terms = result.terms
+    ratio = numbers["ratio"]
+    advantage = numbers["advantage"]
+    (low, high) = settings.clip_range
     steps = _gae_steps(result, settings, selection) if isinstance(settings, PpoSettings) else []
     sampled = result.batch.old_logp[selection].exp().item()
     how = (
@@ -159,7 +165,8 @@ def _gae_steps(result: Preview, settings: PpoSettings, selection: Selection) -> 
 
 
 def _verdict(numbers: dict[str, float], settings: AnySettings) -> str:
-    advantage, push = numbers["advantage"], numbers["push"]
+    advantage = numbers["advantage"]
+    push = numbers["push"]
     direction = "up" if push > 0 else "down"
     if numbers["clipped"]:
         rest = f" Only the KL term still pushes it {direction}." if push else ""

@@ -167,7 +167,8 @@ def _advantage_controls(
 
 
 def _presets(state: Experiment) -> Block:
-    presets, current = PRESETS[state.algorithm], _preset_in_use(state)
+    presets = PRESETS[state.algorithm]
+    current = _preset_in_use(state)
     return blocks.row(
         *(
             Button(

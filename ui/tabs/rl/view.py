@@ -110,7 +110,8 @@ def drivers(state: Experiment, card: str) -> Iterator[Child]:
 
 def _rollouts_to_click(state: Experiment) -> Iterator[Child]:
     result = state.preview()
-    values, selection = result.columns()[state.colour].numpy(), _selection(state, result.group)
+    values = result.columns()[state.colour].numpy()
+    selection = _selection(state, result.group)
     yield blocks.box("rollouts", *group_figures.strips(result.group, values, selection, state.colour))
 
 

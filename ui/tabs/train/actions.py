@@ -57,18 +57,24 @@ def choose_task(state: TrainState, args: _TaskChoice) -> None:
     task = TASKS[args.task]
     if state.source.kind != "task":
         state.own_setup = OwnSetup(reward=state.reward, check=state.check, form=state.form)
-    state.source.kind, state.source.task = "task", args.task
-    state.reward, state.check = [part.model_copy() for part in task.reward], [part.model_copy() for part in task.check]
+    state.source.kind = "task"
+    state.source.task = args.task
+    state.reward = [part.model_copy() for part in task.reward]
+    state.check = [part.model_copy() for part in task.check]
     schedule = {name: value for name, value in task.schedule.items() if name != "check"}
     state.form = state.form.model_copy(update=schedule | {"mode": None})
     if not state.log_id or state.log_id.startswith(PUBLIC_MARK):
-        state.log_id, state.view = PUBLIC_MARK + args.task, Viewing()
+        state.log_id = PUBLIC_MARK + args.task
+        state.view = Viewing()
 
 
 def choose_own(state: TrainState, args: _SourceChoice) -> None:
     if state.source.kind == "task" and (kept := state.own_setup):
-        state.reward, state.check, state.form = kept.reward, kept.check, kept.form
-    state.source.kind, state.own_setup = args.kind, None
+        state.reward = kept.reward
+        state.check = kept.check
+        state.form = kept.form
+    state.source.kind = args.kind
+    state.own_setup = None
 
 
 def upload_problems(state: TrainState, args: Uploads) -> Task[None]:
@@ -85,9 +91,11 @@ def fetch_problems(state: TrainState) -> Task[None]:
 
 
 def _take_table(state: TrainState, table: Table) -> None:
-    source, (prompts, answer) = state.source, reading.plain_columns(table)
+    source = state.source
+    (prompts, answer) = reading.plain_columns(table)
     source.prompt_field, source.second_field = [*prompts, None, None][:2]
-    source.answer_field, state.table_id = answer or "", services.store.put(table, irreplaceable=True)
+    source.answer_field = answer or ""
+    state.table_id = services.store.put(table, irreplaceable=True)
 
 
 def _about_the_set(state: TrainState, model: Model) -> Json:
@@ -106,7 +114,8 @@ def _request(state: TrainState, model: Model, policy: Json) -> TrainSetRequest:
 
 
 def try_task(state: TrainState) -> Task[None]:
-    model, form = (yield from services.catalogue.choose(state.bar.model)), state.form
+    model = yield from services.catalogue.choose(state.bar.model)
+    form = state.form
     problems = state.problems()
     scoring.require_a_fitting_rule(state, problems)
     evaluation.require_scores([item.answer for item in problems.items], state.reward)
@@ -114,7 +123,8 @@ def try_task(state: TrainState) -> Task[None]:
     fields = form.model_dump(include=set(SamplingSettings.model_fields)) | _about_the_set(state, model)
     fields |= {"indices": some_of(trained_on or held_out, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
     kept = yield from learning.evaluate(parse(EvaluateRequest, fields | state.model_dump(include={"reward"})))
-    state.tried_id, state.tried_from = kept.id, state.fingerprints(of_training=False)
+    state.tried_id = kept.id
+    state.tried_from = state.fingerprints(of_training=False)
 
 
 def run(state: TrainState) -> Task[Again | None]:

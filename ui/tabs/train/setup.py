@@ -22,12 +22,13 @@ from ui.tabs.train.state import TrainState
 from ui.viewer import tables
 
 _SHOWN_PROBLEMS = 5
-_ALWAYS_TOLD = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens", "rank")
+_ALWAYS_IN_THE_TITLE = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens", "rank")
 _NOT_OF_THE_OBJECTIVE = ("objective", "kl", "beta", "reward", "reward_rule", "answer", "step_size")
 
 
 def own_problems(state: TrainState) -> Iterator[Child]:
-    kind, limits = state.source.kind, services.limits
+    kind = state.source.kind
+    limits = services.limits
     if kind == "lines":
         yield controls.textarea(state, "source.lines", rows=4, placeholder="What is 2 + 3? | 5")
     elif kind == "file":
@@ -146,19 +147,20 @@ def _preset(state: TrainState) -> str | None:
 
 
 def settings_title(state: TrainState) -> str:
-    form, settings = state.form, state.settings
-    told = [
+    form = state.form
+    settings = state.settings
+    phrases = [
         ALGORITHMS[form.algorithm](settings).method,
         *([f"β {settings.kl_weight:g}"] if settings.kl_weight and state.has_own_settings else []),
         f"{form.prompts_per_step} prompts × {form.group_size} rollouts of {form.max_new_tokens} tokens",
         f"rank {form.rank}",
-        *off_default(state, "form", _ALWAYS_TOLD),
+        *off_default(state, "form", _ALWAYS_IN_THE_TITLE),
     ]
     if state.has_own_settings:
         preset = PRESETS[form.algorithm].get(_preset(state) or "", {})
-        told_by_its_name = set(preset) if "objective" in preset else set()
-        told += off_default(state, form.algorithm, {*told_by_its_name, *_NOT_OF_THE_OBJECTIVE})
-    return f"Training: {', '.join(told)}"
+        implied = set(preset) if "objective" in preset else set()
+        phrases += off_default(state, form.algorithm, {*implied, *_NOT_OF_THE_OBJECTIVE})
+    return f"Training: {', '.join(phrases)}"
 
 
 def system_prompt(state: TrainState) -> Iterator[Child]:
@@ -168,7 +170,8 @@ def system_prompt(state: TrainState) -> Iterator[Child]:
 
 
 def settings(state: TrainState) -> Iterator[Child]:
-    algorithm, model = state.form.algorithm, inputs.known_model(state.bar)
+    algorithm = state.form.algorithm
+    model = inputs.known_model(state.bar)
     presets = (
         Button(
             name,

@@ -99,10 +99,10 @@ def _sources(state: TrainState) -> Block:
 
 def _what_going_on_does(state: TrainState, adapters: str) -> str:
     left = state.steps_to_finish()
-    told = f"from {adapters}" + (f", for the {counted(left, 'step')} to go" if left else "")
+    origin = f"from {adapters}" + (f", for the {counted(left, 'step')} to go" if left else "")
     adapter = state.adapter_in_use()
     rank = rank_of(adapter) if adapter else None
-    return told if rank in (None, state.form.rank) else f"{told}, at its own rank of {rank}"
+    return origin if rank in (None, state.form.rank) else f"{origin}, at its own rank of {rank}"
 
 
 def _buttons(state: TrainState) -> Block:
