@@ -2,7 +2,7 @@
 
 import spaces  # noqa: F401 (ZeroGPU needs it imported before anything touches CUDA)
 
-from ui.command import main
+from tokenglass.ui.command import main
 
 if __name__ == "__main__":
     main()

@@ -8,9 +8,9 @@ import torch
 import transformers
 from huggingface_hub.utils import disable_progress_bars
 
-from runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, Config, ModelSpec
-from runtime.base.limits import Limits
-from service.startup import start
+from tokenglass.runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, Config, ModelSpec
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.service.startup import start
 
 _USUAL = [
     "generation",

@@ -8,11 +8,11 @@ import torch
 import transformers
 
 from bench.measure import Row, call, medians, on_model_thread, timed
-from service.services import services
-from ui.framework.state import Bar
-from ui.server.assets import examples
-from ui.tabs.causes.asking import question
-from ui.tabs.causes.state import CausesForm
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs.causes.asking import question
+from tokenglass.ui.tabs.causes.state import CausesForm
 
 GPT2 = "openai-community/gpt2"
 

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from bench.measure import Row, call, medians, on_model_thread, plain_model
-from runtime.base.config import RECORDED_ADAPTER
+from tokenglass.runtime.base.config import RECORDED_ADAPTER
 
 _PROMPTS = {"What is 4 + 7?": 12, "Why do leaves turn yellow in autumn?": 24}
 _MOST_PASSES = 15

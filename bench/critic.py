@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench.measure import Row, call, medians
-from runtime.base.config import SMALL_MODEL
-from ui.tabs.rl.groups import first_view
-from ui.tabs.rl.state import PpoState
+from tokenglass.runtime.base.config import SMALL_MODEL
+from tokenglass.ui.tabs.rl.groups import first_view
+from tokenglass.ui.tabs.rl.state import PpoState
 
 
 def run() -> Iterator[Row]:

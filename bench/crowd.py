@@ -10,9 +10,9 @@ from typing import Any
 import httpx
 from PIL import Image
 
-from runtime.base.config import RECORDED_ADAPTER
 from tests.harness.http_visitor import HttpVisitor
-from ui.viewer.recordings import FOLDER
+from tokenglass.runtime.base.config import RECORDED_ADAPTER
+from tokenglass.ui.viewer.recordings import FOLDER
 
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"

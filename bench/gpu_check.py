@@ -15,9 +15,9 @@ import transformers
 
 from bench.gpu_seconds import actions
 from bench.measure import Row, call, timed
-from runtime.base.config import Config, ModelSpec
-from service.startup import start
 from tests import tiny
+from tokenglass.runtime.base.config import Config, ModelSpec
+from tokenglass.service.startup import start
 
 _MOST_SECONDS = 8 * 60
 _MARGIN_SECONDS = 60  # no further action starts so near the end

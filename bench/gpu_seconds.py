@@ -9,9 +9,9 @@ from unittest import mock
 import torch
 
 from bench.measure import Row, call, prose, timed
-from runtime.base.config import SMALL_MODEL
-from service import gpu
-from service.services import services
+from tokenglass.runtime.base.config import SMALL_MODEL
+from tokenglass.service import gpu
+from tokenglass.service.services import services
 
 
 def actions(model: str, shrink: int = 1) -> Iterator[Row]:

@@ -6,9 +6,9 @@ from functools import partial
 import torch
 
 from bench.measure import Row, call, plain_model, prose_ids, timed
-from runtime.base.limits import MEGABYTE
-from runtime.serving.store import size_of
-from service.stored import get_run
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.serving.store import size_of
+from tokenglass.service.stored import get_run
 
 
 def _record(count: int) -> tuple[float, float, str]:

@@ -13,9 +13,9 @@ import gguf
 import torch
 
 from bench.measure import Row, call, going_on, medians, on_model_thread
-from runtime.base.config import SMALL_MODEL
-from runtime.models.cpu.kernels import split_matmul
-from service.services import services
+from tokenglass.runtime.base.config import SMALL_MODEL
+from tokenglass.runtime.models.cpu.kernels import split_matmul
+from tokenglass.service.services import services
 
 _PROMPT_TOKENS = 40
 _NEW_TOKENS = 64

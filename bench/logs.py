@@ -13,14 +13,14 @@ import pandas as pd
 
 from bench.measure import Row, timed
 from bench.memory import PeakMemory
-from rl.logs.files import Found
-from rl.logs.reading import read_files
-from runtime.base.config import load_config
-from runtime.base.tasks import finish
-from service.startup import start
-from service.stored import keep_log
-from ui.framework import events
-from ui.tabs import logs
+from tokenglass.rl.logs.files import Found
+from tokenglass.rl.logs.reading import read_files
+from tokenglass.runtime.base.config import load_config
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.service.startup import start
+from tokenglass.service.stored import keep_log
+from tokenglass.ui.framework import events
+from tokenglass.ui.tabs import logs
 
 _ROLLOUTS = 200_000
 _GROUP = 8

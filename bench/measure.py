@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 
-from runtime.base.config import SMALL_MODEL
-from runtime.base.tasks import Progress, Task, finish
-from service.services import services
-from ui.api import ENDPOINTS
+from tokenglass.runtime.base.config import SMALL_MODEL
+from tokenglass.runtime.base.tasks import Progress, Task, finish
+from tokenglass.service.services import services
+from tokenglass.ui.api import ENDPOINTS
 
 _SENTENCES = (
     "The kettle is on, and the cat is asleep on the mat.",

@@ -12,11 +12,11 @@ from unittest import mock
 import psutil
 
 from bench.measure import Row, call, prose, timed
-from runtime.base.config import CPU_MODELS, Config, ModelSpec
-from runtime.base.limits import GIGABYTE, Limits
-from service import gpu
-from service.services import services
-from service.startup import start
+from tokenglass.runtime.base.config import CPU_MODELS, Config, ModelSpec
+from tokenglass.runtime.base.limits import GIGABYTE, Limits
+from tokenglass.service import gpu
+from tokenglass.service.services import services
+from tokenglass.service.startup import start
 
 _MODEL = CPU_MODELS[1]
 # Of a Space's 16: what is left beside the other default models' weights and a full store.

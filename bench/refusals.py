@@ -13,7 +13,7 @@ from PIL import Image
 
 from bench import swelling
 from bench.measure import Row, call, timed
-from runtime.base.errors import Refusal
+from tokenglass.runtime.base.errors import Refusal
 
 
 def _refused(name: str, request: dict[str, Any]) -> None:

@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from bench.measure import Row, call, going_on, prose, prose_ids, timed
-from runtime.base.limits import MEGABYTE
-from runtime.base.tasks import Visitor, visitor
-from service.services import services
-from ui.api import ENDPOINTS
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.tasks import Visitor, visitor
+from tokenglass.service.services import services
+from tokenglass.ui.api import ENDPOINTS
 
 _TOKENS = 1600
 _VISITORS = 8

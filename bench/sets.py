@@ -14,7 +14,7 @@ from typing import Any
 
 from bench.measure import Row, call, timed
 from bench.memory import PeakMemory
-from rl.problems.tasks import TASKS
+from tokenglass.rl.problems.tasks import TASKS
 
 _SEEDS = (1, 2, 3)
 _CHECK_EVERY = 5

@@ -18,10 +18,10 @@ import pyarrow.parquet
 from gradio.utils import get_upload_folder
 
 from bench.measure import Row, call
-from runtime.base.errors import Refusal
-from runtime.base.limits import GIGABYTE
-from ui.framework import events
-from ui.tabs import chat
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import GIGABYTE
+from tokenglass.ui.framework import events
+from tokenglass.ui.tabs import chat
 
 _ROW = {"prompt": "Hi", "completion": "Hello.", "reward": 1, "step": 1}
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.settings import PpoSettings
+from tokenglass.rl.settings import PpoSettings
 
 
 def group_advantages(rewards: Tensor, scored: Tensor, normalize: bool) -> Tensor:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.group import Group, padded
+from tokenglass.rl.group import Group, padded
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from runtime.base.errors import Refusal
-from runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import MEGABYTE
 
 MOST_COLUMNS = 300  # of one table, also if it is joined from many files
 CELL_BYTES = 8  # the least that a cell takes, even an empty one

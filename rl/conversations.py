@@ -6,8 +6,8 @@ from typing import Any
 
 import pydantic_core
 
-from runtime.base.files import json_value
-from runtime.base.schema import Json
+from tokenglass.runtime.base.files import json_value
+from tokenglass.runtime.base.schema import Json
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "developer": "system"}
 _MARKED_TURN = re.compile(

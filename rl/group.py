@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.conversations import Turn
-from rl.rewards import parts
-from rl.rewards.rules import Reply
-from rl.settings import Settings
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from runtime.generation.prompts import Prepared
-from runtime.text.tokens import Token
+from tokenglass.rl.conversations import Turn
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import Reply
+from tokenglass.rl.settings import Settings
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.generation.prompts import Prepared
+from tokenglass.runtime.text.tokens import Token
 
 
 @dataclass(frozen=True)

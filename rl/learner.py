@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.settings import DEFAULT_RANK
-from runtime.adapters.adapter import Adapter, LoadedAdapter
-from runtime.adapters.lora import Factors, Lora
-from runtime.adapters.training_state import StepSummary, TrainingState
-from runtime.base.errors import Refusal
-from runtime.models.model import Model
-from runtime.models.network import Network, to_numpy
+from tokenglass.rl.settings import DEFAULT_RANK
+from tokenglass.runtime.adapters.adapter import Adapter, LoadedAdapter
+from tokenglass.runtime.adapters.lora import Factors, Lora
+from tokenglass.runtime.adapters.training_state import StepSummary, TrainingState
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, to_numpy
 
 SCALE = 2.0
 MAX_GRAD_NORM = 1.0

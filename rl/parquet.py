@@ -10,8 +10,8 @@ import pyarrow.compute
 import pyarrow.parquet
 import pydantic_core
 
-from rl.budget import CELL_BYTES, Budget, check_width
-from runtime.base.errors import Refusal
+from tokenglass.rl.budget import CELL_BYTES, Budget, check_width
+from tokenglass.runtime.base.errors import Refusal
 
 _CHUNK_ROWS = 1000
 _MOST_NESTED_BYTES = 16_000_000  # as Python's objects, they take up to fifty times as much

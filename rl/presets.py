@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rl.objectives import OBJECTIVES
+from tokenglass.rl.objectives import OBJECTIVES
 
 _GRPO = {"normalize": True, "clipping": True, "epsilon": 0.2, "epsilon_high": None, "kl": True}
 

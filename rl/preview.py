@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.algorithms import ALGORITHMS, name_of
-from rl.algorithms.base import Algorithm, Terms
-from rl.batch import RolloutBatch, of_group
-from rl.critics.values import Values
-from rl.group import Group, padded
-from rl.rewards import parts
-from rl.settings import AnySettings, PpoSettings
-from runtime.base.errors import Refusal
+from tokenglass.rl.algorithms import ALGORITHMS, name_of
+from tokenglass.rl.algorithms.base import Algorithm, Terms
+from tokenglass.rl.batch import RolloutBatch, of_group
+from tokenglass.rl.critics.values import Values
+from tokenglass.rl.group import Group, padded
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.settings import AnySettings, PpoSettings
+from tokenglass.runtime.base.errors import Refusal
 
 
 @dataclass(frozen=True)

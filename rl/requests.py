@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
-from rl.algorithms import ALGORITHMS
-from rl.rewards.parts import Part, Parts
-from rl.settings import (
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.rewards.parts import Part, Parts
+from tokenglass.rl.settings import (
     DEFAULT_LEARNING_RATE,
     DEFAULT_RANK,
     Answer,
@@ -19,8 +19,8 @@ from rl.settings import (
     Settings,
     number_as_text,
 )
-from runtime.base.schema import OneOf, S, Schema, parse
-from runtime.requests import (
+from tokenglass.runtime.base.schema import OneOf, S, Schema, parse
+from tokenglass.runtime.requests import (
     Message,
     ModelRequest,
     Name,

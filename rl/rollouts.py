@@ -8,17 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.critics import monte_carlo, value_head
-from rl.group import Group, Rollout, Source
-from rl.scoring import Completions, score
-from runtime.base.tasks import Pace, Progress, Task
-from runtime.generation.prompts import Prepared
-from runtime.generation.sampling import Start, sample, working_bytes
-from runtime.models import memory
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Sampling
+from tokenglass.rl.critics import monte_carlo, value_head
+from tokenglass.rl.group import Group, Rollout, Source
+from tokenglass.rl.scoring import Completions, score
+from tokenglass.runtime.base.tasks import Pace, Progress, Task
+from tokenglass.runtime.generation.prompts import Prepared
+from tokenglass.runtime.generation.sampling import Start, sample, working_bytes
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Sampling
 
 
 def make_rollout(

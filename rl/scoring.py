@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.group import Group, Source
-from runtime.base.errors import require_finite
-from runtime.generation.prompts import Encoded
-from runtime.generation.rows import can_pad
-from runtime.generation.sampling import batches_by_prompt
-from runtime.generation.teacher_forcing import forced_logits
-from runtime.models import caches, memory
-from runtime.models.checkpointing import checkpointed
-from runtime.models.model import Model
-from runtime.models.network import Network, final_hidden
+from tokenglass.rl.group import Group, Source
+from tokenglass.runtime.base.errors import require_finite
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.rows import can_pad
+from tokenglass.runtime.generation.sampling import batches_by_prompt
+from tokenglass.runtime.generation.teacher_forcing import forced_logits
+from tokenglass.runtime.models import caches, memory
+from tokenglass.runtime.models.checkpointing import checkpointed
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, final_hidden
 
 _MEASURED_POSITIONS = 512  # at a time: their logits are the largest tensors of a pass
 

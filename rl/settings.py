@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from rl.objectives import OBJECTIVES, PPO, Bounds, Objective
-from rl.rewards.parts import Part, Parts, RuleName
-from runtime.base.schema import OneOf, Schema
-from runtime.requests import Mode, Seed, Template, at_most, characters
+from tokenglass.rl.objectives import OBJECTIVES, PPO, Bounds, Objective
+from tokenglass.rl.rewards.parts import Part, Parts, RuleName
+from tokenglass.runtime.base.schema import OneOf, Schema
+from tokenglass.runtime.requests import Mode, Seed, Template, at_most, characters
 
 ObjectiveName = Annotated[str, OneOf(OBJECTIVES)]
 CriticKind = Literal["auto", "monte_carlo", "baseline", "value_head", "pretrained", "imported"]

@@ -21,12 +21,12 @@ import pandas as pd
 import pyarrow
 import pydantic_core
 
-from rl import parquet
-from rl.budget import MOST_COLUMNS, Budget, OverBudget, check_width
-from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_parsed_size, check_size, json_value
-from runtime.base.schema import Json
-from runtime.base.tasks import Pace, Progress, Task
+from tokenglass.rl import parquet
+from tokenglass.rl.budget import MOST_COLUMNS, Budget, OverBudget, check_width
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.files import check_parsed_size, check_size, json_value
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Pace, Progress, Task
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".bin", ".ckpt")

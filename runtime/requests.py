@@ -13,11 +13,11 @@ from pydantic import (
     model_validator,
 )
 
-from runtime.base.config import in_force
-from runtime.base.limits import MAX_SEED
-from runtime.base.roles import Role
-from runtime.base.schema import Invalid, Schema
-from runtime.text.tokens import Source
+from tokenglass.runtime.base.config import in_force
+from tokenglass.runtime.base.limits import MAX_SEED
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Invalid, Schema
+from tokenglass.runtime.text.tokens import Source
 
 
 def characters(limit: str) -> AfterValidator:

@@ -11,11 +11,11 @@ from pathlib import Path
 from huggingface_hub import HfApi, RepoCard, errors
 from packaging.requirements import Requirement
 
-from runtime.base.config import CPU_MODELS, GPU_MODELS, SENTIMENT_MODEL, SMALL_MODEL
+from tokenglass.runtime.base.config import CPU_MODELS, GPU_MODELS, SENTIMENT_MODEL, SMALL_MODEL
 
 ROOT = Path(__file__).resolve().parent.parent
 
-_FOLDERS = ["runtime", "rl", "ui", "assets", "docs"]
+_FOLDERS = ["tokenglass", "runtime", "rl", "service", "ui", "assets", "docs"]
 _OWN_FOLDERS = ["views"]  # if the checkout has them
 _FILES = ["README.md", "app.py", "tokenglass.toml"]
 _SUPPLIED = ("gradio", "spaces", "torch", "torchvision")  # the Space chooses their versions

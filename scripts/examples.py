@@ -12,23 +12,23 @@ from pathlib import Path
 
 import numpy as np
 
-from rl.export.projects import project
-from rl.problems.tasks import TASKS, problems_of
-from rl.requests import TrainSetRequest
-from rl.settings import GrpoSettings
-from runtime.adapters import peft_files
-from runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
-from runtime.base.tasks import finish
-from runtime.requests import PolicyRequest
-from service.lookup import get_adapter
-from service.services import services
-from service.startup import start
-from service.stored import keep_set
-from service.training import checkpoints
-from service.training.runs import SetTraining, train_set
-from ui.tabs.changes import actions
-from ui.tabs.changes.state import RECORDING, ChangesForm, ChangesState, Given, recorded_bar
-from ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
+from tokenglass.rl.export.projects import project
+from tokenglass.rl.problems.tasks import TASKS, problems_of
+from tokenglass.rl.requests import TrainSetRequest
+from tokenglass.rl.settings import GrpoSettings
+from tokenglass.runtime.adapters import peft_files
+from tokenglass.runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.runtime.requests import PolicyRequest
+from tokenglass.service.lookup import get_adapter
+from tokenglass.service.services import services
+from tokenglass.service.startup import start
+from tokenglass.service.stored import keep_set
+from tokenglass.service.training import checkpoints
+from tokenglass.service.training.runs import SetTraining, train_set
+from tokenglass.ui.tabs.changes import actions
+from tokenglass.ui.tabs.changes.state import RECORDING, ChangesForm, ChangesState, Given, recorded_bar
+from tokenglass.ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
 
 
 def asked(task: str, **fields: object) -> tuple[TrainSetRequest, GrpoSettings]:

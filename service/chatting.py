@@ -3,20 +3,20 @@
 import secrets
 from dataclasses import replace
 
-from runtime.adapters.adapter import base_of
-from runtime.base.errors import Refusal
-from runtime.base.limits import MAX_SEED
-from runtime.base.tasks import Progress, Task, visitor
-from runtime.generation.chat import DEFAULT_NEW_TOKENS, ChatJob, Replies, Speaker
-from runtime.generation.prompts import require_room
-from runtime.generation.sampling import GREEDY, is_greedy
-from runtime.models.model import Model
-from runtime.requests import ChatRequest, Sampling
-from runtime.serving.result_cache import Kept
-from service import gpu
-from service.lookup import resolve
-from service.prompts import prepare
-from service.services import services
+from tokenglass.runtime.adapters.adapter import base_of
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import MAX_SEED
+from tokenglass.runtime.base.tasks import Progress, Task, visitor
+from tokenglass.runtime.generation.chat import DEFAULT_NEW_TOKENS, ChatJob, Replies, Speaker
+from tokenglass.runtime.generation.prompts import require_room
+from tokenglass.runtime.generation.sampling import GREEDY, is_greedy
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import ChatRequest, Sampling
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import gpu
+from tokenglass.service.lookup import resolve
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
 
 
 class _Interrupted(Exception):

@@ -1,26 +1,33 @@
 """Changes as requests: two policies on one reply, or on a set."""
 
-from rl.changes.answers import Answers, AnswersJob, unrelated_problems
-from rl.changes.hand_over import HandOver, HandOverJob
-from rl.changes.requests import HandOverRequest, OnSetRequest
-from rl.group import Problem
-from rl.problems.sets import Item
-from rl.rewards import parts
-from rl.training.evaluation import require_scores
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task
-from runtime.changes.records import Remainder
-from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PromptedReply, RemainderJob, prompted_reply
-from runtime.changes.requests import ChangesRequest, Comparison, RemainderRequest
-from runtime.models.model import Model
-from runtime.requests import PolicyRequest
-from runtime.serving.result_cache import Kept
-from service import gpu
-from service.lookup import resolve
-from service.prompts import prepare
-from service.services import services
-from service.stored import get_set
+from tokenglass.rl.changes.answers import Answers, AnswersJob, unrelated_problems
+from tokenglass.rl.changes.hand_over import HandOver, HandOverJob
+from tokenglass.rl.changes.requests import HandOverRequest, OnSetRequest
+from tokenglass.rl.group import Problem
+from tokenglass.rl.problems.sets import Item
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.training.evaluation import require_scores
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.changes.records import Remainder
+from tokenglass.runtime.changes.replies import (
+    Changes,
+    ChangesJob,
+    Checkpoints,
+    PromptedReply,
+    RemainderJob,
+    prompted_reply,
+)
+from tokenglass.runtime.changes.requests import ChangesRequest, Comparison, RemainderRequest
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import PolicyRequest
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import gpu
+from tokenglass.service.lookup import resolve
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_set
 
 
 def _sides(model: Model, request: Comparison) -> tuple[Adapter, Adapter]:

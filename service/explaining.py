@@ -6,24 +6,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from runtime.attention.checking import checked
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task, visitor
-from runtime.causes import pairs, patching
-from runtime.causes.attribution import Attributed, AttributeJob, extremes, mean_over_pairs
-from runtime.causes.circuits import CircuitJob
-from runtime.causes.pairs import Ids
-from runtime.causes.records import Circuit, Scored, Steering, Sweep
-from runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, PatchRequest, SteeringRequest
-from runtime.causes.steering import MadeVector, SteeringJob
-from runtime.causes.sweeps import SweepJob
-from runtime.generation.prompts import require_room
-from runtime.interventions.kinds import ablations
-from runtime.models.model import Model
-from runtime.serving.result_cache import Kept
-from service import gpu, lens
-from service.lookup import keep_adapter, resolve
-from service.services import services
+from tokenglass.runtime.attention.checking import checked
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task, visitor
+from tokenglass.runtime.causes import pairs, patching
+from tokenglass.runtime.causes.attribution import Attributed, AttributeJob, extremes, mean_over_pairs
+from tokenglass.runtime.causes.circuits import CircuitJob
+from tokenglass.runtime.causes.pairs import Ids
+from tokenglass.runtime.causes.records import Circuit, Scored, Steering, Sweep
+from tokenglass.runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, PatchRequest, SteeringRequest
+from tokenglass.runtime.causes.steering import MadeVector, SteeringJob
+from tokenglass.runtime.causes.sweeps import SweepJob
+from tokenglass.runtime.generation.prompts import require_room
+from tokenglass.runtime.interventions.kinds import ablations
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import gpu, lens
+from tokenglass.service.lookup import keep_adapter, resolve
+from tokenglass.service.services import services
 
 
 def _attributed(model: Model, job: AttributeJob) -> Task[Attributed]:

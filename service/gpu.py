@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import spaces
 import torch
 
-from runtime.base.errors import Refusal, explain, summary
-from runtime.base.tasks import Done, Progress, Task, Visitor, cancellation, visitor, without_turns
-from runtime.models import memory
-from runtime.models.jobs import Job, Workload, become_a_worker
-from runtime.models.model import Model
-from runtime.serving.job_queue import in_background
-from service.services import services
+from tokenglass.runtime.base.errors import Refusal, explain, summary
+from tokenglass.runtime.base.tasks import Done, Progress, Task, Visitor, cancellation, visitor, without_turns
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Job, Workload, become_a_worker
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.job_queue import in_background
+from tokenglass.service.services import services
 
 T = TypeVar("T")
 

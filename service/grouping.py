@@ -3,20 +3,20 @@
 from dataclasses import replace
 from typing import Any
 
-from rl.critics import pretrained
-from rl.export.groups import given_rollout
-from rl.group import Group, Policy, Problem, Rollout, Source
-from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
-from rl.rollouts import GroupJob
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task
-from runtime.generation.prompts import require_room
-from runtime.models.model import Model
-from runtime.serving.result_cache import Kept
-from service import gpu
-from service.lookup import resolve
-from service.prompts import prepare
-from service.services import services
+from tokenglass.rl.critics import pretrained
+from tokenglass.rl.export.groups import given_rollout
+from tokenglass.rl.group import Group, Policy, Problem, Rollout, Source
+from tokenglass.rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
+from tokenglass.rl.rollouts import GroupJob
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.generation.prompts import require_room
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import gpu
+from tokenglass.service.lookup import resolve
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
 
 
 def source_of(model: Model, setup: Setup, max_new_tokens: int) -> Source:

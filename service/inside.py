@@ -3,15 +3,15 @@
 import numpy as np
 import torch
 
-from runtime.attention import maps
-from runtime.attention.record import Layer, Run, Unavailable
-from runtime.base.errors import Refusal
-from runtime.causes.pairs import labels
-from runtime.changes.records import Inside, LensLayer
-from runtime.changes.replies import Changes
-from runtime.changes.rounding import attention_error
-from service import lens
-from service.services import services
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.attention.record import Layer, Run, Unavailable
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.causes.pairs import labels
+from tokenglass.runtime.changes.records import Inside, LensLayer
+from tokenglass.runtime.changes.replies import Changes
+from tokenglass.runtime.changes.rounding import attention_error
+from tokenglass.service import lens
+from tokenglass.service.services import services
 
 
 def inside(found: Changes, position: int) -> Inside:

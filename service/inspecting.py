@@ -2,25 +2,25 @@
 
 from dataclasses import replace
 
-from runtime.attention.analysis import AnalyzeJob
-from runtime.attention.checking import checked, is_halved, least_bytes
-from runtime.attention.record import Run
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Task
-from runtime.generation.embeddings import Embeddings, EmbedJob
-from runtime.generation.prompts import Encoded, require_room
-from runtime.interventions.kinds import ablations
-from runtime.layers.record import Trace
-from runtime.layers.tracing import TraceJob
-from runtime.models.model import Model
-from runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest, EmbedRequest, TraceRequest
-from runtime.serving.result_cache import Kept
-from runtime.text.tokens import Source, Token
-from service import gpu, lens
-from service.lookup import resolve
-from service.prompts import prepare
-from service.services import services
-from service.stored import get_run
+from tokenglass.runtime.attention.analysis import AnalyzeJob
+from tokenglass.runtime.attention.checking import checked, is_halved, least_bytes
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.generation.embeddings import Embeddings, EmbedJob
+from tokenglass.runtime.generation.prompts import Encoded, require_room
+from tokenglass.runtime.interventions.kinds import ablations
+from tokenglass.runtime.layers.record import Trace
+from tokenglass.runtime.layers.tracing import TraceJob
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import AnalyzeRequest, AppendRequest, ContinueRequest, EmbedRequest, TraceRequest
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.runtime.text.tokens import Source, Token
+from tokenglass.service import gpu, lens
+from tokenglass.service.lookup import resolve
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_run
 
 
 def analyze(request: AnalyzeRequest) -> Task[Kept[Run]]:

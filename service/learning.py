@@ -2,24 +2,24 @@
 
 from dataclasses import replace
 
-from rl.algorithms import ALGORITHMS
-from rl.group import Policy
-from rl.logs.run_file import Evaluation
-from rl.preview import batch_of
-from rl.requests import EvaluateRequest, UpdateRequest
-from rl.rewards import parts
-from rl.settings import AnySettings
-from rl.training.evaluation import EvaluateJob, EvaluationPlan, marked, require_scores
-from rl.training.update import Update, UpdateJob
-from runtime.adapters.lineage import Stage, prompt_key
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task
-from runtime.models.model import Model
-from runtime.serving.result_cache import Kept
-from service import gpu
-from service.lookup import keep_adapter, resolve
-from service.services import services
-from service.stored import get_group, get_set
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.group import Policy
+from tokenglass.rl.logs.run_file import Evaluation
+from tokenglass.rl.preview import batch_of
+from tokenglass.rl.requests import EvaluateRequest, UpdateRequest
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.settings import AnySettings
+from tokenglass.rl.training.evaluation import EvaluateJob, EvaluationPlan, marked, require_scores
+from tokenglass.rl.training.update import Update, UpdateJob
+from tokenglass.runtime.adapters.lineage import Stage, prompt_key
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import gpu
+from tokenglass.service.lookup import keep_adapter, resolve
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_group, get_set
 
 
 def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Update]]:

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.attention.checking import agrees
-from runtime.attention.record import NO_LENS, Run, Unavailable
-from runtime.base.errors import Refusal
-from runtime.models.readout import Readout
-from runtime.serving.derived import derived
-from runtime.text.tokens import Candidate
-from service.services import services
+from tokenglass.runtime.attention.checking import agrees
+from tokenglass.runtime.attention.record import NO_LENS, Run, Unavailable
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.readout import Readout
+from tokenglass.runtime.serving.derived import derived
+from tokenglass.runtime.text.tokens import Candidate
+from tokenglass.service.services import services
 
 
 @dataclass(frozen=True)

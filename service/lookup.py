@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from runtime.adapters import files, peft_files
-from runtime.adapters.adapter import Adapter, stack
-from runtime.base.errors import Refusal
-from runtime.models import hub
-from runtime.models.model import Model
-from runtime.requests import PolicyRequest, SteerUse
-from service.services import services
+from tokenglass.runtime.adapters import files, peft_files
+from tokenglass.runtime.adapters.adapter import Adapter, stack
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models import hub
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import PolicyRequest, SteerUse
+from tokenglass.service.services import services
 
 
 def resolve(model: Model, request: PolicyRequest) -> Adapter:

@@ -1,12 +1,12 @@
 """A request's prompt, with the pictures that it names from the store."""
 
-from runtime.base.errors import Refusal
-from runtime.generation import prompts
-from runtime.generation.prompts import Prepared
-from runtime.models.model import Model
-from runtime.requests import Prompt
-from service.services import services
-from service.stored import get_media
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.generation import prompts
+from tokenglass.runtime.generation.prompts import Prepared
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import Prompt
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_media
 
 _A_MODEL_THAT_SEES = "HuggingFaceTB/SmolVLM-256M-Instruct"
 

@@ -1,12 +1,12 @@
 """What the whole app shares. `startup.start` fills it once; only `service` and `ui` read it."""
 
-from runtime.base.config import Config
-from runtime.base.limits import Limits
-from runtime.models.catalogue import Catalogue
-from runtime.serving.job_queue import JobQueue
-from runtime.serving.prefix_cache import PrefixCache
-from runtime.serving.result_cache import ResultCache
-from runtime.serving.store import Store
+from tokenglass.runtime.base.config import Config
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.runtime.models.catalogue import Catalogue
+from tokenglass.runtime.serving.job_queue import JobQueue
+from tokenglass.runtime.serving.prefix_cache import PrefixCache
+from tokenglass.runtime.serving.result_cache import ResultCache
+from tokenglass.runtime.serving.store import Store
 
 
 class Services:

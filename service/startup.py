@@ -2,14 +2,14 @@
 
 import os
 
-from runtime.base.config import Config, hardware, put_in_force
-from runtime.models.catalogue import Catalogue
-from runtime.models.model import building
-from runtime.serving.job_queue import JobQueue
-from runtime.serving.prefix_cache import PrefixCache
-from runtime.serving.result_cache import ResultCache
-from runtime.serving.store import Store
-from service.services import services
+from tokenglass.runtime.base.config import Config, hardware, put_in_force
+from tokenglass.runtime.models.catalogue import Catalogue
+from tokenglass.runtime.models.model import building
+from tokenglass.runtime.serving.job_queue import JobQueue
+from tokenglass.runtime.serving.prefix_cache import PrefixCache
+from tokenglass.runtime.serving.result_cache import ResultCache
+from tokenglass.runtime.serving.store import Store
+from tokenglass.service.services import services
 
 
 def start(config: Config) -> None:

@@ -1,13 +1,13 @@
 """What the store holds, by its id. One that is gone is refused with the way to make it again."""
 
-from rl.group import Group
-from rl.logs.record import Log
-from rl.problems.sets import ProblemSet
-from runtime.attention.record import Run
-from runtime.generation.embeddings import Embeddings
-from runtime.generation.media import Media
-from runtime.layers.record import Trace
-from service.services import services
+from tokenglass.rl.group import Group
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.problems.sets import ProblemSet
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.generation.embeddings import Embeddings
+from tokenglass.runtime.generation.media import Media
+from tokenglass.runtime.layers.record import Trace
+from tokenglass.service.services import services
 
 
 def get_media(media_id: str) -> Media:

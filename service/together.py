@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from rl.changes.answers import Answers, AnswersJob, Replies
-from rl.changes.hand_over import HandOver, HandOverJob
-from rl.changes.requests import HandOverRequest, Ids, OnSetRequest
-from runtime.base.tasks import Task
-from runtime.changes.replies import Changes, ChangesJob, Checkpoints, PromptedReply, Recorded, prompted_reply
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.serving.result_cache import Kept
-from service import comparing, gpu
-from service.services import services
+from tokenglass.rl.changes.answers import Answers, AnswersJob, Replies
+from tokenglass.rl.changes.hand_over import HandOver, HandOverJob
+from tokenglass.rl.changes.requests import HandOverRequest, Ids, OnSetRequest
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.changes.replies import Changes, ChangesJob, Checkpoints, PromptedReply, Recorded, prompted_reply
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import comparing, gpu
+from tokenglass.service.services import services
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """Scores texts that were typed, and not sampled."""
 
-from rl.conversations import without_reasoning
-from rl.requests import ScoreRequest
-from rl.rewards import parts
-from rl.rewards.rules import RULES, Reply
-from runtime.base.tasks import Progress, Task, finish
-from service.services import services
+from tokenglass.rl.conversations import without_reasoning
+from tokenglass.rl.requests import ScoreRequest
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import RULES, Reply
+from tokenglass.runtime.base.tasks import Progress, Task, finish
+from tokenglass.service.services import services
 
 _BATCH = 8  # replies between two chances to stop
 

@@ -5,12 +5,12 @@ import pytest
 import transformers
 from hypothesis import HealthCheck, settings
 
-from runtime.base import config
-from runtime.models.catalogue import Entry
-from service.services import services
-from service.startup import start
 from tests import tiny
 from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
+from tokenglass.runtime.base import config
+from tokenglass.runtime.models.catalogue import Entry
+from tokenglass.service.services import services
+from tokenglass.service.startup import start
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck), database=None

@@ -10,17 +10,17 @@ import plotly.graph_objects as go
 import pytest
 import torch
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import parse
-from runtime.base.tasks import finish
-from service.services import services
-from ui import bar
-from ui.api import ENDPOINTS
-from ui.framework import events
-from ui.framework.fields import facts_of
-from ui.framework.salvage import salvage
-from ui.server.gradio_internals import upload_folder
-from ui.tabs.registry import TABS
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.service.services import services
+from tokenglass.ui import bar
+from tokenglass.ui.api import ENDPOINTS
+from tokenglass.ui.framework import events
+from tokenglass.ui.framework.fields import facts_of
+from tokenglass.ui.framework.salvage import salvage
+from tokenglass.ui.server.gradio_internals import upload_folder
+from tokenglass.ui.tabs.registry import TABS
 
 SAMPLES = Path(__file__).parent / "samples"
 

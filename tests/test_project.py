@@ -2,6 +2,7 @@
 
 import ast
 import gc
+import graphlib
 import os
 import re
 import shutil
@@ -20,36 +21,31 @@ from huggingface_hub import RepoCard, errors
 from packaging.requirements import Requirement
 from playwright.sync_api import expect
 
-from runtime.base.config import Config
-from runtime.base.limits import Limits
-from runtime.base.schema import parse
 from scripts import deploy
-from service.services import services
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT, Server
-from ui import page
-from ui.api import ENDPOINTS
-from ui.command import main
+from tokenglass.runtime.base.config import Config
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.runtime.base.schema import parse
+from tokenglass.service.services import services
+from tokenglass.ui import page
+from tokenglass.ui.api import ENDPOINTS
+from tokenglass.ui.command import main
 
 REQUIREMENTS = {
     requirement.name: requirement for requirement in map(Requirement, (ROOT / "requirements.txt").read_text().split())
 }
-SOURCES = [
-    path
-    for folder in ("runtime", "rl", "ui")
-    for path in (ROOT / folder).rglob("*.py")
-    if path.parent.name != "templates"
-]
-
-
+# Each layer imports only those before it, and so does each folder or file within a layer.
 ORDER = {
-    "runtime": "services base text requests serving models gpu interventions adapters generation attention layers "
-    "causes changes startup",
-    "rl": "tables conversations objectives rewards requests trying presets advantages losses group scoring critics "
-    "preview rollouts problems logs training changes export",
+    "runtime": "base text requests serving models interventions adapters generation attention layers causes changes",
+    "rl": "budget parquet tables conversations objectives rewards settings presets advantages group batch scoring "
+    "critics rollouts learner algorithms requests preview problems logs training changes export",
+    "service": "services startup gpu stored lookup prompts lens trying chatting inspecting explaining inside "
+    "comparing together grouping learning training",
     "ui": "server framework viewer tabs sharing bar api opening page command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}
+SOURCES = [path for layer in ORDER for path in (ROOT / layer).rglob("*.py") if path.parent.name != "templates"]
 
 
 def modules(path):
@@ -69,11 +65,17 @@ def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / name).read_text(), re.DOTALL)
 
 
+def own_modules(path):
+    return [module.split(".")[1:] for module in modules(path) if module.startswith("tokenglass.")]
+
+
 def test_imports_run_one_way():
-    forbidden = {"runtime": {"rl", "ui", "gradio"}, "rl": {"ui", "gradio"}, "ui": set()}
+    layers = list(ORDER)
     for path in SOURCES:
-        assert not imports(path) & (forbidden[path.relative_to(ROOT).parts[0]] | {"app", "tests", "bench"}), path
-    assert [path.relative_to(ROOT) for path in SOURCES if "spaces" in imports(path)] == [Path("runtime/gpu.py")]
+        layer = path.relative_to(ROOT).parts[0]
+        assert {names[0] for names in own_modules(path)} <= set(layers[: layers.index(layer) + 1]), path
+        assert not imports(path) & {"app", "tests", "bench", *layers, *(["gradio"] if layer != "ui" else [])}, path
+    assert [path.relative_to(ROOT) for path in SOURCES if "spaces" in imports(path)] == [Path("service/gpu.py")]
     assert sum(path.read_text().count("@spaces.GPU") for path in SOURCES) == 1
 
 
@@ -82,14 +84,24 @@ def test_folders_import_only_those_before_them(package):
     order = ORDER[package]
     for path in (ROOT / package).rglob("*.py"):
         name = path.relative_to(ROOT / package).parts[0].removesuffix(".py")
-        if name not in ("__init__", "services"):
-            used = {module.split(".")[1] for module in modules(path) if module.startswith(f"{package}.")}
+        if name != "__init__":
+            used = {names[1] for names in own_modules(path) if names[0] == package}
             assert used <= set(order[: order.index(name) + 1]), path
+
+
+def test_no_files_import_each_other_in_a_circle():
+    def file_of(names):
+        candidates = (ROOT.joinpath(*names[:size]).with_suffix(".py") for size in range(len(names), 0, -1))
+        return next((path for path in candidates if path.exists()), None)
+
+    graph = {path: set(filter(None, map(file_of, own_modules(path)))) for path in SOURCES}
+    assert len(list(graphlib.TopologicalSorter(graph).static_order())) == len(SOURCES)
 
 
 def test_importing_builds_nothing():
     code = (
-        "import ui.page; from service.services import services; from transformers import AttentionInterface;"
+        "import tokenglass.ui.page; from tokenglass.service.services import services;"
+        "from transformers import AttentionInterface;"
         "print(vars(services), [name for name in AttentionInterface() if 'tokenglass' in name])"
     )
     environment = os.environ | {"TOKENGLASS_CONFIG": "missing.toml"}
@@ -107,7 +119,7 @@ def test_the_map_has_every_folder_and_names_only_files_that_exist():
 
 
 def test_all_that_is_imported_is_required():
-    used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"runtime", "rl", "ui"}
+    used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"tokenglass"}
     assert {
         {"PIL": "pillow", "re2": "google-re2", "pydantic_core": "pydantic", "markdown_it": "markdown-it-py"}.get(
             name, name.replace("mdit_py_", "mdit-py-")
@@ -218,10 +230,17 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
     (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
     run(tmp_path / "env/bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", target)
     shutil.rmtree(checkout)
+    installed = {path.name.partition("-")[0] for path in tmp_path.glob("env/lib/*/site-packages/*")}
+    assert installed == {"tokenglass", "borrowed.pth"}
+    for name in ORDER:  # a user's own folders of the same names
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "__init__.py").write_text("raise ImportError")
 
     (tmp_path / "own.toml").write_text("[limits]\nbeams = 3")
     command = [tmp_path / "env/bin/tokenglass", "--model", folders["llama"], "--config", "own.toml"]
-    server = Server([], command=command, cwd=tmp_path, GRADIO_SERVER_PORT="1", GRADIO_SERVER_NAME="127.0.0.2")
+    server = Server(
+        [], command=command, cwd=tmp_path, GRADIO_SERVER_PORT="1", GRADIO_SERVER_NAME="127.0.0.2", PYTHONPATH="."
+    )
     command += ["--host", "127.0.0.1", "--port", str(server.port)]
     with server, Visitor(browser, server.url) as visitor:
         assert server.call("status")["limits"]["beams"] == 3
@@ -233,7 +252,7 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
 
 def test_a_port_that_is_taken_is_a_message(monkeypatch):
     monkeypatch.setattr(page.opening, "warm_up", lambda: None)
-    monkeypatch.setattr("service.startup.start", lambda _: None)
+    monkeypatch.setattr("tokenglass.service.startup.start", lambda _: None)
     monkeypatch.setattr(services.catalogue, "prepare", lambda: None)
     monkeypatch.setattr(gc, "freeze", lambda: None)
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(SystemExit, match=r"Cannot serve: .*port"):

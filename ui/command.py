@@ -18,10 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
     # every full collection would stall all visitors for a fifth of a second.
     gc.disable()
-    from runtime.base.config import load_config
-    from runtime.base.errors import Refusal
-    from service.startup import start
-    from ui.page import serve
+    from tokenglass.runtime.base.config import load_config
+    from tokenglass.runtime.base.errors import Refusal
+    from tokenglass.service.startup import start
+    from tokenglass.ui.page import serve
 
     gc.freeze()
     gc.enable()

@@ -6,21 +6,21 @@ from typing import Any
 
 from pydantic import Field
 
-from runtime.base.errors import Refusal
-from runtime.base.limits import MEGABYTE
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Task, finish
-from service.services import services
-from ui import bar
-from ui.framework import events
-from ui.framework.messages import notice
-from ui.framework.salvage import salvage
-from ui.framework.state import Bar, State
-from ui.framework.tab import Tab
-from ui.server.assets import teaching
-from ui.server.visits import as_visitor
-from ui.sharing import links
-from ui.tabs.registry import GROUPS, TABS
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Task, finish
+from tokenglass.service.services import services
+from tokenglass.ui import bar
+from tokenglass.ui.framework import events
+from tokenglass.ui.framework.messages import notice
+from tokenglass.ui.framework.salvage import salvage
+from tokenglass.ui.framework.state import Bar, State
+from tokenglass.ui.framework.tab import Tab
+from tokenglass.ui.server.assets import teaching
+from tokenglass.ui.server.visits import as_visitor
+from tokenglass.ui.sharing import links
+from tokenglass.ui.tabs.registry import GROUPS, TABS
 
 _SHARED = {"bar", "shelf"}
 _log = logging.getLogger("tokenglass")

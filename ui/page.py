@@ -13,19 +13,19 @@ from starlette.middleware import Middleware
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
 
-from rl.rewards import classifier
-from runtime.base.errors import Refusal, summary
-from runtime.base.limits import MEGABYTE
-from service.services import services
-from ui import bar, opening
-from ui.api import routes
-from ui.framework import panel
-from ui.server import work
-from ui.server.assets import ASSETS, read_asset
-from ui.server.body_limit import BodyLimit
-from ui.server.head import OwnHead
-from ui.sharing import dialog, forgetting
-from ui.tabs.registry import TABS
+from tokenglass.rl.rewards import classifier
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.service.services import services
+from tokenglass.ui import bar, opening
+from tokenglass.ui.api import routes
+from tokenglass.ui.framework import panel
+from tokenglass.ui.server import work
+from tokenglass.ui.server.assets import ASSETS, read_asset
+from tokenglass.ui.server.body_limit import BodyLimit
+from tokenglass.ui.server.head import OwnHead
+from tokenglass.ui.sharing import dialog, forgetting
+from tokenglass.ui.tabs.registry import TABS
 
 _UPLOAD_SWEEP_SECONDS = 20
 _THREADS = 256  # mostly asleep: each waiting visitor has one

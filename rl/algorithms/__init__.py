@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from rl.algorithms.base import Algorithm
-from rl.algorithms.grpo import Grpo
-from rl.algorithms.ppo import Ppo
-from rl.settings import Settings
+from tokenglass.rl.algorithms.base import Algorithm
+from tokenglass.rl.algorithms.grpo import Grpo
+from tokenglass.rl.algorithms.ppo import Ppo
+from tokenglass.rl.settings import Settings
 
 ALGORITHMS: dict[str, type[Algorithm[Any]]] = {
     "grpo": Grpo,

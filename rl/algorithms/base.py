@@ -8,17 +8,17 @@ from typing import ClassVar, Generic, TypeVar
 import torch
 from torch import Tensor
 
-from rl import batch as batches
-from rl.advantages import Gae
-from rl.batch import RolloutBatch
-from rl.critics.values import Values
-from rl.group import Group, Policy, Problem, Source
-from rl.learner import Learner
-from rl.rollouts import draw_groups
-from rl.scoring import Completions, score
-from rl.settings import Settings
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Task
+from tokenglass.rl import batch as batches
+from tokenglass.rl.advantages import Gae
+from tokenglass.rl.batch import RolloutBatch
+from tokenglass.rl.critics.values import Values
+from tokenglass.rl.group import Group, Policy, Problem, Source
+from tokenglass.rl.learner import Learner
+from tokenglass.rl.rollouts import draw_groups
+from tokenglass.rl.scoring import Completions, score
+from tokenglass.rl.settings import Settings
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, Task
 
 S = TypeVar("S", bound=Settings)
 

@@ -6,10 +6,10 @@ Its variants are rows of `rl/objectives.py`.
 import torch
 from torch import Tensor
 
-from rl.advantages import group_advantages
-from rl.algorithms.base import Algorithm, Credit, TokenLoss, Tokens
-from rl.batch import RolloutBatch
-from rl.settings import GrpoSettings
+from tokenglass.rl.advantages import group_advantages
+from tokenglass.rl.algorithms.base import Algorithm, Credit, TokenLoss, Tokens
+from tokenglass.rl.batch import RolloutBatch
+from tokenglass.rl.settings import GrpoSettings
 
 
 def k3(logp: Tensor, ref_logp: Tensor) -> Tensor:

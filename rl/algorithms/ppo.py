@@ -3,19 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from rl import batch as batches
-from rl.advantages import gae
-from rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, TokenLoss, Tokens
-from rl.batch import RolloutBatch
-from rl.critics import monte_carlo, value_head
-from rl.critics.values import Values, values_for
-from rl.group import Group, Problem
-from rl.learner import Learner
-from rl.objectives import clipped_term, mean_of_tokens
-from rl.scoring import score
-from rl.settings import PpoSettings
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task
+from tokenglass.rl import batch as batches
+from tokenglass.rl.advantages import gae
+from tokenglass.rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, TokenLoss, Tokens
+from tokenglass.rl.batch import RolloutBatch
+from tokenglass.rl.critics import monte_carlo, value_head
+from tokenglass.rl.critics.values import Values, values_for
+from tokenglass.rl.group import Group, Problem
+from tokenglass.rl.learner import Learner
+from tokenglass.rl.objectives import clipped_term, mean_of_tokens
+from tokenglass.rl.scoring import score
+from tokenglass.rl.settings import PpoSettings
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task
 
 
 class Ppo(Algorithm[PpoSettings]):

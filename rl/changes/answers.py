@@ -8,25 +8,25 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from rl.changes.requests import Ids, as_reply
-from rl.conversations import Turn
-from rl.group import Problem
-from rl.problems.sets import Item
-from rl.rewards import parts
-from runtime.adapters.adapter import Adapter
-from runtime.base.schema import Schema
-from runtime.base.tasks import Progress, Task
-from runtime.causes.records import Scored, scored
-from runtime.changes.divergence import jensen_shannon
-from runtime.changes.rounding import probability_error
-from runtime.generation.prompts import prepare
-from runtime.generation.sampling import GREEDY, Start, generate, working_bytes
-from runtime.generation.teacher_forcing import logprobs
-from runtime.models import memory
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Mode, Prompt
+from tokenglass.rl.changes.requests import Ids, as_reply
+from tokenglass.rl.conversations import Turn
+from tokenglass.rl.group import Problem
+from tokenglass.rl.problems.sets import Item
+from tokenglass.rl.rewards import parts
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.causes.records import Scored, scored
+from tokenglass.runtime.changes.divergence import jensen_shannon
+from tokenglass.runtime.changes.rounding import probability_error
+from tokenglass.runtime.generation.prompts import prepare
+from tokenglass.runtime.generation.sampling import GREEDY, Start, generate, working_bytes
+from tokenglass.runtime.generation.teacher_forcing import logprobs
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Mode, Prompt
 
 HARDLY_MOVED = 0.01  # nats of Jensen-Shannon divergence
 _LISTED_TOKENS = 6

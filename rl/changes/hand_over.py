@@ -8,18 +8,18 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from rl.changes.requests import Ids, as_reply, scores_wholly
-from rl.group import Problem
-from rl.rewards import parts
-from rl.training.evaluation import interval, mean_reward, passes_of
-from runtime.adapters.adapter import Adapter
-from runtime.base.schema import Schema
-from runtime.base.tasks import Task
-from runtime.generation.sampling import Start, generate, working_bytes
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Sampling
+from tokenglass.rl.changes.requests import Ids, as_reply, scores_wholly
+from tokenglass.rl.group import Problem
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.training.evaluation import interval, mean_reward, passes_of
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.generation.sampling import Start, generate, working_bytes
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Sampling
 
 _ROWS_AT_ONCE = 256  # for an estimate of the passes
 

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from rl.group import Problem
-from rl.requests import Samples
-from rl.rewards import parts
-from rl.rewards.rules import Reply
-from rl.settings import SamplingSettings
-from runtime.changes.requests import Comparison
-from runtime.models.model import Model
-from runtime.requests import Name, at_most
+from tokenglass.rl.group import Problem
+from tokenglass.rl.requests import Samples
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import Reply
+from tokenglass.rl.settings import SamplingSettings
+from tokenglass.runtime.changes.requests import Comparison
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import Name, at_most
 
 Ids = tuple[int, ...]
 

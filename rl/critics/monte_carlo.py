@@ -5,15 +5,15 @@ VinePPO: Kazemnejad and others (2024), arXiv:2410.01679.
 
 from collections.abc import Sequence
 
-from rl.group import Forks, Source
-from rl.rewards.rules import Reply
-from rl.scoring import Completions, score
-from runtime.base.limits import MAX_SEED
-from runtime.base.tasks import Task
-from runtime.generation.sampling import Start, generate
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Sampling
+from tokenglass.rl.group import Forks, Source
+from tokenglass.rl.rewards.rules import Reply
+from tokenglass.rl.scoring import Completions, score
+from tokenglass.runtime.base.limits import MAX_SEED
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.generation.sampling import Start, generate
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Sampling
 
 
 def budget(model: Model) -> int:

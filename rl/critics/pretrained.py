@@ -10,12 +10,12 @@ import numpy as np
 import torch
 import transformers
 
-from rl.group import Group
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Task, finish
-from runtime.models import hub
-from runtime.models.anatomy import setting
-from runtime.models.model import building, model_config
+from tokenglass.rl.group import Group
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, Task, finish
+from tokenglass.runtime.models import hub
+from tokenglass.runtime.models.anatomy import setting
+from tokenglass.runtime.models.model import building, model_config
 
 
 @cache

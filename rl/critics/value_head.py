@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rl.group import Rollout
+from tokenglass.rl.group import Rollout
 
 # With unit-length features and a bias the curvature is at most 2, so this rate always converges.
 _RATE = 0.5

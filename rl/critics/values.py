@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rl.group import Forks, Group, padded
-from rl.rewards.parts import totals
-from rl.settings import PpoSettings
-from runtime.base.errors import Refusal
+from tokenglass.rl.group import Forks, Group, padded
+from tokenglass.rl.rewards.parts import totals
+from tokenglass.rl.settings import PpoSettings
+from tokenglass.runtime.base.errors import Refusal
 
 NAMES = {
     "none": "No critic",

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from rl.conversations import prompt_turns, written
-from rl.logs.digest import KINDS, Weights, advantages, digest
-from rl.logs.record import Log
-from runtime.base.schema import Json
+from tokenglass.rl.conversations import prompt_turns, written
+from tokenglass.rl.logs.digest import KINDS, Weights, advantages, digest
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.schema import Json
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

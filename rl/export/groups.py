@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from rl.algorithms import name_of
-from rl.export.curves import as_cell, as_csv
-from rl.group import Rollout, ragged
-from rl.logs.files import Found
-from rl.logs.reading import is_trainers_log
-from rl.preview import Preview
-from rl.requests import ImportRequest, Row
-from runtime.base.config import in_force
-from runtime.base.errors import Refusal
-from runtime.base.files import check_version, decode_text, parse_json, read_bytes
-from runtime.base.schema import as_saved, parse
-from runtime.text.tokens import Token, visible
+from tokenglass.rl.algorithms import name_of
+from tokenglass.rl.export.curves import as_cell, as_csv
+from tokenglass.rl.group import Rollout, ragged
+from tokenglass.rl.logs.files import Found
+from tokenglass.rl.logs.reading import is_trainers_log
+from tokenglass.rl.preview import Preview
+from tokenglass.rl.requests import ImportRequest, Row
+from tokenglass.runtime.base.config import in_force
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import check_version, decode_text, parse_json, read_bytes
+from tokenglass.runtime.base.schema import as_saved, parse
+from tokenglass.runtime.text.tokens import Token, visible
 
 _VERSION = 1
 _FORMAT = {"format": "tokenglass-group", "version": _VERSION}

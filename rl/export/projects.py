@@ -9,16 +9,16 @@ from typing import Literal
 
 import pandas as pd
 
-from rl.export import trainer_configs
-from rl.problems.sets import ProblemSet
-from rl.requests import TrainSetRequest
-from rl.rewards import classifier, parts
-from rl.rewards.parts import Part
-from rl.settings import GrpoSettings, Settings
-from rl.training.evaluation import require_scores
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json
-from runtime.models.model import Model
+from tokenglass.rl.export import trainer_configs
+from tokenglass.rl.problems.sets import ProblemSet
+from tokenglass.rl.requests import TrainSetRequest
+from tokenglass.rl.rewards import classifier, parts
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.settings import GrpoSettings, Settings
+from tokenglass.rl.training.evaluation import require_scores
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.models.model import Model
 
 Library = Literal["trl", "verl"]
 
@@ -76,7 +76,7 @@ def project(
     files |= {"reward.py": (_TEMPLATES / "reward.py").read_text(encoding="utf-8"), "rewards/__init__.py": ""}
     for name in ("rules.py", "matching.py", "numbers.py"):
         files[f"rewards/{name}"] = (
-            (_REWARDS / name).read_text(encoding="utf-8").replace("from rl.rewards", "from rewards")
+            (_REWARDS / name).read_text(encoding="utf-8").replace("from tokenglass.rl.rewards", "from rewards")
         )
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:

@@ -5,12 +5,12 @@ import shlex
 from dataclasses import dataclass
 from typing import Any
 
-from rl.learner import MAX_GRAD_NORM, SCALE
-from rl.objectives import fixed_length, mean_of_rollouts, mean_of_tokens
-from rl.requests import TrainRequest, TrainSetRequest
-from rl.settings import AnySettings, GrpoSettings, PpoSettings, Settings
-from runtime.base.errors import Refusal
-from runtime.models.model import Model
+from tokenglass.rl.learner import MAX_GRAD_NORM, SCALE
+from tokenglass.rl.objectives import fixed_length, mean_of_rollouts, mean_of_tokens
+from tokenglass.rl.requests import TrainRequest, TrainSetRequest
+from tokenglass.rl.settings import AnySettings, GrpoSettings, PpoSettings, Settings
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.model import Model
 
 Request = TrainRequest | TrainSetRequest
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl.logs.digest import ESTIMATORS, Weights, advantages, digest, means
-from rl.logs.record import Log
-from runtime.serving.derived import derived
+from tokenglass.rl.logs.digest import ESTIMATORS, Weights, advantages, digest, means
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.serving.derived import derived
 
 _MOST_ODD_SHARE = 0.02
 

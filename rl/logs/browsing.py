@@ -5,16 +5,16 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, NonNegativeInt
 
-from rl.conversations import Turn, prompt_turns, written
-from rl.logs.digest import KINDS, Weights, digest, means
-from rl.logs.findings import findings
-from rl.logs.record import Log
-from rl.requests import ImportRequest, Question
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, Schema, parse
-from runtime.generation.prompts import prepare
-from runtime.models.model import Model
-from runtime.serving.derived import derived
+from tokenglass.rl.conversations import Turn, prompt_turns, written
+from tokenglass.rl.logs.digest import KINDS, Weights, digest, means
+from tokenglass.rl.logs.findings import findings
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.requests import ImportRequest, Question
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.generation.prompts import prepare
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.derived import derived
 
 Order = Literal["step", "lowest", "highest", "spread", "longest"]
 

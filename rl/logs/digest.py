@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from rl.advantages import group_advantages
-from rl.logs.record import Log
-from runtime.serving.derived import derived
+from tokenglass.rl.advantages import group_advantages
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.serving.derived import derived
 
 KINDS = ("mixed", "all_high", "all_low")
 MIXED, ALL_HIGH, ALL_LOW = range(3)

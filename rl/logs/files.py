@@ -10,9 +10,9 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from rl.budget import Budget
-from rl.tables import PICKLES, SUFFIXES
-from runtime.base.errors import summary
+from tokenglass.rl.budget import Budget
+from tokenglass.rl.tables import PICKLES, SUFFIXES
+from tokenglass.runtime.base.errors import summary
 
 # What trainers write beside their logs.
 NO_LOG = re.compile(

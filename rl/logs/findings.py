@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from rl.conversations import written
-from rl.logs.agreement import agreement
-from rl.logs.digest import ALL_HIGH, ALL_LOW, MIXED, Digest, Weights, digest, mean_of, means, weighted
-from rl.logs.formats import format_named
-from rl.logs.record import Log
-from rl.rewards.matching import contains
-from runtime.serving.derived import derived
+from tokenglass.rl.conversations import written
+from tokenglass.rl.logs.agreement import agreement
+from tokenglass.rl.logs.digest import ALL_HIGH, ALL_LOW, MIXED, Digest, Weights, digest, mean_of, means, weighted
+from tokenglass.rl.logs.formats import format_named
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.rewards.matching import contains
+from tokenglass.runtime.serving.derived import derived
 
 _SAMPLED_REPLIES = 1500  # for what must read the text itself
 _LEAST_STEPS = 6  # to speak of a trend

@@ -4,13 +4,13 @@ import threading
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from rl.budget import Budget
-from rl.logs.files import Found, in_folder
-from rl.logs.reading import read_files, read_table_of_log
-from rl.logs.record import Log
-from rl.tables import Table
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task, finish
+from tokenglass.rl.budget import Budget
+from tokenglass.rl.logs.files import Found, in_folder
+from tokenglass.rl.logs.reading import read_files, read_table_of_log
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.tables import Table
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task, finish
 
 _Stamp = tuple[Found, int, int]  # with its size and its time of change
 

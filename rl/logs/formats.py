@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from rl.tables import Table
+from tokenglass.rl.tables import Table
 
 # Our name for a column, and the names that files use, the most telling first.
 NAMES = {

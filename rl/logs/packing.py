@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, field_validator, model_validator
 
-from rl.budget import MOST_COLUMNS
-from rl.logs.record import Log, of_run
-from rl.logs.run_file import RunFile
-from runtime.base.schema import Json, Schema
-from runtime.requests import at_most
+from tokenglass.rl.budget import MOST_COLUMNS
+from tokenglass.rl.logs.record import Log, of_run
+from tokenglass.rl.logs.run_file import RunFile
+from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.runtime.requests import at_most
 
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]
 _Whole = Annotated[int, Field(ge=0, lt=2**53)]

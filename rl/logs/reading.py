@@ -9,18 +9,18 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from rl.budget import Budget, OverBudget
-from rl.conversations import written
-from rl.logs.files import Found, unpacked
-from rl.logs.formats import FORMATS, NAMES, recognise
-from rl.logs.record import Log, of_run
-from rl.logs.run_file import VERSION, RunFile
-from rl.tables import Table, read_table
-from runtime.base.config import in_force
-from runtime.base.errors import Refusal
-from runtime.base.files import check_version, decode_text, parse_json, read_bytes
-from runtime.base.schema import parse
-from runtime.base.tasks import Pace, Progress, Task, finish, relay
+from tokenglass.rl.budget import Budget, OverBudget
+from tokenglass.rl.conversations import written
+from tokenglass.rl.logs.files import Found, unpacked
+from tokenglass.rl.logs.formats import FORMATS, NAMES, recognise
+from tokenglass.rl.logs.record import Log, of_run
+from tokenglass.rl.logs.run_file import VERSION, RunFile
+from tokenglass.rl.tables import Table, read_table
+from tokenglass.runtime.base.config import in_force
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import check_version, decode_text, parse_json, read_bytes
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.base.tasks import Pace, Progress, Task, finish, relay
 
 Fields = Mapping[str, str]  # our name for a column, and the file's
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 import pydantic_core
 
-from rl.logs.run_file import LoggedStep, RunFile
-from runtime.base.errors import Refusal
+from tokenglass.rl.logs.run_file import LoggedStep, RunFile
+from tokenglass.runtime.base.errors import Refusal
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from runtime.base.schema import Json, Schema
+from tokenglass.runtime.base.schema import Json, Schema
 
 VERSION = 2
 

@@ -4,15 +4,15 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from rl.budget import Budget
-from rl.conversations import listed_turns
-from rl.problems.sets import ProblemSet, check_count, make_item
-from rl.tables import Table, read_table
-from runtime.base.config import in_force
-from runtime.base.errors import Refusal
-from runtime.base.tasks import finish
-from runtime.models import hub
-from runtime.requests import Mode
+from tokenglass.rl.budget import Budget
+from tokenglass.rl.conversations import listed_turns
+from tokenglass.rl.problems.sets import ProblemSet, check_count, make_item
+from tokenglass.rl.tables import Table, read_table
+from tokenglass.runtime.base.config import in_force
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.runtime.models import hub
+from tokenglass.runtime.requests import Mode
 
 PROMPT_NAMES = (
     "prompt",

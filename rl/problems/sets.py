@@ -8,17 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from rl.conversations import Turn
-from rl.group import Problem
-from rl.rewards.matching import boxed
-from rl.settings import SamplingSettings
-from runtime.adapters.lineage import Lineage, prompt_key
-from runtime.base.config import in_force
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse, printable
-from runtime.generation.prompts import prepare, require_room
-from runtime.models.model import Model
-from runtime.requests import Mode, Prompt
+from tokenglass.rl.conversations import Turn
+from tokenglass.rl.group import Problem
+from tokenglass.rl.rewards.matching import boxed
+from tokenglass.rl.settings import SamplingSettings
+from tokenglass.runtime.adapters.lineage import Lineage, prompt_key
+from tokenglass.runtime.base.config import in_force
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse, printable
+from tokenglass.runtime.generation.prompts import prepare, require_room
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import Mode, Prompt
 
 _ROLES = ("system", "user", "assistant")
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from itertools import product
 
-from rl.problems.sets import Item, ProblemSet
-from rl.rewards.parts import Part
-from runtime.base.schema import Json
-from runtime.requests import Mode
+from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.requests import Mode
 
 _CAPITALS = (
     "France Paris, Germany Berlin, Italy Rome, Spain Madrid, Portugal Lisbon, Greece Athens, Austria Vienna, "

@@ -14,13 +14,13 @@ import torch
 import transformers
 from cachetools import LRUCache
 
-from runtime.base.config import hardware, in_force
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task, finish
-from runtime.models import hub, jobs
-from runtime.models.anatomy import setting
-from runtime.models.model import building, model_config
-from runtime.serving.job_queue import wait_for
+from tokenglass.runtime.base.config import hardware, in_force
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task, finish
+from tokenglass.runtime.models import hub, jobs
+from tokenglass.runtime.models.anatomy import setting
+from tokenglass.runtime.models.model import building, model_config
+from tokenglass.runtime.serving.job_queue import wait_for
 
 _BATCH = 16
 _MOST_TOKENS = 1024

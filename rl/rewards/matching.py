@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections import deque
 
-from rl.rewards.numbers import as_number, has_value, normal, numbers_in, respelled
+from tokenglass.rl.rewards.numbers import as_number, has_value, normal, numbers_in, respelled
 
 _LAYOUT = re.compile(r"\\(?:left|right|[bB]igg?[lr]?|q?quad|displaystyle)(?![a-zA-Z])|(?<!\\)\\[,;:! $]|[\s$~]")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")

@@ -6,13 +6,13 @@ from typing import Annotated
 import re2
 from pydantic import Field, NonNegativeInt
 
-from rl.rewards import classifier
-from rl.rewards.numbers import as_number
-from rl.rewards.rules import RULES, Reply, compiled
-from runtime.base.errors import Refusal
-from runtime.base.schema import OneOf, Schema
-from runtime.base.tasks import Task
-from runtime.requests import Name, at_most
+from tokenglass.rl.rewards import classifier
+from tokenglass.rl.rewards.numbers import as_number
+from tokenglass.rl.rewards.rules import RULES, Reply, compiled
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import OneOf, Schema
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.requests import Name, at_most
 
 RuleName = Annotated[str, OneOf(RULES)]
 Scores = list[float | None]  # for each reply

@@ -10,8 +10,8 @@ from typing import Any
 
 import re2
 
-from rl.rewards import matching
-from rl.rewards.numbers import as_number
+from tokenglass.rl.rewards import matching
+from tokenglass.rl.rewards.numbers import as_number
 
 Options = Mapping[str, Any]  # a part's own fields
 

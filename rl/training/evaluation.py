@@ -6,17 +6,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rl.group import Group, Policy, Problem, Source
-from rl.logs.run_file import EvaluatedProblem, Evaluation
-from rl.rewards import parts
-from rl.rewards.parts import Part
-from rl.rollouts import draw_groups
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Task, relay
-from runtime.generation.sampling import working_bytes
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.rl.group import Group, Policy, Problem, Source
+from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.rollouts import draw_groups
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, Task, relay
+from tokenglass.runtime.generation.sampling import working_bytes
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 _RESAMPLES = 2000
 _ROWS_AT_ONCE = 64  # for an estimate of the passes

@@ -11,19 +11,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, Terms, Tokens
-from rl.algorithms.grpo import k3
-from rl.batch import RolloutBatch
-from rl.group import Group, Problem
-from rl.learner import NOT_FINITE, Diverged, Learner
-from rl.logs.run_file import LoggedGroup, LoggedRollout, LoggedStep, LoggedTurn
-from rl.rewards import parts
-from rl.rewards.parts import Part
-from rl.scoring import Gradient
-from runtime.adapters.lineage import prompt_key
-from runtime.adapters.training_state import StepSummary
-from runtime.base.limits import MAX_SEED
-from runtime.base.tasks import Progress, Task
+from tokenglass.rl.algorithms.base import Algorithm, Collected, Credit, RolloutSettings, Terms, Tokens
+from tokenglass.rl.algorithms.grpo import k3
+from tokenglass.rl.batch import RolloutBatch
+from tokenglass.rl.group import Group, Problem
+from tokenglass.rl.learner import NOT_FINITE, Diverged, Learner
+from tokenglass.rl.logs.run_file import LoggedGroup, LoggedRollout, LoggedStep, LoggedTurn
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.scoring import Gradient
+from tokenglass.runtime.adapters.lineage import prompt_key
+from tokenglass.runtime.adapters.training_state import StepSummary
+from tokenglass.runtime.base.limits import MAX_SEED
+from tokenglass.runtime.base.tasks import Progress, Task
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from rl.logs.run_file import Evaluation, LoggedStep, RunFile, RunStage
-from runtime.base.schema import Json
+from tokenglass.rl.logs.run_file import Evaluation, LoggedStep, RunFile, RunStage
+from tokenglass.runtime.base.schema import Json
 
 _NOT_A_SETTING = ("steps", "evaluate_every")
 

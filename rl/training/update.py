@@ -4,20 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from rl.algorithms import ALGORITHMS
-from rl.algorithms.base import Collected
-from rl.group import Group, Source
-from rl.learner import Learner
-from rl.preview import batch_of
-from rl.requests import UpdateRequest
-from rl.scoring import Completions, score, working_bytes
-from rl.settings import AnySettings
-from rl.training import loop
-from runtime.adapters.adapter import Adapter
-from runtime.base.tasks import Progress, Task
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.algorithms.base import Collected
+from tokenglass.rl.group import Group, Source
+from tokenglass.rl.learner import Learner
+from tokenglass.rl.preview import batch_of
+from tokenglass.rl.requests import UpdateRequest
+from tokenglass.rl.scoring import Completions, score, working_bytes
+from tokenglass.rl.settings import AnySettings
+from tokenglass.rl.training import loop
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,15 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from runtime.adapters import lora as low_rank
-from runtime.adapters.lineage import Lineage, merged
-from runtime.adapters.lora import Lora
-from runtime.adapters.training_state import StepSummary, TrainingState
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Intervention, Steer
-from runtime.models.anatomy import Anatomy
-from runtime.models.network import Network
-from runtime.serving.result_cache import fingerprint
+from tokenglass.runtime.adapters import lora as low_rank
+from tokenglass.runtime.adapters.lineage import Lineage, merged
+from tokenglass.runtime.adapters.lora import Lora
+from tokenglass.runtime.adapters.training_state import StepSummary, TrainingState
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import Intervention, Steer
+from tokenglass.runtime.models.anatomy import Anatomy
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.serving.result_cache import fingerprint
 
 
 @dataclass(frozen=True)

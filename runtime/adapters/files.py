@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from runtime.adapters import peft_files
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.peft_files import CONFIG, WEIGHTS
-from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size, check_version, read_bytes
-from runtime.interventions.kinds import Steer
-from runtime.models.model import Model
+from tokenglass.runtime.adapters import peft_files
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.peft_files import CONFIG, WEIGHTS
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.files import check_size, check_version, read_bytes
+from tokenglass.runtime.interventions.kinds import Steer
+from tokenglass.runtime.models.model import Model
 
 STEERING = "steering.safetensors"
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.base.schema import Json, Schema
+from tokenglass.runtime.base.schema import Json, Schema
 
 VERSION = 1
 

@@ -13,10 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.base.errors import Refusal
-from runtime.models.anatomy import Anatomy
-from runtime.models.hooks import Hooks
-from runtime.models.network import Network
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.anatomy import Anatomy
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.network import Network
 
 
 @dataclass(frozen=True)

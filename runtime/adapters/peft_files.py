@@ -14,14 +14,14 @@ import transformers
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
-from runtime.adapters import lineage
-from runtime.adapters.lineage import Lineage
-from runtime.adapters.lora import Factors, Lora, validate
-from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size, check_version, decode_text, parse_json
-from runtime.base.schema import parse
-from runtime.base.tasks import finish
-from runtime.models.model import Model
+from tokenglass.runtime.adapters import lineage
+from tokenglass.runtime.adapters.lineage import Lineage
+from tokenglass.runtime.adapters.lora import Factors, Lora, validate
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.files import check_size, check_version, decode_text, parse_json
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.runtime.models.model import Model
 
 WEIGHTS = "adapter_model.safetensors"
 CONFIG = "adapter_config.json"

@@ -6,11 +6,11 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
 
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.lineage import Lineage
-from runtime.adapters.lora import Factors
-from runtime.adapters.training_state import StepSummary, TrainingState
-from runtime.interventions.kinds import Steer
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.lineage import Lineage
+from tokenglass.runtime.adapters.lora import Factors
+from tokenglass.runtime.adapters.training_state import StepSummary, TrainingState
+from tokenglass.runtime.interventions.kinds import Steer
 
 
 class _Facts(BaseModel, ser_json_inf_nan="constants"):

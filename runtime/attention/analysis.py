@@ -2,18 +2,18 @@
 
 from dataclasses import dataclass
 
-from runtime.adapters.adapter import Adapter, base_of
-from runtime.attention.capture import Capture, capture
-from runtime.attention.checking import least_bytes
-from runtime.base.tasks import Progress, Task
-from runtime.generation.prompts import Encoded
-from runtime.generation.sampling import GREEDY, generate, working_bytes
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Intervention
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.text.tokens import Source
+from tokenglass.runtime.adapters.adapter import Adapter, base_of
+from tokenglass.runtime.attention.capture import Capture, capture
+from tokenglass.runtime.attention.checking import least_bytes
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.sampling import GREEDY, generate, working_bytes
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import Intervention
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.text.tokens import Source
 
 
 @dataclass(frozen=True)

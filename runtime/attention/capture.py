@@ -14,17 +14,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runtime.adapters.adapter import Adapter
-from runtime.attention.record import DeltaFactors, MapFactors, SoftmaxFactors
-from runtime.base.errors import require_finite
-from runtime.generation import prefixes
-from runtime.generation.prompts import Encoded
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Intervention
-from runtime.models.anatomy import LayerFacts
-from runtime.models.attention_function import Call, tapped
-from runtime.models.hooks import Hooks, hidden_of
-from runtime.models.network import Network, to_numpy
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.attention.record import DeltaFactors, MapFactors, SoftmaxFactors
+from tokenglass.runtime.base.errors import require_finite
+from tokenglass.runtime.generation import prefixes
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import Intervention
+from tokenglass.runtime.models.anatomy import LayerFacts
+from tokenglass.runtime.models.attention_function import Call, tapped
+from tokenglass.runtime.models.hooks import Hooks, hidden_of
+from tokenglass.runtime.models.network import Network, to_numpy
 
 _SKETCH_SIZE = 8
 

@@ -11,14 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter
-from runtime.attention import maps
-from runtime.attention.capture import Capture, Evidence
-from runtime.attention.growing import Room
-from runtime.attention.record import NO_LENS, Layer, MapFactors, Run, SoftmaxFactors, Unavailable
-from runtime.interventions.kinds import Intervention
-from runtime.models.model import Model
-from runtime.text.tokens import Source
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.attention.capture import Capture, Evidence
+from tokenglass.runtime.attention.growing import Room
+from tokenglass.runtime.attention.record import NO_LENS, Layer, MapFactors, Run, SoftmaxFactors, Unavailable
+from tokenglass.runtime.interventions.kinds import Intervention
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.text.tokens import Source
 
 FULL_PRECISION_TOKENS = 1024
 

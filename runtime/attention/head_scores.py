@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from runtime.attention import maps
-from runtime.attention.record import Run
-from runtime.serving.derived import derived
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.serving.derived import derived
 
 SCORES = ("previous_token", "first_token", "induction", "entropy")
 

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runtime.attention.record import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
-from runtime.base.errors import Refusal
-from runtime.models.cpu.kernels import split_matmul
-from runtime.serving.derived import derived
+from tokenglass.runtime.attention.record import DeltaFactors, Layer, MapFactors, Run, SoftmaxFactors
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.cpu.kernels import split_matmul
+from tokenglass.runtime.serving.derived import derived
 
 Head = int | Literal["mean"]
 

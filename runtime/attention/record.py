@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from runtime.adapters.adapter import Adapter
-from runtime.attention.growing import Room
-from runtime.base.errors import Refusal
-from runtime.generation.prompts import Encoded
-from runtime.interventions.kinds import Intervention, ZeroHead
-from runtime.models.anatomy import Kind
-from runtime.text.tokens import Token
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.attention.growing import Room
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.interventions.kinds import Intervention, ZeroHead
+from tokenglass.runtime.models.anatomy import Kind
+from tokenglass.runtime.text.tokens import Token
 
 
 @dataclass(frozen=True)

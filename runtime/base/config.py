@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
-from runtime.base.errors import Refusal
-from runtime.base.files import check_version, decode_text
-from runtime.base.limits import Limits
-from runtime.base.schema import Schema, parse
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import check_version, decode_text
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.runtime.base.schema import Schema, parse
 
 Hardware = Literal["zerogpu", "cuda", "cpu"]
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import pydantic_core
 
-from runtime.base.errors import Refusal
-from runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import MEGABYTE
 
 # Parsed, a bracket or a comma of JSON takes about so many bytes.
 _CONTAINER_BYTES = 72

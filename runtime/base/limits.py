@@ -2,7 +2,7 @@
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from runtime.base.schema import Schema
+from tokenglass.runtime.base.schema import Schema
 
 MAX_SEED = 2**32 - 1
 MEGABYTE = 1_000_000

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import core_schema
 
-from runtime.base.errors import Refusal
+from tokenglass.runtime.base.errors import Refusal
 
 _SHOWN_PROBLEMS = 3
 _READ_PROBLEMS = 30

@@ -7,23 +7,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from runtime.adapters.adapter import Adapter
-from runtime.attention.capture import Capture, capture
-from runtime.attention.checking import least_bytes
-from runtime.attention.record import Run
-from runtime.base.tasks import Progress, Task
-from runtime.causes import decomposition, pairs, rounding
-from runtime.causes.decomposition import Parts
-from runtime.causes.pairs import EncodedPair, PairBatch
-from runtime.causes.records import Attribution, Scored, scored
-from runtime.generation.prompts import Encoded
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import ZeroHead
-from runtime.models import memory
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network, float32_logits
-from runtime.models.readout import Readout
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.attention.capture import Capture, capture
+from tokenglass.runtime.attention.checking import least_bytes
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.causes import decomposition, pairs, rounding
+from tokenglass.runtime.causes.decomposition import Parts
+from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch
+from tokenglass.runtime.causes.records import Attribution, Scored, scored
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import ZeroHead
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, float32_logits
+from tokenglass.runtime.models.readout import Readout
 
 _LISTED_TOKENS = 8
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 
 import torch
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Task
-from runtime.causes import decomposition, pairs, patching, rounding
-from runtime.causes.attribution import mean_heads
-from runtime.causes.pairs import EncodedPair, PairBatch
-from runtime.causes.patching import Values
-from runtime.causes.records import Circuit, Outcome, scored
-from runtime.causes.requests import Cell, Kind, Site
-from runtime.generation.prompts import Encoded
-from runtime.generation.sampling import GREEDY, sample
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Patch, ZeroHead
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network, float32_logits
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.causes import decomposition, pairs, patching, rounding
+from tokenglass.runtime.causes.attribution import mean_heads
+from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch
+from tokenglass.runtime.causes.patching import Values
+from tokenglass.runtime.causes.records import Circuit, Outcome, scored
+from tokenglass.runtime.causes.requests import Cell, Kind, Site
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.sampling import GREEDY, sample
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import Patch, ZeroHead
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, float32_logits
 
 _LISTED_TOKENS = 5
 Place = tuple[Site, int, int]  # a `Cell`, as plain data that always pickles to the same bytes

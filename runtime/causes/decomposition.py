@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter
-from runtime.attention.checking import agrees
-from runtime.base.errors import Refusal, require_finite
-from runtime.causes.frozen import Frozen, freeze
-from runtime.interventions import stream
-from runtime.interventions.applying import at_last_token, intervening, reading
-from runtime.interventions.kinds import Intervention
-from runtime.interventions.stream import Block
-from runtime.models.hooks import Hooks
-from runtime.models.network import Network, to_numpy
-from runtime.models.readout import Readout
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.attention.checking import agrees
+from tokenglass.runtime.base.errors import Refusal, require_finite
+from tokenglass.runtime.causes.frozen import Frozen, freeze
+from tokenglass.runtime.interventions import stream
+from tokenglass.runtime.interventions.applying import at_last_token, intervening, reading
+from tokenglass.runtime.interventions.kinds import Intervention
+from tokenglass.runtime.interventions.stream import Block
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.network import Network, to_numpy
+from tokenglass.runtime.models.readout import Readout
 
 _SITES = ("residual", "output", "attention", "mlp", "other", "head")
 

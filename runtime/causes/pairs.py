@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runtime.base.errors import Refusal, require_finite
-from runtime.base.schema import parse
-from runtime.causes.requests import Pair, Question
-from runtime.generation.prompts import prepare, require_room
-from runtime.models import memory
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Prompt, Template
+from tokenglass.runtime.base.errors import Refusal, require_finite
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.causes.requests import Pair, Question
+from tokenglass.runtime.generation.prompts import prepare, require_room
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Prompt, Template
 
 Ids = tuple[int, ...]
 OPEN = -1  # in place of a token that the model is to propose

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from runtime.base.errors import Refusal
-from runtime.causes import rounding
-from runtime.causes.pairs import EncodedPair, PairBatch, require_one_length
-from runtime.causes.requests import Kind, Site
-from runtime.interventions import stream
-from runtime.interventions.applying import reading
-from runtime.interventions.kinds import Patch
-from runtime.models import memory
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.causes import rounding
+from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch, require_one_length
+from tokenglass.runtime.causes.requests import Kind, Site
+from tokenglass.runtime.interventions import stream
+from tokenglass.runtime.interventions.applying import reading
+from tokenglass.runtime.interventions.kinds import Patch
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 Values = dict[int, Tensor]  # a site's, by layer
 

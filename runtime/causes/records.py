@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
 
-from runtime.base.schema import Schema
-from runtime.causes.requests import Cells, Kind, Site
-from runtime.models.model import Model
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.causes.requests import Cells, Kind, Site
+from tokenglass.runtime.models.model import Model
 
 Grid = Annotated[list[list[float]], Field(min_length=1, max_length=512)]  # by layer
 # How far rounding may have moved any of a result's logit differences, parts or changes. It is in logits.

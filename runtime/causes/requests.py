@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.base.schema import Schema
-from runtime.requests import (
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.requests import (
     HeadPairs,
     InspectTokens,
     Mode,

@@ -13,11 +13,11 @@ from statistics import stdev
 import torch
 from torch import Tensor
 
-from runtime.causes.pairs import PairBatch
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import Intervention
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.runtime.causes.pairs import PairBatch
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import Intervention
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 FLOAT32_ERROR = 1e-4  # in logits
 _REPEATS = 8

@@ -5,21 +5,21 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter, stack
-from runtime.base.errors import Refusal, require_finite
-from runtime.base.tasks import Progress, Task
-from runtime.causes.attribution import extremes
-from runtime.causes.decomposition import readout_with
-from runtime.causes.frozen import freeze
-from runtime.causes.pairs import Ids
-from runtime.causes.records import Scored, Steering
-from runtime.generation.prompts import Encoded
-from runtime.generation.sampling import greedy_reply, working_bytes
-from runtime.interventions.applying import at_last_token, reading
-from runtime.interventions.kinds import Steer
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network, to_numpy
+from tokenglass.runtime.adapters.adapter import Adapter, stack
+from tokenglass.runtime.base.errors import Refusal, require_finite
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.causes.attribution import extremes
+from tokenglass.runtime.causes.decomposition import readout_with
+from tokenglass.runtime.causes.frozen import freeze
+from tokenglass.runtime.causes.pairs import Ids
+from tokenglass.runtime.causes.records import Scored, Steering
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.sampling import greedy_reply, working_bytes
+from tokenglass.runtime.interventions.applying import at_last_token, reading
+from tokenglass.runtime.interventions.kinds import Steer
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, to_numpy
 
 
 @dataclass(frozen=True)

@@ -13,23 +13,23 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal, require_finite
-from runtime.base.tasks import Progress, Task
-from runtime.causes import pairs, patching, rounding
-from runtime.causes.pairs import EncodedPair, PairBatch
-from runtime.causes.patching import Baselines, Unpatched
-from runtime.causes.records import Sweep
-from runtime.causes.requests import Kind, Site
-from runtime.interventions.applying import intervening, reading
-from runtime.interventions.kinds import ZeroHead
-from runtime.interventions.resuming import can_resume, resumed
-from runtime.interventions.sites import SITES
-from runtime.models import caches, memory
-from runtime.models.hooks import Hooks
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network, float32_logits
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal, require_finite
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.causes import pairs, patching, rounding
+from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch
+from tokenglass.runtime.causes.patching import Baselines, Unpatched
+from tokenglass.runtime.causes.records import Sweep
+from tokenglass.runtime.causes.requests import Kind, Site
+from tokenglass.runtime.interventions.applying import intervening, reading
+from tokenglass.runtime.interventions.kinds import ZeroHead
+from tokenglass.runtime.interventions.resuming import can_resume, resumed
+from tokenglass.runtime.interventions.sites import SITES
+from tokenglass.runtime.models import caches, memory
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, float32_logits
 
 _CPU_TOKENS = 1024  # in one pass: more would not be faster, and would leave the processor's cache
 _CHECKS = 2

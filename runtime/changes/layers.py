@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from runtime.generation.prompts import Encoded
-from runtime.generation.teacher_forcing import forced_logits, logprobs, of_tokens
-from runtime.interventions.applying import intervening, reading
-from runtime.interventions.kinds import Patch
-from runtime.interventions.resuming import can_resume, resumed
-from runtime.models import memory
-from runtime.models.model import Model
-from runtime.models.network import Network, float32_logits
-from runtime.models.self_check import some_text
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.teacher_forcing import forced_logits, logprobs, of_tokens
+from tokenglass.runtime.interventions.applying import intervening, reading
+from tokenglass.runtime.interventions.kinds import Patch
+from tokenglass.runtime.interventions.resuming import can_resume, resumed
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, float32_logits
+from tokenglass.runtime.models.self_check import some_text
 
 _PROBE_TOKENS = 7
 

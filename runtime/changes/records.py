@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, model_validator
 
-from runtime.base.schema import Schema
-from runtime.causes.records import Grid
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.causes.records import Grid
 
 LogProb = Annotated[float, Field(le=0)]
 

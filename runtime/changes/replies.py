@@ -7,24 +7,24 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter
-from runtime.attention.capture import Capture, recorded_pass
-from runtime.attention.checking import checked, least_bytes
-from runtime.attention.record import Run
-from runtime.base.tasks import Progress, Task
-from runtime.causes.pairs import labels
-from runtime.changes import layers, rounding
-from runtime.changes.divergence import jensen_shannon
-from runtime.changes.records import ChangedReply, ChangedToken, Checkpoint, Contender, Remainder, Variant
-from runtime.generation.prompts import Encoded, Prepared, require_room
-from runtime.generation.sampling import greedy_reply
-from runtime.generation.teacher_forcing import logprobs, of_tokens
-from runtime.interventions.applying import reading
-from runtime.models import memory
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.text.tokens import Source, Token
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.attention.capture import Capture, recorded_pass
+from tokenglass.runtime.attention.checking import checked, least_bytes
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.causes.pairs import labels
+from tokenglass.runtime.changes import layers, rounding
+from tokenglass.runtime.changes.divergence import jensen_shannon
+from tokenglass.runtime.changes.records import ChangedReply, ChangedToken, Checkpoint, Contender, Remainder, Variant
+from tokenglass.runtime.generation.prompts import Encoded, Prepared, require_room
+from tokenglass.runtime.generation.sampling import greedy_reply
+from tokenglass.runtime.generation.teacher_forcing import logprobs, of_tokens
+from tokenglass.runtime.interventions.applying import reading
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.text.tokens import Source, Token
 
 _CONTENDERS = 4
 _LEAST_GAP = 1e-5  # below it a change is rounding, and a share of it means nothing

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.requests import AdapterUses, PolicyRequest, Prompt, at_most
+from tokenglass.runtime.requests import AdapterUses, PolicyRequest, Prompt, at_most
 
 Layers = Annotated[list[NonNegativeInt], Field(max_length=512)]
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from runtime.generation.prompts import Encoded
-from runtime.generation.teacher_forcing import logprobs
-from runtime.models.hooks import Hooks
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.teacher_forcing import logprobs
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 _FLOAT32_ERROR = 1e-4  # nats
 _DEVIATIONS = 3

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter, LoadedAdapter
-from runtime.base.errors import Refusal, summary
-from runtime.base.tasks import cancellation
-from runtime.models import batch_caches, graphs
-from runtime.models.network import Network
-from runtime.models.self_check import some_text, succeeds
+from tokenglass.runtime.adapters.adapter import Adapter, LoadedAdapter
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.tasks import cancellation
+from tokenglass.runtime.models import batch_caches, graphs
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.self_check import some_text, succeeds
 
 _SPARE_PADDING = 512  # tokens
 _PROBE_LENGTHS = (11, 7)

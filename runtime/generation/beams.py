@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
-from runtime.base.tasks import Progress, Task
-from runtime.generation import odds
-from runtime.generation.prompts import Encoded
-from runtime.generation.rows import Rows
-from runtime.generation.sampling import check_choice, processed, processors
-from runtime.models.network import Network
-from runtime.requests import Sampling
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.generation import odds
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.rows import Rows
+from tokenglass.runtime.generation.sampling import check_choice, processed, processors
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Sampling
 
 
 @dataclass(frozen=True)

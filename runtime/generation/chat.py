@@ -10,18 +10,18 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import Adapter, LoadedAdapter
-from runtime.base.tasks import Pace, Progress, Task
-from runtime.generation import beams, odds, sampling, turns
-from runtime.generation.odds import Odds
-from runtime.generation.prompts import Encoded
-from runtime.models import memory
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Sampling
-from runtime.text.replies import Reader, Reading
-from runtime.text.tokens import Speller
+from tokenglass.runtime.adapters.adapter import Adapter, LoadedAdapter
+from tokenglass.runtime.base.tasks import Pace, Progress, Task
+from tokenglass.runtime.generation import beams, odds, sampling, turns
+from tokenglass.runtime.generation.odds import Odds
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Sampling
+from tokenglass.runtime.text.replies import Reader, Reading
+from tokenglass.runtime.text.tokens import Speller
 
 DEFAULT_NEW_TOKENS = 256
 _REPLAYED_ROWS = 256

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import require_finite
-from runtime.base.tasks import Progress, Task
-from runtime.models import memory
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network, final_hidden, to_numpy
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import require_finite
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, final_hidden, to_numpy
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import av
 import numpy as np
 from PIL import Image, ImageOps
 
-from runtime.base.config import in_force
-from runtime.base.errors import Refusal, summary
-from runtime.base.files import read_bytes
+from tokenglass.runtime.base.config import in_force
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.files import read_bytes
 
 _IMAGE_SIDE = 1024
 _FRAME_SIDE = 512

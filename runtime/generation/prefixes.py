@@ -3,12 +3,12 @@
 from collections.abc import Hashable
 from typing import Any
 
-from runtime.generation.prompts import Encoded
-from runtime.models import caches
-from runtime.models.network import Network
-from runtime.models.vision import image_token_id
-from runtime.serving.prefix_cache import Prefix
-from runtime.serving.result_cache import fingerprint
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.models import caches
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.vision import image_token_id
+from tokenglass.runtime.serving.prefix_cache import Prefix
+from tokenglass.runtime.serving.result_cache import fingerprint
 
 
 def can_extend(network: Network, tokens: int) -> bool:

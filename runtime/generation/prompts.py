@@ -6,12 +6,12 @@ from typing import Any
 
 import jinja2
 
-from runtime.base.errors import Refusal, summary
-from runtime.generation.media import Media
-from runtime.models.model import Model
-from runtime.models.vision import Picture, encode_with_images, image_token_id
-from runtime.requests import Message, Prompt
-from runtime.text.replies import Reader
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.generation.media import Media
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.vision import Picture, encode_with_images, image_token_id
+from tokenglass.runtime.requests import Message, Prompt
+from tokenglass.runtime.text.replies import Reader
 
 
 @dataclass(frozen=True)

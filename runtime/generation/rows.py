@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.generation.prompts import Encoded
-from runtime.models import caches
-from runtime.models.network import Network
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.models import caches
+from tokenglass.runtime.models.network import Network
 
 
 def can_pad(network: Network, prompts: Sequence[Encoded], new_tokens: int) -> bool:

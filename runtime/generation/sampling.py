@@ -8,14 +8,14 @@ import torch
 import transformers
 from torch import Tensor
 
-from runtime.base.errors import Refusal, not_finite
-from runtime.base.tasks import Progress, Task, finish
-from runtime.generation.prompts import Encoded
-from runtime.generation.rows import Rows, can_pad
-from runtime.models import memory
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.requests import Sampling
+from tokenglass.runtime.base.errors import Refusal, not_finite
+from tokenglass.runtime.base.tasks import Progress, Task, finish
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.rows import Rows, can_pad
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.requests import Sampling
 
 GREEDY = Sampling(temperature=0)
 

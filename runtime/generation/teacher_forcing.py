@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.base.errors import require_finite
-from runtime.generation.prompts import Encoded
-from runtime.models.network import Network, float32_logits
-from runtime.models.vision import Picture
+from tokenglass.runtime.base.errors import require_finite
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.models.network import Network, float32_logits
+from tokenglass.runtime.models.vision import Picture
 
 
 def forced_logits(

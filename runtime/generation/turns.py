@@ -5,14 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.adapters.adapter import LoadedAdapter
-from runtime.base.errors import require_finite
-from runtime.base.tasks import TURN, Task
-from runtime.generation import batches, prefixes
-from runtime.generation.batches import DecodingBatch, Slot
-from runtime.generation.prompts import Encoded
-from runtime.generation.rows import Rows
-from runtime.generation.teacher_forcing import forced_logits
+from tokenglass.runtime.adapters.adapter import LoadedAdapter
+from tokenglass.runtime.base.errors import require_finite
+from tokenglass.runtime.base.tasks import TURN, Task
+from tokenglass.runtime.generation import batches, prefixes
+from tokenglass.runtime.generation.batches import DecodingBatch, Slot
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.rows import Rows
+from tokenglass.runtime.generation.teacher_forcing import forced_logits
 
 _CPU_TOKENS_A_TURN = 512
 

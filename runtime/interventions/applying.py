@@ -7,11 +7,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from runtime.base.errors import Refusal
-from runtime.interventions.kinds import Intervention
-from runtime.interventions.sites import SITES
-from runtime.models.hooks import Hooks
-from runtime.models.network import Network
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.interventions.kinds import Intervention
+from tokenglass.runtime.interventions.sites import SITES
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.network import Network
 
 
 @contextmanager

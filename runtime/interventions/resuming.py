@@ -9,11 +9,11 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from runtime.base.errors import Refusal, summary
-from runtime.interventions.applying import reading
-from runtime.models.hooks import Hooks
-from runtime.models.network import Network
-from runtime.models.self_check import FAILURES, agree, some_text
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.interventions.applying import reading
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.self_check import FAILURES, agree, some_text
 
 Site = Literal["residual", "output"]  # a layer's input, or its output
 

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from runtime.base.errors import Refusal
-from runtime.interventions import stream
-from runtime.models.attention_function import Call, tapped
-from runtime.models.hooks import Hooks
-from runtime.models.network import Network
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.interventions import stream
+from tokenglass.runtime.models.attention_function import Call, tapped
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.network import Network
 
 # Gets the values at a site, and returns those to go on with.
 Edit = Callable[[Tensor], Tensor]

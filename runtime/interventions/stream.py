@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from runtime.base.errors import Refusal
-from runtime.models.hooks import Hooks, hidden_of
-from runtime.models.network import Network
-from runtime.models.self_check import some_text
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.hooks import Hooks, hidden_of
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.self_check import some_text
 
 _ATTENTION = re.compile(r"(self_|linear_)?att(n|ention)|mixer|mamba|conv|temporal_block")
 _MLP = re.compile(r"mlp(_block)?|feed_forward|ffn|(block_sparse_)?moe|fc2")

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from runtime.base.errors import Refusal
-from runtime.layers.record import Routing, Stats, Trace
-from runtime.models.hooks import Hooks, hidden_of
-from runtime.models.network import Network, to_numpy
-from runtime.text.tokens import Candidate, Token
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.layers.record import Routing, Stats, Trace
+from tokenglass.runtime.models.hooks import Hooks, hidden_of
+from tokenglass.runtime.models.network import Network, to_numpy
+from tokenglass.runtime.text.tokens import Candidate, Token
 
 ROWS = 256  # of a large tensor at a time
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from runtime.text.tokens import Candidate, Token
+from tokenglass.runtime.text.tokens import Candidate, Token
 
 
 @dataclass(frozen=True)

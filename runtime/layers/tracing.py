@@ -10,20 +10,20 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import cache_utils
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import require_finite
-from runtime.base.tasks import Pace, Progress, Task
-from runtime.generation.prompts import Encoded
-from runtime.generation.sampling import GREEDY, sample, working_bytes
-from runtime.layers.probes import ROWS, Probes, stats_of, top_candidates
-from runtime.layers.record import Backward, Stats, Trace
-from runtime.models import memory
-from runtime.models.checkpointing import checkpointed
-from runtime.models.hooks import Hooks, hidden_of
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network, final_hidden, to_numpy
-from runtime.text.tokens import Candidate
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import require_finite
+from tokenglass.runtime.base.tasks import Pace, Progress, Task
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.sampling import GREEDY, sample, working_bytes
+from tokenglass.runtime.layers.probes import ROWS, Probes, stats_of, top_candidates
+from tokenglass.runtime.layers.record import Backward, Stats, Trace
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.checkpointing import checkpointed
+from tokenglass.runtime.models.hooks import Hooks, hidden_of
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network, final_hidden, to_numpy
+from tokenglass.runtime.text.tokens import Candidate
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from runtime.base.errors import Refusal
+from tokenglass.runtime.base.errors import Refusal
 
 Kind = Literal["full", "sliding", "linear"]
 

@@ -12,18 +12,18 @@ from typing import Literal
 
 import torch
 
-from runtime.base.config import SMALL_MODEL, Config, ModelSpec, hardware, on_space
-from runtime.base.errors import Refusal, explain, summary
-from runtime.base.limits import GIGABYTE
-from runtime.base.tasks import Progress, Task, finish
-from runtime.models import hub, memory, readout
-from runtime.models.loading import load
-from runtime.models.model import Model, describe
-from runtime.models.network import Network
-from runtime.models.self_check import find_shortcuts
-from runtime.serving.heap import return_freed_pages
-from runtime.serving.job_queue import JobQueue, in_background, wait_for
-from runtime.serving.prefix_cache import PrefixCache
+from tokenglass.runtime.base.config import SMALL_MODEL, Config, ModelSpec, hardware, on_space
+from tokenglass.runtime.base.errors import Refusal, explain, summary
+from tokenglass.runtime.base.limits import GIGABYTE
+from tokenglass.runtime.base.tasks import Progress, Task, finish
+from tokenglass.runtime.models import hub, memory, readout
+from tokenglass.runtime.models.loading import load
+from tokenglass.runtime.models.model import Model, describe
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.self_check import find_shortcuts
+from tokenglass.runtime.serving.heap import return_freed_pages
+from tokenglass.runtime.serving.job_queue import JobQueue, in_background, wait_for
+from tokenglass.runtime.serving.prefix_cache import PrefixCache
 
 State = Literal["idle", "loading", "ready", "unavailable"]
 

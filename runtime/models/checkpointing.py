@@ -7,10 +7,10 @@ from typing import Any
 from torch.utils.checkpoint import checkpoint
 from transformers import Cache
 
-from runtime.models import memory
-from runtime.models.hooks import Hooks
-from runtime.models.network import Network
-from runtime.serving.heap import return_freed_pages
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.serving.heap import return_freed_pages
 
 # Layers. What each keeps pins the heap above its freed activations, which would add up to what checkpoints save.
 _FREE_EVERY = 4

@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
-from runtime.base.limits import MEGABYTE
-from runtime.models.anatomy import setting
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.models.anatomy import setting
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 
 def architecture_card(model: Model, network: Network | None) -> dict[str, str]:

@@ -10,10 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 from transformers import cache_utils
 
-from runtime.base.errors import summary
-from runtime.models import batch_caches, caches
-from runtime.models.network import Network
-from runtime.models.self_check import FAILURES, agree, some_text
+from tokenglass.runtime.base.errors import summary
+from tokenglass.runtime.models import batch_caches, caches
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.self_check import FAILURES, agree, some_text
 
 _STEPS = 256  # that a cache has room for
 _PROBE_LENGTHS = (11, 7)

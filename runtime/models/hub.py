@@ -17,9 +17,9 @@ from huggingface_hub import constants, errors
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
-from runtime.base.errors import Refusal, summary
-from runtime.base.files import check_size, read_bytes
-from runtime.base.tasks import Progress, Task
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.files import check_size, read_bytes
+from tokenglass.runtime.base.tasks import Progress, Task
 
 _HUB_ID = re.compile(r"[A-Za-z0-9][\w.-]{0,95}(/[A-Za-z0-9][\w.-]{0,95})?", re.ASCII)
 _DESCRIPTIONS = ["*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken"]

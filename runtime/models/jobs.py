@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from runtime.base.tasks import Task
-from runtime.models.model import Model
-from runtime.models.network import Network
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
 
 T_co = TypeVar("T_co", covariant=True)
 _is_worker = False

@@ -6,16 +6,16 @@ import torch
 import transformers
 from transformers import modeling_layers
 
-from runtime.base.config import ModelSpec
-from runtime.base.errors import Refusal, summary
-from runtime.base.limits import Limits
-from runtime.base.tasks import finish, raise_if_cancelled
-from runtime.models import attention_function, cpu, hub, readout
-from runtime.models.anatomy import setting
-from runtime.models.cpu.int8 import quantize_int8
-from runtime.models.model import UNPACKED_ON_LOADING, Model, building, describe, stored_quantization
-from runtime.models.network import Network
-from runtime.models.self_check import find_shortcuts
+from tokenglass.runtime.base.config import ModelSpec
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.runtime.base.tasks import finish, raise_if_cancelled
+from tokenglass.runtime.models import attention_function, cpu, hub, readout
+from tokenglass.runtime.models.anatomy import setting
+from tokenglass.runtime.models.cpu.int8 import quantize_int8
+from tokenglass.runtime.models.model import UNPACKED_ON_LOADING, Model, building, describe, stored_quantization
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.models.self_check import find_shortcuts
 
 
 def load_network(source: str, device: str = "cpu") -> Network:

@@ -6,9 +6,9 @@ from pathlib import Path
 import psutil
 import torch
 
-from runtime.base.errors import Refusal
-from runtime.base.limits import GIGABYTE, MEGABYTE
-from runtime.models.model import Model
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import GIGABYTE, MEGABYTE
+from tokenglass.runtime.models.model import Model
 
 _USABLE_SHARE = 0.9
 _FLOAT = 4

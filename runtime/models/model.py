@@ -8,13 +8,13 @@ from typing import Any
 import torch
 import transformers
 
-from runtime.base.config import ModelSpec, hardware
-from runtime.base.errors import Refusal
-from runtime.base.limits import Limits
-from runtime.models.anatomy import Anatomy, read_anatomy, setting
-from runtime.models.hub import Checkpoint
-from runtime.text.replies import Markers, find_markers
-from runtime.text.tokens import Vocabulary
+from tokenglass.runtime.base.config import ModelSpec, hardware
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.runtime.models.anatomy import Anatomy, read_anatomy, setting
+from tokenglass.runtime.models.hub import Checkpoint
+from tokenglass.runtime.text.replies import Markers, find_markers
+from tokenglass.runtime.text.tokens import Vocabulary
 
 # transformers changes torch's global state while it builds a model. That includes the default dtype, so code that may
 # run meanwhile, such as a view, always names its own.

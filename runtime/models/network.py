@@ -11,12 +11,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from runtime.base.tasks import raise_if_cancelled
-from runtime.models.hooks import Hooks, hidden_of
-from runtime.models.model import Model
-from runtime.models.readout import Readout
-from runtime.models.vision import Picture, picture_inputs
-from runtime.serving.prefix_cache import PrefixCache
+from tokenglass.runtime.base.tasks import raise_if_cancelled
+from tokenglass.runtime.models.hooks import Hooks, hidden_of
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.readout import Readout
+from tokenglass.runtime.models.vision import Picture, picture_inputs
+from tokenglass.runtime.serving.prefix_cache import PrefixCache
 
 T = TypeVar("T")
 _LOSS_SCALES = tuple(2.0**power for power in (10, 4, -2, -8))

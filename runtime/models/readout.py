@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from runtime.base.errors import Refusal
-from runtime.models.model import Model
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.model import Model
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from runtime.base.errors import Refusal, summary
-from runtime.models import caches
-from runtime.models.network import Network, Shortcuts
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.models import caches
+from tokenglass.runtime.models.network import Network, Shortcuts
 
 # How a family that does not take a shortcut may fail at it.
 FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)

@@ -9,9 +9,9 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
-from runtime.base.errors import Refusal, summary
-from runtime.models.anatomy import setting
-from runtime.models.model import Model
+from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.models.anatomy import setting
+from tokenglass.runtime.models.model import Model
 
 _TOKEN_TYPES = ("token_type_ids", "mm_token_type_ids")
 

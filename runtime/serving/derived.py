@@ -7,8 +7,8 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from cachetools import LRUCache
 
-from runtime.base.limits import MEGABYTE
-from runtime.serving.store import size_of
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.serving.store import size_of
 
 
 class _Keyed(Protocol):

@@ -15,10 +15,10 @@ from contextvars import copy_context
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-from runtime.base.errors import Refusal, explain
-from runtime.base.limits import Limits
-from runtime.base.tasks import TURN, Cancelled, Done, Progress, Task, Visitor, cancellation, visitor
-from runtime.serving.heap import return_freed_pages
+from tokenglass.runtime.base.errors import Refusal, explain
+from tokenglass.runtime.base.limits import Limits
+from tokenglass.runtime.base.tasks import TURN, Cancelled, Done, Progress, Task, Visitor, cancellation, visitor
+from tokenglass.runtime.serving.heap import return_freed_pages
 
 HEARTBEAT_SECONDS = 0.25
 

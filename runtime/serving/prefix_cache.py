@@ -7,8 +7,8 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from runtime.base.limits import MEGABYTE, Limits
-from runtime.base.tasks import visitor
+from tokenglass.runtime.base.limits import MEGABYTE, Limits
+from tokenglass.runtime.base.tasks import visitor
 
 _EACH_VISITOR = 6
 

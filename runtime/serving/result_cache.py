@@ -10,9 +10,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
-from runtime.base.tasks import Progress, Task, visitor
-from runtime.serving.job_queue import HEARTBEAT_SECONDS
-from runtime.serving.store import Store
+from tokenglass.runtime.base.tasks import Progress, Task, visitor
+from tokenglass.runtime.serving.job_queue import HEARTBEAT_SECONDS
+from tokenglass.runtime.serving.store import Store
 
 T = TypeVar("T")
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple, TypeVar
 from cachetools import TTLCache
 from pydantic import BaseModel
 
-from runtime.base.errors import Refusal, Remedy
-from runtime.base.files import check_size
-from runtime.base.limits import MEGABYTE
-from runtime.base.tasks import visitor
-from runtime.serving.disk import Disk
+from tokenglass.runtime.base.errors import Refusal, Remedy
+from tokenglass.runtime.base.files import check_size
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.tasks import visitor
+from tokenglass.runtime.serving.disk import Disk
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from runtime.text.tokens import REPLACEMENT, Token, visible
+from tokenglass.runtime.text.tokens import REPLACEMENT, Token, visible
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from runtime.base.errors import Refusal
+from tokenglass.runtime.base.errors import Refusal
 
 Source = Literal["input", "predicted", "manual"]
 

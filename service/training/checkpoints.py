@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from runtime.adapters.adapter import Adapter, base_of
-from runtime.requests import PolicyRequest
-from runtime.serving.store import size_of
-from service.services import services
+from tokenglass.runtime.adapters.adapter import Adapter, base_of
+from tokenglass.runtime.requests import PolicyRequest
+from tokenglass.runtime.serving.store import size_of
+from tokenglass.service.services import services
 
 
 @dataclass(frozen=True)

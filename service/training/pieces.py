@@ -6,27 +6,27 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from rl.group import Policy, Problem
-from rl.learner import Diverged, Learner, fresh_lora
-from rl.logs.record import Log
-from rl.logs.run_file import Evaluation, LoggedStep
-from rl.scoring import working_bytes
-from rl.training.evaluation import EvaluationPlan, marked
-from rl.training.loop import Recipe, train_step
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.training_state import StepSummary, TrainingState
-from runtime.base.errors import NotFinite, Refusal
-from runtime.base.limits import MEGABYTE
-from runtime.base.tasks import Progress, Task, relay, visitor, with_partials
-from runtime.models.jobs import Workload
-from runtime.models.model import Model
-from runtime.models.network import Network
-from runtime.serving.store import size_of
-from service import gpu
-from service.lookup import keep_adapter
-from service.services import services
-from service.stored import keep_log
-from service.training.checkpoints import CheckpointKeeper
+from tokenglass.rl.group import Policy, Problem
+from tokenglass.rl.learner import Diverged, Learner, fresh_lora
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.run_file import Evaluation, LoggedStep
+from tokenglass.rl.scoring import working_bytes
+from tokenglass.rl.training.evaluation import EvaluationPlan, marked
+from tokenglass.rl.training.loop import Recipe, train_step
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.training_state import StepSummary, TrainingState
+from tokenglass.runtime.base.errors import NotFinite, Refusal
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.tasks import Progress, Task, relay, visitor, with_partials
+from tokenglass.runtime.models.jobs import Workload
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.models.network import Network
+from tokenglass.runtime.serving.store import size_of
+from tokenglass.service import gpu
+from tokenglass.service.lookup import keep_adapter
+from tokenglass.service.services import services
+from tokenglass.service.stored import keep_log
+from tokenglass.service.training.checkpoints import CheckpointKeeper
 
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20

@@ -7,33 +7,33 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from rl.algorithms import ALGORITHMS
-from rl.algorithms.base import Algorithm, RolloutSettings
-from rl.conversations import Turn
-from rl.group import Problem
-from rl.logs.record import Log, of_run
-from rl.logs.run_file import RunFile, RunStage
-from rl.problems.sets import Item, ProblemSet, chosen_for_steps, some_of
-from rl.requests import TrainRequest, TrainSetRequest
-from rl.rewards import parts
-from rl.settings import SamplingSettings, Settings
-from rl.training import stages
-from rl.training.evaluation import EvaluationPlan, require_scores
-from rl.training.loop import Recipe
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.lineage import Lineage, Stage
-from runtime.adapters.training_state import TrainingState
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json
-from runtime.base.tasks import Task, with_partials
-from runtime.models.model import Model
-from runtime.serving.result_cache import fingerprint
-from service.grouping import source_of
-from service.lookup import resolve
-from service.services import services
-from service.stored import get_set
-from service.training.checkpoints import CheckpointKeeper
-from service.training.pieces import Plan, Training, piece_seconds, train_in_pieces
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.algorithms.base import Algorithm, RolloutSettings
+from tokenglass.rl.conversations import Turn
+from tokenglass.rl.group import Problem
+from tokenglass.rl.logs.record import Log, of_run
+from tokenglass.rl.logs.run_file import RunFile, RunStage
+from tokenglass.rl.problems.sets import Item, ProblemSet, chosen_for_steps, some_of
+from tokenglass.rl.requests import TrainRequest, TrainSetRequest
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.settings import SamplingSettings, Settings
+from tokenglass.rl.training import stages
+from tokenglass.rl.training.evaluation import EvaluationPlan, require_scores
+from tokenglass.rl.training.loop import Recipe
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.lineage import Lineage, Stage
+from tokenglass.runtime.adapters.training_state import TrainingState
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.result_cache import fingerprint
+from tokenglass.service.grouping import source_of
+from tokenglass.service.lookup import resolve
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_set
+from tokenglass.service.training.checkpoints import CheckpointKeeper
+from tokenglass.service.training.pieces import Plan, Training, piece_seconds, train_in_pieces
 
 _NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "steer", "seconds", "answer", "rewards", "values"}
 _PRIVATE_TEXTS = ("system", "assistant_prefix")

@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.harness.blog import post
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT
-from ui.server.assets import SENTENCE, teaching
+from tokenglass.ui.server.assets import SENTENCE, teaching
 
 AXE = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
 SERIOUS = """async () => (await axe.run()).violations.filter(({impact}) => ["serious", "critical"].includes(impact))

@@ -8,18 +8,18 @@ import numpy as np
 import pytest
 import safetensors.torch
 
-from runtime.base.errors import Refusal
-from runtime.models import hub
-from runtime.serving.store import Store
-from service.services import services
 from tests.helpers import Page, over_the_wire, uploaded
 from tests.runtime.test_adapters import pair
 from tests.runtime.test_fairness import keep, kept
 from tests.runtime.test_media import encoded, shape
 from tests.ui.test_links import opened, packed
 from tests.ui.test_results import sampled
-from ui import opening
-from ui.sharing import saved_views
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models import hub
+from tokenglass.runtime.serving.store import Store
+from tokenglass.service.services import services
+from tokenglass.ui import opening
+from tokenglass.ui.sharing import saved_views
 
 
 def test_what_cannot_be_computed_again_is_evicted_last():

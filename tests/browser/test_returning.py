@@ -12,7 +12,7 @@ from tests.harness.browser import Visitor
 from tests.helpers import SAMPLES, Page, over_the_wire
 from tests.runtime.test_media import encoded, shape
 from tests.ui.test_links import contains
-from ui import opening
+from tokenglass.ui import opening
 
 PROMPT = "Text to look inside"
 

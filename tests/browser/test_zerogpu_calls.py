@@ -11,7 +11,7 @@ from tests.browser.test_zerogpu import gpu_calls
 from tests.harness.browser import TABS, Visitor
 from tests.harness.scheduler import Scheduler
 from tests.harness.server import Server
-from ui.server.assets import examples, teaching
+from tokenglass.ui.server.assets import examples, teaching
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
 

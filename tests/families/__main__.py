@@ -7,9 +7,9 @@ from collections import Counter
 
 import transformers
 
-from runtime.base.config import Config, ModelSpec
-from service.startup import start
 from tests.families import building, checks
+from tokenglass.runtime.base.config import Config, ModelSpec
+from tokenglass.service.startup import start
 
 
 def sweep(families):

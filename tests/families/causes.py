@@ -6,9 +6,9 @@ from contextlib import ExitStack
 
 import torch
 
-from service.services import services
 from tests.families.plain import hidden_of, layers_of
 from tests.helpers import call, close, ids_of
+from tokenglass.service.services import services
 
 PAIRS = [
     {"clean": "The cat sat on 1 and the mat", "corrupt": "The cat sat on 2 and the mat", "right": "a", "wrong": "b"},

@@ -8,17 +8,17 @@ import numpy as np
 import torch
 import transformers as tf
 
-from rl import scoring
-from rl.learner import fresh_lora
-from runtime.adapters import lora
-from runtime.base.errors import Refusal
-from runtime.models.hooks import Hooks
-from service.services import services
-from service.stored import get_group
 from tests.families.causes import assert_attribution, assert_steering, assert_sweep, hooked
 from tests.families.changes import assert_changes
 from tests.families.plain import hidden_of, layers_of, logits_of, part_of
 from tests.helpers import call, close, ids_of
+from tokenglass.rl import scoring
+from tokenglass.rl.learner import fresh_lora
+from tokenglass.runtime.adapters import lora
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_group
 
 RAW = {"mode": "raw", "text": "The kettle is on and the cat sat on the mat. The kettle is on"}
 

@@ -2,7 +2,7 @@
 
 import torch
 
-from service.services import services
+from tokenglass.service.services import services
 
 
 def logits_of(plain, ids):

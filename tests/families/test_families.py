@@ -9,10 +9,10 @@ import safetensors.torch
 import torch
 import transformers as tf
 
-from service.services import services
 from tests import tiny
 from tests.families import building, checks
 from tests.helpers import call, close, ids_of, refused
+from tokenglass.service.services import services
 
 KNOWN = ["rwkv", "bloom", "falcon_h1", "mamba", "opt"]
 SEEDED = random.Random(0).sample(building.FAMILIES, 6)

@@ -6,10 +6,10 @@ With PASS_SECONDS, each pass takes at least that long, so that a tiny model's jo
 import os
 import time
 
-from runtime.base.tasks import visitor
-from runtime.models.network import Network
-from service import startup
-from ui.command import main
+from tokenglass.runtime.base.tasks import visitor
+from tokenglass.runtime.models.network import Network
+from tokenglass.service import startup
+from tokenglass.ui.command import main
 
 
 class OnlyForOpening(dict):

@@ -23,8 +23,8 @@ def _restore_weights(callback=None):
 
 def _make_replies_long():
     """A tiny model's reply then takes several calls, of as many tokens each as a call has seconds."""
-    from runtime.generation import chat
-    from service import gpu
+    from tokenglass.runtime.generation import chat
+    from tokenglass.service import gpu
 
     gpu._SECONDS_PER_LAYER_PASS *= 20
     chat.time = SimpleNamespace(monotonic=count().__next__, perf_counter=time.perf_counter)

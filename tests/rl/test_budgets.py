@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.logs.following import FollowedFolder
-from rl.requests import ScoreRequest
-from rl.rewards import parts
-from runtime.base.errors import Refusal
-from runtime.base.files import json_value, parse_json
-from runtime.base.schema import parse
-from runtime.base.tasks import finish
-from service.trying import scoring
 from tests.helpers import call, refused, uploaded
 from tests.logs import as_upload, healthy_rows, lines, zipped
-from ui.api import ENDPOINTS
+from tokenglass.rl.logs.following import FollowedFolder
+from tokenglass.rl.requests import ScoreRequest
+from tokenglass.rl.rewards import parts
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import json_value, parse_json
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.service.trying import scoring
+from tokenglass.ui.api import ENDPOINTS
 
 ROWS = healthy_rows(steps=1)
 LONG = "a" * 100_000
@@ -64,7 +64,7 @@ def test_parquet_is_measured_before_it_is_unpacked(cells, options, limit, monkey
     limit(log_mb=20)
     assert opened("a.parquet", content)["rollouts"] == len(cells)
     limit(log_mb=2, set_file_mb=2)
-    monkeypatch.setattr("rl.parquet._as_series", pytest.fail)
+    monkeypatch.setattr("tokenglass.rl.parquet._as_series", pytest.fail)
     assert "unpacked log is at least" in told("a.parquet", content)
     assert "unpacked set is at least" in refused("upload_set", file=uploaded("a.parquet", content))
 
@@ -99,7 +99,7 @@ def test_columns_and_cells_are_counted_over_all_files(limit):
 def test_json_is_counted_before_it_is_parsed_or_made_a_table(limit, monkeypatch):
     limit(log_rollouts=100)
     assert "at least 5,000 rows" in told("a.json", json.dumps([{}] * 5000).encode())
-    monkeypatch.setattr("runtime.base.files._MOST_PARSED_BYTES", 100_000)
+    monkeypatch.setattr("tokenglass.runtime.base.files._MOST_PARSED_BYTES", 100_000)
     assert "brackets and commas" in told("a.json", json.dumps([{}] * 5000).encode())
     assert "brackets and commas" in told("a.csv", f"{HEADER}{',' * 5000}".encode())
     with pytest.raises(Refusal, match="brackets and commas"):

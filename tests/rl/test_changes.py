@@ -11,16 +11,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import jensenshannon
 
-from runtime.changes.divergence import jensen_shannon
-from runtime.interventions.resuming import can_resume
-from runtime.requests import PolicyRequest
-from service.services import services
-from service.training import checkpoints
 from tests import tiny
 from tests.families import causes
 from tests.families.changes import PROMPT, assert_changes
 from tests.helpers import call, close, hook_count, ids_of, refused
 from tests.runtime.test_causes import with_lora
+from tokenglass.runtime.changes.divergence import jensen_shannon
+from tokenglass.runtime.interventions.resuming import can_resume
+from tokenglass.runtime.requests import PolicyRequest
+from tokenglass.service.services import services
+from tokenglass.service.training import checkpoints
 
 PROBLEMS = [{"prompt": text, "answer": "a"} for text in ("Hi", "The kettle is on", "one two three")]
 REWARD = [{"rule": "regex", "pattern": "^[^e]*t"}]

@@ -4,16 +4,16 @@ import os
 
 import numpy as np
 
-from rl.changes.answers import HARDLY_MOVED
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.lora import Factors
-from runtime.base.tasks import finish
-from runtime.changes.requests import ChangesRequest
-from service.comparing import changes
-from service.inside import inside
-from service.lookup import keep_adapter
-from service.services import services
-from ui.tabs.changes.sentences import about_layers
+from tokenglass.rl.changes.answers import HARDLY_MOVED
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.lora import Factors
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.runtime.changes.requests import ChangesRequest
+from tokenglass.service.comparing import changes
+from tokenglass.service.inside import inside
+from tokenglass.service.lookup import keep_adapter
+from tokenglass.service.services import services
+from tokenglass.ui.tabs.changes.sentences import about_layers
 
 MODEL = os.environ.get("HALF_PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
 

@@ -9,17 +9,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rl.logs.findings import findings
-from rl.logs.packing import PackedLog, pack, unpack
-from rl.logs.record import of_run
-from rl.logs.run_file import Evaluation, RunFile
-from runtime.base.errors import Refusal
-from runtime.base.files import parse_json
-from runtime.base.schema import parse
-from service.stored import get_log
 from tests.helpers import SAMPLES, call, uploaded
 from tests.logs import as_upload, healthy_rows, lines
 from tests.rl.test_logs import hacked, with_advantages
+from tokenglass.rl.logs.findings import findings
+from tokenglass.rl.logs.packing import PackedLog, pack, unpack
+from tokenglass.rl.logs.record import of_run
+from tokenglass.rl.logs.run_file import Evaluation, RunFile
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import parse_json
+from tokenglass.runtime.base.schema import parse
+from tokenglass.service.stored import get_log
 
 ROWS = healthy_rows()
 FAULTS = [

@@ -10,22 +10,22 @@ import pytest
 import torch
 import transformers as tf
 
-from rl import learner as learning
-from rl import scoring
-from rl.algorithms.base import Collected
-from rl.algorithms.grpo import Grpo
-from rl.critics import monte_carlo
-from rl.preview import batch_of
-from rl.rewards.parts import reward
-from rl.settings import GrpoSettings
-from rl.training import loop
-from runtime.base import config
-from service.lookup import stored_adapter
-from service.services import services
-from service.stored import get_group
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, close, flat, hook_count, ids_of, refused
-from ui.api import ENDPOINTS
+from tokenglass.rl import learner as learning
+from tokenglass.rl import scoring
+from tokenglass.rl.algorithms.base import Collected
+from tokenglass.rl.algorithms.grpo import Grpo
+from tokenglass.rl.critics import monte_carlo
+from tokenglass.rl.preview import batch_of
+from tokenglass.rl.rewards.parts import reward
+from tokenglass.rl.settings import GrpoSettings
+from tokenglass.rl.training import loop
+from tokenglass.runtime.base import config
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_group
+from tokenglass.ui.api import ENDPOINTS
 
 GROUP = {"prefix": "What is 12 times 3?", "group_size": 4, "max_new_tokens": 6}
 REWARDS = [1, 0, 0.5, 0]

@@ -8,24 +8,24 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.logs.record import Log
-from rl.logs.run_file import RunFile
-from rl.problems.sets import Item, ProblemSet
-from rl.problems.tasks import problems_of
-from runtime.adapters import snapshots
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.lineage import Lineage
-from runtime.base.config import RECORDED_ADAPTER
-from runtime.serving.disk import Codec, Disk
-from runtime.serving.store import Store, size_of
-from service.lookup import get_adapter, stored_adapter
-from service.services import services
-from service.stored import get_log, get_set
 from tests.harness.server import SMOL
 from tests.helpers import SAMPLES, call, refused, uploaded
 from tests.rl.test_sets import RUN
-from ui.server.work import CODECS
-from ui.sharing.forgetting import forget
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.run_file import RunFile
+from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.rl.problems.tasks import problems_of
+from tokenglass.runtime.adapters import snapshots
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.lineage import Lineage
+from tokenglass.runtime.base.config import RECORDED_ADAPTER
+from tokenglass.runtime.serving.disk import Codec, Disk
+from tokenglass.runtime.serving.store import Store, size_of
+from tokenglass.service.lookup import get_adapter, stored_adapter
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_log, get_set
+from tokenglass.ui.server.work import CODECS
+from tokenglass.ui.sharing.forgetting import forget
 
 
 def set_of(count):

@@ -8,13 +8,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.conversations import Turn, prompt_turns, reply_turns
-from rl.logs.agreement import fitting_weights
-from rl.logs.following import FollowedFolder
-from runtime.base.errors import Refusal
-from service.stored import get_log
 from tests.helpers import SAMPLES, call, close, refused, uploaded
 from tests.logs import as_upload, healthy_rows, lines, zipped
+from tokenglass.rl.conversations import Turn, prompt_turns, reply_turns
+from tokenglass.rl.logs.agreement import fitting_weights
+from tokenglass.rl.logs.following import FollowedFolder
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.stored import get_log
 
 ROWS = healthy_rows()
 TEMPLATED = "system\nBe brief.\nuser\n{}\nassistant\n"

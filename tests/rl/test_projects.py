@@ -13,10 +13,10 @@ import torch
 import transformers as tf
 import trl
 
-from rl.algorithms import base
-from service.lookup import stored_adapter
-from service.stored import get_group
 from tests.helpers import call, close, refused, uploaded
+from tokenglass.rl.algorithms import base
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.stored import get_group
 
 PROBLEMS = [{"prompt": "Hi" + " there" * count, "answer": "e"} for count in (0, 1, 3)]
 RUN = {

@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trl import rewards as trl_rewards
 
-from rl.rewards import parts
-from rl.rewards.parts import Part
-from rl.rewards.rules import RULES, Reply
-from service.services import services
 from tests.helpers import Page, call, close, refused
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.rewards.rules import RULES, Reply
+from tokenglass.service.services import services
 
 
 def scored(reply, answer=None, **part):

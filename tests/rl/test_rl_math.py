@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.presets import PRESETS
-from rl.requests import parse_settings
-from rl.rewards.parts import reward
 from tests.helpers import SAMPLES, call, close, flat, refused
+from tokenglass.rl.presets import PRESETS
+from tokenglass.rl.requests import parse_settings
+from tokenglass.rl.rewards.parts import reward
 
 CASES = json.loads((SAMPLES / "rl-vectors.json").read_text())
 

@@ -10,14 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl import scoring
-from rl.problems.sets import Item, ProblemSet, chosen_for_steps
-from rl.problems.tasks import like, problems_of
-from rl.training import evaluation
-from service.lookup import stored_adapter
-from service.services import services
-from service.stored import get_group, get_set
 from tests.helpers import call, close, hook_count, refused, snapshots, uploaded
+from tokenglass.rl import scoring
+from tokenglass.rl.problems.sets import Item, ProblemSet, chosen_for_steps
+from tokenglass.rl.problems.tasks import like, problems_of
+from tokenglass.rl.training import evaluation
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_group, get_set
 
 PROBLEMS = [{"prompt": "Café, 1 + 1?", "answer": "2"}, {"prompt": 'Say "007"', "answer": "007"}]
 CLEAN = 'prompt,answer\n"Café, 1 + 1?",2\n"Say ""007""",007\n'

@@ -13,12 +13,12 @@ import safetensors.torch
 import torch
 import transformers
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from service.lookup import stored_adapter
-from service.services import services
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, hook_count, ids_of, refused, uploaded
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
 
 RAW = {"mode": "raw", "text": "The kettle is on"}
 Q = "base_model.model.model.layers.0.self_attn.q_proj"

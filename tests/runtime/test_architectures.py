@@ -8,11 +8,11 @@ import safetensors.torch
 import torch
 import transformers as tf
 
-from runtime.attention import checking, maps
-from service.services import services
-from service.stored import get_run
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, objects, refused
+from tokenglass.runtime.attention import checking, maps
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_run
 
 TEXT = "The kettle is on and the cat sat on the mat. The kettle is on, one two three"
 every_family = pytest.mark.parametrize("family", tiny.ARCHITECTURES)
@@ -260,7 +260,7 @@ def test_a_map_or_lens_that_does_not_rebuild_the_model_is_withheld(folders, offe
     network = services.catalogue.network(offer("odd", folders["llama"]))
     network.module.lm_head.register_forward_hook(lambda _, __, logits: logits.roll(1, -1))
     monkeypatch.setattr(
-        "runtime.models.attention_function.sdpa_attention_forward",
+        "tokenglass.runtime.models.attention_function.sdpa_attention_forward",
         lambda _, q, *rest, **options: (q.transpose(1, 2), None),
     )
     run = call("analyze", model="odd", mode="raw", text=TEXT)

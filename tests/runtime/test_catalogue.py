@@ -16,16 +16,16 @@ import torch
 import transformers
 from huggingface_hub import errors
 
-from runtime.base import config
-from runtime.base.errors import Refusal
-from runtime.base.tasks import finish
-from runtime.models.catalogue import Catalogue
-from runtime.models.hub import data_file, remove_from_disk
-from runtime.models.memory import require_memory
-from service.services import services
 from tests.harness.server import SMOL, Server, wait_until
 from tests.helpers import Page, assert_predicts_like, call, next_probabilities, refused
 from tests.runtime.test_adapters import trained
+from tokenglass.runtime.base import config
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.runtime.models.catalogue import Catalogue
+from tokenglass.runtime.models.hub import data_file, remove_from_disk
+from tokenglass.runtime.models.memory import require_memory
+from tokenglass.service.services import services
 
 RAW = {"mode": "raw", "text": "The kettle is on"}
 

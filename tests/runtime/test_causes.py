@@ -8,15 +8,15 @@ import peft
 import pytest
 import torch
 
-from runtime.interventions.resuming import can_resume
-from service.lookup import stored_adapter
-from service.services import services
 from tests import tiny
 from tests.families import causes
 from tests.families.causes import PAIRS
 from tests.harness.server import GPT2
 from tests.helpers import SAMPLES, base_logits, call, close, hook_count, ids_of, refused, snapshots, uploaded
-from ui.api import ENDPOINTS
+from tokenglass.runtime.interventions.resuming import can_resume
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
+from tokenglass.ui.api import ENDPOINTS
 
 SENTENCES = {
     "When {} and {} went to the shops, {} gave the bag to": ("John", "Mary"),

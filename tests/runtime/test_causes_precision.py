@@ -8,10 +8,10 @@ import os
 import numpy as np
 import pytest
 
-from runtime.causes.records import Sweep
 from tests.families.causes import PAIRS
 from tests.helpers import call, refused
-from ui.tabs.causes import verdicts
+from tokenglass.runtime.causes.records import Sweep
+from tokenglass.ui.tabs.causes import verdicts
 
 MODEL = os.getenv("PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
 WIDE = {"clean": "France's capital is", "corrupt": "Italy's capital is", "right": " Paris", "wrong": " Rome"}

@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from runtime.generation import sampling
-from runtime.generation.prompts import Encoded
-from runtime.requests import Sampling
-from service.services import services
 from tests import tiny
 from tests.helpers import Page, call, close, ids_of, refused, snapshots
+from tokenglass.runtime.generation import sampling
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.requests import Sampling
+from tokenglass.service.services import services
 
 ASK = {"text": "Hello there", "max_new_tokens": 16}
 
@@ -128,7 +128,7 @@ def test_a_group_has_one_prefill_and_forks_share_their_trunk():
 
 
 def test_snapshots_grow(monkeypatch):
-    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("tokenglass.runtime.base.tasks.Pace.due", lambda *_, **__: True)
     seen = snapshots("chat", **ASK, seed=1)
     assert [len(seen_ids["tokens"]) for seen_ids in seen] == list(range(1, 17))
     assert {seen_ids["finish_reason"] for seen_ids in seen} == {None}

@@ -8,17 +8,17 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers.integrations import moe
 
-from runtime.generation import odds, sampling
-from runtime.generation.prompts import Encoded
-from runtime.models import attention_function, graphs, memory
-from runtime.models import catalogue as catalogue_module
-from runtime.models import model as model_module
-from runtime.requests import Sampling
-from runtime.serving import job_queue
-from service.services import services
 from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
 from tests.runtime.test_media import asking, shape, upload
+from tokenglass.runtime.generation import odds, sampling
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.models import attention_function, graphs, memory
+from tokenglass.runtime.models import catalogue as catalogue_module
+from tokenglass.runtime.models import model as model_module
+from tokenglass.runtime.requests import Sampling
+from tokenglass.runtime.serving import job_queue
+from tokenglass.service.services import services
 
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 

@@ -15,15 +15,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load
 
-from runtime.adapters.peft_files import WEIGHTS
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, Visitor, finish, visitor
-from runtime.serving.store import Store
-from service.services import services
 from tests.harness.http_visitor import HttpVisitor
 from tests.harness.server import Server, wait_until
 from tests.helpers import call, refused
-from ui.api import ENDPOINTS
+from tokenglass.runtime.adapters.peft_files import WEIGHTS
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, Visitor, finish, visitor
+from tokenglass.runtime.serving.store import Store
+from tokenglass.service.services import services
+from tokenglass.ui.api import ENDPOINTS
 
 
 def acting_as(name, function, address=""):

@@ -5,11 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from runtime.base.errors import Refusal
-from service.services import services
 from tests.harness.server import wait_until
 from tests.helpers import Page, base_logits, call, hook_count, refused
-from ui.api import ENDPOINTS
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.services import services
+from tokenglass.ui.api import ENDPOINTS
 
 
 def test_stop_ends_a_prefill_at_the_next_layer(gate):

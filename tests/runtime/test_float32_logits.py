@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.adapters import lora
-from runtime.adapters.adapter import Adapter
-from runtime.models import network as networks
-from runtime.models.network import final_hidden, float32_logits
-from service.services import services
 from tests.helpers import close
+from tokenglass.runtime.adapters import lora
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.models import network as networks
+from tokenglass.runtime.models.network import final_hidden, float32_logits
+from tokenglass.service.services import services
 
 
 @pytest.mark.parametrize("family", ["llama", "gemma2", "granite"])

@@ -5,11 +5,11 @@ from unittest.mock import Mock
 
 import torch
 
-from runtime.interventions.applying import intervening
-from runtime.interventions.kinds import ZeroHead
-from service.services import services
 from tests import tiny
 from tests.helpers import base_logits, call, close
+from tokenglass.runtime.interventions.applying import intervening
+from tokenglass.runtime.interventions.kinds import ZeroHead
+from tokenglass.service.services import services
 
 
 @torch.no_grad()

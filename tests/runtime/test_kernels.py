@@ -7,12 +7,12 @@ import pytest
 import torch
 import transformers as tf
 
-from runtime.adapters import lora
-from runtime.models import attention_function
-from runtime.models.cpu import kernels
-from runtime.models.hooks import Hooks
-from service.services import services
 from tests import tiny
+from tokenglass.runtime.adapters import lora
+from tokenglass.runtime.models import attention_function
+from tokenglass.runtime.models.cpu import kernels
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.service.services import services
 
 PROMPT_TOKENS = 9
 LLAMA3_ROPE = {"factor": 4.0, "low_freq_factor": 1.0, "high_freq_factor": 2.0, "original_max_position_embeddings": 16}

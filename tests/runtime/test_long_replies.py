@@ -2,15 +2,15 @@
 
 import pytest
 
-from runtime.base.errors import Refusal
-from runtime.base.tasks import finish
-from runtime.models.model import Model
-from runtime.requests import ChatRequest
-from service import gpu
-from service.chatting import chat
-from service.services import services
 from tests.helpers import Page, call, close, ids_of
-from ui.framework import events
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import ChatRequest
+from tokenglass.service import gpu
+from tokenglass.service.chatting import chat
+from tokenglass.service.services import services
+from tokenglass.ui.framework import events
 
 ASKED = {"text": "Hi", "seed": 3, "repetition_penalty": 1.3, "max_new_tokens": 12, "reply_ids": [50]}
 

@@ -9,12 +9,12 @@ import torch
 import transformers
 from PIL import Image, ImageDraw
 
-from runtime.models.hooks import Hooks
-from service.services import services
-from service.stored import get_media, get_run
 from tests import tiny
 from tests.harness.server import VLM
 from tests.helpers import Page, call, close, ids_of, refused, uploaded
+from tokenglass.runtime.models.hooks import Hooks
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_media, get_run
 
 
 def encoded(image, kind="PNG", **options):

@@ -7,17 +7,17 @@ from unittest import mock
 import pytest
 import torch
 
-from runtime.generation import media
-from runtime.generation.prompts import Encoded
-from runtime.generation.sampling import Start, sample
-from runtime.models import memory
-from runtime.requests import Sampling
-from service.services import services
 from tests.helpers import Page, call, close, flat, ids_of, refused, uploaded
 from tests.runtime.test_adapters import Q, files
 from tests.runtime.test_fairness import acting_as
 from tests.runtime.test_media import encoded, shape
-from ui.sharing import dialog
+from tokenglass.runtime.generation import media
+from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.generation.sampling import Start, sample
+from tokenglass.runtime.models import memory
+from tokenglass.runtime.requests import Sampling
+from tokenglass.service.services import services
+from tokenglass.ui.sharing import dialog
 
 GROUP = {"prefix": "The kettle is on", "group_size": 7, "max_new_tokens": 6, "critic_samples": 2}
 

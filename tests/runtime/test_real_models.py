@@ -7,16 +7,16 @@ import pytest
 import torch
 import transformers
 
-from runtime.attention import checking
-from runtime.base.config import CPU_MODELS
-from service import lens
-from service.services import services
 from tests import tiny
 from tests.families import causes, changes, checks
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
-from ui.server.assets import examples
-from ui.tabs.attention.state import focus_of
+from tokenglass.runtime.attention import checking
+from tokenglass.runtime.base.config import CPU_MODELS
+from tokenglass.service import lens
+from tokenglass.service.services import services
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs.attention.state import focus_of
 
 
 @pytest.fixture(scope="module", params=[SMOL, GPT2])
@@ -134,7 +134,7 @@ def test_one_token_and_repeated_tokens():
 
 
 def test_a_stop_string_across_tokens_is_never_shown(monkeypatch):
-    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("tokenglass.runtime.base.tasks.Pace.due", lambda *_, **__: True)
     request = {
         "model": SMOL,
         "mode": "raw",

@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from runtime.base.errors import Refusal
 from tests.harness.server import ROOT
 from tests.helpers import call
+from tokenglass.runtime.base.errors import Refusal
 
 
 @pytest.mark.parametrize(
@@ -31,7 +31,7 @@ def test_the_field_is_a_value_and_the_api_names_it(endpoint, asked, path):
 
 
 def test_no_refusal_keeps_its_field_in_its_words():
-    for file in (file for folder in ("runtime", "rl", "ui") for file in (ROOT / folder).rglob("*.py")):
+    for file in (file for folder in ("runtime", "rl", "service", "ui") for file in (ROOT / folder).rglob("*.py")):
         source = file.read_text()
         assert not re.search(r"\.(message|reason|sentence)\.(startswith|replace|removeprefix)", source), file
         for node in ast.walk(ast.parse(source)):

@@ -8,21 +8,21 @@ from unittest import mock
 import numpy as np
 import pytest
 
-from runtime.attention import checking
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Progress, finish
-from runtime.generation import batches, turns
-from runtime.serving.prefix_cache import PrefixCache
-from runtime.serving.result_cache import ResultCache
-from runtime.serving.store import Store
-from service.services import services
-from service.stored import get_run
 from tests import tiny
 from tests.harness.server import wait_until
 from tests.helpers import call, close, hook_count, ids_of
 from tests.runtime.test_fairness import acting_as
 from tests.runtime.test_media import asking, shape, upload
-from ui.api import ENDPOINTS
+from tokenglass.runtime.attention import checking
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Progress, finish
+from tokenglass.runtime.generation import batches, turns
+from tokenglass.runtime.serving.prefix_cache import PrefixCache
+from tokenglass.runtime.serving.result_cache import ResultCache
+from tokenglass.runtime.serving.store import Store
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_run
+from tokenglass.ui.api import ENDPOINTS
 
 TEXT = "The kettle is on and the cat sat on the mat."
 

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tokenizers import Tokenizer, decoders, models, normalizers
 
-from runtime.text.replies import Reader, find_markers
-from runtime.text.tokens import Token, Vocabulary
 from tests import tiny
 from tests.helpers import call, ids_of, refused
+from tokenglass.runtime.text.replies import Reader, find_markers
+from tokenglass.runtime.text.tokens import Token, Vocabulary
 
 
 def sentencepiece():

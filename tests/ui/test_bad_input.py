@@ -12,23 +12,23 @@ from gradio_client.exceptions import AppError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rl import requests as rl_requests
-from rl.settings import GrpoSettings, PpoSettings
-from runtime.base.config import read_config
-from runtime.base.errors import Refusal
-from runtime.requests import Decoding
-from service.services import services
 from tests.families.causes import PAIRS
 from tests.helpers import SAMPLES, Page, call, over_the_wire, refused, uploaded
 from tests.logs import as_upload, healthy_rows
 from tests.runtime.test_adapters import pair
 from tests.runtime.test_media import encoded, shape, video
-from ui import opening
-from ui.api import ENDPOINTS
-from ui.framework.fields import facts_of
-from ui.server.uploads import Upload
-from ui.sharing import saved_views
-from ui.tabs.registry import TABS
+from tokenglass.rl import requests as rl_requests
+from tokenglass.rl.settings import GrpoSettings, PpoSettings
+from tokenglass.runtime.base.config import read_config
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.requests import Decoding
+from tokenglass.service.services import services
+from tokenglass.ui import opening
+from tokenglass.ui.api import ENDPOINTS
+from tokenglass.ui.framework.fields import facts_of
+from tokenglass.ui.server.uploads import Upload
+from tokenglass.ui.sharing import saved_views
+from tokenglass.ui.tabs.registry import TABS
 
 ODD = st.sampled_from(
     [

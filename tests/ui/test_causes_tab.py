@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from runtime.attention import maps
-from service.explaining import promoted
 from tests.families.causes import PAIRS
 from tests.harness.server import GPT2
 from tests.helpers import Page, call, close, in_page_words, next_probabilities
-from ui.server.assets import examples
-from ui.sharing import links
-from ui.tabs.model_grid import ranked
+from tokenglass.runtime.attention import maps
+from tokenglass.service.explaining import promoted
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.sharing import links
+from tokenglass.ui.tabs.model_grid import ranked
 
 
 def example(title):

@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from rl.changes.answers import Answered, Answers
-from rl.changes.hand_over import Estimate, HandedOver, HandOver
-from rl.rewards.parts import Part
-from runtime.changes.records import ChangedReply, ChangedToken, Remainder
-from ui.tabs.changes import sentences
-from ui.tabs.changes.state import recording
+from tokenglass.rl.changes.answers import Answered, Answers
+from tokenglass.rl.changes.hand_over import Estimate, HandedOver, HandOver
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.runtime.changes.records import ChangedReply, ChangedToken, Remainder
+from tokenglass.ui.tabs.changes import sentences
+from tokenglass.ui.tabs.changes.state import recording
 
 
 def asked(count, **fields):

@@ -6,16 +6,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rl.changes.hand_over import Estimate, HandedOver, HandOver
-from rl.problems.sets import Item
-from runtime.base.config import RECORDED_ADAPTER
-from runtime.models.catalogue import Entry
-from service import gpu
 from tests.harness.server import SMOL
 from tests.helpers import Page, call, close, in_page_words
-from ui.sharing import links
-from ui.tabs.changes import asking, sentences
-from ui.tabs.changes.state import Given, first_view, recording
+from tokenglass.rl.changes.hand_over import Estimate, HandedOver, HandOver
+from tokenglass.rl.problems.sets import Item
+from tokenglass.runtime.base.config import RECORDED_ADAPTER
+from tokenglass.runtime.models.catalogue import Entry
+from tokenglass.service import gpu
+from tokenglass.ui.sharing import links
+from tokenglass.ui.tabs.changes import asking, sentences
+from tokenglass.ui.tabs.changes.state import Given, first_view, recording
 
 REWARD = [{"rule": "regex", "pattern": "^[^e]*t"}]
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from runtime.generation.prompts import prepare
-from service.services import services
 from tests.helpers import Page, call, ids_of, objects
-from ui.tabs.chat.onward import least_expected
-from ui.tabs.chat.reply_figures import usage, what_branching_drops
-from ui.tabs.chat.state import stored_reply
+from tokenglass.runtime.generation.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.ui.tabs.chat.onward import least_expected
+from tokenglass.ui.tabs.chat.reply_figures import usage, what_branching_drops
+from tokenglass.ui.tabs.chat.state import stored_reply
 
 
 def talk(*messages, **form):
@@ -92,7 +92,7 @@ def test_continue_gives_what_a_longer_reply_would_have():
 def test_stop_is_marked_on_the_base_models_reply(monkeypatch):
     group = call("rollouts", prefix="Hi", group_size=2, max_new_tokens=2)["group_id"]
     adapter = call("update", group_id=group, rewards=[1, 0])["adapter"]
-    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("tokenglass.runtime.base.tasks.Pace.due", lambda *_, **__: True)
     page = talk(max_new_tokens=30).assign({"bar.adapters": [{"id": adapter}], "draft": "One"})
     page.act("run", stop_when=lambda changes: any(turn["base_cut"] for turn in changes.get("turns", [])))
     (turn,) = page.state["turns"]

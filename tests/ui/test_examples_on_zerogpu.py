@@ -2,10 +2,10 @@
 
 import pytest
 
-from runtime.models.catalogue import Entry
-from service import gpu
-from service.services import services
 from tests.helpers import Page
+from tokenglass.runtime.models.catalogue import Entry
+from tokenglass.service import gpu
+from tokenglass.service.services import services
 
 
 @pytest.mark.parametrize("tab", ["attention", "causes", "grpo", "ppo"])

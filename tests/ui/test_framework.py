@@ -12,11 +12,11 @@ from gradio_client.utils import apply_diff
 
 from tests.harness.server import ROOT
 from tests.helpers import Page, call, snapshots
-from ui import bar
-from ui.framework import block_types, events
-from ui.framework.fields import facts_of
-from ui.server import gradio_internals
-from ui.tabs.registry import TABS
+from tokenglass.ui import bar
+from tokenglass.ui.framework import block_types, events
+from tokenglass.ui.framework.fields import facts_of
+from tokenglass.ui.server import gradio_internals
+from tokenglass.ui.tabs.registry import TABS
 
 UPGRADED = f"Gradio {gr.__version__} has changed what ui/server/gradio_internals.py relies on"
 
@@ -44,7 +44,7 @@ def test_no_other_file_reaches_into_gradio():
     ],
 )
 def test_streamed_snapshots_survive_gradios_diff(name, asked, monkeypatch):
-    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("tokenglass.runtime.base.tasks.Pace.due", lambda *_, **__: True)
     sent = [*snapshots(name, **asked), call(name, **asked)]
     assert len(sent) > 2
     for old, new in pairwise(sent):

@@ -5,15 +5,15 @@ import socket
 
 import pytest
 
-from service.services import services
-from ui import page
-from ui.command import main
+from tokenglass.service.services import services
+from tokenglass.ui import page
+from tokenglass.ui.command import main
 
 
 def test_the_server_stops_when_gradios_own_check_fails(monkeypatch):
     warmed = []
     monkeypatch.setattr(page.opening, "warm_up", lambda: warmed.append(True))
-    monkeypatch.setattr("service.startup.start", lambda _: None)
+    monkeypatch.setattr("tokenglass.service.startup.start", lambda _: None)
     monkeypatch.setattr(page.work, "keep_on_disk", lambda: None)
     monkeypatch.setattr(services.catalogue, "prepare", lambda: None)
     monkeypatch.setattr(gc, "freeze", lambda: None)

@@ -8,15 +8,15 @@ from pathlib import Path
 
 import pytest
 
-from runtime.base.config import read_config
-from service.lookup import stored_adapter
-from service.services import services
 from tests.helpers import SAMPLES, Page, call, close, over_the_wire, uploaded
 from tests.runtime.test_media import encoded, shape
-from ui import opening
-from ui.framework.portable import without_results
-from ui.server.uploads import Upload
-from ui.sharing import links, saved_views
+from tokenglass.runtime.base.config import read_config
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
+from tokenglass.ui import opening
+from tokenglass.ui.framework.portable import without_results
+from tokenglass.ui.server.uploads import Upload
+from tokenglass.ui.sharing import links, saved_views
 
 
 def opened(query):

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import torch
 
-from runtime.causes.records import Attribution, Circuit, Outcome, Sweep
-from runtime.text.tokens import Token
-from service import lens
-from service.services import services
 from tests import tiny
 from tests.families import causes
 from tests.families.causes import PAIRS
 from tests.helpers import Page, call, close, objects, refused
-from ui.server.assets import examples
-from ui.tabs.attention import effects, head_figures, lens_figures, map_figures
-from ui.tabs.attention.state import HeadEffects, focus_of, followed_token
-from ui.tabs.causes import patches, verdicts, writers
-from ui.tabs.layers import trace_figures
+from tokenglass.runtime.causes.records import Attribution, Circuit, Outcome, Sweep
+from tokenglass.runtime.text.tokens import Token
+from tokenglass.service import lens
+from tokenglass.service.services import services
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs.attention import effects, head_figures, lens_figures, map_figures
+from tokenglass.ui.tabs.attention.state import HeadEffects, focus_of, followed_token
+from tokenglass.ui.tabs.causes import patches, verdicts, writers
+from tokenglass.ui.tabs.layers import trace_figures
 
 
 def swept(effect, site="residual", kind="denoise", **fields):

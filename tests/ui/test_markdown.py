@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ui.framework.block_types import Text
-from ui.framework.markdown import one_drawing, prose
+from tokenglass.ui.framework.block_types import Text
+from tokenglass.ui.framework.markdown import one_drawing, prose
 
 PIECES = [
     "*",

@@ -9,7 +9,7 @@ from mcp import ClientSession
 from mcp.client.streamable_http import streamable_http_client
 
 from tests.helpers import call
-from ui.api import ENDPOINTS
+from tokenglass.ui.api import ENDPOINTS
 
 
 @pytest.mark.parametrize("name", ENDPOINTS)

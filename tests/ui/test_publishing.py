@@ -14,19 +14,19 @@ from huggingface_hub import constants
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from runtime.models.network import Network
-from service.services import services
 from tests.harness.server import ROOT, SMOL
 from tests.helpers import SAMPLES, Page, call, close, objects, over_the_wire
 from tests.logs import as_upload, healthy_rows
 from tests.ui.test_bad_input import ODD
 from tests.ui.test_changes_tab import trained
 from tests.ui.test_links import opened, packed
-from ui import opening
-from ui.framework import cards, events, figure_numbers, figures, framing
-from ui.sharing import dialog, links, saved_views
-from ui.tabs.registry import TABS
-from ui.viewer import recordings
+from tokenglass.runtime.models.network import Network
+from tokenglass.service.services import services
+from tokenglass.ui import opening
+from tokenglass.ui.framework import cards, events, figure_numbers, figures, framing
+from tokenglass.ui.sharing import dialog, links, saved_views
+from tokenglass.ui.tabs.registry import TABS
+from tokenglass.ui.viewer import recordings
 
 
 def card_of(page, card):

@@ -7,14 +7,14 @@ import re
 import numpy as np
 import pytest
 
-from runtime.attention import maps
-from runtime.base.errors import Refusal
-from runtime.base.tasks import visitor
-from service.services import services
 from tests.helpers import SAMPLES, Page, call, close, in_page_words, objects, uploaded
 from tests.ui.test_links import link_of, opened
-from ui.sharing import dialog
-from ui.tabs.attention.state import focus_of, window_of
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import visitor
+from tokenglass.service.services import services
+from tokenglass.ui.sharing import dialog
+from tokenglass.ui.tabs.attention.state import focus_of, window_of
 
 OUTDATED = "As of your earlier input. Changed since: "
 LONG = {"text": " on the mat" * 117}
@@ -125,7 +125,7 @@ def test_both_strips_of_a_trace_select_one_token():
 
 
 def test_a_stopped_trace_is_shared_as_far_as_it_got(monkeypatch):
-    monkeypatch.setattr("runtime.base.tasks.Pace.due", lambda *_, **__: True)
+    monkeypatch.setattr("tokenglass.runtime.base.tasks.Pace.due", lambda *_, **__: True)
     page = Page("layers", form={"text": "The kettle", "max_new_tokens": 100})
     page.act("run", stop_when=lambda changes: changes.get("shown", {}).get("max_new_tokens") == 3)
     shown, again = (blocks_of(shown, "strip")[0]["labels"] for shown in (page, opened(link_of(page)[0]).do("open")))

@@ -2,14 +2,14 @@
 
 import pytest
 
-from rl.critics.monte_carlo import plan
-from runtime.adapters.training_state import StepSummary
-from runtime.base.tasks import finish
 from tests.harness.server import SMOL
 from tests.helpers import Page, call
-from ui.tabs.rl import groups
-from ui.tabs.rl.learning_figures import outcome
-from ui.tabs.rl.state import PpoState
+from tokenglass.rl.critics.monte_carlo import plan
+from tokenglass.runtime.adapters.training_state import StepSummary
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.ui.tabs.rl import groups
+from tokenglass.ui.tabs.rl.learning_figures import outcome
+from tokenglass.ui.tabs.rl.state import PpoState
 
 
 def sampled(tab="grpo", **form):

@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from rl.logs.digest import digest
-from rl.logs.record import of_run
-from rl.logs.run_file import EvaluatedProblem, Evaluation, RunFile
-from rl.training.evaluation import interval
-from service.services import services
 from tests.helpers import Page, call, uploaded
 from tests.logs import as_upload, healthy_rows
 from tests.ui.test_train_and_logs import saved, small_run
-from ui.tabs.train.signal import verdict
-from ui.viewer import sentences
-from ui.viewer.curves import told_apart
+from tokenglass.rl.logs.digest import digest
+from tokenglass.rl.logs.record import of_run
+from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation, RunFile
+from tokenglass.rl.training.evaluation import interval
+from tokenglass.service.services import services
+from tokenglass.ui.tabs.train.signal import verdict
+from tokenglass.ui.viewer import sentences
+from tokenglass.ui.viewer.curves import told_apart
 
 
 def evaluation(step, rewards, **fields):

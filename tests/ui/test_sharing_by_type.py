@@ -5,13 +5,13 @@ import random
 
 import pytest
 
-from runtime.base.config import RECORDED_ADAPTER
-from runtime.base.roles import Role
 from tests.harness.server import SMOL
-from ui.framework.portable import places
-from ui.framework.salvage import salvage
-from ui.sharing import links, saved_views
-from ui.tabs.registry import TABS
+from tokenglass.runtime.base.config import RECORDED_ADAPTER
+from tokenglass.runtime.base.roles import Role
+from tokenglass.ui.framework.portable import places
+from tokenglass.ui.framework.salvage import salvage
+from tokenglass.ui.sharing import links, saved_views
+from tokenglass.ui.tabs.registry import TABS
 
 SECRET = "0123456789abcdef"
 

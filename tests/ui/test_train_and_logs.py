@@ -7,15 +7,15 @@ import json
 
 import pytest
 
-from rl.logs.findings import findings
-from rl.logs.run_file import EvaluatedProblem, Evaluation
-from rl.problems.tasks import TASKS, problems_of
 from tests.helpers import Page, uploaded
 from tests.logs import as_upload, healthy_rows
-from ui.sharing import links
-from ui.tabs.train.signal import verdict
-from ui.viewer import recordings
-from ui.viewer.state import FOLDS
+from tokenglass.rl.logs.findings import findings
+from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation
+from tokenglass.rl.problems.tasks import TASKS, problems_of
+from tokenglass.ui.sharing import links
+from tokenglass.ui.tabs.train.signal import verdict
+from tokenglass.ui.viewer import recordings
+from tokenglass.ui.viewer.state import FOLDS
 
 ALL_OPEN = dict.fromkeys([*FOLDS, "problems", "reward", "settings", "export"], True)
 

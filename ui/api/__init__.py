@@ -1,6 +1,6 @@
 """The public API: each endpoint takes one JSON object and returns one."""
 
-from ui.api import causes, changes, learning, logs, models, runs, sets
+from tokenglass.ui.api import causes, changes, learning, logs, models, runs, sets
 
 ENDPOINTS = {
     endpoint.name: endpoint

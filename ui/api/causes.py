@@ -1,12 +1,12 @@
 """Endpoints that find which parts of a model cause an answer."""
 
-from runtime.base.schema import Json
-from runtime.base.tasks import Task, with_partials
-from runtime.causes import pairs, requests
-from runtime.causes.records import Sweep
-from service import explaining
-from service.services import services
-from ui.api.endpoint import Endpoint
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.causes import pairs, requests
+from tokenglass.runtime.causes.records import Sweep
+from tokenglass.service import explaining
+from tokenglass.service.services import services
+from tokenglass.ui.api.endpoint import Endpoint
 
 
 def _tokens(request: requests.Question) -> Task[Json]:

@@ -2,16 +2,16 @@
 
 from pydantic import Field, NonNegativeInt
 
-from rl.changes import requests
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json
-from runtime.base.tasks import Task
-from runtime.changes.requests import ChangesRequest, RemainderRequest
-from service import comparing
-from service.inside import inside
-from service.services import services
-from service.training import checkpoints
-from ui.api.endpoint import Endpoint
+from tokenglass.rl.changes import requests
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.changes.requests import ChangesRequest, RemainderRequest
+from tokenglass.service import comparing
+from tokenglass.service.inside import inside
+from tokenglass.service.services import services
+from tokenglass.service.training import checkpoints
+from tokenglass.ui.api.endpoint import Endpoint
 
 
 class _Changes(ChangesRequest):

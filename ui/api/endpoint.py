@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from rl.algorithms import ALGORITHMS
-from rl.requests import with_settings
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Task, as_task
-from ui.api.fields import published_schema
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.requests import with_settings
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Task, as_task
+from tokenglass.ui.api.fields import published_schema
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from runtime.base.schema import Json, Schema
-from ui.framework.fields import facts_of
+from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.ui.framework.fields import facts_of
 
 _NOISE = ("title", "additionalProperties")
 # One line for each name, wherever it stands.

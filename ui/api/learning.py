@@ -5,21 +5,21 @@ from typing import Literal
 
 import torch
 
-from rl import requests
-from rl.export import groups
-from rl.export.trainer_configs import trainer_config
-from rl.group import Group, ragged
-from rl.preview import preview
-from rl.settings import AnySettings
-from runtime.base.schema import Json
-from runtime.base.tasks import Task, with_partials
-from runtime.serving.result_cache import Kept
-from service import grouping, learning
-from service.services import services
-from service.stored import get_group
-from service.training import runs
-from ui.api.endpoint import Endpoint
-from ui.server.uploads import OneUpload
+from tokenglass.rl import requests
+from tokenglass.rl.export import groups
+from tokenglass.rl.export.trainer_configs import trainer_config
+from tokenglass.rl.group import Group, ragged
+from tokenglass.rl.preview import preview
+from tokenglass.rl.settings import AnySettings
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import grouping, learning
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_group
+from tokenglass.service.training import runs
+from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.server.uploads import OneUpload
 
 
 class _Export(requests.GroupRequest):

@@ -4,24 +4,24 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from rl.conversations import prompt_turns, written
-from rl.export.curves import number, step_rows
-from rl.logs import browsing, reading
-from rl.logs.digest import ESTIMATORS, KINDS, Weights, advantages, digest, mean_of, usual_estimator
-from rl.logs.files import Found
-from rl.logs.findings import findings
-from rl.logs.formats import NAMES
-from rl.logs.record import Log
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, OneOf, Schema
-from runtime.base.tasks import Task
-from runtime.requests import Name, PolicyRequest
-from service import grouping
-from service.services import services
-from service.stored import get_log, keep_log
-from ui.api.endpoint import Endpoint
-from ui.api.learning import group_json
-from ui.server.uploads import LogUploads
+from tokenglass.rl.conversations import prompt_turns, written
+from tokenglass.rl.export.curves import number, step_rows
+from tokenglass.rl.logs import browsing, reading
+from tokenglass.rl.logs.digest import ESTIMATORS, KINDS, Weights, advantages, digest, mean_of, usual_estimator
+from tokenglass.rl.logs.files import Found
+from tokenglass.rl.logs.findings import findings
+from tokenglass.rl.logs.formats import NAMES
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, OneOf, Schema
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.requests import Name, PolicyRequest
+from tokenglass.service import grouping
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_log, keep_log
+from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.api.learning import group_json
+from tokenglass.ui.server.uploads import LogUploads
 
 _LISTED_GROUPS = 100  # of a finding
 _OTHER_NAMES = {"completion": "reply", "response": "reply", "text": "reply", "score": "reward"}

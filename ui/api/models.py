@@ -5,21 +5,21 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rl.problems.tasks import TASKS
-from runtime.adapters import files, peft_files
-from runtime.base.config import hardware
-from runtime.base.schema import Json, Schema
-from runtime.base.tasks import Task, with_partials
-from runtime.generation import media
-from runtime.generation.chat import Replies
-from runtime.models.description import architecture_card
-from runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
-from service import chatting, prompts, stored
-from service.inspecting import embed as embedding
-from service.lookup import keep_adapter, stored_adapter
-from service.services import services
-from ui.api.endpoint import Endpoint
-from ui.server.uploads import OneUpload, Uploads
+from tokenglass.rl.problems.tasks import TASKS
+from tokenglass.runtime.adapters import files, peft_files
+from tokenglass.runtime.base.config import hardware
+from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.generation import media
+from tokenglass.runtime.generation.chat import Replies
+from tokenglass.runtime.models.description import architecture_card
+from tokenglass.runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
+from tokenglass.service import chatting, prompts, stored
+from tokenglass.service.inspecting import embed as embedding
+from tokenglass.service.lookup import keep_adapter, stored_adapter
+from tokenglass.service.services import services
+from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.server.uploads import OneUpload, Uploads
 
 
 class _VideoRequest(OneUpload):

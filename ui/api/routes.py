@@ -6,13 +6,13 @@ from typing import Any
 
 import gradio as gr
 
-from runtime.base.errors import Refusal, explain
-from runtime.base.schema import Json
-from runtime.base.tasks import Progress, Task
-from ui.api import ENDPOINTS
-from ui.api.endpoint import Endpoint
-from ui.server.gradio_internals import caller_has_left, describe_request
-from ui.server.visits import as_visitor
+from tokenglass.runtime.base.errors import Refusal, explain
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Progress, Task
+from tokenglass.ui.api import ENDPOINTS
+from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.server.gradio_internals import caller_has_left, describe_request
+from tokenglass.ui.server.visits import as_visitor
 
 
 def register(page: gr.Blocks) -> None:

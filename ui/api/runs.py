@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from runtime import requests
-from runtime.attention import maps
-from runtime.attention.head_scores import survey
-from runtime.attention.record import Run, Unavailable
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json
-from runtime.base.tasks import Task
-from runtime.causes.pairs import one_token
-from runtime.layers.record import Stats
-from runtime.serving.result_cache import Kept
-from service import inspecting, lens, stored
-from service.services import services
-from ui.api.endpoint import Endpoint
+from tokenglass.runtime import requests
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.attention.head_scores import survey
+from tokenglass.runtime.attention.record import Run, Unavailable
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.causes.pairs import one_token
+from tokenglass.runtime.layers.record import Stats
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import inspecting, lens, stored
+from tokenglass.service.services import services
+from tokenglass.ui.api.endpoint import Endpoint
 
 
 def _run(kept: Kept[Run]) -> Json:

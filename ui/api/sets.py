@@ -6,27 +6,27 @@ from typing import Annotated
 
 from pydantic import Field, model_validator
 
-from rl import requests, settings
-from rl.conversations import Turn
-from rl.export import projects
-from rl.export.curves import step_rows
-from rl.problems import reading
-from rl.problems.sets import ProblemSet, make_item
-from rl.problems.tasks import TASKS, problems_of
-from rl.rewards import parts
-from rl.settings import Settings
-from runtime.base.schema import Json, OneOf, Schema
-from runtime.base.tasks import Task, with_partials
-from runtime.requests import Message, Mode, Name, at_most
-from runtime.serving.job_queue import wait_for
-from service import learning
-from service.services import services
-from service.stored import get_set, keep_set
-from service.training import runs
-from service.trying import scoring
-from ui.api.endpoint import Endpoint
-from ui.api.learning import training_json
-from ui.server.uploads import OneUpload
+from tokenglass.rl import requests, settings
+from tokenglass.rl.conversations import Turn
+from tokenglass.rl.export import projects
+from tokenglass.rl.export.curves import step_rows
+from tokenglass.rl.problems import reading
+from tokenglass.rl.problems.sets import ProblemSet, make_item
+from tokenglass.rl.problems.tasks import TASKS, problems_of
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.settings import Settings
+from tokenglass.runtime.base.schema import Json, OneOf, Schema
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.requests import Message, Mode, Name, at_most
+from tokenglass.runtime.serving.job_queue import wait_for
+from tokenglass.service import learning
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_set, keep_set
+from tokenglass.service.training import runs
+from tokenglass.service.trying import scoring
+from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.api.learning import training_json
+from tokenglass.ui.server.uploads import OneUpload
 
 _SHOWN_PROBLEMS = 20
 

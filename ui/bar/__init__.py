@@ -1,9 +1,9 @@
 """The slim bar above the tabs: the visitor's model, the shelf of adapters, Undo and Share."""
 
-from ui.bar import actions, view
-from ui.bar.state import BarState
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.bar import actions, view
+from tokenglass.ui.bar.state import BarState
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
 
 TAB = Tab(
     name="bar",

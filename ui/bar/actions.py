@@ -3,20 +3,20 @@
 import re
 from functools import partial
 
-from runtime.adapters import files
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema, parse
-from runtime.base.tasks import Task
-from runtime.requests import ModelRequest, Name, PolicyRequest
-from runtime.serving.job_queue import wait_for
-from service.lookup import get_adapter, keep_adapter, resolve
-from service.services import services
-from ui.bar.state import BarState
-from ui.framework import blocks
-from ui.framework.state import Bar
-from ui.framework.tab import Download, Goto
-from ui.server.uploads import Uploads
-from ui.sharing import saved_views
+from tokenglass.runtime.adapters import files
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema, parse
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.requests import ModelRequest, Name, PolicyRequest
+from tokenglass.runtime.serving.job_queue import wait_for
+from tokenglass.service.lookup import get_adapter, keep_adapter, resolve
+from tokenglass.service.services import services
+from tokenglass.ui.bar.state import BarState
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.framework.tab import Download, Goto
+from tokenglass.ui.server.uploads import Uploads
+from tokenglass.ui.sharing import saved_views
 
 
 class _Named(Schema):

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from ui.bar.state import PAGES, BarState
-from ui.framework import blocks
-from ui.framework.block_types import Box, Button
-from ui.framework.blocks import Child
-from ui.framework.markdown import on_the_web, prose
-from ui.server.assets import DOCS
+from tokenglass.ui.bar.state import PAGES, BarState
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Box, Button
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.framework.markdown import on_the_web, prose
+from tokenglass.ui.server.assets import DOCS
 
 _OWN_ADDRESS = "http://127.0.0.1:7860/?"
 

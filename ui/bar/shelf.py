@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from runtime.adapters.adapter import Adapter
-from service.services import services
-from ui.bar.state import BarState
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Box, Button, Text, Upload
-from ui.framework.blocks import Child, caption, counted
-from ui.framework.expiry import ADAPTER_FILES, adapter_is_there, how_long_it_is_kept, replace_button
-from ui.framework.state import Shelved
-from ui.tabs.inputs import known_model
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.service.services import services
+from tokenglass.ui.bar.state import BarState
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Box, Button, Text, Upload
+from tokenglass.ui.framework.blocks import Child, caption, counted
+from tokenglass.ui.framework.expiry import ADAPTER_FILES, adapter_is_there, how_long_it_is_kept, replace_button
+from tokenglass.ui.framework.state import Shelved
+from tokenglass.ui.tabs.inputs import known_model
 
 _LISTED_STAGES = 8
 

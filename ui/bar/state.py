@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from runtime.adapters.peft_files import Alpha
-from runtime.base.schema import OneOf
-from ui.framework.state import Owners, State
+from tokenglass.runtime.adapters.peft_files import Alpha
+from tokenglass.runtime.base.schema import OneOf
+from tokenglass.ui.framework.state import Owners, State
 
 PAGES = {
     "guide": "Guide",

@@ -3,16 +3,16 @@
 import os
 from collections.abc import Iterator
 
-from runtime.base.config import on_space
-from runtime.models.catalogue import Entry
-from service import gpu
-from service.services import services
-from ui.bar import guide, shelf
-from ui.bar.state import BarState
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Button, Link, Slot, Text, Upload
-from ui.framework.blocks import Child
-from ui.tabs.results import guarded
+from tokenglass.runtime.base.config import on_space
+from tokenglass.runtime.models.catalogue import Entry
+from tokenglass.service import gpu
+from tokenglass.service.services import services
+from tokenglass.ui.bar import guide, shelf
+from tokenglass.ui.bar.state import BarState
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Button, Link, Slot, Text, Upload
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.tabs.results import guarded
 
 
 def _describe(entry: Entry) -> str:

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from runtime.text.tokens import Token
-from ui.framework.block_types import Assign, Block, Box, Chip, Fold, Meter, Picture, Strip, Table, Text
+from tokenglass.runtime.text.tokens import Token
+from tokenglass.ui.framework.block_types import Assign, Block, Box, Chip, Fold, Meter, Picture, Strip, Table, Text
 
 Child = Block | None
 Cell = str | Block

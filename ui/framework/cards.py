@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ui.framework import blocks
-from ui.framework.block_types import Block, Box, Button, Figure, Fold, Heads, Menu, Strip, Text
-from ui.framework.blocks import Child
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Box, Button, Figure, Fold, Heads, Menu, Strip, Text
+from tokenglass.ui.framework.blocks import Child
 
 Path = tuple[int, ...]  # of children, from a card down
 _FORMATS = ("SVG", "PNG", "CSV")

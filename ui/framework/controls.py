@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ui.framework.block_types import Control, ControlKind
-from ui.framework.fields import facts_of
-from ui.framework.state import State
+from tokenglass.ui.framework.block_types import Control, ControlKind
+from tokenglass.ui.framework.fields import facts_of
+from tokenglass.ui.framework.state import State
 
 
 def _control(kind: ControlKind, state: State, path: str, **options: Any) -> Control:

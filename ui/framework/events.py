@@ -10,22 +10,22 @@ from typing import Any
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.base.errors import Refusal, explain
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Pace, Task, finish
-from runtime.requests import Name
-from service.services import services
-from ui.framework import cards, framing, messages, prices
-from ui.framework.block_types import Block, Mend
-from ui.framework.blocks import present
-from ui.framework.expiry import drop_expired
-from ui.framework.fields import title_of
-from ui.framework.figure_numbers import at_path, csv_of
-from ui.framework.salvage import Problem, salvage
-from ui.framework.savings import without_known_parts
-from ui.framework.state import Bar, State
-from ui.framework.tab import Action, Again, Download, Goto, Outcome, Tab
-from ui.server.visits import as_visitor
+from tokenglass.runtime.base.errors import Refusal, explain
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Pace, Task, finish
+from tokenglass.runtime.requests import Name
+from tokenglass.service.services import services
+from tokenglass.ui.framework import cards, framing, messages, prices
+from tokenglass.ui.framework.block_types import Block, Mend
+from tokenglass.ui.framework.blocks import present
+from tokenglass.ui.framework.expiry import drop_expired
+from tokenglass.ui.framework.fields import title_of
+from tokenglass.ui.framework.figure_numbers import at_path, csv_of
+from tokenglass.ui.framework.salvage import Problem, salvage
+from tokenglass.ui.framework.savings import without_known_parts
+from tokenglass.ui.framework.state import Bar, State
+from tokenglass.ui.framework.tab import Action, Again, Download, Goto, Outcome, Tab
+from tokenglass.ui.server.visits import as_visitor
 
 _FRAME_SECONDS = 0.1
 _stops: dict[str, threading.Event] = {}

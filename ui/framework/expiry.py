@@ -3,21 +3,21 @@
 from pathlib import Path
 from typing import Literal
 
-from runtime.adapters import files
-from runtime.adapters.adapter import Adapter
-from runtime.base.roles import Role
-from runtime.base.schema import Json
-from runtime.generation import media
-from runtime.requests import Name
-from service import stored
-from service.lookup import keep_adapter
-from service.services import services
-from ui.framework import portable
-from ui.framework.block_types import Upload
-from ui.framework.salvage import salvage
-from ui.framework.state import State
-from ui.framework.tab import Action
-from ui.server.uploads import Uploads
+from tokenglass.runtime.adapters import files
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.generation import media
+from tokenglass.runtime.requests import Name
+from tokenglass.service import stored
+from tokenglass.service.lookup import keep_adapter
+from tokenglass.service.services import services
+from tokenglass.ui.framework import portable
+from tokenglass.ui.framework.block_types import Upload
+from tokenglass.ui.framework.salvage import salvage
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Action
+from tokenglass.ui.server.uploads import Uploads
 
 Kind = Literal["media", "adapters"]
 

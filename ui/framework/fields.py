@@ -9,7 +9,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from runtime.requests import OwnersLimit
+from tokenglass.runtime.requests import OwnersLimit
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from rl.export.curves import as_cell, as_csv
-from runtime.base.errors import Refusal
-from ui.framework.block_types import Block, Box, Figure, Fold, Heads, Strip
-from ui.framework.cards import walk
+from tokenglass.rl.export.curves import as_cell, as_csv
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.ui.framework.block_types import Block, Box, Figure, Fold, Heads, Strip
+from tokenglass.ui.framework.cards import walk
 
 Rows = Iterator[Sequence[object]]
 _HARMLESS = re.compile(r"[A-Za-z][\w ,.:()@%-]*|0|[1-9]\d{0,8}|")

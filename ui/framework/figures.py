@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from runtime.text.tokens import Token
-from ui.framework.block_types import Figure, Pick, Zoom
+from tokenglass.runtime.text.tokens import Token
+from tokenglass.ui.framework.block_types import Figure, Pick, Zoom
 
 # Blue and orange stay apart for colour-blind readers. Zero is transparent, so that one scale serves light and dark.
 BLUE = "rgb(37,122,235)"

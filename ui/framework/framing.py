@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from ui.framework import blocks, cards
-from ui.framework.block_types import Block, Text
-from ui.framework.state import State
-from ui.framework.tab import Tab
+from tokenglass.ui.framework import blocks, cards
+from tokenglass.ui.framework.block_types import Block, Text
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Tab
 
 _PROMPT_LETTERS = 400
 

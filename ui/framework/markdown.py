@@ -21,7 +21,7 @@ from mdit_py_plugins.dollarmath import dollarmath_plugin
 from mdit_py_plugins.texmath import texmath_plugin
 from pygments.lexers import get_all_lexers, get_lexer_by_name
 
-from ui.framework.block_types import Block, Prose, Text
+from tokenglass.ui.framework.block_types import Block, Prose, Text
 
 Node = Any
 Linker = Callable[[str], dict[str, Any] | None]  # from an address to a link's attributes

@@ -5,17 +5,17 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json
-from service.services import services
-from ui.framework import blocks
-from ui.framework.block_types import Block, Button, Text
-from ui.framework.expiry import replace_button
-from ui.framework.fields import facts_of, labelled_paths, title_of
-from ui.framework.misplaced import advice_for
-from ui.framework.salvage import Problem
-from ui.framework.state import State
-from ui.framework.tab import Tab
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.expiry import replace_button
+from tokenglass.ui.framework.fields import facts_of, labelled_paths, title_of
+from tokenglass.ui.framework.misplaced import advice_for
+from tokenglass.ui.framework.salvage import Problem
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Tab
 
 _EXPIRED = "This result has expired. Your input and settings are kept."
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse
-from ui.server.uploads import Uploads
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.ui.server.uploads import Uploads
 
 _HEAD_BYTES = 20_000
 

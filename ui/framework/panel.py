@@ -9,13 +9,13 @@ from typing import Any
 
 import gradio as gr
 
-from runtime.base.errors import explain
-from runtime.base.schema import Json
-from ui.framework import events
-from ui.framework.messages import notice
-from ui.framework.tab import Tab
-from ui.server.assets import read_asset
-from ui.server.gradio_internals import sent_with
+from tokenglass.runtime.base.errors import explain
+from tokenglass.runtime.base.schema import Json
+from tokenglass.ui.framework import events
+from tokenglass.ui.framework.messages import notice
+from tokenglass.ui.framework.tab import Tab
+from tokenglass.ui.server.assets import read_asset
+from tokenglass.ui.server.gradio_internals import sent_with
 
 Call = Callable[[Any], Json]
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel
 
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema
-from service.services import services
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.service.services import services
 
 PUBLIC_MARK = "@"  # begins the id of a log that comes with the app
 

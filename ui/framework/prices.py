@@ -6,14 +6,14 @@ An action of several calls states its price. Any other is run, and stopped at th
 from contextlib import closing
 from typing import Any
 
-from runtime.base.errors import Refusal
-from service.gpu import Price, Quote
-from service.services import services
-from ui.framework.block_types import Slot
-from ui.framework.blocks import caption
-from ui.framework.state import State
-from ui.framework.tab import Action, Hints, Tab
-from ui.server.visits import as_visitor
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.gpu import Price, Quote
+from tokenglass.service.services import services
+from tokenglass.ui.framework.block_types import Slot
+from tokenglass.ui.framework.blocks import caption
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Action, Hints, Tab
+from tokenglass.ui.server.visits import as_visitor
 
 
 def slot(action: str) -> Slot:

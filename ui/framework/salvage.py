@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from ui.framework.tab import S
+from tokenglass.ui.framework.tab import S
 
 _MOST_ROUNDS = 8  # leaving a field out can show a fault in what holds it
 

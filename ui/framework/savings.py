@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Callable, Collection
 from typing import Any
 
-from runtime.base.schema import Json
-from ui.framework.block_types import Block
+from tokenglass.runtime.base.schema import Json
+from tokenglass.ui.framework.block_types import Block
 
 _LEAST_CHARACTERS = 200
 _LARGE_FIELDS = (

@@ -9,10 +9,10 @@ from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 import pydantic_core
 from pydantic import BaseModel, Field, PlainSerializer, field_validator
 
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema
-from runtime.requests import AdapterUse, ModelName, Name, at_most
-from ui.framework.blocks import short_name
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.runtime.requests import AdapterUse, ModelName, Name, at_most
+from tokenglass.ui.framework.blocks import short_name
 
 F = TypeVar("F", bound=Schema)
 

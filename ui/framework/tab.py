@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, get_type_hints
 
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Task, as_task
-from service.gpu import Price
-from ui.framework.blocks import Child
-from ui.framework.state import State
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Task, as_task
+from tokenglass.service.gpu import Price
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.framework.state import State
 
 S = TypeVar("S", bound=State)
 Hints = Mapping[str, Iterable[Child]]

@@ -5,8 +5,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from runtime.base.limits import MEGABYTE
-from service.services import services
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.service.services import services
 
 
 class BodyLimit:

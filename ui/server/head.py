@@ -8,7 +8,7 @@ from functools import cache
 from starlette.datastructures import URL, MutableHeaders, QueryParams
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from ui.server.assets import ASSETS, SENTENCE
+from tokenglass.ui.server.assets import ASSETS, SENTENCE
 
 _GRADIOS_PREVIEW = re.compile(r'<meta\s+(?:property="og:|name="twitter:)[^>]*>')
 _NOT_ON_THE_PAGE = ("embed.js", "viewer.js", "types.js")

@@ -5,10 +5,10 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema
-from runtime.requests import at_most
-from ui.server.gradio_internals import upload_folder
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.requests import at_most
+from tokenglass.ui.server.gradio_internals import upload_folder
 
 
 class Upload(Schema):

@@ -4,9 +4,9 @@ from contextvars import copy_context
 from ipaddress import ip_address, ip_network
 from typing import Any, TypeVar
 
-from runtime.base.config import on_space
-from runtime.base.tasks import Task, Visitor, visitor
-from ui.server.gradio_internals import current_request
+from tokenglass.runtime.base.config import on_space
+from tokenglass.runtime.base.tasks import Task, Visitor, visitor
+from tokenglass.ui.server.gradio_internals import current_request
 
 T = TypeVar("T")
 

@@ -6,17 +6,17 @@ from typing import Any, Literal
 import pandas as pd
 import safetensors.numpy
 
-from rl.logs.packing import PackedLog, pack, unpack
-from rl.logs.record import Log
-from rl.tables import Table
-from runtime.adapters import snapshots
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from runtime.base.limits import GIGABYTE
-from runtime.base.schema import Schema
-from runtime.generation.media import Media
-from runtime.serving.disk import Codec, Disk
-from service.services import services
+from tokenglass.rl.logs.packing import PackedLog, pack, unpack
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.tables import Table
+from tokenglass.runtime.adapters import snapshots
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.limits import GIGABYTE
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.generation.media import Media
+from tokenglass.runtime.serving.disk import Codec, Disk
+from tokenglass.service.services import services
 
 _MOST_UPLOADED_ROLLOUTS = 20_000  # a larger log opens sooner from its own files
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from runtime.base.schema import Json
-from service.services import services
-from ui.framework import portable
-from ui.framework.messages import sentence_for
-from ui.framework.salvage import salvage
-from ui.framework.state import State
-from ui.framework.tab import Tab
+from tokenglass.runtime.base.schema import Json
+from tokenglass.service.services import services
+from tokenglass.ui.framework import portable
+from tokenglass.ui.framework.messages import sentence_for
+from tokenglass.ui.framework.salvage import salvage
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Tab
 
 _MOST_SENTENCES = 4
 

@@ -7,18 +7,18 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from runtime.base.schema import Json, Schema, parse
-from service.services import services
-from ui.framework import blocks, framing
-from ui.framework.block_types import Button, Slot, Text
-from ui.framework.blocks import caption
-from ui.framework.events import file_reply
-from ui.framework.portable import result_ids
-from ui.framework.salvage import salvage
-from ui.framework.state import State
-from ui.framework.tab import Download
-from ui.sharing import links, logs, saved_views
-from ui.tabs.registry import TABS, TabName
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, framing
+from tokenglass.ui.framework.block_types import Button, Slot, Text
+from tokenglass.ui.framework.blocks import caption
+from tokenglass.ui.framework.events import file_reply
+from tokenglass.ui.framework.portable import result_ids
+from tokenglass.ui.framework.salvage import salvage
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Download
+from tokenglass.ui.sharing import links, logs, saved_views
+from tokenglass.ui.tabs.registry import TABS, TabName
 
 _PUBLISHING = (
     "For a larger result, press Save as a file.",

@@ -5,13 +5,13 @@ from typing import Any
 
 from pydantic import Field
 
-from runtime.adapters.adapter import Adapter
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema, parse
-from service.services import services
-from ui.framework.portable import places
-from ui.framework.state import State
-from ui.tabs.registry import TABS
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.service.services import services
+from tokenglass.ui.framework.portable import places
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.tabs.registry import TABS
 
 _NAMING = (Role.ADAPTERS, Role.MEDIA, Role.LOG, Role.VISIT)
 

@@ -12,16 +12,16 @@ from urllib.parse import parse_qsl, urlencode
 import pydantic_core
 from pydantic import Field
 
-from runtime.base.errors import Refusal
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema, parse
-from runtime.requests import Mode, Name, Seed, characters
-from service.services import services
-from ui.framework import portable
-from ui.framework.state import Index, State, labelled_dump
-from ui.sharing import logs, published, saved_views
-from ui.sharing.adoption import adopt
-from ui.tabs.registry import TABS, TabName
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.requests import Mode, Name, Seed, characters
+from tokenglass.service.services import services
+from tokenglass.ui.framework import portable
+from tokenglass.ui.framework.state import Index, State, labelled_dump
+from tokenglass.ui.sharing import logs, published, saved_views
+from tokenglass.ui.sharing.adoption import adopt
+from tokenglass.ui.tabs.registry import TABS, TabName
 
 VERSION = 1
 

@@ -4,13 +4,13 @@ import hashlib
 import json
 from collections.abc import Mapping
 
-from rl.logs.packing import PackedLog, pack, unpack
-from rl.logs.record import Log
-from runtime.base.schema import Json, parse
-from service.services import services
-from ui.framework.portable import PUBLIC_MARK
-from ui.framework.state import State
-from ui.viewer.state import LogState
+from tokenglass.rl.logs.packing import PackedLog, pack, unpack
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.service.services import services
+from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.viewer.state import LogState
 
 _SHOWN = "shown"
 _OVERLAY = "overlay"

@@ -5,11 +5,11 @@ import time
 from functools import partial
 from pathlib import Path
 
-from runtime.base.errors import Refusal
-from runtime.base.files import read_bytes
-from runtime.models import hub
-from runtime.serving.derived import derive
-from service.services import services
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import read_bytes
+from tokenglass.runtime.models import hub
+from tokenglass.runtime.serving.derived import derive
+from tokenglass.service.services import services
 
 _PART = r"\w[\w.-]{0,95}"
 _FILE = r"\w[\w .()+,-]{0,95}"  # as browsers name downloads: "view (1).json"

@@ -10,23 +10,23 @@ from typing import Annotated, Literal
 from PIL import Image
 from pydantic import Base64Bytes, Field
 
-from runtime.adapters import files
-from runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
-from runtime.base.limits import MEGABYTE
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema, parse
-from runtime.generation.media import Media, decode_image
-from runtime.requests import Name, at_most
-from runtime.serving.store import SHARED
-from service.lookup import get_adapter, keep_adapter, stored_adapter
-from service.services import services
-from service.stored import get_media, keep_media
-from ui.framework import portable
-from ui.framework.blocks import data_url
-from ui.framework.state import State, labelled_dump
-from ui.sharing import logs
-from ui.sharing.adoption import adopt
-from ui.tabs.registry import TABS, TabName
+from tokenglass.runtime.adapters import files
+from tokenglass.runtime.base.files import check_size, check_version, decode_text, parse_json, read_bytes
+from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.generation.media import Media, decode_image
+from tokenglass.runtime.requests import Name, at_most
+from tokenglass.runtime.serving.store import SHARED
+from tokenglass.service.lookup import get_adapter, keep_adapter, stored_adapter
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_media, keep_media
+from tokenglass.ui.framework import portable
+from tokenglass.ui.framework.blocks import data_url
+from tokenglass.ui.framework.state import State, labelled_dump
+from tokenglass.ui.sharing import logs
+from tokenglass.ui.sharing.adoption import adopt
+from tokenglass.ui.tabs.registry import TABS, TabName
 
 VERSION = 2
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from runtime.causes.rounding import FLOAT32_ERROR
-from ui.framework import blocks
+from tokenglass.runtime.causes.rounding import FLOAT32_ERROR
+from tokenglass.ui.framework import blocks
 
 LEAST_SHOWN = 0.005  # anything smaller is printed as 0.00, or as 0%
 _NAMED = 3

@@ -5,20 +5,20 @@ from typing import Any, TypeVar
 
 from pydantic import Field
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Task
-from runtime.models.model import Model
-from runtime.requests import AnalyzeRequest, Bos, InspectTokens, Mode, PrepareRequest, Prompt
-from runtime.serving.derived import derive
-from runtime.serving.result_cache import fingerprint
-from service.prompts import prepare
-from service.services import services
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button
-from ui.framework.blocks import Child
-from ui.framework.state import Bar, Index, State
-from ui.server.assets import examples
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import AnalyzeRequest, Bos, InspectTokens, Mode, PrepareRequest, Prompt
+from tokenglass.runtime.serving.derived import derive
+from tokenglass.runtime.serving.result_cache import fingerprint
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Block, Button
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.framework.state import Bar, Index, State
+from tokenglass.ui.server.assets import examples
 
 P = TypeVar("P", bound=Prompt)
 

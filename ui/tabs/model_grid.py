@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from ui.framework import blocks
-from ui.framework.block_types import Heads
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Heads
 
 Grid = Sequence[Sequence[float]]
 

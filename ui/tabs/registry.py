@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any
 
-from runtime.base.schema import OneOf
-from ui.framework.tab import Tab
-from ui.tabs import attention, causes, changes, chat, layers, logs, rl, start, train
+from tokenglass.runtime.base.schema import OneOf
+from tokenglass.ui.framework.tab import Tab
+from tokenglass.ui.tabs import attention, causes, changes, chat, layers, logs, rl, start, train
 
 GROUPS: dict[str, tuple[Tab[Any], ...]] = {
     "": (start.TAB,),

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema
-from runtime.requests import AdapterUse, PolicyRequest
-from service.services import services
-from ui.framework import blocks
-from ui.framework.block_types import Block, Button, Slot, Text
-from ui.framework.blocks import Child
-from ui.framework.messages import in_place_of_a_result, label_of
-from ui.framework.state import Bar, Origin, State, speaker
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.requests import AdapterUse, PolicyRequest
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Button, Slot, Text
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.framework.messages import in_place_of_a_result, label_of
+from tokenglass.ui.framework.state import Bar, Origin, State, speaker
 
 
 def guarded(content: Callable[[], Iterable[Child]]) -> list[Child]:

@@ -3,19 +3,19 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal, Protocol
 
-from rl.rewards import parts
-from rl.rewards.parts import Part
-from rl.rewards.rules import RULES
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema
-from runtime.base.tasks import Task
-from service.services import services
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Button
-from ui.framework.blocks import Child
-from ui.framework.messages import in_place_of_a_result
-from ui.framework.state import Index, State
-from ui.framework.tab import Action
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.rewards.rules import RULES
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Button
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.framework.messages import in_place_of_a_result
+from tokenglass.ui.framework.state import Index, State
+from tokenglass.ui.framework.tab import Action
 
 Which = Literal["reward", "check"]
 

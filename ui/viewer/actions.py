@@ -2,16 +2,16 @@
 
 from typing import Literal
 
-from rl.export import curves
-from rl.logs import browsing
-from rl.requests import Question
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema
-from runtime.base.tasks import Task
-from service.services import services
-from ui.framework.state import Index, speaker
-from ui.framework.tab import Action, Download, Goto
-from ui.viewer.state import LogState
+from tokenglass.rl.export import curves
+from tokenglass.rl.logs import browsing
+from tokenglass.rl.requests import Question
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Index, speaker
+from tokenglass.ui.framework.tab import Action, Download, Goto
+from tokenglass.ui.viewer.state import LogState
 
 _MOST_SAVED_ROLLOUTS = 20_000
 

@@ -6,12 +6,12 @@ from itertools import cycle, groupby
 
 import numpy as np
 
-from rl.logs.digest import Digest, means
-from rl.logs.record import Log
-from rl.logs.run_file import Evaluation
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Figure, Pick
-from ui.framework.figures import BLUE, GREY, ORANGE, PURPLE, Spec
+from tokenglass.rl.logs.digest import Digest, means
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.run_file import Evaluation
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Figure, Pick
+from tokenglass.ui.framework.figures import BLUE, GREY, ORANGE, PURPLE, Spec
 
 KIND_NAMES = {"mixed": "mixed", "all_high": "all high", "all_low": "all low"}
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rl.conversations import Turn, prompt_turns, reply_turns
-from rl.logs import browsing
-from rl.logs.digest import KINDS, Weights, advantages, digest
-from rl.logs.record import Log
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Button, Text
-from ui.framework.blocks import Child, caption, excerpt, fold
-from ui.framework.cards import result_card
-from ui.viewer.curves import KIND_NAMES
-from ui.viewer.state import LogState
+from tokenglass.rl.conversations import Turn, prompt_turns, reply_turns
+from tokenglass.rl.logs import browsing
+from tokenglass.rl.logs.digest import KINDS, Weights, advantages, digest
+from tokenglass.rl.logs.record import Log
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.blocks import Child, caption, excerpt, fold
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.viewer.curves import KIND_NAMES
+from tokenglass.ui.viewer.state import LogState
 
 UNFILTERED = {
     **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group", "sorted_among")},

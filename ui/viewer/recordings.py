@@ -3,13 +3,13 @@
 from dataclasses import replace
 from functools import cache
 
-from rl.logs.files import Found
-from rl.logs.reading import read_files
-from rl.logs.record import Log
-from rl.problems.tasks import TASKS
-from runtime.base.tasks import finish
-from ui.framework.blocks import short_name
-from ui.server.assets import ASSETS
+from tokenglass.rl.logs.files import Found
+from tokenglass.rl.logs.reading import read_files
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.problems.tasks import TASKS
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.ui.framework.blocks import short_name
+from tokenglass.ui.server.assets import ASSETS
 
 FOLDER = ASSETS / "recordings"
 TRL_LOG = "trl"

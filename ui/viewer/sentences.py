@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from rl.logs.digest import Digest, mean_of
-from rl.logs.record import Log
-from rl.logs.run_file import Evaluation, RunFile, RunStage
-from rl.requests import TrainSetRequest
-from rl.settings import GrpoSettings, PpoSettings
-from rl.training.stages import settings_of
-from ui.framework.blocks import counted, listed
-from ui.framework.fields import title_of
+from tokenglass.rl.logs.digest import Digest, mean_of
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.run_file import Evaluation, RunFile, RunStage
+from tokenglass.rl.requests import TrainSetRequest
+from tokenglass.rl.settings import GrpoSettings, PpoSettings
+from tokenglass.rl.training.stages import settings_of
+from tokenglass.ui.framework.blocks import counted, listed
+from tokenglass.ui.framework.fields import title_of
 
 _FEW_PROBLEMS = 8
 _IN_THE_METHODS_NAME = ("algorithm", "objective", "kl")

@@ -6,18 +6,18 @@ from typing import Annotated
 
 from pydantic import Field
 
-from rl.logs.browsing import Cut, Filter
-from rl.logs.digest import ESTIMATORS, Weights, usual_estimator
-from rl.logs.following import FollowedFolder
-from rl.logs.record import Log
-from runtime.base.errors import Refusal
-from runtime.base.roles import Role
-from runtime.base.schema import OneOf, Schema
-from runtime.requests import Name
-from service.services import services
-from ui.framework.portable import PUBLIC_MARK
-from ui.framework.state import Index, LogId, State
-from ui.viewer import recordings
+from tokenglass.rl.logs.browsing import Cut, Filter
+from tokenglass.rl.logs.digest import ESTIMATORS, Weights, usual_estimator
+from tokenglass.rl.logs.following import FollowedFolder
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import OneOf, Schema
+from tokenglass.runtime.requests import Name
+from tokenglass.service.services import services
+from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.framework.state import Index, LogId, State
+from tokenglass.ui.viewer import recordings
 
 FOLDER_ID = f"{PUBLIC_MARK}folder"
 FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest")

@@ -1,10 +1,10 @@
 """An uploaded table whose columns the visitor may have to choose."""
 
-from rl.tables import Table
-from runtime.base.errors import Refusal
-from service.services import services
-from ui.framework import blocks
-from ui.framework.block_types import Block
+from tokenglass.rl.tables import Table
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block
 
 MOST_COLUMNS = 200  # to choose from
 

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from rl.logs.agreement import agreement, fitting_weights
-from rl.logs.digest import ESTIMATORS, Weights, digest, usual_estimator
-from rl.logs.findings import findings
-from rl.logs.formats import format_named
-from rl.logs.record import Log
-from rl.logs.run_file import EvaluatedProblem, RunFile
-from rl.training.evaluation import mean_reward
-from runtime.base.errors import Refusal
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Button, Slot, Text, Tick
-from ui.framework.blocks import Child, caption, counted, fold, short_name
-from ui.framework.cards import result_card
-from ui.framework.portable import PUBLIC_MARK
-from ui.framework.tab import Subject
-from ui.viewer import curves, groups, recordings, sentences
-from ui.viewer.curves import Plotted
-from ui.viewer.state import FOLDER_ID, LogState, Viewing, log_named
+from tokenglass.rl.logs.agreement import agreement, fitting_weights
+from tokenglass.rl.logs.digest import ESTIMATORS, Weights, digest, usual_estimator
+from tokenglass.rl.logs.findings import findings
+from tokenglass.rl.logs.formats import format_named
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.run_file import EvaluatedProblem, RunFile
+from tokenglass.rl.training.evaluation import mean_reward
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Button, Slot, Text, Tick
+from tokenglass.ui.framework.blocks import Child, caption, counted, fold, short_name
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.framework.tab import Subject
+from tokenglass.ui.viewer import curves, groups, recordings, sentences
+from tokenglass.ui.viewer.curves import Plotted
+from tokenglass.ui.viewer.state import FOLDER_ID, LogState, Viewing, log_named
 
 _FOLLOW_SECONDS = 3
 

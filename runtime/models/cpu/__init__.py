@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from runtime.models import attention_function
-from runtime.models.cpu import kernels
-from runtime.models.cpu.llama_step import LlamaStep
-from runtime.models.network import Network
+from tokenglass.runtime.models import attention_function
+from tokenglass.runtime.models.cpu import kernels
+from tokenglass.runtime.models.cpu.llama_step import LlamaStep
+from tokenglass.runtime.models.network import Network
 
 
 def tune(network: Network, *, is_spread: bool) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from runtime.models import attention_function
-from runtime.models.cpu.kernels import SplitLinear, attend_one_query, split_matmul
+from tokenglass.runtime.models import attention_function
+from tokenglass.runtime.models.cpu.kernels import SplitLinear, attend_one_query, split_matmul
 
 
 class LlamaStep:

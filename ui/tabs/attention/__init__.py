@@ -1,9 +1,9 @@
 """The Attention tab: maps, the logit lens and the next token."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.attention import actions, effects, view
-from ui.tabs.attention.state import AttentionState
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.attention import actions, effects, view
+from tokenglass.ui.tabs.attention.state import AttentionState
 
 TAB = Tab(
     name="attention",

@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from runtime.attention import head_scores, maps
-from runtime.attention.record import Run
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Task
-from runtime.requests import AnalyzeRequest, ContinueRequest
-from runtime.serving.result_cache import Kept
-from service import inspecting, lens, stored
-from service.services import services
-from ui.framework.state import Index
-from ui.server.assets import examples
-from ui.tabs import inputs
-from ui.tabs.attention.map_figures import weights_by_layer
-from ui.tabs.attention.state import AttentionForm, AttentionState, focus_of, window_of
-from ui.tabs.results import within
+from tokenglass.runtime.attention import head_scores, maps
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.requests import AnalyzeRequest, ContinueRequest
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service import inspecting, lens, stored
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Index
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs import inputs
+from tokenglass.ui.tabs.attention.map_figures import weights_by_layer
+from tokenglass.ui.tabs.attention.state import AttentionForm, AttentionState, focus_of, window_of
+from tokenglass.ui.tabs.results import within
 
 
 class _Addition(Schema):

@@ -3,24 +3,24 @@
 import hashlib
 from collections.abc import Iterator
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse
-from runtime.base.tasks import Task
-from runtime.causes.pairs import labels
-from runtime.causes.requests import PatchRequest
-from service import lens
-from service.explaining import sweep
-from service.services import services
-from ui.framework import blocks, prices
-from ui.framework.block_types import Button
-from ui.framework.blocks import Child, caption
-from ui.framework.portable import compact
-from ui.framework.tab import Goto
-from ui.tabs import certainty
-from ui.tabs.attention.map_figures import Focus
-from ui.tabs.attention.state import AttentionState, HeadEffects, focus_of, followed_token
-from ui.tabs.causes.asking import about_a_token
-from ui.tabs.model_grid import model_grid, ranked
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.causes.pairs import labels
+from tokenglass.runtime.causes.requests import PatchRequest
+from tokenglass.service import lens
+from tokenglass.service.explaining import sweep
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, prices
+from tokenglass.ui.framework.block_types import Button
+from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.framework.portable import compact
+from tokenglass.ui.framework.tab import Goto
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.attention.map_figures import Focus
+from tokenglass.ui.tabs.attention.state import AttentionState, HeadEffects, focus_of, followed_token
+from tokenglass.ui.tabs.causes.asking import about_a_token
+from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
 
 def _policy(state: AttentionState, focus: Focus) -> Json:

@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from runtime.attention import head_scores
-from runtime.attention.record import Run
-from runtime.serving.derived import derived
-from ui.framework import blocks
-from ui.framework.block_types import Block, Heads
-from ui.framework.blocks import caption
-from ui.tabs import certainty
-from ui.tabs.attention.map_figures import Focus
+from tokenglass.runtime.attention import head_scores
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.serving.derived import derived
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Heads
+from tokenglass.ui.framework.blocks import caption
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.attention.map_figures import Focus
 
 _ALIKE = 1e-4
 MEANINGS = {

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from runtime.attention.record import Run
-from service import lens
-from service.services import services
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Button, Pick
-from ui.framework.blocks import Cell, caption, chip, percent, quoted
-from ui.tabs import certainty
-from ui.tabs.attention.map_figures import Focus
+from tokenglass.runtime.attention.record import Run
+from tokenglass.service import lens
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Button, Pick
+from tokenglass.ui.framework.blocks import Cell, caption, chip, percent, quoted
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.attention.map_figures import Focus
 
 _GRID_POSITIONS = 12
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from runtime.attention import maps
-from runtime.attention.record import Layer, Run, SoftmaxFactors
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Button, Pick, Text, Zoom
-from ui.framework.blocks import caption, percent, quoted
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.attention.record import Layer, Run, SoftmaxFactors
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Button, Pick, Text, Zoom
+from tokenglass.ui.framework.blocks import caption, percent, quoted
 
 _ARCS = 6
 _LEAST_WEIGHT = 0.01  # of a token's whole attention, for an arc or a claim

@@ -4,17 +4,17 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from runtime.attention import maps
-from runtime.base.roles import Role
-from runtime.base.schema import Schema
-from runtime.causes.records import Error, Grid
-from runtime.requests import AnalyzeRequest, Head
-from service import lens, stored
-from service.services import services
-from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
-from ui.tabs.attention.map_figures import Focus
-from ui.tabs.inputs import TextForm
-from ui.tabs.results import within
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.causes.records import Error, Grid
+from tokenglass.runtime.requests import AnalyzeRequest, Head
+from tokenglass.service import lens, stored
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
+from tokenglass.ui.tabs.attention.map_figures import Focus
+from tokenglass.ui.tabs.inputs import TextForm
+from tokenglass.ui.tabs.results import within
 
 
 class AttentionForm(TextForm):

@@ -3,23 +3,23 @@
 from collections.abc import Iterator
 from typing import Any
 
-from runtime.attention.record import Run
-from runtime.base.schema import parse
-from runtime.models.vision import image_token_id
-from runtime.requests import AppendRequest
-from service import inspecting
-from service.services import services
-from ui.framework import blocks, controls
-from ui.framework.block_types import Button, Slot
-from ui.framework.blocks import Child, caption, fold, quoted
-from ui.framework.cards import result_card, result_fold
-from ui.framework.tab import Hints, Subject
-from ui.tabs import inputs, results
-from ui.tabs.attention import actions, effects, lens_figures, map_figures
-from ui.tabs.attention.head_figures import MEANINGS, head_grid
-from ui.tabs.attention.map_figures import Focus
-from ui.tabs.attention.state import AttentionState, focus_of, followed_token, spellings, window_of
-from ui.tabs.results import guarded
+from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.models.vision import image_token_id
+from tokenglass.runtime.requests import AppendRequest
+from tokenglass.service import inspecting
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Button, Slot
+from tokenglass.ui.framework.blocks import Child, caption, fold, quoted
+from tokenglass.ui.framework.cards import result_card, result_fold
+from tokenglass.ui.framework.tab import Hints, Subject
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.attention import actions, effects, lens_figures, map_figures
+from tokenglass.ui.tabs.attention.head_figures import MEANINGS, head_grid
+from tokenglass.ui.tabs.attention.map_figures import Focus
+from tokenglass.ui.tabs.attention.state import AttentionState, focus_of, followed_token, spellings, window_of
+from tokenglass.ui.tabs.results import guarded
 
 _ZOOMED_TOKENS = 32
 _WHY = Button("Why this token?", "why_this_token", style="quiet", hint="Finds the heads that write the followed token")

@@ -1,9 +1,9 @@
 """The Causes tab: which parts of the model write an answer, carry it, and can steer it."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.causes import actions, examples, view
-from ui.tabs.causes.state import CausesState
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.causes import actions, examples, view
+from tokenglass.ui.tabs.causes.state import CausesState
 
 TAB = Tab(
     name="causes",

@@ -3,21 +3,28 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse
-from runtime.base.tasks import Task, with_partials
-from runtime.causes import pairs, patching
-from runtime.causes.records import Circuit, Sweep
-from runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, Kind, PatchRequest, SteeringRequest
-from runtime.requests import AnalyzeRequest
-from service import explaining
-from service.services import services
-from ui.framework.portable import compact
-from ui.framework.state import AdapterChoice
-from ui.framework.tab import Goto, typed_lines
-from ui.tabs import inputs, results
-from ui.tabs.causes import asking
-from ui.tabs.causes.state import CausesState, Part
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.causes import pairs, patching
+from tokenglass.runtime.causes.records import Circuit, Sweep
+from tokenglass.runtime.causes.requests import (
+    AttributeRequest,
+    Cell,
+    CircuitRequest,
+    Kind,
+    PatchRequest,
+    SteeringRequest,
+)
+from tokenglass.runtime.requests import AnalyzeRequest
+from tokenglass.service import explaining
+from tokenglass.service.services import services
+from tokenglass.ui.framework.portable import compact
+from tokenglass.ui.framework.state import AdapterChoice
+from tokenglass.ui.framework.tab import Goto, typed_lines
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.causes import asking
+from tokenglass.ui.tabs.causes.state import CausesState, Part
 
 
 def _shown(state: CausesState) -> Json:

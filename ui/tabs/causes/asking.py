@@ -4,19 +4,19 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import parse
-from runtime.causes import pairs
-from runtime.causes.requests import AttributeRequest, Pair
-from runtime.models.model import Model
-from runtime.requests import Template
-from ui.framework import blocks
-from ui.framework.block_types import Block, Button, Text
-from ui.framework.blocks import Child, caption, chip
-from ui.framework.state import AdapterChoice, Bar
-from ui.server.assets import examples
-from ui.tabs.causes.state import CausesForm
-from ui.tabs.inputs import mode_for
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.causes import pairs
+from tokenglass.runtime.causes.requests import AttributeRequest, Pair
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import Template
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.blocks import Child, caption, chip
+from tokenglass.ui.framework.state import AdapterChoice, Bar
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs.causes.state import CausesForm
+from tokenglass.ui.tabs.inputs import mode_for
 
 _COLUMNS = {"clean": "prompt", "corrupt": "second prompt", "right": "right token", "wrong": "wrong token"}
 _ALIGNED_TOKENS = 64

@@ -2,17 +2,17 @@
 
 from typing import Any
 
-from runtime.base.errors import Refusal
-from runtime.base.tasks import Task
-from runtime.causes import pairs
-from runtime.causes.requests import Cell
-from runtime.models.model import Model
-from service.services import services
-from ui.framework.state import Bar
-from ui.server.assets import examples
-from ui.tabs import inputs
-from ui.tabs.causes import actions, asking
-from ui.tabs.causes.state import CausesForm, CausesState, PatchingForm, SteerForm
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.causes import pairs
+from tokenglass.runtime.causes.requests import Cell
+from tokenglass.runtime.models.model import Model
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs import inputs
+from tokenglass.ui.tabs.causes import actions, asking
+from tokenglass.ui.tabs.causes.state import CausesForm, CausesState, PatchingForm, SteerForm
 
 
 def _form_for(model: Model, chosen: dict[str, Any]) -> CausesForm:

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from runtime.causes.records import Circuit, Outcome, Sweep
-from runtime.causes.requests import Cell
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Button, Pick, Text
-from ui.framework.blocks import Child, caption, chip
-from ui.tabs import certainty
-from ui.tabs.causes import verdicts
-from ui.tabs.causes.state import CausesState
-from ui.tabs.causes.writers import circuit_button, in_circuit
-from ui.tabs.model_grid import model_grid, ranked
+from tokenglass.runtime.causes.records import Circuit, Outcome, Sweep
+from tokenglass.runtime.causes.requests import Cell
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Button, Pick, Text
+from tokenglass.ui.framework.blocks import Child, caption, chip
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.causes import verdicts
+from tokenglass.ui.tabs.causes.state import CausesState
+from tokenglass.ui.tabs.causes.writers import circuit_button, in_circuit
+from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
 SITES = {"head": "Heads", "residual": "The residual stream", "attention": "Attention blocks", "mlp": "MLPs"}
 KINDS = {

@@ -4,14 +4,14 @@ from typing import Annotated, ClassVar
 
 from pydantic import Field
 
-from runtime.base.roles import Role
-from runtime.base.schema import Schema
-from runtime.causes.attribution import Attributed
-from runtime.causes.records import Attribution, Circuit, Steering, Sweep
-from runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
-from runtime.requests import Bos, HeadPairs, Mode, Strength
-from service.services import services
-from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.causes.attribution import Attributed
+from tokenglass.runtime.causes.records import Attribution, Circuit, Steering, Sweep
+from tokenglass.runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
+from tokenglass.runtime.requests import Bos, HeadPairs, Mode, Strength
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
 
 MLP = -1  # in place of a head's number
 

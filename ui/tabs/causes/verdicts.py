@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from runtime.causes.patching import uses_corrupt
-from runtime.causes.records import Circuit, Sweep
-from ui.framework import blocks
-from ui.tabs import certainty
-from ui.tabs.model_grid import ranked
+from tokenglass.runtime.causes.patching import uses_corrupt
+from tokenglass.runtime.causes.records import Circuit, Sweep
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.model_grid import ranked
 
 Patched = Sweep | Circuit
 _BLOCKS = {"residual": "the residual stream before", "attention": "the attention of", "mlp": "the MLP of"}
@@ -118,7 +118,8 @@ def _nothing_carries(sweep: Sweep) -> str:
     if abs(effect) < certainty.least(_error(sweep)):
         return f"no single patch moves the logit difference by {_least(sweep)}, so the effect is too small to locate."
     does = "narrows the gap" if uses_corrupt(sweep.kind) else "lowers the logit difference"
-    return f"no single patch {does} by {_least(sweep)}. Patching {named(sweep, layer, index)} {effect_in_words(sweep, effect)}."
+    patching = f"Patching {named(sweep, layer, index)} {effect_in_words(sweep, effect)}."
+    return f"no single patch {does} by {_least(sweep)}. {patching}"
 
 
 @dataclass

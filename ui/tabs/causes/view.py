@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 
-from runtime.causes.records import Steering
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button, Slot, Text
-from ui.framework.blocks import Child, caption, fold
-from ui.framework.cards import result_card, result_fold
-from ui.framework.expiry import adapter_is_there
-from ui.framework.tab import Hints, Subject
-from ui.tabs import inputs, results
-from ui.tabs.causes import asking, patches, writers
-from ui.tabs.causes.state import CausesState
-from ui.tabs.results import guarded
+from tokenglass.runtime.causes.records import Steering
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Block, Button, Slot, Text
+from tokenglass.ui.framework.blocks import Child, caption, fold
+from tokenglass.ui.framework.cards import result_card, result_fold
+from tokenglass.ui.framework.expiry import adapter_is_there
+from tokenglass.ui.framework.tab import Hints, Subject
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.causes import asking, patches, writers
+from tokenglass.ui.tabs.causes.state import CausesState
+from tokenglass.ui.tabs.results import guarded
 
 _METHODS = {"auto": "Exact where that is quick", "exact": "Exact", "gradient": "Estimated by gradient"}
 _NARROW_LAYERS = 16

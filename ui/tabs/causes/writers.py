@@ -4,17 +4,17 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from runtime.attention import maps
-from runtime.causes.attribution import Attributed
-from runtime.causes.records import Attribution, Scored
-from runtime.causes.requests import Cell
-from service.explaining import promoted
-from ui.framework import blocks
-from ui.framework.block_types import Block, Button, Text
-from ui.framework.blocks import Child, caption, chip, percent, quoted
-from ui.tabs import certainty
-from ui.tabs.causes.state import MLP, CausesState, Part
-from ui.tabs.model_grid import model_grid, ranked
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.causes.attribution import Attributed
+from tokenglass.runtime.causes.records import Attribution, Scored
+from tokenglass.runtime.causes.requests import Cell
+from tokenglass.service.explaining import promoted
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.blocks import Child, caption, chip, percent, quoted
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.causes.state import MLP, CausesState, Part
+from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
 
 def in_circuit(state: CausesState) -> list[tuple[int, int]]:

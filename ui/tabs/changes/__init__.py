@@ -1,10 +1,10 @@
 """The Changes tab: what an adapter changed, in the replies and inside the model."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.changes import actions, view
-from ui.tabs.changes.state import ChangesState, first_view
-from ui.tabs.reward_editor import EDITOR_ACTIONS
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.changes import actions, view
+from tokenglass.ui.tabs.changes.state import ChangesState, first_view
+from tokenglass.ui.tabs.reward_editor import EDITOR_ACTIONS
 
 TAB = Tab(
     name="changes",

@@ -1,26 +1,26 @@
 """What a visitor can do in the Changes tab."""
 
-from rl.changes.requests import HandOverRequest, OnSetRequest
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema, parse
-from runtime.base.tasks import Task
-from runtime.changes import replies
-from runtime.changes.records import ChangedReply
-from runtime.changes.requests import ChangesRequest, RemainderRequest
-from runtime.requests import AnalyzeRequest
-from runtime.serving.result_cache import Kept
-from runtime.text.tokens import Source
-from service import comparing, together
-from service.inside import inside
-from service.services import services
-from service.training import checkpoints
-from ui.framework.portable import compact
-from ui.framework.state import Index
-from ui.framework.tab import Goto
-from ui.tabs import inputs
-from ui.tabs.causes.asking import about_a_token
-from ui.tabs.changes import asking
-from ui.tabs.changes.state import Asked, ChangesState, Findings, first_view
+from tokenglass.rl.changes.requests import HandOverRequest, OnSetRequest
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema, parse
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.changes import replies
+from tokenglass.runtime.changes.records import ChangedReply
+from tokenglass.runtime.changes.requests import ChangesRequest, RemainderRequest
+from tokenglass.runtime.requests import AnalyzeRequest
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.runtime.text.tokens import Source
+from tokenglass.service import comparing, together
+from tokenglass.service.inside import inside
+from tokenglass.service.services import services
+from tokenglass.service.training import checkpoints
+from tokenglass.ui.framework.portable import compact
+from tokenglass.ui.framework.state import Index
+from tokenglass.ui.framework.tab import Goto
+from tokenglass.ui.tabs import inputs
+from tokenglass.ui.tabs.causes.asking import about_a_token
+from tokenglass.ui.tabs.changes import asking
+from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, first_view
 
 
 class _Row(Schema):

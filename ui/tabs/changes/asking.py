@@ -2,23 +2,23 @@
 
 import re
 
-from rl.problems import reading
-from rl.problems.sets import Item, ProblemSet
-from rl.rewards import parts
-from rl.settings import SamplingSettings
-from runtime.adapters.adapter import Adapter
-from runtime.adapters.lineage import Lineage, merged
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json
-from runtime.models.model import Model
-from runtime.requests import AdapterUse, Mode, PolicyRequest
-from service.lookup import resolve
-from service.services import services
-from ui.framework.blocks import listed
-from ui.framework.messages import label_of
-from ui.framework.state import Bar, digest
-from ui.tabs.changes.state import Asked, ChangesForm, ChangesState, Findings, Given, Side, recorded_bar
-from ui.tabs.inputs import mode_for
+from tokenglass.rl.problems import reading
+from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.settings import SamplingSettings
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.lineage import Lineage, merged
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import AdapterUse, Mode, PolicyRequest
+from tokenglass.service.lookup import resolve
+from tokenglass.service.services import services
+from tokenglass.ui.framework.blocks import listed
+from tokenglass.ui.framework.messages import label_of
+from tokenglass.ui.framework.state import Bar, digest
+from tokenglass.ui.tabs.changes.state import Asked, ChangesForm, ChangesState, Findings, Given, Side, recorded_bar
+from tokenglass.ui.tabs.inputs import mode_for
 
 _RANGE = re.compile(r"(\d{1,4})(?:\s*(?:-|–|to)\s*(\d{1,4}))?")
 

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rl.changes.answers import HARDLY_MOVED, Answered, Answers
-from rl.changes.hand_over import Estimate, HandOver
-from runtime.changes.records import ChangedReply
-from ui.framework import blocks, controls, figures
-from ui.framework.block_types import Block, Button, Pick, Strip, Text
-from ui.framework.blocks import Child, caption, chip, counted, percent
-from ui.framework.figures import BLUE, GREY, Spec
-from ui.tabs.changes import sentences
-from ui.tabs.changes.state import Asked, ChangesState, Findings
-from ui.tabs.results import within
+from tokenglass.rl.changes.answers import HARDLY_MOVED, Answered, Answers
+from tokenglass.rl.changes.hand_over import Estimate, HandOver
+from tokenglass.runtime.changes.records import ChangedReply
+from tokenglass.ui.framework import blocks, controls, figures
+from tokenglass.ui.framework.block_types import Block, Button, Pick, Strip, Text
+from tokenglass.ui.framework.blocks import Child, caption, chip, counted, percent
+from tokenglass.ui.framework.figures import BLUE, GREY, Spec
+from tokenglass.ui.tabs.changes import sentences
+from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
+from tokenglass.ui.tabs.results import within
 
 _FIRST_ROWS = 3
 _FULL_COLOUR = 0.3  # nats

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from runtime.changes.records import ChangedReply, ChangedToken, Inside
-from ui.framework import blocks, controls, figures, prices
-from ui.framework.block_types import Block, Button, Text
-from ui.framework.blocks import Child, caption
-from ui.tabs.changes import asking, sentences
-from ui.tabs.changes.state import ChangesState, Findings
-from ui.tabs.model_grid import model_grid, ranked
+from tokenglass.runtime.changes.records import ChangedReply, ChangedToken, Inside
+from tokenglass.ui.framework import blocks, controls, figures, prices
+from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.tabs.changes import asking, sentences
+from tokenglass.ui.tabs.changes.state import ChangesState, Findings
+from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
 
 def draw(state: ChangesState, found: Findings, reply: ChangedReply) -> Iterator[Child]:

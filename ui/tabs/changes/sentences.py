@@ -6,14 +6,14 @@ from itertools import pairwise
 
 import numpy as np
 
-from rl.changes.answers import HARDLY_MOVED, Answered, Answers
-from rl.changes.hand_over import HandedOver, HandOver
-from rl.changes.requests import scores_wholly
-from rl.training.evaluation import interval
-from runtime.changes.records import LEAST_GAP, ChangedReply, ChangedToken, Remainder
-from ui.framework.blocks import counted, excerpt, percent
-from ui.tabs.changes.asking import as_ranges
-from ui.tabs.changes.state import Asked
+from tokenglass.rl.changes.answers import HARDLY_MOVED, Answered, Answers
+from tokenglass.rl.changes.hand_over import HandedOver, HandOver
+from tokenglass.rl.changes.requests import scores_wholly
+from tokenglass.rl.training.evaluation import interval
+from tokenglass.runtime.changes.records import LEAST_GAP, ChangedReply, ChangedToken, Remainder
+from tokenglass.ui.framework.blocks import counted, excerpt, percent
+from tokenglass.ui.tabs.changes.asking import as_ranges
+from tokenglass.ui.tabs.changes.state import Asked
 
 _MOST_OF_IT = 0.75
 _SOME_OF_IT = 0.25

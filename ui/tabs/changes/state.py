@@ -5,26 +5,26 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from rl.changes.answers import Answers
-from rl.changes.hand_over import HandOver
-from rl.conversations import Turn
-from rl.problems.sets import Item
-from rl.requests import Samples
-from rl.rewards.parts import Part, Parts
-from rl.settings import Answer, SamplingSettings
-from runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
-from runtime.base.roles import Role
-from runtime.base.schema import Schema
-from runtime.changes.records import ChangedReply, Inside, Remainder
-from runtime.changes.replies import Changes
-from runtime.requests import AdapterName, AdapterUses, Message, Name, TokenIds, at_most
-from service.inside import inside
-from service.services import services
-from ui.framework.portable import compact
-from ui.framework.state import AdapterChoice, Bar, Fingerprints, Index, Owners, ResultId, State
-from ui.tabs.results import within
-from ui.tabs.reward_editor import Which
-from ui.viewer.recordings import FOLDER
+from tokenglass.rl.changes.answers import Answers
+from tokenglass.rl.changes.hand_over import HandOver
+from tokenglass.rl.conversations import Turn
+from tokenglass.rl.problems.sets import Item
+from tokenglass.rl.requests import Samples
+from tokenglass.rl.rewards.parts import Part, Parts
+from tokenglass.rl.settings import Answer, SamplingSettings
+from tokenglass.runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.changes.records import ChangedReply, Inside, Remainder
+from tokenglass.runtime.changes.replies import Changes
+from tokenglass.runtime.requests import AdapterName, AdapterUses, Message, Name, TokenIds, at_most
+from tokenglass.service.inside import inside
+from tokenglass.service.services import services
+from tokenglass.ui.framework.portable import compact
+from tokenglass.ui.framework.state import AdapterChoice, Bar, Fingerprints, Index, Owners, ResultId, State
+from tokenglass.ui.tabs.results import within
+from tokenglass.ui.tabs.reward_editor import Which
+from tokenglass.ui.viewer.recordings import FOLDER
 
 RECORDING = FOLDER / "changes.json"
 RESULTS = ("answers", "reply", "row", "inside", "skill", "remainder")

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 
-from service.services import services
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button, Slot, Text
-from ui.framework.blocks import Child, caption, counted, fold
-from ui.framework.cards import result_card
-from ui.framework.tab import Hints, Subject
-from ui.tabs import inputs, results, reward_editor
-from ui.tabs.changes import asking, behaviour, place, sentences
-from ui.tabs.changes.state import Asked, ChangesState, Findings
-from ui.tabs.results import guarded
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Block, Button, Slot, Text
+from tokenglass.ui.framework.blocks import Child, caption, counted, fold
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.tab import Hints, Subject
+from tokenglass.ui.tabs import inputs, results, reward_editor
+from tokenglass.ui.tabs.changes import asking, behaviour, place, sentences
+from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
+from tokenglass.ui.tabs.results import guarded
 
 _RECORDED = "A real run of GRPO on sums, recorded earlier."
 

@@ -1,9 +1,9 @@
 """The Chat tab: a conversation, and each reply token by token."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.chat import actions, onward, view
-from ui.tabs.chat.state import ChatState
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.chat import actions, onward, view
+from tokenglass.ui.tabs.chat.state import ChatState
 
 TAB = Tab(
     name="chat",

@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 from typing import Any
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Task
-from runtime.generation.chat import Replies
-from runtime.requests import ChatRequest, Prompt
-from service.chatting import chat, next_call
-from service.prompts import prepare
-from service.services import services
-from ui.framework.blocks import counted, short_name
-from ui.framework.expiry import keep_attachment
-from ui.framework.state import Index, digest
-from ui.framework.tab import Again
-from ui.server.assets import examples
-from ui.server.uploads import Uploads
-from ui.tabs.chat import editions
-from ui.tabs.chat.conversation import answer, prompt_of, stream_into
-from ui.tabs.chat.state import Asked, ChatState, Turn, stored_reply
-from ui.tabs.inputs import mode_for
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.generation.chat import Replies
+from tokenglass.runtime.requests import ChatRequest, Prompt
+from tokenglass.service.chatting import chat, next_call
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.ui.framework.blocks import counted, short_name
+from tokenglass.ui.framework.expiry import keep_attachment
+from tokenglass.ui.framework.state import Index, digest
+from tokenglass.ui.framework.tab import Again
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.server.uploads import Uploads
+from tokenglass.ui.tabs.chat import editions
+from tokenglass.ui.tabs.chat.conversation import answer, prompt_of, stream_into
+from tokenglass.ui.tabs.chat.state import Asked, ChatState, Turn, stored_reply
+from tokenglass.ui.tabs.inputs import mode_for
 
 
 class TurnChoice(Schema):

@@ -1,18 +1,18 @@
 """From the turns on the page to a prompt, and from the model's reply back into a turn."""
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse
-from runtime.base.tasks import Task, with_partials
-from runtime.generation.chat import Replies, Reply
-from runtime.requests import ChatRequest
-from runtime.serving.result_cache import Kept
-from service.chatting import chat
-from service.services import services
-from ui.framework.tab import Again
-from ui.tabs.chat import editions
-from ui.tabs.chat.reply_figures import usage
-from ui.tabs.chat.state import ChatState, Cut, Turn
-from ui.tabs.inputs import mode_for
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.generation.chat import Replies, Reply
+from tokenglass.runtime.requests import ChatRequest
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.service.chatting import chat
+from tokenglass.service.services import services
+from tokenglass.ui.framework.tab import Again
+from tokenglass.ui.tabs.chat import editions
+from tokenglass.ui.tabs.chat.reply_figures import usage
+from tokenglass.ui.tabs.chat.state import ChatState, Cut, Turn
+from tokenglass.ui.tabs.inputs import mode_for
 
 
 def prompt_of(turns: list[Turn]) -> Json:

@@ -3,7 +3,7 @@
 A turn names the exchanges that it was written after, so that each text is kept only once.
 """
 
-from ui.tabs.chat.state import Exchange, Turn
+from tokenglass.ui.tabs.chat.state import Exchange, Turn
 
 
 def written_after(turns: list[Turn]) -> list[Exchange] | None:

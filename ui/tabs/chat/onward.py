@@ -1,23 +1,23 @@
 """From a turn of the conversation to the other tabs."""
 
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse
-from runtime.generation.chat import Reply
-from runtime.requests import Prompt
-from service.prompts import prepare
-from service.services import services
-from ui.framework.blocks import counted, listed, percent, quoted
-from ui.framework.state import Bar
-from ui.framework.tab import Goto
-from ui.tabs.causes.asking import about_a_token
-from ui.tabs.changes.asking import arrival
-from ui.tabs.changes.state import Given
-from ui.tabs.chat import editions
-from ui.tabs.chat.actions import TurnChoice
-from ui.tabs.chat.conversation import prompt_of
-from ui.tabs.chat.state import ChatState, Turn, stored_reply
-from ui.tabs.inputs import known_model
-from ui.tabs.results import within
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.runtime.generation.chat import Reply
+from tokenglass.runtime.requests import Prompt
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.ui.framework.blocks import counted, listed, percent, quoted
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.framework.tab import Goto
+from tokenglass.ui.tabs.causes.asking import about_a_token
+from tokenglass.ui.tabs.changes.asking import arrival
+from tokenglass.ui.tabs.changes.state import Given
+from tokenglass.ui.tabs.chat import editions
+from tokenglass.ui.tabs.chat.actions import TurnChoice
+from tokenglass.ui.tabs.chat.conversation import prompt_of
+from tokenglass.ui.tabs.chat.state import ChatState, Turn, stored_reply
+from tokenglass.ui.tabs.inputs import known_model
+from tokenglass.ui.tabs.results import within
 
 
 def _arrival(turn: Turn, note: str) -> Json:

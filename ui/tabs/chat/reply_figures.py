@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from runtime.generation.chat import Reply
-from service.services import services
-from ui.framework import blocks
-from ui.framework.block_types import Block, Button
-from ui.framework.blocks import caption, chip, counted, listed, percent, quoted
+from tokenglass.runtime.generation.chat import Reply
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Button
+from tokenglass.ui.framework.blocks import caption, chip, counted, listed, percent, quoted
 
 _ENDINGS = {
     "stop": "finished",

@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema
-from runtime.generation.chat import DEFAULT_NEW_TOKENS, Replies, Reply
-from runtime.requests import (
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.runtime.generation.chat import DEFAULT_NEW_TOKENS, Replies, Reply
+from tokenglass.runtime.requests import (
     AdapterUses,
     Decoding,
     MediaIds,
@@ -17,9 +17,9 @@ from runtime.requests import (
     TokenIds,
     at_most,
 )
-from service.services import services
-from ui.framework.state import Index, Owners, ResultId, State, digest
-from ui.framework.tab import typed_lines
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Index, Owners, ResultId, State, digest
+from tokenglass.ui.framework.tab import typed_lines
 
 Cut = Literal["length", "quota", "stopped"] | None  # why a reply ends before the model ended it
 

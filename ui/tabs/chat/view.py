@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from runtime.generation.media import Media
-from service.services import services
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Box, Button, Text, Upload
-from ui.framework.blocks import Child, caption, counted, fold
-from ui.framework.cards import result_card
-from ui.framework.expiry import MEDIA_FILES, replace_button
-from ui.framework.markdown import one_drawing, prose
-from ui.framework.state import digest, speaker
-from ui.framework.tab import Subject
-from ui.tabs import inputs, results
-from ui.tabs.chat import editions
-from ui.tabs.chat.reply_figures import token_view
-from ui.tabs.chat.state import ChatState, Cut, Turn, stored_reply
+from tokenglass.runtime.generation.media import Media
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Box, Button, Text, Upload
+from tokenglass.ui.framework.blocks import Child, caption, counted, fold
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.expiry import MEDIA_FILES, replace_button
+from tokenglass.ui.framework.markdown import one_drawing, prose
+from tokenglass.ui.framework.state import digest, speaker
+from tokenglass.ui.framework.tab import Subject
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.chat import editions
+from tokenglass.ui.tabs.chat.reply_figures import token_view
+from tokenglass.ui.tabs.chat.state import ChatState, Cut, Turn, stored_reply
 
 _NEW_CHAT = {"turns": [], "is_example": False, "note": "", "editing": None}
 _CUTS = {

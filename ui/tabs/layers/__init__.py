@@ -1,9 +1,9 @@
 """The Layers tab: traces, the architecture and embeddings."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.layers import actions, view
-from ui.tabs.layers.state import LayersState
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.layers import actions, view
+from tokenglass.ui.tabs.layers.state import LayersState
 
 TAB = Tab(
     name="layers",

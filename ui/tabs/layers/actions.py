@@ -5,19 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from runtime.attention import maps
-from runtime.base.schema import Json, parse
-from runtime.base.tasks import Task, with_partials
-from runtime.layers.record import Trace
-from runtime.requests import EmbedRequest, TraceRequest
-from service import inspecting, stored
-from service.prompts import prepare
-from service.services import services
-from ui.framework.state import Origin
-from ui.server.assets import examples
-from ui.tabs import inputs
-from ui.tabs.layers.state import LayersForm, LayersState
-from ui.tabs.results import within
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.layers.record import Trace
+from tokenglass.runtime.requests import EmbedRequest, TraceRequest
+from tokenglass.service import inspecting, stored
+from tokenglass.service.prompts import prepare
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Origin
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs import inputs
+from tokenglass.ui.tabs.layers.state import LayersForm, LayersState
+from tokenglass.ui.tabs.results import within
 
 
 def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm]) -> Task[None]:

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from pydantic import Field
 
-from runtime.base.roles import Role
-from runtime.requests import EmbedRequest, TraceRequest
-from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
-from ui.server.assets import examples
-from ui.tabs.inputs import TextForm
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.requests import EmbedRequest, TraceRequest
+from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs.inputs import TextForm
 
 
 class LayersForm(TextForm):

@@ -6,14 +6,14 @@ from itertools import combinations, takewhile
 
 import numpy as np
 
-from runtime.attention import maps
-from runtime.layers.record import Backward, Stats, Trace
-from runtime.models.anatomy import LayerFacts
-from runtime.text.tokens import Token, visible
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Pick
-from ui.framework.blocks import caption, chip, percent, quoted
-from ui.tabs import certainty
+from tokenglass.runtime.attention import maps
+from tokenglass.runtime.layers.record import Backward, Stats, Trace
+from tokenglass.runtime.models.anatomy import LayerFacts
+from tokenglass.runtime.text.tokens import Token, visible
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Pick
+from tokenglass.ui.framework.blocks import caption, chip, percent, quoted
+from tokenglass.ui.tabs import certainty
 
 _STATS = ["Shape", "RMS", "Mean"]
 _ALL_ALIKE = 0.95

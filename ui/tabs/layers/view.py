@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from runtime.layers.record import Trace
-from runtime.models.description import architecture_card
-from service import stored
-from service.services import services
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Button, Slot, Text
-from ui.framework.blocks import Child
-from ui.framework.cards import result_card, result_fold
-from ui.framework.state import Bar
-from ui.framework.tab import Hints, Subject
-from ui.tabs import inputs, results
-from ui.tabs.layers import trace_figures
-from ui.tabs.layers.state import LayersState
-from ui.tabs.results import guarded, within
+from tokenglass.runtime.layers.record import Trace
+from tokenglass.runtime.models.description import architecture_card
+from tokenglass.service import stored
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Button, Slot, Text
+from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.framework.cards import result_card, result_fold
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.framework.tab import Hints, Subject
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.layers import trace_figures
+from tokenglass.ui.tabs.layers.state import LayersState
+from tokenglass.ui.tabs.results import guarded, within
 
 
 def draw(state: LayersState) -> Iterator[Child]:

@@ -1,11 +1,11 @@
 """The Logs tab: another trainer's run, and why it is not learning."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.logs import actions, view
-from ui.tabs.logs.state import LogsState
-from ui.viewer.actions import VIEWER_ACTIONS
-from ui.viewer.view import subject
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.logs import actions, view
+from tokenglass.ui.tabs.logs.state import LogsState
+from tokenglass.ui.viewer.actions import VIEWER_ACTIONS
+from tokenglass.ui.viewer.view import subject
 
 TAB = Tab(
     name="logs",

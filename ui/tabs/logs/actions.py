@@ -1,18 +1,18 @@
 """Opening a log."""
 
-from rl.logs import reading
-from rl.logs.files import Found
-from rl.logs.formats import NAMES
-from rl.logs.record import Log
-from runtime.base.tasks import Task
-from service.services import services
-from service.stored import keep_log
-from ui.framework.portable import PUBLIC_MARK
-from ui.server.uploads import LogUploads
-from ui.tabs.logs.state import Columns, LogsState
-from ui.viewer.recordings import TRL_LOG
-from ui.viewer.state import FOLDER_ID
-from ui.viewer.tables import kept_table
+from tokenglass.rl.logs import reading
+from tokenglass.rl.logs.files import Found
+from tokenglass.rl.logs.formats import NAMES
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.service.services import services
+from tokenglass.service.stored import keep_log
+from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.server.uploads import LogUploads
+from tokenglass.ui.tabs.logs.state import Columns, LogsState
+from tokenglass.ui.viewer.recordings import TRL_LOG
+from tokenglass.ui.viewer.state import FOLDER_ID
+from tokenglass.ui.viewer.tables import kept_table
 
 
 def first_view() -> LogsState:

@@ -2,10 +2,10 @@
 
 from pydantic import Field
 
-from runtime.base.schema import Schema
-from runtime.requests import Name
-from ui.framework.state import Owners, PrivateId
-from ui.viewer.state import FOLDS, LogState
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.requests import Name
+from tokenglass.ui.framework.state import Owners, PrivateId
+from tokenglass.ui.viewer.state import FOLDS, LogState
 
 
 class Columns(Schema):

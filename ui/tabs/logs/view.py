@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterator
 
-from rl.logs.files import NO_LOG
-from rl.tables import SUFFIXES
-from service.services import services
-from ui.framework import blocks, controls
-from ui.framework.block_types import Button, Text, Upload
-from ui.framework.blocks import Child, caption
-from ui.tabs.logs.state import Columns, LogsState
-from ui.tabs.results import guarded
-from ui.viewer import tables, view
+from tokenglass.rl.logs.files import NO_LOG
+from tokenglass.rl.tables import SUFFIXES
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Button, Text, Upload
+from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.tabs.logs.state import Columns, LogsState
+from tokenglass.ui.tabs.results import guarded
+from tokenglass.ui.viewer import tables, view
 
 LOG_FILES = ",".join((*SUFFIXES, ".zip"))
 

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.reward_editor import EDITOR_ACTIONS
-from ui.tabs.rl import downloads, groups, learning, view
-from ui.tabs.rl.state import Experiment, GrpoState, PpoState
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.reward_editor import EDITOR_ACTIONS
+from tokenglass.ui.tabs.rl import downloads, groups, learning, view
+from tokenglass.ui.tabs.rl.state import Experiment, GrpoState, PpoState
 
 _PREVIEW = ("settings", "form.answer", "rewards", "values")
 _TRAINING = ("form", "settings", "optimiser")

@@ -7,17 +7,17 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, NonNegativeInt
 
-from rl.group import Group, padded
-from rl.logs.record import Log
-from rl.requests import ImportRequest, LogProbabilities, Optimiser, UpdateRequest
-from rl.rollouts import make_rollout
-from rl.settings import AnySettings, Bounded
-from rl.training.update import Epoch, Update
-from runtime.adapters.training_state import StepSummary
-from runtime.base.errors import Refusal
-from runtime.base.schema import Schema
-from runtime.models.model import Model
-from service.grouping import completion_ids, question_of, source_of
+from tokenglass.rl.group import Group, padded
+from tokenglass.rl.logs.record import Log
+from tokenglass.rl.requests import ImportRequest, LogProbabilities, Optimiser, UpdateRequest
+from tokenglass.rl.rollouts import make_rollout
+from tokenglass.rl.settings import AnySettings, Bounded
+from tokenglass.rl.training.update import Epoch, Update
+from tokenglass.runtime.adapters.training_state import StepSummary
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.models.model import Model
+from tokenglass.service.grouping import completion_ids, question_of, source_of
 
 ByToken = list[list[Bounded]]  # by rollout, then token
 _MISFIT = "The numbers that came with this view do not fit its rollouts."

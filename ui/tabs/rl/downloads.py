@@ -2,12 +2,12 @@
 
 import json
 
-from rl.export import groups
-from rl.export.trainer_configs import trainer_config
-from runtime.base.errors import Refusal
-from ui.framework.tab import Download
-from ui.tabs.inputs import known_model
-from ui.tabs.rl.state import Experiment
+from tokenglass.rl.export import groups
+from tokenglass.rl.export.trainer_configs import trainer_config
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.ui.framework.tab import Download
+from tokenglass.ui.tabs.inputs import known_model
+from tokenglass.ui.tabs.rl.state import Experiment
 
 
 def group_file(state: Experiment) -> Download:

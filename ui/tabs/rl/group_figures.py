@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rl.critics.values import NAMES
-from rl.group import Group
-from rl.preview import Preview
-from rl.rewards import parts
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Pick, Text
-from ui.framework.blocks import caption, quoted
-from ui.tabs.reward_editor import titles_of
+from tokenglass.rl.critics.values import NAMES
+from tokenglass.rl.group import Group
+from tokenglass.rl.preview import Preview
+from tokenglass.rl.rewards import parts
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Pick, Text
+from tokenglass.ui.framework.blocks import caption, quoted
+from tokenglass.ui.tabs.reward_editor import titles_of
 
 Selection = tuple[int, int]  # a rollout, and a position in it
 

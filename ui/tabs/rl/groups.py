@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rl.export import groups
-from rl.group import Group, Rollout
-from rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
-from rl.rewards import parts
-from rl.rewards.rules import Reply
-from rl.settings import PpoSettings
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, parse
-from runtime.base.tasks import Task, with_partials
-from runtime.serving.result_cache import Kept
-from runtime.text.tokens import Vocabulary
-from service import grouping
-from service.services import services
-from ui.framework.state import Origin
-from ui.framework.tab import Goto, typed_lines
-from ui.server.assets import examples
-from ui.server.uploads import LogUploads
-from ui.tabs import inputs
-from ui.tabs.rl.state import Experiment, RolloutsForm
+from tokenglass.rl.export import groups
+from tokenglass.rl.group import Group, Rollout
+from tokenglass.rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import Reply
+from tokenglass.rl.settings import PpoSettings
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.runtime.text.tokens import Vocabulary
+from tokenglass.service import grouping
+from tokenglass.service.services import services
+from tokenglass.ui.framework.state import Origin
+from tokenglass.ui.framework.tab import Goto, typed_lines
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.server.uploads import LogUploads
+from tokenglass.ui.tabs import inputs
+from tokenglass.ui.tabs.rl.state import Experiment, RolloutsForm
 
 _Recipe = RolloutsRequest | ImportRequest
 

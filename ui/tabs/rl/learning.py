@@ -2,23 +2,23 @@
 
 from collections.abc import Mapping
 
-from rl.problems.tasks import like
-from rl.requests import ImportRequest, UpdateRequest
-from rl.settings import AnySettings, PpoSettings, SamplingSettings
-from runtime.base.errors import Refusal
-from runtime.base.schema import parse
-from runtime.base.tasks import Task, with_partials
-from service import learning
-from service.services import services
-from service.training import runs
-from ui.framework.blocks import excerpt, listed
-from ui.framework.state import Bar
-from ui.framework.tab import Goto
-from ui.tabs.changes.asking import arrival
-from ui.tabs.changes.state import Given
-from ui.tabs.inputs import mode_for
-from ui.tabs.rl.state import Experiment, RolloutsForm, TrainedFrom
-from ui.viewer.state import Viewing
+from tokenglass.rl.problems.tasks import like
+from tokenglass.rl.requests import ImportRequest, UpdateRequest
+from tokenglass.rl.settings import AnySettings, PpoSettings, SamplingSettings
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import parse
+from tokenglass.runtime.base.tasks import Task, with_partials
+from tokenglass.service import learning
+from tokenglass.service.services import services
+from tokenglass.service.training import runs
+from tokenglass.ui.framework.blocks import excerpt, listed
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.framework.tab import Goto
+from tokenglass.ui.tabs.changes.asking import arrival
+from tokenglass.ui.tabs.changes.state import Given
+from tokenglass.ui.tabs.inputs import mode_for
+from tokenglass.ui.tabs.rl.state import Experiment, RolloutsForm, TrainedFrom
+from tokenglass.ui.viewer.state import Viewing
 
 _COMPARED_PROBLEMS = 12
 

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from rl.group import Group
-from rl.training.update import Update
-from runtime.base.errors import Refusal
-from service.services import services
-from service.training.pieces import piece_seconds
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Button
-from ui.framework.blocks import Child, caption
-from ui.tabs import inputs, results
-from ui.tabs.rl import learning_figures
-from ui.tabs.rl.group_figures import Selection
-from ui.tabs.rl.state import Experiment
+from tokenglass.rl.group import Group
+from tokenglass.rl.training.update import Update
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.services import services
+from tokenglass.service.training.pieces import piece_seconds
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Button
+from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.rl import learning_figures
+from tokenglass.ui.tabs.rl.group_figures import Selection
+from tokenglass.ui.tabs.rl.state import Experiment
 
 _PREVIEW_ONLY = {"drift", "reference_drift", "step_size"}
 _EDITS = {"answer", "rewards", "values"}

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from rl.group import Group
-from rl.logs.digest import digest
-from rl.requests import AlgorithmName
-from rl.settings import GrpoSettings
-from rl.training.update import Update
-from runtime.adapters.training_state import StepSummary
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Text
-from ui.framework.blocks import caption, counted, percent, quoted
-from ui.tabs.rl.carried import History
-from ui.tabs.rl.group_figures import Selection, strips
-from ui.viewer import curves
+from tokenglass.rl.group import Group
+from tokenglass.rl.logs.digest import digest
+from tokenglass.rl.requests import AlgorithmName
+from tokenglass.rl.settings import GrpoSettings
+from tokenglass.rl.training.update import Update
+from tokenglass.runtime.adapters.training_state import StepSummary
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Text
+from tokenglass.ui.framework.blocks import caption, counted, percent, quoted
+from tokenglass.ui.tabs.rl.carried import History
+from tokenglass.ui.tabs.rl.group_figures import Selection, strips
+from tokenglass.ui.viewer import curves
 
 
 def measured_update(group: Group, update: Update, selection: Selection) -> list[Block]:

@@ -3,12 +3,12 @@
 import numpy as np
 import torch
 
-from rl.preview import Preview
-from rl.settings import AnySettings, GrpoSettings, PpoSettings
-from ui.framework import blocks, figures
-from ui.framework.block_types import Block, Pick, Text
-from ui.framework.blocks import caption, quoted
-from ui.tabs.rl.group_figures import Selection, strips
+from tokenglass.rl.preview import Preview
+from tokenglass.rl.settings import AnySettings, GrpoSettings, PpoSettings
+from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework.block_types import Block, Pick, Text
+from tokenglass.ui.framework.blocks import caption, quoted
+from tokenglass.ui.tabs.rl.group_figures import Selection, strips
 
 _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as one dot
 

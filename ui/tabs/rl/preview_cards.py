@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from rl.critics import values
-from rl.group import Group
-from rl.presets import PRESETS, matching_preset
-from rl.preview import Preview
-from rl.rewards import parts
-from rl.rewards.rules import RULES
-from rl.settings import GrpoSettings, PpoSettings
-from runtime.base.errors import Refusal
-from ui.framework import blocks, controls
-from ui.framework.block_types import Block, Button
-from ui.framework.blocks import Child, caption, fold
-from ui.framework.cards import result_card
-from ui.framework.messages import in_page_words
-from ui.tabs import results, reward_editor
-from ui.tabs.rl import group_figures, objective_figures
-from ui.tabs.rl.group_figures import Selection
-from ui.tabs.rl.state import Experiment
+from tokenglass.rl.critics import values
+from tokenglass.rl.group import Group
+from tokenglass.rl.presets import PRESETS, matching_preset
+from tokenglass.rl.preview import Preview
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import RULES
+from tokenglass.rl.settings import GrpoSettings, PpoSettings
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Button
+from tokenglass.ui.framework.blocks import Child, caption, fold
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.messages import in_page_words
+from tokenglass.ui.tabs import results, reward_editor
+from tokenglass.ui.tabs.rl import group_figures, objective_figures
+from tokenglass.ui.tabs.rl.group_figures import Selection
+from tokenglass.ui.tabs.rl.state import Experiment
 
 # The settings whose controls are in the objective's fold. A preset sets `objective`, which may match none afterwards.
 _FOLDED = {

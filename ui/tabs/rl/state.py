@@ -6,24 +6,24 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import Discriminator, Field, NonNegativeInt, Tag
 
-from rl import requests, settings
-from rl.group import Group
-from rl.preview import Preview, preview
-from rl.requests import AlgorithmName, ImportRequest, RolloutsRequest, TrainRequest
-from rl.rewards import parts
-from rl.settings import AnySettings, GrpoSettings, PpoSettings
-from rl.training.update import Update
-from runtime.adapters.adapter import Adapter
-from runtime.base.roles import Role
-from runtime.base.schema import Json, Schema, parse
-from runtime.requests import at_most
-from service.lookup import stored_adapter
-from service.services import services
-from service.stored import get_group
-from ui.framework.portable import compact
-from ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State, speaker
-from ui.tabs.results import made_by
-from ui.tabs.rl.carried import GroupNumbers, History, Measured
+from tokenglass.rl import requests, settings
+from tokenglass.rl.group import Group
+from tokenglass.rl.preview import Preview, preview
+from tokenglass.rl.requests import AlgorithmName, ImportRequest, RolloutsRequest, TrainRequest
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.settings import AnySettings, GrpoSettings, PpoSettings
+from tokenglass.rl.training.update import Update
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.requests import at_most
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
+from tokenglass.service.stored import get_group
+from tokenglass.ui.framework.portable import compact
+from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State, speaker
+from tokenglass.ui.tabs.results import made_by
+from tokenglass.ui.tabs.rl.carried import GroupNumbers, History, Measured
 
 
 def _kind_of_recipe(recipe: Any) -> str:

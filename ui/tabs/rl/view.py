@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 
-from rl.group import Group
-from service.services import services
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button, Slot, Text, Upload
-from ui.framework.blocks import Child, card, fold
-from ui.framework.cards import result_card
-from ui.framework.tab import Hints, Subject
-from ui.tabs import inputs, results
-from ui.tabs.logs.view import LOG_FILES
-from ui.tabs.results import guarded, within
-from ui.tabs.rl import group_figures, learning_cards, preview_cards
-from ui.tabs.rl.downloads import config_text
-from ui.tabs.rl.state import Experiment
+from tokenglass.rl.group import Group
+from tokenglass.service.services import services
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Block, Button, Slot, Text, Upload
+from tokenglass.ui.framework.blocks import Child, card, fold
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.tab import Hints, Subject
+from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs.logs.view import LOG_FILES
+from tokenglass.ui.tabs.results import guarded, within
+from tokenglass.ui.tabs.rl import group_figures, learning_cards, preview_cards
+from tokenglass.ui.tabs.rl.downloads import config_text
+from tokenglass.ui.tabs.rl.state import Experiment
 
 
 def draw(state: Experiment) -> Iterator[Child]:

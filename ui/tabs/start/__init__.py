@@ -1,9 +1,9 @@
 """The Start tab: what this is, a recorded run to play, and the ways in. It runs no model."""
 
-from runtime.base.tasks import Task
-from ui.framework.state import State
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.start import view
+from tokenglass.runtime.base.tasks import Task
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.start import view
 
 
 def restore(_: State) -> Task[None]:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from functools import cache
 
-from rl.logs.run_file import Evaluation
-from ui.framework import blocks
-from ui.framework.block_types import Block, Button, Player, Text
-from ui.framework.blocks import Child, caption
-from ui.framework.cards import result_card
-from ui.framework.state import State
-from ui.server.assets import SENTENCE
-from ui.viewer import recordings
+from tokenglass.rl.logs.run_file import Evaluation
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Button, Player, Text
+from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.state import State
+from tokenglass.ui.server.assets import SENTENCE
+from tokenglass.ui.viewer import recordings
 
 _SHOWN_PROBLEMS = 4
 _WAYS = {

@@ -1,12 +1,12 @@
 """The Train tab: many problems, a held-out split, and whether what is learnt carries over."""
 
-from ui.framework.expiry import EXPIRY_ACTIONS
-from ui.framework.tab import Action, Tab, by_name
-from ui.tabs.reward_editor import EDITOR_ACTIONS
-from ui.tabs.train import actions, view
-from ui.tabs.train.state import TrainState
-from ui.viewer.actions import VIEWER_ACTIONS
-from ui.viewer.view import subject
+from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
+from tokenglass.ui.framework.tab import Action, Tab, by_name
+from tokenglass.ui.tabs.reward_editor import EDITOR_ACTIONS
+from tokenglass.ui.tabs.train import actions, view
+from tokenglass.ui.tabs.train.state import TrainState
+from tokenglass.ui.viewer.actions import VIEWER_ACTIONS
+from tokenglass.ui.viewer.view import subject
 
 _INPUTS = ("form", "reward", "check", "grpo", "ppo")
 

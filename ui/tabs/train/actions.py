@@ -2,34 +2,34 @@
 
 from functools import partial
 
-from rl.export import projects
-from rl.problems import reading
-from rl.problems.sets import ProblemSet, some_of
-from rl.problems.tasks import TASKS
-from rl.requests import EvaluateRequest, TrainSetRequest
-from rl.settings import SamplingSettings
-from rl.tables import Table
-from rl.training import evaluation
-from runtime.adapters import files
-from runtime.base.errors import Refusal
-from runtime.base.schema import Json, Schema, parse
-from runtime.base.tasks import Progress, Task, with_partials
-from runtime.models.model import Model
-from runtime.serving.job_queue import wait_for
-from service import learning
-from service.lookup import stored_adapter
-from service.services import services
-from service.training import runs
-from ui.framework.blocks import listed
-from ui.framework.portable import PUBLIC_MARK
-from ui.framework.state import Bar
-from ui.framework.tab import Again, Download, Goto
-from ui.server.uploads import Uploads
-from ui.tabs.changes.asking import arrival
-from ui.tabs.changes.state import Given
-from ui.tabs.train import scoring
-from ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainState
-from ui.viewer.state import Viewing
+from tokenglass.rl.export import projects
+from tokenglass.rl.problems import reading
+from tokenglass.rl.problems.sets import ProblemSet, some_of
+from tokenglass.rl.problems.tasks import TASKS
+from tokenglass.rl.requests import EvaluateRequest, TrainSetRequest
+from tokenglass.rl.settings import SamplingSettings
+from tokenglass.rl.tables import Table
+from tokenglass.rl.training import evaluation
+from tokenglass.runtime.adapters import files
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.tasks import Progress, Task, with_partials
+from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.serving.job_queue import wait_for
+from tokenglass.service import learning
+from tokenglass.service.lookup import stored_adapter
+from tokenglass.service.services import services
+from tokenglass.service.training import runs
+from tokenglass.ui.framework.blocks import listed
+from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.framework.tab import Again, Download, Goto
+from tokenglass.ui.server.uploads import Uploads
+from tokenglass.ui.tabs.changes.asking import arrival
+from tokenglass.ui.tabs.changes.state import Given
+from tokenglass.ui.tabs.train import scoring
+from tokenglass.ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainState
+from tokenglass.ui.viewer.state import Viewing
 
 _TRIED_PROBLEMS = 8
 

@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from rl.problems.sets import Item, ProblemSet
-from rl.rewards import parts
-from rl.rewards.rules import RULES
-from runtime.base.errors import Refusal
-from ui.framework import blocks
-from ui.framework.block_types import Button
-from ui.framework.blocks import Child, counted
-from ui.tabs.train.state import TrainState
+from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import RULES
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Button
+from tokenglass.ui.framework.blocks import Child, counted
+from tokenglass.ui.tabs.train.state import TrainState
 
 _FOR_WORDS = "contains"
 _STRAY_SHARE = 0.1  # a few odd rows are left out; more mean that the rule is the wrong one

@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 
-from rl.algorithms import ALGORITHMS
-from rl.presets import PRESETS, matching_preset
-from rl.problems.sets import ProblemSet
-from rl.requests import ScoreRequest
-from rl.rewards import parts
-from rl.rewards.rules import RULES
-from rl.tables import SUFFIXES
-from runtime.base.schema import Json, parse
-from service.services import services
-from service.trying import scores_of_texts
-from ui.framework import blocks, controls
-from ui.framework.block_types import Button, Slot, Text, Upload
-from ui.framework.blocks import Child, caption, counted
-from ui.tabs import inputs, reward_editor
-from ui.tabs.results import guarded, off_default
-from ui.tabs.train import scoring
-from ui.tabs.train.state import TrainState
-from ui.viewer import tables
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.presets import PRESETS, matching_preset
+from tokenglass.rl.problems.sets import ProblemSet
+from tokenglass.rl.requests import ScoreRequest
+from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.rules import RULES
+from tokenglass.rl.tables import SUFFIXES
+from tokenglass.runtime.base.schema import Json, parse
+from tokenglass.service.services import services
+from tokenglass.service.trying import scores_of_texts
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Button, Slot, Text, Upload
+from tokenglass.ui.framework.blocks import Child, caption, counted
+from tokenglass.ui.tabs import inputs, reward_editor
+from tokenglass.ui.tabs.results import guarded, off_default
+from tokenglass.ui.tabs.train import scoring
+from tokenglass.ui.tabs.train.state import TrainState
+from tokenglass.ui.viewer import tables
 
 _SHOWN_PROBLEMS = 5
 _ALWAYS_IN_THE_TITLE = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens", "rank")

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from rl.logs.run_file import Evaluation
-from rl.training.evaluation import mean_reward
-from ui.framework import blocks
-from ui.framework.block_types import Text
-from ui.framework.blocks import Child
+from tokenglass.rl.logs.run_file import Evaluation
+from tokenglass.rl.training.evaluation import mean_reward
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Text
+from tokenglass.ui.framework.blocks import Child
 
 _MOSTLY = 0.75
 

@@ -5,28 +5,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from rl.algorithms import ALGORITHMS
-from rl.problems import reading
-from rl.problems.sets import ProblemSet
-from rl.problems.tasks import TASKS, problems_of
-from rl.requests import AlgorithmName, SetSchedule
-from rl.rewards.parts import Part, Parts
-from rl.settings import GrpoSettings, PpoSettings, SamplingSettings, Settings
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from runtime.base.roles import Role
-from runtime.base.schema import OneOf, Schema
-from runtime.requests import Name, PolicyRequest
-from runtime.serving.derived import derive
-from service.lookup import resolve
-from service.services import services
-from service.training.runs import usable_split
-from ui.framework.messages import label_of
-from ui.framework.state import Fingerprints, Index, Owners, PrivateId, ResultId, digest
-from ui.tabs.inputs import known_model
-from ui.tabs.reward_editor import Which
-from ui.viewer.state import FOLDS, LogState
-from ui.viewer.tables import kept_table
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.problems import reading
+from tokenglass.rl.problems.sets import ProblemSet
+from tokenglass.rl.problems.tasks import TASKS, problems_of
+from tokenglass.rl.requests import AlgorithmName, SetSchedule
+from tokenglass.rl.rewards.parts import Part, Parts
+from tokenglass.rl.settings import GrpoSettings, PpoSettings, SamplingSettings, Settings
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.roles import Role
+from tokenglass.runtime.base.schema import OneOf, Schema
+from tokenglass.runtime.requests import Name, PolicyRequest
+from tokenglass.runtime.serving.derived import derive
+from tokenglass.service.lookup import resolve
+from tokenglass.service.services import services
+from tokenglass.service.training.runs import usable_split
+from tokenglass.ui.framework.messages import label_of
+from tokenglass.ui.framework.state import Fingerprints, Index, Owners, PrivateId, ResultId, digest
+from tokenglass.ui.tabs.inputs import known_model
+from tokenglass.ui.tabs.reward_editor import Which
+from tokenglass.ui.viewer.state import FOLDS, LogState
+from tokenglass.ui.viewer.tables import kept_table
 
 OwnKind = Literal["lines", "file", "hub"]
 TaskName = Annotated[str, OneOf(TASKS)]

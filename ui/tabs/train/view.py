@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from rl.logs.run_file import Evaluation
-from rl.problems.tasks import TASKS
-from runtime.adapters.adapter import Adapter
-from runtime.base.errors import Refusal
-from service.services import services
-from service.training.runs import rank_of
-from ui.framework import blocks, controls, prices
-from ui.framework.block_types import Block, Button, Slot, Text
-from ui.framework.blocks import Child, caption, counted, fold
-from ui.framework.expiry import how_long_it_is_kept
-from ui.framework.messages import in_page_words
-from ui.framework.portable import PUBLIC_MARK
-from ui.framework.tab import Hints
-from ui.tabs import results
-from ui.tabs.train import setup, signal
-from ui.tabs.train.state import TrainState
-from ui.viewer import view
+from tokenglass.rl.logs.run_file import Evaluation
+from tokenglass.rl.problems.tasks import TASKS
+from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.services import services
+from tokenglass.service.training.runs import rank_of
+from tokenglass.ui.framework import blocks, controls, prices
+from tokenglass.ui.framework.block_types import Block, Button, Slot, Text
+from tokenglass.ui.framework.blocks import Child, caption, counted, fold
+from tokenglass.ui.framework.expiry import how_long_it_is_kept
+from tokenglass.ui.framework.messages import in_page_words
+from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.framework.tab import Hints
+from tokenglass.ui.tabs import results
+from tokenglass.ui.tabs.train import setup, signal
+from tokenglass.ui.tabs.train.state import TrainState
+from tokenglass.ui.viewer import view
 
 _OWN_SOURCES = {"lines": "Paste lines", "file": "Upload a file", "hub": "From the Hub"}
 

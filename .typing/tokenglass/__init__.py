@@ -1,0 +1,1 @@
+../../tokenglass/__init__.py
