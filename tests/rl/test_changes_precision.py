@@ -15,7 +15,7 @@ from tokenglass.service.lookup import keep_adapter
 from tokenglass.service.services import services
 from tokenglass.ui.tabs.changes.sentences import about_layers
 
-MODEL = os.environ.get("HALF_PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
+MODEL = os.getenv("PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
 
 
 def planted(model):

@@ -52,7 +52,7 @@ def results(model, checks):
     return found
 
 
-@pytest.mark.parametrize("checks", [QUICK, pytest.param(SLOW, marks=pytest.mark.lengthy)], ids=["quick", "slow"])
+@pytest.mark.parametrize("checks", [QUICK, SLOW], ids=["quick", "slow"])
 def test_each_result_is_within_the_error_that_it_states(checks, offer):
     exact, rounded = (results(offer(dtype, MODEL, dtype=dtype), checks) for dtype in ("float32", "bfloat16"))
     for name, found in rounded.items():

@@ -222,12 +222,7 @@ def test_the_ppo_examples_teach():
     [
         # Its logits reach 1,000, and plain transformers' gradient in float32 is itself 0.8% from that in float64.
         ("EleutherAI/pythia-70m", checks.CHECKS, 2e-2),
-        pytest.param(
-            "HuggingFaceTB/SmolLM2-360M-Instruct",
-            [checks.chat, checks.maps, checks.lens, checks.ablation],
-            0,
-            marks=pytest.mark.lengthy,
-        ),
+        ("HuggingFaceTB/SmolLM2-360M-Instruct", [checks.chat, checks.maps, checks.lens, checks.ablation], 0),
     ],
     ids=["pythia-70m", "SmolLM2-360M"],
 )

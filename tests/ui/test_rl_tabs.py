@@ -50,7 +50,6 @@ def test_a_short_budget_goes_to_the_points_after_unlikely_tokens():
     assert plan(completions, logp, 2, 4, 1) == [()]
 
 
-@pytest.mark.lengthy
 def test_ppos_opening_example_blames_the_wrong_digit():
     state = groups.first_view(PpoState, SMOL)
     finish(groups.restore(state))
