@@ -28,6 +28,9 @@ class Finding:
     message: str
     advice: str
     groups: np.ndarray  # that show it
+    first_step: int | None = None
+    last_step: int | None = None
+    curves: tuple[str, ...] = ()  # that show it: keys of `metrics.KNOWN`, the most telling first
 
 
 Check = Callable[[Log, Digest, Mapping[str, str]], Iterator[Finding]]

@@ -4,13 +4,21 @@ import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 import pydantic_core
 
+from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.run_file import LoggedStep, RunFile
 from tokenglass.runtime.base.errors import Refusal
+
+
+class LoggedTokens(TypedDict):
+    pieces: list[str]
+    logprobs: list[float | None]  # empty where they were not logged
+    entropies: list[float | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,14 +38,23 @@ class Log:
     advantage: np.ndarray | None = None
     ended: np.ndarray | None = None
     checks: Mapping[str, np.ndarray] = field(default_factory=dict)
+    others: Mapping[str, np.ndarray] = field(default_factory=dict)  # numbers that are no reward
+    tokens: pd.Series | None = None  # as JSON, where the trainer logs them: see `LoggedTokens`
     measures: Mapping[str, np.ndarray] = field(default_factory=dict)  # for each step, by name, such as its entropy
     # For the whole:
+    metrics: Mapping[str, Metric] = field(default_factory=dict)  # by the trainer's own names
+    columns: Mapping[str, str] = field(default_factory=dict)  # which of the files' was taken for each of ours
+    all_columns: tuple[str, ...] = ()
     weights: Mapping[str, float] = field(default_factory=dict)  # of the parts, known or guessed
     length_unit: str = "characters"
     notes: tuple[str, ...] = ()
     run: RunFile | None = None  # if it is one of ours
     has_texts: bool = True  # a link may have had room for its numbers only
     key: str = field(default_factory=lambda: secrets.token_hex(8))
+
+    @property
+    def has_rollouts(self) -> bool:
+        return len(self.starts) > 1
 
     @cached_property
     def sizes(self) -> np.ndarray:
@@ -65,6 +82,26 @@ class Log:
         return range(self.starts[group], self.starts[group + 1])
 
 
+def of_metrics(name: str, format: str, metrics: Mapping[str, Metric], notes: tuple[str, ...] = ()) -> Log:
+    """A log of curves alone."""
+    no_texts = pd.Series([], dtype="str")
+    return Log(
+        name=name,
+        format=format,
+        group_step=np.zeros(0, dtype=int),
+        starts=np.zeros(1, dtype=int),
+        prompts=no_texts,
+        answers=no_texts,
+        replies=no_texts,
+        length=np.zeros(0),
+        parts={},
+        total=np.zeros(0),
+        metrics=metrics,
+        length_unit="tokens",
+        notes=notes,
+    )
+
+
 def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
     steps = sorted(run.steps, key=lambda step: step.step)
     groups = [group for step in steps for group in step.groups]
@@ -89,6 +126,10 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
         measures={
             "KL from base": np.array([step.kl for step in with_groups.values()]),
             "entropy": np.array([step.entropy for step in with_groups.values()]),
+        },
+        metrics={
+            name: Metric(np.array([step.step for step in steps]), np.array([getattr(step, name) for step in steps]))
+            for name in ("kl", "entropy")
         },
         weights=run.reward,
         length_unit="tokens",

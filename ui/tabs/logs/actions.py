@@ -1,6 +1,6 @@
 """Opening a log."""
 
-from tokenglass.rl.logs import reading
+from tokenglass.rl.logs import reading, rollouts
 from tokenglass.rl.logs.files import Found
 from tokenglass.rl.logs.formats import NAMES
 from tokenglass.rl.logs.record import Log
@@ -23,7 +23,7 @@ def upload(state: LogsState, args: LogUploads) -> Task[None]:
     files = [Found(upload.place or upload.file().name, upload.file()) for upload in args.files]
     try:
         _show(state, (yield from reading.read_files(files, {})))
-    except reading.NeedsColumns as needs:
+    except rollouts.NeedsColumns as needs:
         state.table_id = services.store.put(needs.table, irreplaceable=True)
         state.columns = Columns(**{ours: needs.table.column(*NAMES[ours]) for ours in Columns.model_fields})
 
@@ -31,7 +31,7 @@ def upload(state: LogsState, args: LogUploads) -> Task[None]:
 def run(state: LogsState) -> Task[None]:
     """Opens the waiting table with the chosen columns."""
     chosen = state.columns.model_dump(exclude_none=True)
-    _show(state, (yield from reading.from_table(kept_table(state.table_id), chosen)))
+    _show(state, (yield from rollouts.from_table(kept_table(state.table_id), chosen)))
 
 
 def _show(state: LogsState, log: Log) -> None:
