@@ -1,6 +1,7 @@
 """Whatever comes in, the answer is a right one or a message that names the cause."""
 
 import contextlib
+import copy
 import csv
 import io
 import json
@@ -139,17 +140,23 @@ def answer_or_message():
         assert not any(sign in refusal.message for sign in ("Unexpected", "Traceback", "site-packages", "pytest-of"))
 
 
+@pytest.fixture
+def good(name):
+    """A valid request, made once for all of a test's generated cases."""
+    return valid(name)
+
+
 @pytest.mark.parametrize("name", ENDPOINTS)
 @given(data=st.data())
-def test_every_endpoint(name, data):
+def test_every_endpoint(name, good, data):
     changes = data.draw(st.dictionaries(st.sampled_from(fields(name)), ODD | JUNK, min_size=1, max_size=2))
     with answer_or_message():
-        call(name, **valid(name) | changes)
+        call(name, **good | changes)
 
 
 @pytest.mark.parametrize("name", ENDPOINTS)
-def test_the_requests_that_are_damaged_above_succeed_as_they_are(name):
-    assert call(name, **valid(name))
+def test_the_requests_that_are_damaged_above_succeed_as_they_are(name, good):
+    assert call(name, **good)
 
 
 @pytest.mark.parametrize(
@@ -163,20 +170,19 @@ def test_the_requests_that_are_damaged_above_succeed_as_they_are(name):
 )
 @settings(max_examples=25)
 @given(data=st.data())
-def test_any_number_within_its_range_is_taken(name, schema, answered, data):
+def test_any_number_within_its_range_is_taken(name, schema, answered, good, data):
     numbers = {}
     for field in schema.model_fields:
         facts = facts_of(schema, field)
         low = facts.find("gt") + 0.01 if facts.find("gt") is not None else facts.find("ge")
         if facts.kind in (int, float):
             numbers[field] = (st.integers if facts.kind is int else st.floats)(low, facts.highest)
-    assert call(name, **valid(name) | data.draw(st.fixed_dictionaries({}, optional=numbers)))[answered]
+    assert call(name, **good | data.draw(st.fixed_dictionaries({}, optional=numbers)))[answered]
 
 
-@pytest.mark.parametrize("tab", [*TABS, "bar"])
-@settings(max_examples=80)
-@given(data=st.data())
-def test_the_pages_own_events(tab, data):
+@pytest.fixture
+def used_state(tab):
+    """The tab after a run, with its folds open."""
     page = Page(tab)
     if tab == "chat":
         page.state["draft"] = "Hi"
@@ -200,6 +206,14 @@ def test_the_pages_own_events(tab, data):
     page.state["open"] = dict.fromkeys(
         ["heads", "pair", "grid", "sampling", "objective", "tokens", "export", "models", "reward", "weights"], True
     )
+    return page.state
+
+
+@pytest.mark.parametrize("tab", [*TABS, "bar"])
+@settings(max_examples=80)
+@given(data=st.data())
+def test_the_pages_own_events(tab, used_state, data):
+    page = Page(tab, **copy.deepcopy(used_state))
     holder = data.draw(
         st.sampled_from([page.state, *(value for value in page.state.values() if isinstance(value, dict) and value)])
     )
