@@ -8,8 +8,17 @@ from tokenglass.rl.tables import Table
 
 # Our name for a column, and the names that files use, the most telling first.
 NAMES = {
-    "prompt": ("prompt", "input", "question", "problem", "query", "messages", "responses_create_params.input"),
-    "reply": ("completion", "output", "response", "reply", "generation", "response.output", "text"),
+    "prompt": (
+        "prompt",
+        "input",
+        "question",
+        "problem",
+        "query",
+        "input_prompt",
+        "messages",
+        "responses_create_params.input",
+    ),
+    "reply": ("completion", "output", "response", "reply", "generation", "output_response", "response.output", "text"),
     "reward": ("reward", "score", "total_reward", "rewards"),
     "step": ("step", "global_step", "train_step", "iteration"),
     "group": ("example_id", "group", "group_id", "prompt_id"),
@@ -85,6 +94,9 @@ FORMATS = {
             unbiased="actor_rollout_ref.actor.loss_agg_mode=seq-mean-token-sum-norm",
         ),
     ),
+    "skyrl": Format("SkyRL", _has("input_prompt", "output_response", "score"), "prompt", settings=_PLAIN),
+    "prime-rl": Format("prime-rl", _has("trace_id", "completion", "reward"), "id", settings=_PLAIN),
+    "tinker": Format("tinker-cookbook", lambda _: False, "prompt", settings=_PLAIN),  # it logs only curves
     "table": Format("a table", lambda _: True, "prompt", settings=_PLAIN),
 }
 OURS = Format(

@@ -80,7 +80,9 @@ def from_table(table: Table, fields: Fields, kind: str = "table") -> Task[Log]:
         columns["reward"] = None
     columns |= {ours: table.require(theirs, f"fields.{ours}") for ours, theirs in fields.items() if theirs}
     second_totals = map(table.column, NAMES["reward"] if trainer.has_total else ())
-    numeric = yield from _other_numbers(table, [*columns.values(), *second_totals, *map(table.column, _CUT_OFF)])
+    numeric, others = yield from _other_numbers(
+        table, [*columns.values(), *second_totals, *map(table.column, _CUT_OFF)]
+    )
     checks = {name: numeric.pop(name) for name in list(numeric) if re.match(r"check[._/ ]", name.lower())}
     needed = ("prompt", "reply") if numeric and not trainer.has_total else ("prompt", "reply", "reward")
     if missing := [ours for ours in needed if columns[ours] is None]:
@@ -123,6 +125,9 @@ def from_table(table: Table, fields: Fields, kind: str = "table") -> Task[Log]:
         advantage=ordered(numbers("advantage")),
         ended=ordered(_endings(table)),
         checks={name[len("check_") :]: values[order] for name, values in checks.items()},
+        others={name: values[order] for name, values in others.items()},
+        columns={ours: theirs for ours, theirs in columns.items() if theirs},
+        all_columns=tuple(table.frame.columns),
         weights={name: float(_is_likely_a_reward(name.lower())) for name in numeric},
         notes=tuple(notes),
     )
@@ -132,18 +137,23 @@ def _is_likely_a_reward(name: str) -> bool:
     return bool(_SURELY_A_REWARD.search(name)) or not _SELDOM_A_REWARD.search(name) or name == "length"
 
 
-def _other_numbers(table: Table, taken: Sequence[str | None]) -> Task[dict[str, np.ndarray]]:
+def _other_numbers(
+    table: Table, taken: Sequence[str | None]
+) -> Task[tuple[dict[str, np.ndarray], dict[str, np.ndarray]]]:
     found = {}
+    others = {}
     pace = Pace()
     for column in table.frame.columns:
         if pace.due():
             yield Progress("Finding the groups")
         name = column.lower().strip()
-        if column not in taken and (_SURELY_A_REWARD.search(name) or not _NO_REWARD.search(name)):
-            values = table.numbers(column)
-            if values is not None and values.notna().any():
-                found[re.sub(r"^(metrics|rewards?)[./]", "", column)] = values.to_numpy()
-    return found
+        if column in taken or (values := table.numbers(column)) is None or values.isna().all():
+            continue
+        if _SURELY_A_REWARD.search(name) or not _NO_REWARD.search(name):
+            found[re.sub(r"^(metrics|rewards?)[./]", "", column)] = values.to_numpy()
+        else:
+            others[column] = values.to_numpy()
+    return found, others
 
 
 def _required_numbers(table: Table, column: str) -> np.ndarray:
