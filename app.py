@@ -1,6 +1,9 @@
 """What a Space runs, and `make run`."""
 
-import spaces  # noqa: F401 (ZeroGPU needs it imported before anything touches CUDA)
+import sys
+
+if sys.argv[1:2] != ["report"]:
+    import spaces  # noqa: F401 (ZeroGPU needs it imported before anything touches CUDA)
 
 from tokenglass.ui.command import main
 

@@ -8,6 +8,7 @@ from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.models import hub
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import PolicyRequest, SteerUse
+from tokenglass.service.followed import offered_adapters
 from tokenglass.service.services import services
 
 
@@ -23,8 +24,8 @@ def resolve(model: Model, request: PolicyRequest) -> Adapter:
 
 
 def get_adapter(model: Model, name: str, field: str = "adapter") -> Adapter:
-    if name in model.spec.adapters:
-        return _published(model, model.spec.adapters[name], owners=True)
+    if source := offered_adapters(model.spec).get(name):
+        return _published(model, source, owners=True)
     if "/" in name:
         if not (services.config.open_models and hub.is_hub_id(name)):
             raise Refusal("that adapter is not offered here. Upload its files instead.", field=field)
@@ -45,11 +46,13 @@ def keep_adapter(adapter: Adapter, adapter_id: str | None = None) -> str:
 
 
 def _published(model: Model, source: str, *, owners: bool) -> Adapter:
-    key = f"adapter/{owners}/{model.id}/{source}"  # no visitor's id can reach it: those hold no slash
+    folder = Path(source).expanduser()
+    weights = folder / peft_files.WEIGHTS
+    saved_at = weights.stat().st_mtime_ns if owners and weights.is_file() else 0  # a trainer may write over it
+    key = f"adapter/{owners}/{model.id}/{source}/{saved_at}"  # no visitor's id can reach it: those hold no slash
     adapter = services.store.find(key, Adapter)
     if adapter is None:
         names = [peft_files.WEIGHTS, peft_files.CONFIG]
-        folder = Path(source).expanduser()
         try:
             if not (owners and folder.is_dir()):
                 folder = hub.fetch_files(source, names, services.limits.adapter_mb, "adapter")

@@ -7,7 +7,21 @@ from collections.abc import Sequence
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser("tokenglass", description="Chat with a language model, look inside it, reward it.")
+    arguments = sys.argv[1:] if arguments is None else list(arguments)
+    if arguments[:1] == ["report"]:
+        from tokenglass.ui import report  # late, as below
+
+        report.main(arguments[1:])
+    else:
+        _serve(arguments)
+
+
+def _serve(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        "tokenglass",
+        description="Chat with a language model, look inside it, reward it.",
+        epilog="`tokenglass report PATH` prints the diagnosis of a training run, and starts no server.",
+    )
     parser.add_argument("--model", action="append", help="a Hub id or a folder; repeat it for several, default first")
     parser.add_argument("--port", type=int, help="default: GRADIO_SERVER_PORT, or the first free one from 7860")
     parser.add_argument("--host", help="default: GRADIO_SERVER_NAME, or 127.0.0.1")

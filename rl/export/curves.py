@@ -5,11 +5,10 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
 from tokenglass.rl.conversations import prompt_turns, written
-from tokenglass.rl.logs.digest import KINDS, Weights, advantages, digest
+from tokenglass.rl.logs.digest import Weights, advantages, digest
 from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.summary import number, numbers, step_rows
 from tokenglass.runtime.base.schema import Json
 
 
@@ -27,28 +26,14 @@ def as_cell(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def number(value: float) -> float | None:
-    return None if np.isnan(value) else float(value)
-
-
-def step_rows(log: Log, weights: Weights = None) -> list[Json]:
-    summed = digest(log, weights)
-    measured = {step.step: {"kl": step.kl, "entropy": step.entropy} for step in log.run.steps} if log.run else {}
-    return [
-        {"step": step, "reward": number(summed.step_reward[at]), "length": number(summed.length[at])}
-        | dict(zip(KINDS, summed.counts[at].tolist(), strict=True))
-        | {"parts": {name: number(means[at]) for name, means in summed.parts.items()}}
-        | {"checks": {name: number(means[at]) for name, means in summed.checks.items()}}
-        | measured.get(step, {})
-        for at, step in enumerate(log.steps.tolist())
-    ]
-
-
 def curves_csv(log: Log, weights: Weights = None) -> str:
     rows: dict[int, Json] = {}
     for row in step_rows(log, weights):
         named = {f"{kind[:-1]} {name}": mean for kind in ("parts", "checks") for name, mean in row.pop(kind).items()}
         rows[row["step"]] = row | named
+    for name, metric in () if log.run else log.metrics.items():
+        for step, value in zip(metric.steps.tolist(), numbers(metric.values), strict=True):
+            rows.setdefault(step, {"step": step})[f"logged {name}"] = value
     for found in log.run.evaluations if log.run else []:
         held_out = found.model_dump(include={"reward", "low", "high", "check"})
         rows.setdefault(found.step, {"step": found.step}).update(
@@ -65,8 +50,8 @@ def rollouts_csv(log: Log, groups: Iterable[int], weights: Weights, estimator: s
     def rows(group: int) -> Iterable[list[object]]:
         prompt = as_cell("\n".join(turn.content for turn in prompt_turns(log.prompts.iloc[group])))
         for row in log.rows(group):
-            numbers = map(number, (rewards[row], advantage[row], *(scores[row] for scores in log.parts.values())))
-            yield [log.group_step[group], group, prompt, as_cell(written(log.replies.iloc[row])), *numbers]
+            values = map(number, (rewards[row], advantage[row], *(scores[row] for scores in log.parts.values())))
+            yield [log.group_step[group], group, prompt, as_cell(written(log.replies.iloc[row])), *values]
 
     header = ["step", "group", "prompt", "reply", "reward", "advantage", *(f"part {name}" for name in log.parts)]
     return as_csv(header, (row for group in groups for row in rows(group)))

@@ -1,13 +1,11 @@
 """A log summed up by group and by step, under a choice of weights and of advantages."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
-from tokenglass.rl.advantages import group_advantages
 from tokenglass.rl.logs.record import Log
 from tokenglass.runtime.serving.derived import derived
 
@@ -92,31 +90,28 @@ def digest(log: Log, weights: Weights = None) -> Digest:
     )
 
 
-def _rows_by_size(log: Log) -> Iterator[np.ndarray]:
-    """For each size of group, those groups' rollouts as [groups, size]."""
-    for size in np.unique(log.sizes):
-        yield log.starts[:-1][log.sizes == size, None] + np.arange(size)
+def _spread(centred: np.ndarray, scored: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """For each rollout, its owner's standard deviation with TRL's epsilon."""
+    variance = np.bincount(owner, centred**2) / np.maximum(np.bincount(owner, scored) - 1, 1)
+    return np.sqrt(variance)[owner] + 1e-4
 
 
 @derived
 def advantages(log: Log, weights: Weights = None, estimator: str = "grpo") -> np.ndarray:
-    reward = digest(log, weights).reward
-    found = np.zeros(len(reward))
-    scored = ~np.isnan(reward)
-    for rows in _rows_by_size(log):
-        given = torch.from_numpy(np.nan_to_num(reward[rows])), torch.from_numpy(scored[rows])
-        found[rows] = group_advantages(*given, normalize=estimator == "grpo").numpy()
+    """As `advantages.group_advantages`, for groups of any sizes and without torch."""
+    summed = digest(log, weights)
+    scored = ~np.isnan(summed.reward)
+    differs = scored & (summed.group_spread[log.group] > 0)  # equal rewards give exact zeros, however their mean rounds
+    centred = np.where(differs, summed.reward - summed.group_reward[log.group], 0.0)
+    if estimator == "grpo":
+        return centred / _spread(centred, scored, log.group)
     if estimator == "rloo":
         count = np.bincount(log.group, scored)[log.group]
-        return found * count / np.maximum(count - 1, 1)
+        return centred * count / np.maximum(count - 1, 1)
     if estimator == "batch":
         step = log.step_place[log.group]
-        count = np.bincount(step, scored)
-        variance = (
-            np.nan_to_num(by_step(log, (reward - by_step(log, reward)[step]) ** 2)) * count / np.maximum(count - 1, 1)
-        )
-        return found / (np.sqrt(variance)[step] + 1e-4)
-    return found
+        return centred / _spread(np.nan_to_num(summed.reward - summed.step_reward[step]), scored, step)
+    return centred
 
 
 def usual_estimator(log: Log) -> str:

@@ -1,6 +1,7 @@
 """A log as plain JSON, for a link or a saved view: whole, or its numbers alone."""
 
-from dataclasses import replace
+import math
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -8,19 +9,56 @@ import pandas as pd
 from pydantic import Field, field_validator, model_validator
 
 from tokenglass.rl.budget import MOST_COLUMNS
+from tokenglass.rl.logs.diagnosis import diagnosis
+from tokenglass.rl.logs.metrics import KNOWN, Metric
 from tokenglass.rl.logs.record import Log, of_run
 from tokenglass.rl.logs.run_file import RunFile
-from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.rl.logs.statements import Diagnosis, Finding, Trend, Verdict
+from tokenglass.runtime.base.schema import Json, OneOf, Schema
 from tokenglass.runtime.requests import at_most
 
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]
 _Whole = Annotated[int, Field(ge=0, lt=2**53)]
 _Numbers = Annotated[list[_Number | None], Field(fail_fast=True), at_most("log_rollouts")]
-_Wholes = Annotated[list[_Whole], Field(fail_fast=True, min_length=1), at_most("log_rollouts")]
+_Wholes = Annotated[list[_Whole], Field(fail_fast=True), at_most("log_rollouts")]
 _Texts = Annotated[list[str], Field(fail_fast=True), at_most("log_rollouts")]
 _Named = Annotated[dict[str, _Numbers], Field(max_length=MOST_COLUMNS)]
+_Sentence = Annotated[str, Field(max_length=5000)]
+_Sentences = Annotated[list[_Sentence], Field(max_length=100, fail_fast=True)]
 _TEXTS = ("prompts", "answers", "replies")
 _OPTIONAL = ("total", "advantage", "ended")
+_MOST_METRICS = 5000
+
+
+class _Metric(Schema):
+    steps: Annotated[_Wholes, Field(min_length=1)]
+    values: Annotated[list[float | Literal["nan", "inf", "-inf"]], Field(fail_fast=True), at_most("log_rollouts")]
+
+    @model_validator(mode="after")
+    def _aligned(self) -> "_Metric":
+        if len(self.steps) != len(self.values) or self.steps != sorted(self.steps):
+            raise ValueError("a metric's steps do not fit its values")
+        return self
+
+
+class _Finding(Schema):
+    kind: Annotated[str, Field(pattern=r"^[a-z_]{1,40}$")]
+    message: _Sentence
+    advice: _Sentence
+    groups: _Wholes
+    first_step: _Whole | None
+    last_step: _Whole | None
+    curves: Annotated[list[Annotated[str, OneOf(KNOWN)]], Field(max_length=len(KNOWN))]
+
+
+class _Diagnosis(Schema):
+    trend: Trend
+    headline: _Sentence
+    sentence: _Sentence
+    findings: Annotated[list[_Finding], Field(max_length=100, fail_fast=True)]
+    remarks: _Sentences
+    fine: _Sentences
+    unchecked: _Sentences
 
 
 class _Columns(Schema):
@@ -39,13 +77,20 @@ class _Columns(Schema):
     total: _Numbers | None = None
     advantage: _Numbers | None = None
     ended: _Numbers | None = None
+    others: _Named = Field(default_factory=dict)
+    tokens: _Texts = Field(default_factory=list)
+    metrics: Annotated[dict[str, _Metric], Field(max_length=_MOST_METRICS)] = Field(default_factory=dict)
+    columns: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _aligned(self) -> "_Columns":
         given = (column for name in _OPTIONAL if (column := getattr(self, name)) is not None)
-        columns = [self.length, self.replies or self.length, *self.parts.values(), *self.checks.values(), *given]
+        named = (column for table in (self.parts, self.checks, self.others) for column in table.values())
+        columns = [self.length, self.replies or self.length, self.tokens or self.length, *named, *given]
+        if not self.sizes and not self.metrics:
+            raise ValueError("the log has neither replies nor curves")
         by_rollout = {sum(self.sizes), *map(len, columns)}
-        by_group = {len(column or self.sizes) for column in (self.group_step, self.prompts, self.answers)}
+        by_group = {len(self.group_step), len(self.prompts or self.sizes), len(self.answers or self.sizes)}
         is_ordered = self.group_step == sorted(self.group_step) and list(self.parts) == list(self.weights)
         if len(by_rollout) > 1 or by_group != {len(self.sizes)} or not is_ordered or 0 in self.sizes:
             raise ValueError("its columns do not fit each other")
@@ -57,10 +102,21 @@ class _Columns(Schema):
 
 
 class PackedLog(Schema):
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 2
     has_texts: bool
     content: RunFile | _Columns
     notes: Annotated[list[str], Field(max_length=100, fail_fast=True)] = Field(default_factory=list)
+    carried: _Diagnosis | None = None  # where the texts that it was made from are left out
+
+    @model_validator(mode="after")
+    def _findings_name_its_groups(self) -> "PackedLog":
+        content = self.content
+        groups = (
+            len(content.sizes) if isinstance(content, _Columns) else sum(len(step.groups) for step in content.steps)
+        )
+        if self.carried and any(group >= groups for finding in self.carried.findings for group in finding.groups):
+            raise ValueError("a finding names a group that the log does not have")
+        return self
 
     @field_validator("content", mode="before")
     @classmethod
@@ -74,6 +130,11 @@ class PackedLog(Schema):
         if not run.reward:
             raise ValueError("the run's reward has no parts")
         return run
+
+
+def numbers_in(log: Log) -> int:
+    """About how much there is to pack, in rollouts. A rollout takes as much room as ten points of a curve."""
+    return len(log.length) + sum(len(metric.steps) for metric in log.metrics.values()) // 10
 
 
 def _listed(values: np.ndarray) -> list[float | None]:
@@ -110,10 +171,38 @@ def _without_texts(run: RunFile) -> RunFile:
 
 def pack(log: Log, *, with_texts: bool) -> PackedLog:
     with_texts = with_texts and log.has_texts
+    said = log.carried if with_texts else diagnosis(log)
+    return PackedLog(
+        has_texts=with_texts,
+        content=_packed_content(log, with_texts=with_texts),
+        notes=list(log.notes),
+        carried=_packed_diagnosis(said) if said else None,
+    )
+
+
+def _packed_diagnosis(said: Diagnosis) -> _Diagnosis:
+    findings = [asdict(each) | {"groups": each.groups.tolist(), "curves": list(each.curves)} for each in said.findings]
+    lists = {"findings": findings, "remarks": said.remarks, "fine": said.fine, "unchecked": said.unchecked}
+    return _Diagnosis.model_validate(asdict(said.verdict) | lists, strict=False)
+
+
+def _unpacked_diagnosis(given: _Diagnosis) -> Diagnosis:
+    findings = [
+        Finding(**each.model_dump() | {"groups": np.array(each.groups, dtype=int), "curves": tuple(each.curves)})
+        for each in given.findings
+    ]
+    verdict = Verdict(given.trend, given.headline, given.sentence)
+    return Diagnosis(verdict, findings, given.remarks, given.fine, given.unchecked)
+
+
+def _packed_metric(metric: Metric) -> Json:
+    values = [value if math.isfinite(value) else str(value) for value in metric.values.astype(float).tolist()]
+    return {"steps": metric.steps.tolist(), "values": values}
+
+
+def _packed_content(log: Log, *, with_texts: bool) -> RunFile | _Columns:
     if log.run:
-        return PackedLog(
-            has_texts=with_texts, content=log.run if with_texts else _without_texts(log.run), notes=list(log.notes)
-        )
+        return log.run if with_texts else _without_texts(log.run)
     columns = {
         "name": log.name,
         "format": log.format,
@@ -124,24 +213,31 @@ def pack(log: Log, *, with_texts: bool) -> PackedLog:
         "length_unit": log.length_unit,
         "parts": {name: _listed(values) for name, values in log.parts.items()},
         "checks": {name: _listed(values) for name, values in log.checks.items()},
+        "others": {name: _listed(values) for name, values in log.others.items()},
+        "tokens": log.tokens.fillna("").tolist() if with_texts and log.tokens is not None else [],
+        "metrics": {name: _packed_metric(metric) for name, metric in log.metrics.items()},
+        "columns": dict(log.columns),
         "weights": dict(log.weights),
         **{name: _listed(values) for name in _OPTIONAL if (values := getattr(log, name)) is not None},
     }
-    return PackedLog(has_texts=with_texts, content=_Columns.model_validate(columns), notes=list(log.notes))
+    return _Columns.model_validate(columns)
 
 
 def unpack(packed: PackedLog) -> Log:
     given = packed.content
-    if isinstance(given, RunFile):
-        return replace(of_run(given), notes=tuple(packed.notes), has_texts=packed.has_texts)
+    log = of_run(given) if isinstance(given, RunFile) else _of_columns(given)
+    carried = _unpacked_diagnosis(packed.carried) if packed.carried else None
+    return replace(log, notes=tuple(packed.notes), has_texts=packed.has_texts, carried=carried)
 
+
+def _of_columns(given: _Columns) -> Log:
     def optional(values: list[float | None] | None) -> np.ndarray | None:
         return None if values is None else np.array(values, dtype=float)
 
     return Log(
         name=given.name,
         format=given.format,
-        group_step=np.array(given.group_step),
+        group_step=np.array(given.group_step, dtype=int),
         starts=np.cumsum([0, *given.sizes]),
         prompts=pd.Series(given.prompts or [""] * len(given.sizes), dtype="str"),
         answers=pd.Series(given.answers or [""] * len(given.sizes), dtype="str"),
@@ -152,8 +248,13 @@ def unpack(packed: PackedLog) -> Log:
         advantage=optional(given.advantage),
         ended=optional(given.ended),
         checks={name: np.array(values, dtype=float) for name, values in given.checks.items()},
-        notes=tuple(packed.notes),
+        others={name: np.array(values, dtype=float) for name, values in given.others.items()},
+        tokens=pd.Series(given.tokens, dtype="str") if given.tokens else None,
+        metrics={
+            name: Metric(np.array(metric.steps), np.array(metric.values, dtype=float))
+            for name, metric in given.metrics.items()
+        },
+        columns=given.columns,
         weights=given.weights,
         length_unit=given.length_unit,
-        has_texts=packed.has_texts,
     )

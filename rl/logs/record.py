@@ -12,6 +12,7 @@ import pydantic_core
 
 from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.run_file import LoggedStep, RunFile
+from tokenglass.rl.logs.statements import Diagnosis
 from tokenglass.runtime.base.errors import Refusal
 
 
@@ -49,6 +50,7 @@ class Log:
     length_unit: str = "characters"
     notes: tuple[str, ...] = ()
     run: RunFile | None = None  # if it is one of ours
+    carried: Diagnosis | None = None  # in a link that had no room for what it was made from
     has_texts: bool = True  # a link may have had room for its numbers only
     key: str = field(default_factory=lambda: secrets.token_hex(8))
 

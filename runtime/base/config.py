@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from tokenglass.runtime.base.errors import Refusal
@@ -86,11 +85,17 @@ def in_force() -> Config:
 
 
 def on_space() -> bool:
-    return bool(os.getenv("SPACE_ID") or os.getenv("SPACE_HOST")) or hardware() == "zerogpu"
+    return bool(os.getenv("SPACE_ID") or os.getenv("SPACE_HOST")) or _on_zerogpu()
+
+
+def _on_zerogpu() -> bool:
+    return os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true")
 
 
 def hardware() -> Hardware:
-    if os.getenv("SPACES_ZERO_GPU", "").lower() in ("1", "t", "true"):
+    import torch  # late, since a log's report is made without it
+
+    if _on_zerogpu():
         return "zerogpu"
     return "cuda" if torch.cuda.is_available() else "cpu"
 

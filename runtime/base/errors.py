@@ -2,9 +2,10 @@
 
 import logging
 import re
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-import torch
+if TYPE_CHECKING:  # a log's report is made without torch
+    import torch
 
 # What the page can offer beside the message. "again" is for an expired ZeroGPU token: a new event brings another.
 Remedy = Literal["rerun", "cpu", "again", "trim", "spend", "expired"]
@@ -73,7 +74,11 @@ def explain(error: Exception) -> Refusal:
     if isinstance(error, Refusal):
         # A fresh one: the original's traceback would keep the failed job's tensors alive.
         return error.about(error.field)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+    if (
+        isinstance(error, MemoryError)
+        or type(error).__name__ == "OutOfMemoryError"
+        or "can't allocate memory" in str(error)
+    ):
         return Refusal("Out of memory. Try a shorter prompt, a smaller group or a smaller model.")
     _log.error("Unexpected failure", exc_info=error)
     return Refusal(f"Unexpected {type(error).__name__}: {summary(error)}")
@@ -83,6 +88,6 @@ def not_finite(what: str) -> NotFinite:
     return NotFinite(f"The model's {what} are NaN or infinite. Lower the adapter's strength, or use a wider dtype.")
 
 
-def require_finite(values: torch.Tensor, what: str = "logits") -> None:
-    if not torch.isfinite(values).all():
+def require_finite(values: "torch.Tensor", what: str = "logits") -> None:
+    if not values.isfinite().all():
         raise not_finite(what)

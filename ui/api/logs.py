@@ -5,30 +5,32 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt
 
 from tokenglass.rl.conversations import prompt_turns, written
-from tokenglass.rl.export.curves import number, step_rows
 from tokenglass.rl.logs import browsing, reading
-from tokenglass.rl.logs.digest import ESTIMATORS, KINDS, Weights, advantages, digest, mean_of, usual_estimator
+from tokenglass.rl.logs.digest import ESTIMATORS, KINDS, Weights, advantages, digest, usual_estimator
 from tokenglass.rl.logs.files import Found
-from tokenglass.rl.logs.findings import findings
 from tokenglass.rl.logs.formats import NAMES
 from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.report import markdown
+from tokenglass.rl.logs.summary import number, summary
+from tokenglass.rl.rewards.parts import Parts
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json, OneOf, Schema
 from tokenglass.runtime.base.tasks import Task
-from tokenglass.runtime.requests import Name, PolicyRequest
-from tokenglass.service import grouping
+from tokenglass.runtime.requests import Name, PolicyRequest, at_most
+from tokenglass.service import grouping, rescoring
 from tokenglass.service.services import services
 from tokenglass.service.stored import get_log, keep_log
 from tokenglass.ui.api.endpoint import Endpoint
 from tokenglass.ui.api.learning import group_json
-from tokenglass.ui.server.uploads import LogUploads
+from tokenglass.ui.server.uploads import LogUploads, Upload
 
-_LISTED_GROUPS = 100  # of a finding
 _OTHER_NAMES = {"completion": "reply", "response": "reply", "text": "reply", "score": "reward"}
 
 
 class _UploadLog(LogUploads):
-    fields: dict[Annotated[str, OneOf([*NAMES, *_OTHER_NAMES])], Name] = Field(
+    files: Annotated[list[Upload], at_most("log_files")] = Field(default_factory=list)
+    text: str = Field("", description="Lines of a trainer's console, in place of files")
+    fields: dict[Annotated[str, OneOf([*NAMES, *_OTHER_NAMES])], Annotated[str, Field(max_length=500)]] = Field(
         default_factory=dict,
         description=f"The file's column for any of {', '.join(NAMES)}, where its names do not tell",
     )
@@ -56,44 +58,45 @@ class _GroupsRequest(browsing.Filter, _LogRequest):
     limit: int = Field(50, ge=1, le=500, title="Groups to return")
 
 
+class _RescoreRequest(Schema):
+    log_id: Name = Field(description="From /upload_log or /train_set")
+    reward: Parts = Field(description="The new reward's parts")
+    model: Name | None = Field(None, description="Whose tokenizer counts, for a rule on tokens")
+
+
 class _OpenRequest(browsing.Cut, PolicyRequest, _LogRequest):
     index: NonNegativeInt = Field(description="A group's, from /log_groups")
 
 
-def _summary(log_id: str, found: Log, weights: Weights = None) -> Json:
-    return {
-        "log_id": log_id,
-        "format": found.format,
-        "rollouts": len(found.length),
-        "groups": len(found.sizes),
-        "reward": number(mean_of(digest(found, weights).reward)),
-        "parts": list(found.parts),
-        "weights": dict(zip(found.parts, weights or found.weights.values(), strict=True)),
-        "steps": step_rows(found, weights),
-        "findings": [
-            {
-                "kind": each.kind,
-                "message": each.message,
-                "advice": each.advice,
-                "groups": each.groups[:_LISTED_GROUPS].tolist(),
-            }
-            for each in findings(found, weights)
-        ],
-        "notes": list(found.notes),
-    }
-
-
 def upload_log(request: _UploadLog) -> Task[Json]:
-    """Open a trainer's files, or a zip of them, as one log. No model is used."""
+    """Open a trainer's files, an archive of them, or lines of its console as one log. No model is used."""
     fields = {_OTHER_NAMES.get(ours, ours): theirs for ours, theirs in request.fields.items()}
     found = yield from reading.read_files([Found(path.name, path) for path in request.paths()], fields)
-    return _summary(keep_log(found), found)
+    return summary(keep_log(found), found)
 
 
 def log(request: _LogRequest) -> Json:
-    """A log's steps, and what is wrong with its run."""
+    """A log's steps and metrics, how its reward goes, and what is wrong with its run."""
     found = get_log(request.log_id)
-    return _summary(request.log_id, found, request.weights_for(found))
+    return summary(request.log_id, found, request.weights_for(found))
+
+
+def log_report(request: _LogRequest) -> Json:
+    """A log's diagnosis as Markdown."""
+    found = get_log(request.log_id)
+    return {"markdown": markdown(found, request.weights_for(found))}
+
+
+def rescore(request: _RescoreRequest) -> Task[Json]:
+    """A new log of the same replies under another reward, and the groups that it changes."""
+    result = yield from rescoring.rescore(get_log(request.log_id), request.reward, request.model)
+    return summary(keep_log(result.log), result.log) | {
+        "changed": len(result.changed),
+        "changed_groups": result.changed_groups.tolist(),
+        "gained": result.gained.tolist(),
+        "lost": result.lost.tolist(),
+        "sentence": result.sentence,
+    }
 
 
 def log_groups(request: _GroupsRequest) -> Json:
@@ -139,6 +142,8 @@ def open_log_group(request: _OpenRequest) -> Task[Json]:
 ENDPOINTS = [
     Endpoint(upload_log, _UploadLog),
     Endpoint(log, _LogRequest),
+    Endpoint(log_report, _LogRequest),
+    Endpoint(rescore, _RescoreRequest),
     Endpoint(log_groups, _GroupsRequest),
     Endpoint(open_log_group, _OpenRequest),
 ]

@@ -15,6 +15,7 @@ from tokenglass.runtime.generation.chat import Replies
 from tokenglass.runtime.models.description import architecture_card
 from tokenglass.runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
 from tokenglass.service import chatting, prompts, stored
+from tokenglass.service.followed import offered_adapters
 from tokenglass.service.inspecting import embed as embedding
 from tokenglass.service.lookup import keep_adapter, stored_adapter
 from tokenglass.service.services import services
@@ -51,7 +52,7 @@ def status(_: Schema) -> Json:
                 "state": entry.state,
                 "reason": entry.reason,
                 "device": entry.spec.device or "device_map",
-                "adapters": list(entry.spec.adapters),
+                "adapters": list(offered_adapters(entry.spec)),
             }
             for entry in services.catalogue.offered()
         ],

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from tokenglass.rl import requests, settings
 from tokenglass.rl.conversations import Turn
 from tokenglass.rl.export import projects
-from tokenglass.rl.export.curves import step_rows
+from tokenglass.rl.logs.summary import step_rows
 from tokenglass.rl.problems import reading
 from tokenglass.rl.problems.sets import ProblemSet, make_item
 from tokenglass.rl.problems.tasks import TASKS, problems_of

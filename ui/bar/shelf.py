@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 
 from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.base.config import ModelSpec
+from tokenglass.service import followed
 from tokenglass.service.services import services
 from tokenglass.ui.bar.state import BarState
 from tokenglass.ui.framework import blocks, controls
@@ -43,6 +45,7 @@ def draw(state: BarState) -> Iterator[Child]:
     yield caption(how_long_it_is_kept())
     model = known_model(state.bar)
     offered = model.spec.adapters if model else ()
+    yield from _checkpoints(model.spec if model else None)
     yield blocks.row(
         Upload("Upload a LoRA", "upload_adapter", ADAPTER_FILES, services.limits.adapter_mb),
         controls.number(state, "alpha"),
@@ -54,6 +57,18 @@ def draw(state: BarState) -> Iterator[Child]:
     yield caption("Choose the safetensors file together with its adapter_config.json, or type its alpha first.")
     if services.config.open_models:
         yield hub_name(state, "typed_adapter", "Add", "add_adapter")
+
+
+def _checkpoints(spec: ModelSpec | None) -> Iterator[Child]:
+    found = followed.checkpoints()
+    usable = [each.name for each in found if spec and followed.is_base(spec, each.base)]
+    if usable:
+        yield caption("Checkpoints in the followed folder:")
+        yield blocks.row(*(Button(name, "add_adapter", {"adapter": name}, style="chip") for name in usable))
+    for base in dict.fromkeys(each.base for each in found if each.base and each.name not in usable):
+        is_offered = any(followed.is_base(entry.spec, base) for entry in services.catalogue.offered())
+        way = "Choose that model to use them." if is_offered else "Start the app with that --model to use them."
+        yield caption(f"The followed folder has checkpoints of {blocks.short_name(base)}. {way}")
 
 
 def _stages(entry: Shelved) -> Child:

@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Json, Schema
+from tokenglass.service.followed import offered_adapters
 from tokenglass.service.services import services
 
 PUBLIC_MARK = "@"  # begins the id of a log that comes with the app
@@ -129,7 +130,7 @@ def _renamed(item: Any, new_name: Rename) -> Any:
 
 
 def configured_adapter(name: str) -> str | None:
-    return name if any(name in entry.spec.adapters for entry in services.catalogue.offered()) else None
+    return name if any(name in offered_adapters(entry.spec) for entry in services.catalogue.offered()) else None
 
 
 def drop_foreign_models(schema: type[BaseModel], data: Json) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import pandas as pd
 import safetensors.numpy
 
-from tokenglass.rl.logs.packing import PackedLog, pack, unpack
+from tokenglass.rl.logs.packing import PackedLog, numbers_in, pack, unpack
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.tables import Table
 from tokenglass.runtime.adapters import snapshots
@@ -29,7 +29,7 @@ class _SavedTable(Schema):
 
 
 def _write_log(log: Log) -> bytes | None:
-    if log.run is None and len(log.length) > _MOST_UPLOADED_ROLLOUTS:
+    if log.run is None and numbers_in(log) > _MOST_UPLOADED_ROLLOUTS:
         return None
     return pack(log, with_texts=True).model_dump_json().encode()
 

@@ -12,6 +12,7 @@ from urllib.parse import parse_qsl, urlencode
 import pydantic_core
 from pydantic import Field
 
+from tokenglass.rl.logs.packing import numbers_in
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Json, Schema, parse
@@ -27,6 +28,7 @@ VERSION = 1
 
 _MOST_UNPACKED = 1_000_000
 _MOST_ROLLOUTS = 6000  # more would not unpack within that
+_OUTLINES = ((200, True), (200, False), (80, False), (30, False))  # points on a curve, and whether all curves
 _LOGS = "logs"  # beside the state's own fields
 _COMPUTED_WITHOUT_ADAPTER = "The adapter could not travel in the link: these numbers are the base model's."
 _SHOWN_WITHOUT_ADAPTER = "These numbers came with the link, but their adapter could not: new ones would be without it."
@@ -85,12 +87,14 @@ def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[st
 def _ever_smaller(state: State, data: Json, card: str | None) -> Iterator[tuple[Json, list[str]]]:
     """Each with what it lacks."""
     own = logs.own_logs(state)
-    rollouts = sum(len(log.length) for log in own.values())
-    if own and rollouts <= _MOST_ROLLOUTS:
+    lost = [] if card == "reward" else ["your run's prompts and replies (its curves and findings fit)"]
+    if own and sum(map(numbers_in, own.values())) <= _MOST_ROLLOUTS:
         if card != "reward" and sum(log.replies.nbytes for log in own.values()) < _MOST_UNPACKED / 2:
             yield data | {_LOGS: logs.packed(own, with_texts=True)}, []
-        lost = [] if card == "reward" else ["your run's prompts, replies and findings (its curves fit)"]
         yield data | {_LOGS: logs.packed(own, with_texts=False)}, lost
+    lost = [] if card == "reward" else ["the whole of your log (its main curves and its findings fit)"]
+    for points, all_curves in _OUTLINES if own else ():
+        yield data | {_LOGS: logs.outlines(state, points, all_curves=all_curves)}, lost
     yield data, ["your own run or log"] if own else []
     if card:
         yield {name: value for name, value in data.items() if card in state.needed_by.get(name, (card,))}, []

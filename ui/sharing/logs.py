@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 
+from tokenglass.rl.logs.outline import outline
 from tokenglass.rl.logs.packing import PackedLog, pack, unpack
 from tokenglass.rl.logs.record import Log
 from tokenglass.runtime.base.schema import Json, parse
@@ -22,7 +23,19 @@ def own_logs(state: State) -> dict[str, Log]:
         return {}
     ids = {_SHOWN: state.log_id, _OVERLAY: state.view.overlay_id}
     private = {place: name for place, name in ids.items() if name and not name.startswith(PUBLIC_MARK)}
-    return {place: log for place, name in private.items() if (log := services.store.find(name, Log)) and len(log.sizes)}
+    return {place: log for place, name in private.items() if (log := services.store.find(name, Log)) and _is_drawn(log)}
+
+
+def _is_drawn(log: Log) -> bool:
+    return log.has_rollouts or any(len(metric.steps) for metric in log.metrics.values())
+
+
+def outlines(state: State, points: int, *, all_curves: bool) -> Json:
+    def small(place: str, log: Log) -> Log:
+        weights = state.view.weights_for(log) if isinstance(state, LogState) and place == _SHOWN else None
+        return outline(log, weights, points, all_curves=all_curves)
+
+    return {place: pack(small(place, log), with_texts=True).model_dump() for place, log in own_logs(state).items()}
 
 
 def packed(logs: Mapping[str, Log], *, with_texts: bool) -> Json:
