@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 PINS ?=
-MARKS ?= not lengthy
 BIN := $(VENV)/bin
 
 .PHONY: run install test test-all lint chromium test-zerogpu-versions families gpu-check bench soak examples screenshot deploy
@@ -14,10 +13,9 @@ install: $(VENV)/.tools
 # Two workers share the cores, so torch's idle threads must sleep and not spin.
 test: lint chromium
 	node --test tests/js/*.test.js
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadfile -m "$(MARKS)"
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
-test-all:
-	$(MAKE) test MARKS=
+test-all: test
 
 lint: install node_modules/.installed
 	$(BIN)/ruff check .

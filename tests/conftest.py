@@ -17,6 +17,18 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 transformers.logging.disable_progress_bar()
+Server.forks = True
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """One worker takes all that needs the real models' server, and a file's other tests stay together.
+
+    The long groups go first, so that the workers end together.
+    """
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("server" if "server" in item.fixturenames else item.path.stem))
+    items.sort(key=lambda item: ("server" not in item.fixturenames, item.path.parent.name not in ("browser", "tests")))
 
 
 @pytest.fixture(scope="session")
@@ -80,12 +92,21 @@ def browser():
 
 @pytest.fixture(scope="session")
 def server(folders):
-    with Server([SMOL, GPT2, folders["qwen3_5_moe"]], command=UNCACHED) as running:
+    with Server([SMOL, GPT2, folders["qwen3_5_moe"]], python=UNCACHED) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def tiny_server(folders):
     """Quick enough for many presses: a model that only reads, and one that also sees."""
-    with Server([folders["llama"], folders["gemma3"]], command=UNCACHED, PASS_SECONDS="0.015") as running:
+    with Server([folders["llama"], folders["gemma3"]], python=UNCACHED, PASS_SECONDS="0.015") as running:
         yield running
+
+
+@pytest.fixture
+def tiny_visitor(browser, tiny_server):
+    """In Chat, for a test that needs no real model's numbers."""
+    from tests.harness.browser import Visitor
+
+    with Visitor(browser, tiny_server.url) as visitor:
+        yield visitor.at("chat")

@@ -164,7 +164,7 @@ def test_what_is_deployed_starts_as_a_space(tmp_path, folders):
     assert {"spaces", "torch>=2.8"} <= set(pins)
     assert RepoCard.load(tmp_path / "README.md").data["preload_from_hub"][0].startswith("Qwen/Qwen3.5-2B *.json,")
     assert not (tmp_path / "tests").exists()
-    with Server([folders["llama"]], cwd=tmp_path, SPACE_ID="owner/name") as space:
+    with Server([folders["llama"]], command=[sys.executable, "app.py"], cwd=tmp_path, SPACE_ID="owner/name") as space:
         assert not space.call("status")["open_models"]
         assert space.call("chat", text="Hi", max_new_tokens=2)["tokens"]
 
@@ -211,7 +211,7 @@ def test_the_cpu_build_of_torch_is_tried_only_without_a_gpu(has_gpu, is_availabl
     assert (b"usual one" in printed) == (not is_available)
 
 
-@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.lengthy)])
+@pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_command_serves_every_tab(source, tmp_path, folders, browser):
     def run(*command, cwd=tmp_path):
         subprocess.run(command, cwd=cwd, check=True, capture_output=True)

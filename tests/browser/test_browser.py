@@ -81,7 +81,8 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     assert visitor.save_figure("map", "Attention map", "PNG").startswith(b"\x89PNG")
 
 
-def test_layers_then_grpo_then_ppo_then_chat_with_the_result(visitor):
+def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):
+    visitor = tiny_visitor
     visitor.open("Layers").fill("Generate", 3).press("Trace").unfold("Embeddings").press("Embed")
     assert "The closest are" in visitor.text()
 
@@ -190,7 +191,8 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
 
 
 @pytest.mark.parametrize("title", ["GRPO", "PPO"])
-def test_a_new_question_leaves_every_card_in_place(visitor, title):
+def test_a_new_question_leaves_every_card_in_place(tiny_visitor, title):
+    visitor = tiny_visitor
     before = visitor.open(title).panel.locator("h3").all_inner_texts()
     visitor.fill("Prompt", f"What is 7 plus 5, in {title}?").press("Sample")
     assert visitor.panel.locator("h3").all_inner_texts() == before

@@ -68,7 +68,7 @@ def test_the_tour_shows_one_card_a_step_and_can_be_left(visitor):
     expect(visitor.field("Message")).to_be_visible()
 
 
-@pytest.mark.parametrize("scheme", [pytest.param("light", marks=pytest.mark.lengthy), "dark"])
+@pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_axe_finds_nothing_serious(browser, server, scheme):
     with Visitor(browser, server.url, scheme=scheme, bare=True) as visitor:
         visitor.at("start").page.evaluate(AXE)
@@ -93,7 +93,8 @@ def test_keys_walk_the_tabs_and_a_map_and_a_term_explains_itself(visitor):
     assert "stopped after this layer" in term.evaluate("term => getComputedStyle(term, '::after').content")
 
 
-def test_stop_stands_beside_its_button_and_progress_is_announced(visitor):
+def test_stop_stands_beside_its_button_and_progress_is_announced(tiny_visitor):
+    visitor = tiny_visitor
     visitor.open("Train").button("Train").click()
     stop, pressed = visitor.button("Stop").bounding_box(), visitor.button("Train").bounding_box()
     assert abs(stop["x"] - pressed["x"]) + abs(stop["y"] - pressed["y"]) < 100
@@ -116,7 +117,8 @@ def test_on_a_phone_targets_are_large_and_a_map_lets_the_page_scroll(browser, se
         assert visitor.idle().state()["window"] is None
 
 
-def test_a_reply_is_markdown_and_stays_inert(visitor):
+def test_a_reply_is_markdown_and_stays_inert(tiny_visitor):
+    visitor = tiny_visitor
     visitor.context.grant_permissions(["clipboard-read", "clipboard-write"])
     reply = visitor.open("Chat").press("Edit").fill("Reply", MARKDOWN).press("Save").panel.locator(".tg-prose")
     assert [reply.locator(tag).count() for tag in ("h3", "strong", "em", "math mo", "table", "img")] == [
@@ -147,24 +149,21 @@ def test_a_link_previews_as_ours(server):
     assert Image.open(io.BytesIO(httpx.get(dict(tags)["og:image"]).content)).size == (1200, 630)
 
 
-@pytest.mark.parametrize(
-    ("title", "card", "name", "column"),
-    [
+def test_a_figure_downloads_with_its_title_and_model(visitor):
+    for title, card, name, column in (
         ("Attention", "text", "Tokens", "weight"),
         ("Attention", "map", "Attention map", "1: ·seven"),
         ("Causes", "attribution", "Direct attribution", "value"),
         ("GRPO", "rollouts", "Rollouts", "advantage"),
         ("Changes", "skill", "Hand-over", "series"),
-    ],
-)
-def test_a_figure_downloads_with_its_title_and_model(visitor, title, card, name, column):
-    svg = ElementTree.fromstring(visitor.open(title).save_figure(card, name, "SVG"))
-    assert all(words in " ".join(svg.itertext()) for words in (name, "SmolLM2-135M-Instruct"))
-    picture = Image.open(io.BytesIO(visitor.save_figure(card, name, "PNG")))
-    assert picture.width == 3 * int(svg.get("width"))
-    assert any(blue - red > 60 for _, (red, _, blue) in picture.convert("RGB").getcolors(1 << 20))
-    header, *rows = csv.reader(io.StringIO(visitor.save_figure(card, name, "CSV").decode("utf-8-sig")))
-    assert (column in header, len(rows) > 5) == (True, True)
+    ):
+        svg = ElementTree.fromstring(visitor.open(title).save_figure(card, name, "SVG"))
+        assert all(words in " ".join(svg.itertext()) for words in (name, "SmolLM2-135M-Instruct")), name
+        picture = Image.open(io.BytesIO(visitor.save_figure(card, name, "PNG")))
+        assert picture.width == 3 * int(svg.get("width")), name
+        assert any(blue - red > 60 for _, (red, _, blue) in picture.convert("RGB").getcolors(1 << 20)), name
+        header, *rows = csv.reader(io.StringIO(visitor.save_figure(card, name, "CSV").decode("utf-8-sig")))
+        assert (column in header, len(rows) > 5) == (True, True), name
 
 
 def test_the_offline_page_names_its_intervention_and_has_no_dead_control(browser, server):
@@ -225,7 +224,8 @@ def test_a_cards_offline_page_holds_that_card(visitor):
     expect(visitor.page.locator("[data-card]")).to_have_count(1)
 
 
-def test_a_message_as_rl_prompt_leaves_no_group_with_wrong_rewards(visitor):
+def test_a_message_as_rl_prompt_leaves_no_group_with_wrong_rewards(tiny_visitor):
+    visitor = tiny_visitor
     visitor.open("GRPO").open("Chat").button("Use as RL prompt").click()
     assert visitor.at("grpo").card("rollouts").count() == 0
     assert visitor.in_bar("Undo").card("rollouts").count() == 1

@@ -3,14 +3,12 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.harness.browser import Visitor
 from tests.runtime.test_media import encoded, shape
 
 
 @pytest.fixture
-def visitor(browser, tiny_server):
-    with Visitor(browser, tiny_server.url) as opened:
-        yield opened.at("chat")
+def visitor(tiny_visitor):
+    return tiny_visitor
 
 
 def start_a_long_reply(visitor, message="Hello there"):

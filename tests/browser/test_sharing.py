@@ -68,7 +68,6 @@ def test_a_link_gives_the_same_view_after_a_restart(browser, shared, title):
         assert seen(visitor.at(title)) == expected
 
 
-@pytest.mark.lengthy
 @pytest.mark.parametrize(("width", "scheme", "half"), [(700, "light", 0), (390, "dark", 1)])
 def test_an_embed_works_from_another_origin(browser, shared, tmp_path, width, scheme, half):
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path)) as blog:

@@ -1,7 +1,5 @@
 """Train and Logs as a visitor uses them."""
 
-import sys
-
 from playwright.sync_api import expect
 
 from tests.harness.browser import Visitor
@@ -59,7 +57,7 @@ def test_a_folder_named_on_the_command_line_is_followed(browser, folders, tmp_pa
     rows = healthy_rows()
     (tmp_path / "1.jsonl").write_bytes(lines(rows[:16]))
     with (
-        Server([folders["llama"]], command=[sys.executable, "app.py", "--logs", str(tmp_path)]) as server,
+        Server([folders["llama"]], python=["app.py", "--logs", str(tmp_path)]) as server,
         Visitor(browser, server.url, bare=True) as visitor,
     ):
         assert "1 step," in visitor.at("logs").text()

@@ -18,7 +18,7 @@ def prompts_in(table):
 
 def test_train_add_problems_train_on_compare_and_find_it_all_after_a_crash(browser, folders, tmp_path):
     settings = {"TOKENGLASS_WORK": str(tmp_path), "TOKENGLASS_EXAMPLES": "false", "PASS_SECONDS": "0.01"}
-    with Server([folders["llama"]], command=UNCACHED, **settings) as server:
+    with Server([folders["llama"]], python=UNCACHED, **settings) as server:
         with Visitor(browser, f"{server.url}?tab=train") as visitor:
             box = visitor.at("train").press("Paste lines").panel.locator("textarea").first
             box.fill(problems(range(8)))

@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from tests.harness.browser import Visitor
 from tests.harness.scheduler import Scheduler
-from tests.harness.server import SMOL, Server, wait_until
+from tests.harness.server import SMOL, ZEROGPU, Server, wait_until
 from tests.helpers import call, close, flat, ids_of
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
@@ -27,8 +27,9 @@ def space(folders):
         Scheduler(gpus=1) as scheduler,
         Server(
             [SMOL, folders["qwen3_5_moe"], folders["llama"], "unpacked"],
-            config=f"[[models]]\nid = 'unpacked'\nsource = '{folders['gemma3']}'\npacked = false",
+            config=f"reward_models = []\n[[models]]\nid = 'unpacked'\nsource = '{folders['gemma3']}'\npacked = false",
             scheduler=scheduler,
+            command=[sys.executable, *ZEROGPU],  # no fork, so that `spaces` is imported before transformers
             SPACE_ID="owner/name",
         ) as server,
     ):
@@ -44,7 +45,6 @@ def gpu_calls(space, count):
     wait_until(lambda: space.scheduler.released == space.scheduler.scheduled, 20)
 
 
-@pytest.mark.lengthy
 def test_a_first_view_uses_no_gpu_and_each_tabs_button_uses_it_once(browser, space):
     with Visitor(browser, space.url) as visitor:
         with gpu_calls(space, 0):

@@ -53,7 +53,6 @@ def paste_problems(visitor, steps):
     return visitor.idle().unfold("Training:").fill("Length", 2).fill("Steps", steps)
 
 
-@pytest.mark.lengthy
 def test_the_tour_the_examples_and_the_embeds_make_no_gpu_call(browser, space):
     with gpu_calls(space, 0), Visitor(browser, space.url, bare=True) as visitor:
         visitor.at("start").button("Take the tour").click()

@@ -16,7 +16,21 @@ _IDLE = """name => {
 }"""
 # Gradio's client reports these as it closes its stream on leaving the page.
 _ON_LEAVING = ("AbortError", "Connection errored out")
-_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+_LOOPBACK = ("127.0.0.1", "localhost")
+_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--disable-quic",
+    # Each new profile would draw an address bar, which takes as long as our page.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,PreloadTopChromeWebUI,WebUIReloadButton,InitialWebUI,"
+    "SpareRendererForSitePerProcess,"
+    # This flag replaces Playwright's own, so here is what matters of that.
+    "AvoidUnnecessaryBeforeUnloadCheckSync,DestroyProfileOnBrowserClose,PaintHolding,ThirdPartyStoragePartitioning",
+    # No other host can be reached. Playwright's routes could see to that too, but they turn the cache off.
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND" + "".join(f", EXCLUDE {host}" for host in _LOOPBACK),
+]
 
 expect.set_options(timeout=30_000)
 
@@ -25,13 +39,13 @@ expect.set_options(timeout=30_000)
 def chromium():
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=found, args=_QUIET)
+        browser = playwright.chromium.launch(executable_path=found, args=_FLAGS)
         yield browser
         browser.close()
 
 
 class Visitor:
-    """A fresh profile. It notes every console error, and stops and notes every request that would leave loopback."""
+    """A fresh profile. It notes every console error, and every request that would have left loopback."""
 
     def __init__(self, browser, url, width=1366, height=768, scheme="light", frame=False, bare=False, **options):
         """An address without a query opens Chat, unless it is to stay `bare`."""
@@ -41,9 +55,7 @@ class Visitor:
         self._is_leaving = False
         self.page.on("console", lambda message: message.type == "error" and self._note(message.text))
         self.page.on("pageerror", lambda error: self._note(error.stack))
-        self.context.route(
-            lambda address: urlparse(address).hostname not in ("127.0.0.1", "localhost", None), self._stop
-        )
+        self.context.on("request", self._check_host)
         self.page.goto(url if bare or not url.endswith("/") else f"{url}?tab=chat")
         self.root = self.page.wait_for_selector("iframe").content_frame() if frame else self.page
         self.bar = self.root.locator(".tg[data-tab=bar]")
@@ -61,9 +73,9 @@ class Visitor:
         if not (self._is_leaving and is_gradios):
             self.problems.append(problem)
 
-    def _stop(self, route):
-        self.problems.append(f"request to {route.request.url}")
-        route.abort()
+    def _check_host(self, request):
+        if urlparse(request.url).hostname not in (*_LOOPBACK, None):
+            self.problems.append(f"request to {request.url}")
 
     @property
     def panel(self):

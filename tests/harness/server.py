@@ -11,9 +11,12 @@ from pathlib import Path
 
 import psutil
 
+from tests.harness import forked
+
 ROOT = Path(__file__).resolve().parents[2]
 SMOL, GPT2, VLM = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2", "HuggingFaceTB/SmolVLM-256M-Instruct"
-UNCACHED = [sys.executable, "-m", "tests.harness.uncached"]
+UNCACHED = ["-m", "tests.harness.uncached"]
+ZEROGPU = ["-m", "tests.harness.zerogpu"]
 
 
 def free_port():
@@ -31,7 +34,12 @@ def wait_until(condition, seconds=60):
 
 
 class Server:
-    def __init__(self, models=(SMOL,), *, config="", scheduler=None, command=None, cwd=ROOT, **environment):
+    forks = False  # the tests turn it on; a benchmark measures a real start
+
+    def __init__(
+        self, models=(SMOL,), *, config="", scheduler=None, python=None, command=None, cwd=ROOT, **environment
+    ):
+        """`python` is the arguments for Python, which may be a fork. A `command` always starts from nothing."""
         self._scratch = tempfile.TemporaryDirectory()
         self.folder, self.port = Path(self._scratch.name), free_port()
         self.url = f"http://127.0.0.1:{self.port}/"
@@ -46,7 +54,8 @@ class Server:
             **(scheduler.environment(self.folder) if scheduler else {}),
             **environment,
         }
-        self._command = command or [sys.executable, *(["-m", "tests.harness.zerogpu"] if scheduler else ["app.py"])]
+        self._python = python or (ZEROGPU if scheduler else ["app.py"])
+        self._command = command or (None if self.forks else [sys.executable, *self._python])
         self._cwd = cwd
 
     def __enter__(self):
@@ -63,9 +72,13 @@ class Server:
 
     def start(self):
         with (self.folder / "log").open("a") as log:
-            self.process = psutil.Popen(
-                self._command, cwd=self._cwd, env=self._environment, stdout=log, stderr=subprocess.STDOUT
-            )
+            if self._command:
+                child = subprocess.Popen(self._command, cwd=self._cwd, env=self._environment, stdout=log, stderr=log)
+                self._poll = child.poll
+            else:
+                child = forked.start(self._python, self._cwd, self._environment, log.name)
+                self._poll = lambda: child.exitcode
+        self.process = psutil.Process(child.pid)
         try:
             wait_until(self._listening, 600)
             self.client = self.new_client()
@@ -74,15 +87,16 @@ class Server:
             raise
 
     def _listening(self):
-        assert self.process.poll() is None, self.log
+        assert self._poll() is None, self.log
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
     def stop(self):
-        with contextlib.suppress(psutil.NoSuchProcess):
+        if self._poll() is None:
             for process in [*self.process.children(recursive=True), self.process]:
-                process.kill()
-        self.process.wait()
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            wait_until(lambda: self._poll() is not None)
         if hasattr(self, "client"):
             self.client.close()
 
