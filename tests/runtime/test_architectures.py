@@ -11,6 +11,7 @@ import transformers as tf
 from tests import tiny
 from tests.helpers import Page, call, close, hook_count, ids_of, objects, refused
 from tokenglass.runtime.attention import checking, maps
+from tokenglass.runtime.serving import derived
 from tokenglass.service.services import services
 from tokenglass.service.stored import get_run
 
@@ -334,7 +335,7 @@ def test_views_stay_exact_while_a_half_precision_model_is_being_built(family):
         page.state["form"] |= {"prefix": "Hi", "max_new_tokens": 4} if is_rl else {"text": "The kettle, the kettle"}
         page.do("run").state |= {"rewards": {"0": 1}} if is_rl else {}
     expected = [page.text() for page in pages]
-    services.cache._derived.clear()
+    derived._known.clear()
     torch.set_default_dtype(torch.bfloat16)
     try:
         assert [page.text() for page in pages] == expected

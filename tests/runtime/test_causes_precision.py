@@ -10,7 +10,10 @@ import pytest
 
 from tests.families.causes import PAIRS
 from tests.helpers import call, refused
+from tokenglass.runtime.base.config import ModelSpec
 from tokenglass.runtime.causes.records import Sweep
+from tokenglass.runtime.models.catalogue import Entry
+from tokenglass.service.services import services
 from tokenglass.ui.tabs.causes import verdicts
 
 MODEL = os.getenv("PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
@@ -19,15 +22,14 @@ NARROW = {"clean": "I like the", "corrupt": "We like the", "right": " way", "wro
 LATE = {"clean": "I like the", "corrupt": "I like this", "right": " way", "wrong": " idea"}
 CELLS = [{"site": "head", "layer": 20, "index": head} for head in range(4)]
 
-QUICK = {
+CHECKS = {
     "attribution": ("attribute", {"pairs": [WIDE]}),
     "attention blocks, denoised": ("patch", {"pairs": [LATE], "site": "attention"}),
     "heads, by gradient": ("patch", {"pairs": [WIDE], "method": "gradient"}),
-}
-SLOW = {
     "attribution, narrow": ("attribute", {"pairs": [NARROW]}),
     "residual stream, denoised": ("patch", {"pairs": [WIDE], "site": "residual"}),
     "MLPs, zeroed": ("patch", {"pairs": [NARROW], "site": "mlp", "kind": "zero"}),
+    "heads, zeroed": ("patch", {"pairs": [NARROW], "site": "head", "kind": "zero"}),
     "circuit": ("circuit", {"pairs": [WIDE], "cells": CELLS, "kind": "noise", "max_new_tokens": 0}),
 }
 
@@ -46,23 +48,31 @@ def as_sweep(found):
     return Sweep(**found | {"tokens": [token["label"] for token in found["tokens"]]})
 
 
-def results(model, checks):
-    found = {name: call(endpoint, model=model, **request) for name, (endpoint, request) in checks.items()}
-    call("unload", model=model)
-    return found
+@pytest.fixture(scope="module")
+def precisions():
+    """The model under each precision's name, loaded once for all checks."""
+    with pytest.MonkeyPatch.context() as patch:
+        for dtype in ("float32", "bfloat16"):
+            spec = ModelSpec(id=dtype, source=MODEL, device="cpu", dtype=dtype)
+            patch.setitem(services.catalogue._entries, dtype, Entry(spec))
+        yield
+        for dtype in ("float32", "bfloat16"):
+            call("unload", model=dtype)
 
 
-@pytest.mark.parametrize("checks", [QUICK, SLOW], ids=["quick", "slow"])
-def test_each_result_is_within_the_error_that_it_states(checks, offer):
-    exact, rounded = (results(offer(dtype, MODEL, dtype=dtype), checks) for dtype in ("float32", "bfloat16"))
-    for name, found in rounded.items():
-        off = np.abs(np.subtract(numbers(found), numbers(exact[name]))).max()
-        largest = np.abs(numbers(exact[name])).max()
-        print(f"{name}: off by {off:.3f}, stated {found['error']:.3f}, largest {largest:.2f}")
-        assert off <= found["error"] < largest
-        if "method" in found:  # whatever the page would name works the same way in float32
-            for effect, layer, index in verdicts.carrying(as_sweep(found)):
-                assert effect * exact[name]["effect"][layer][index] > 0
+@pytest.mark.usefixtures("precisions")
+@pytest.mark.parametrize("name", CHECKS)
+def test_each_result_is_within_the_error_that_it_states(name):
+    endpoint, request = CHECKS[name]
+    exact = call(endpoint, model="float32", **request)
+    found = call(endpoint, model="bfloat16", **request)
+    off = np.abs(np.subtract(numbers(found), numbers(exact))).max()
+    largest = np.abs(numbers(exact)).max()
+    print(f"{name}: off by {off:.3f}, stated {found['error']:.3f}, largest {largest:.2f}")
+    assert off <= found["error"] < largest
+    if "method" in found:  # whatever the page would name works the same way in float32
+        for effect, layer, index in verdicts.carrying(as_sweep(found)):
+            assert effect * exact["effect"][layer][index] > 0
 
 
 def test_a_gap_within_the_error_is_refused(offer, folders):

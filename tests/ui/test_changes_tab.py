@@ -13,6 +13,7 @@ from tokenglass.rl.problems.sets import Item
 from tokenglass.runtime.base.config import RECORDED_ADAPTER
 from tokenglass.runtime.models.catalogue import Entry
 from tokenglass.service import gpu
+from tokenglass.service.services import services
 from tokenglass.ui.sharing import links
 from tokenglass.ui.tabs.changes import asking, sentences
 from tokenglass.ui.tabs.changes.state import Given, first_view, recording
@@ -124,7 +125,7 @@ def test_on_zerogpu_compare_is_one_call_with_the_same_results(monkeypatch):
     for name in ("answers", "row", "reply", "inside", "skill"):
         assert found[name] == expected[name] is not None
 
-    whole = jobs[0].workload().passes
+    whole = jobs[0].workload(services.catalogue.model(jobs[0].model)).passes
     monkeypatch.setattr(gpu, "work_seconds", lambda _, workload: workload.passes)
     for seconds, present in ((whole - 1, [True, True, False]), (1, [True, False, False])):
         monkeypatch.setattr(gpu, "longest_work_seconds", lambda _, seconds=seconds: seconds)
