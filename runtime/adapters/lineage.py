@@ -51,9 +51,10 @@ class Lineage(Schema):
         return self.model_copy(update={"stages": [*stages, stage], "held_out": sorted(set(held_out)) or self.held_out})
 
     def after_a_step(self, prompts: Iterable[str]) -> "Lineage":
-        *earlier, stage = self.stages
-        stage = stage.model_copy(update={"steps": stage.steps + 1, "left": max(stage.left - 1, 0)})
-        return self.model_copy(update={"stages": [*earlier, stage], "trained_on": sorted({*self.trained_on, *prompts})})
+        stages = self.stages[:-1]
+        for last in self.stages[-1:]:  # a loop of one's own may have begun none
+            stages.append(last.model_copy(update={"steps": last.steps + 1, "left": max(last.left - 1, 0)}))
+        return self.model_copy(update={"stages": stages, "trained_on": sorted({*self.trained_on, *prompts})})
 
 
 UNKNOWN = Lineage(is_complete=False)

@@ -2,7 +2,7 @@
 
 import re
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -34,10 +34,14 @@ class OneOf:
     """Annotates a text that must be a key of a table, so that the table is the only list of them."""
 
     def __init__(self, table: Iterable[str]) -> None:
-        self._names = list(table)
+        self._table = table
 
     def __get_pydantic_core_schema__(self, *_: object) -> core_schema.CoreSchema:
-        return core_schema.literal_schema(self._names)
+        listed = core_schema.literal_schema(list(self._table))  # for the published schema, and for the message
+        return core_schema.no_info_wrap_validator_function(self._checked, listed)
+
+    def _checked(self, value: object, check_listed: Callable[[object], str]) -> str:
+        return value if isinstance(value, str) and value in self._table else check_listed(value)
 
 
 def parse(schema: type[S], data: object, *, strict: bool = True) -> S:

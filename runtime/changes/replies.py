@@ -117,7 +117,7 @@ class ChangesJob:
             tokens += self._tokens(network, text, spelt[len(tokens) : len(tokens) + len(part)], patches=not note)
         checkpoints: list[Checkpoint] = []
         for step, adapter in self.checkpoints:
-            yield Progress(f"Going back to step {step}", len(checkpoints) / len(self.checkpoints))
+            yield Progress(f"Reading the adapter as it was at step {step}", len(checkpoints) / len(self.checkpoints))
             checkpoints.append(Checkpoint(step=step, **self.reply.variant(network, adapter, ids).model_dump()))
         numbers = ChangedReply(
             prompt_ids=list(prompt.ids),

@@ -1,4 +1,4 @@
-"""Where a model keeps its parts. Everything that differs between architectures is read here."""
+"""Where a model keeps its parts."""
 
 import sys
 from dataclasses import dataclass

@@ -137,7 +137,7 @@ def test_on_zerogpu_compare_is_one_call_with_the_same_results(monkeypatch):
 def test_the_recorded_run_leaves_the_visitors_adapter_on():
     page = after_training("Hi")
     bar = page.state["bar"]
-    assert page.press("Back to the recorded run").state["bar"] == bar
+    assert page.press("Show the recorded run").state["bar"] == bar
     assert "recorded earlier" in page.text()
 
 

@@ -78,7 +78,7 @@ def _inputs(state: ChangesState) -> Block:
             Button("Your own prompts", assign={"form.source": "lines"}, style="chip", pressed=not is_given),
             Button("Compare", "run", style="primary"),
             prices.slot("run"),
-            None if state.is_recorded else Button("Back to the recorded run", "show_recording", style="quiet"),
+            None if state.is_recorded else Button("Show the recorded run", "show_recording", style="quiet"),
         ),
         None if is_given else controls.textarea(state, "form.lines", rows=2, placeholder="What is 12 + 5? | 17"),
         Slot("seen"),

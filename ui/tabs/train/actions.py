@@ -154,7 +154,7 @@ def _train(state: TrainState, policy: Json, steps_left: int = 0) -> Task[Again |
             state.trained_id = training.adapter_id
             state.asked_steps = state.form.steps
             state.made_from = made_from
-            state.show(result.log_id, result.log.name, replacing=earlier_log)
+            state.show(result.log_id, choice.label, replacing=earlier_log)
         return True
 
     in_pieces = model.on_zerogpu

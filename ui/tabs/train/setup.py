@@ -66,15 +66,20 @@ def preview(state: TrainState) -> Iterator[Child]:
     if not {"task": True, "lines": state.source.lines.strip()}.get(state.source.kind, state.table_id):
         return
     problems = state.problems()
-    trained_on, held_out = state.split(problems)
-    uses = dict.fromkeys(trained_on, "training") | dict.fromkeys(held_out, "held out")
+    afresh = _uses(*state.split(problems))
+    going_on = _uses(*state.split(problems, state.adapter_in_use()))
+    uses = {"Used for": afresh} if going_on == afresh else {"In “Train”": afresh, "In “Train on”": going_on}
     rows = [
-        (item.question[:200], item.answer[:80], uses.get(at, "left out"))
+        (item.question[:200], item.answer[:80], *(use.get(at, "left out") for use in uses.values()))
         for at, item in enumerate(problems.items[:_SHOWN_PROBLEMS])
     ]
-    yield blocks.table("Problems", ["Prompt", "Answer", "Used for"], rows)
+    yield blocks.table("Problems", ["Prompt", "Answer", *uses], rows)
     yield caption(_about_the_split(state, problems))
     yield from scoring.warnings(state, problems)
+
+
+def _uses(trained_on: list[int], held_out: list[int]) -> dict[int, str]:
+    return dict.fromkeys(trained_on, "training") | dict.fromkeys(held_out, "held out")
 
 
 def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
@@ -88,7 +93,12 @@ def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
         sentences.append("With none held out, the run cannot show whether it generalises.")
     adapter = state.adapter_in_use()
     if adapter and (unseen := state.split(problems, adapter)[1]) != held_out:
-        sentences.append(f"“Train on” holds out {len(unseen):,} instead, and none that the adapter has trained on.")
+        sentences.append(
+            f"“Train on” makes its own choice of {len(unseen):,} to hold out, among those that the adapter never "
+            "trained on."
+        )
+    if len(problems.items) > _SHOWN_PROBLEMS:
+        sentences.append(f"The table shows the first {_SHOWN_PROBLEMS}.")
     return " ".join(sentences)
 
 
