@@ -27,6 +27,8 @@ _USUAL = [
     "sets",
     "hack",
     "logs",
+    "report",
+    "swelling",
     "gpu_seconds",
 ]
 

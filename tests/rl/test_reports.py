@@ -184,18 +184,18 @@ def test_a_link_to_a_log_of_any_size_keeps_its_findings(steps):
 def test_a_followed_folders_checkpoints_are_on_the_shelf(tmp_path, monkeypatch):
     reward = [{"rule": "regex", "pattern": "[a-m]"}]
     trained = call("train", prefix="Hi", reward=reward, steps=1, max_new_tokens=1, group_size=8, learning_rate=0.1)
-    adapter = stored_adapter(trained["adapter_id"])
+    adapter = stored_adapter(trained["adapter"])
     archive = zipfile.ZipFile(io.BytesIO(files.write(adapter, services.catalogue.model(adapter.model))))
     for folder, base in (("checkpoint-10", adapter.model), ("checkpoint-9", adapter.model), ("other", "some/model")):
         archive.extractall(tmp_path / folder)
         config = tmp_path / folder / "adapter_config.json"
         config.write_text(json.dumps(json.loads(config.read_text()) | {"base_model_name_or_path": base}))
     monkeypatch.setattr(services.config, "logs", str(tmp_path))
-    page = Page("bar", open={"adapters": True})
+    page = Page("bar", open={"shelf": True})
     assert page.text().index("checkpoint-9") < page.text().index("checkpoint-10")
     assert "Start the app with that --model" in page.text()
     assert [use["id"] for use in page.press("checkpoint-10").state["bar"]["adapters"]] == ["checkpoint-10"]
-    changes = [call("changes", text="Hi", adapter=name)["logp"] for name in ("checkpoint-10", trained["adapter_id"])]
+    changes = [call("changes", text="Hi", adapter=name)["logp"] for name in ("checkpoint-10", trained["adapter"])]
     close(*changes, 1e-5)
 
 
