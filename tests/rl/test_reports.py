@@ -205,3 +205,11 @@ def test_a_followed_folders_checkpoints_are_on_the_shelf(tmp_path, monkeypatch):
 )
 def test_a_checkpoints_base_is_known_under_a_clusters_names(base, is_it):
     assert followed.is_base(ModelSpec(id="org/tiny"), base) == is_it
+
+
+def test_pasted_lines_open_as_curves():
+    text = "".join(f"step:{step} - critic/score/mean:{step / 10} - actor/entropy:1.5\n" for step in (1, 2, 3))
+    found = call("upload_log", text=text)
+    assert (found["rollouts"], [row["reward"] for row in found["steps"]]) == (0, [0.1, 0.2, 0.3])
+    assert found["metrics"]["actor/entropy"] == {"steps": [1, 2, 3], "values": [1.5] * 3}
+    assert "or else" in refused("upload_log")

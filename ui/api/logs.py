@@ -71,7 +71,10 @@ class _OpenRequest(browsing.Cut, PolicyRequest, _LogRequest):
 def upload_log(request: _UploadLog) -> Task[Json]:
     """Open a trainer's files, an archive of them, or lines of its console as one log. No model is used."""
     fields = {_OTHER_NAMES.get(ours, ours): theirs for ours, theirs in request.fields.items()}
-    found = yield from reading.read_files([Found(path.name, path) for path in request.paths()], fields)
+    if bool(request.files) == bool(request.text):
+        raise Refusal("give files, or else a console's lines as text.", field="files")
+    files = [Found(path.name, path) for path in request.paths()]
+    found = yield from (reading.read_files(files, fields) if files else reading.read_text(request.text))
     return summary(keep_log(found), found)
 
 
