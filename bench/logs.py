@@ -1,15 +1,17 @@
 """Opening a large log beside pandas, each in a process of its own, and clicking in it."""
 
 import json
+import struct
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from tensorboard.compat.proto.event_pb2 import Event
 
 from bench.measure import Row, timed
 from bench.memory import PeakMemory
@@ -25,6 +27,18 @@ from tokenglass.ui.tabs import logs
 _ROLLOUTS = 200_000
 _GROUP = 8
 _GROUPS_A_STEP = 32
+_STEPS = 100_000
+_METRICS = 40
+_CURVES: dict[str, tuple[str, Callable[[Path], pd.DataFrame] | None]] = {
+    "trainer_state.json": (
+        "trainer_state.json",
+        lambda path: pd.DataFrame(json.loads(path.read_text())["log_history"]),
+    ),
+    "CSV": ("history.csv", pd.read_csv),
+    "JSON Lines": ("history.jsonl", partial(pd.read_json, lines=True)),
+    "console output": ("train.log", None),
+    "TensorBoard events": ("events.out.tfevents.0.bench", None),
+}
 _CLICKS = {
     "a step": {"step": 400},
     "a later page": {"page": 30},
@@ -54,6 +68,51 @@ def _made_up(count: int) -> pd.DataFrame:
             "step": group // _GROUPS_A_STEP,
         }
     )
+
+
+def _write_curves(folder: Path) -> dict[str, Path]:
+    """One run in each of its forms, as its writers write them."""
+    names = ["loss", "reward", "kl", "entropy", "grad_norm", "completions/mean_length"]
+    names += [f"measures/number_{at}" for at in range(_METRICS - len(names))]
+    frame = pd.DataFrame(np.random.default_rng(0).random((_STEPS, _METRICS)), columns=names)
+    frame["step"] = np.arange(1, _STEPS + 1)
+    rows = frame.to_dict("records")
+    paths = {form: folder / name for form, (name, _) in _CURVES.items()}
+    paths["trainer_state.json"].write_text(json.dumps({"log_history": rows}, indent=2))
+    frame.to_csv(paths["CSV"], index=False)
+    paths["JSON Lines"].write_text("".join(json.dumps(row) + "\n" for row in rows))
+    with paths["console output"].open("w") as console, paths["TensorBoard events"].open("wb") as events_file:
+        for row in rows:
+            step = row.pop("step")
+            print(f"  0%|   | {step}/{_STEPS} [00:01<00:01]\r", {k: f"{v:.4g}" for k, v in row.items()}, file=console)
+            for name, value in row.items():  # a record for each number, with no checksums: they are not read
+                event = Event(step=step)
+                event.summary.value.add(tag=f"train/{name}", simple_value=value)
+                events_file.write(
+                    struct.pack(f"<Q4x{event.ByteSize()}s4x", event.ByteSize(), event.SerializeToString())
+                )
+    return paths
+
+
+def _measure_curves(reader: str, path: Path) -> dict[str, float]:
+    if reader == "curves":
+        start(load_config())
+        seconds, log = timed(lambda: finish(read_files([Found(path.name, path)], {})))
+        assert [int(metric.steps[-1]) for metric in log.metrics.values()] == [_STEPS] * _METRICS
+        return {"seconds": seconds}
+    theirs = next(read for name, read in _CURVES.values() if name == path.name and read)
+    return {"seconds": timed(partial(theirs, path))[0]}
+
+
+def curves() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        for form, path in _write_curves(Path(folder)).items():
+            title = f"Open {_STEPS:,} steps of {_METRICS} metrics, {path.stat().st_size / 1e6:.0f} MB, as {form}"
+            ours = _apart("curves", path)["seconds"]
+            theirs = "pandas cannot read it"
+            if _CURVES[form][1]:
+                theirs = f"{_apart('curves-pandas', path)['seconds']:.2f} s for pandas to read it"
+            yield Row(title, f"{ours:.2f} s", theirs, "under 5 s", ours < 5)
 
 
 def _measure(reader: str, path: Path) -> dict[str, float]:
@@ -107,7 +166,9 @@ def run() -> Iterator[Row]:
         yield Row(
             f"A first click on {name}, on the server", f"{1000 * whole[name]:.0f} ms", "", "300 ms", whole[name] < 0.3
         )
+    yield from curves()
 
 
 if __name__ == "__main__":
-    print(json.dumps(_measure(sys.argv[1], Path(sys.argv[2]))))
+    measure = _measure_curves if sys.argv[1].startswith("curves") else _measure
+    print(json.dumps(measure(sys.argv[1], Path(sys.argv[2]))))

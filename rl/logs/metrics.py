@@ -27,13 +27,13 @@ KNOWN = {
     "reward": Known(
         "Reward",
         "reward critic/score/mean critic/rewards/mean env/all/reward/total reward/avg_raw_reward "
-        "loss/avg_final_rewards reward/all/mean reward/mean objective/scores objective/rlhf_reward env/reward_mean "
+        "loss/avg_final_rewards reward/all/mean reward/mean reward/train objective/scores objective/rlhf_reward env/reward_mean "
         "ppo/mean_scores mean_reward reward_mean avg_reward score",
     ),
     "evaluation": Known(
         "Evaluation reward",
         "eval_reward eval_*_reward test/env/all/reward/total val-core/*/reward/mean@* val-core/*/mean@* "
-        "val/test_score/* eval/all/avg_score val/reward/all/mean val_reward/mean eval/*/avg@*",
+        "val-aux/*/reward/mean@* val/test_score/* eval/all/avg_score val/reward/all/mean val_reward/mean eval/*/avg@*",
     ),
     "spread": Known("Spread within groups", "reward_std"),
     "length": Known(
@@ -144,7 +144,7 @@ def with_derived(metrics: Mapping[str, Metric]) -> dict[str, Metric]:
     derived = {}
     for known in KNOWN.values():
         for name in known.opposites.split():
-            if name in metrics:
+            if name in metrics and not (metrics[name].values > 1).any():  # elsewhere that name is of a count
                 derived[_opposite(name)] = Metric(metrics[name].steps, 1 - metrics[name].values)
         for pattern in known.names.split():
             if "*" not in pattern or len(several := [metrics[name] for name in _matching(pattern, metrics)]) < 2:

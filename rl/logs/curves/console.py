@@ -23,7 +23,7 @@ _DICT = re.compile(r"\{\s?['\"][^{}]*+\}")
 _DICT_PAIR = re.compile(rf"""[{{,]\s*+['"]([^'"]{{1,200}}+)['"]: ?{_WRAPPER}['"]?({_NUMBER})(?:/\d+)?['"]?(?=[,)}}])""")
 _HEADING = re.compile(r"\bStep (\d{1,10}): *$")  # SkyRL's, above a dict with a line for each metric
 _PRIME_STEP = re.compile(r"\bStep (\d{1,10})(?= \| )")
-_PRIME_PAIR = re.compile(rf"\| ([A-Z][\w. ]{{0,40}}): ({_NUMBER})")
+_PRIME_PAIR = re.compile(rf"\| ([A-Z][A-Za-z. ]{{0,40}}?):? ({_NUMBER})(?![a-z]{{2}})")
 _PRIME_NAMES = {
     "Reward": "reward/mean",
     "Val. Reward": "val_reward/mean",
@@ -34,6 +34,7 @@ _PRIME_NAMES = {
     "LR": "optim/lr",
 }
 _BAR = re.compile(r"\| *(\d{1,10})/(\d{1,10}) \[")
+_CUT_LINE = 4096  # characters, where a saved console may cut a line in the middle of a number
 _MOST_BARS = 20  # of different lengths
 _MOST_DICT_LINES = 500
 
@@ -53,8 +54,9 @@ def read_console(name: str, lines: Iterable[str], budget: Budget) -> Task[Histor
             yield Progress(f"Reading {name}")
         if "step:" in line and (step := _VERL_STEP.search(line)):
             names, values = _pairs(_VERL_PAIR, line[step.end() :])
-            if names:
-                verl.add(("step", *names), (step[1], *values))
+            whole = len(names) - (len(line.rstrip("\r\n")) == _CUT_LINE)
+            if whole > 0:
+                verl.add(("step", *names[:whole]), (step[1], *values[:whole]))
             continue
         if "Step " in line and (step := _PRIME_STEP.search(line)):
             names, values = _pairs(_PRIME_PAIR, line[step.end() :])

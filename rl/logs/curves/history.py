@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,7 +142,7 @@ def of_columns(name: str, columns: Mapping[str, Column], count: int) -> History:
     step_names = [lowered[key] for key in STEPS if key in lowered]
     steps = np.arange(1.0, count + 1)
     if step_names:
-        given = columns[step_names[0]]
+        given = reduce(_fuller, (columns[key] for key in step_names))
         steps = np.full(count, np.nan)
         steps[given.rows] = given.values
         # A row without one, such as wandb's of a profiler, was logged during the step before it.
@@ -156,6 +157,13 @@ def of_columns(name: str, columns: Mapping[str, Column], count: int) -> History:
         history.has_steps = False
         history.notes.append(f"{name} names no steps, so its lines are counted from 1.")
     return history
+
+
+def _fuller(preferred: Column, other: Column) -> Column:
+    """verl's own step is missing from a row that has only an evaluation, or that was cut short."""
+    _, here, there = np.intersect1d(preferred.rows, other.rows, assume_unique=True, return_indices=True)
+    agrees = len(here) == len(preferred.rows) and np.array_equal(preferred.values[here], other.values[there])
+    return other if agrees else preferred
 
 
 def of_points(name: str, logged: Mapping[str, Metric], trainer: str) -> History:
