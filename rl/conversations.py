@@ -22,15 +22,18 @@ _ROLES = {
 _MARKED_TURN = re.compile(
     r"<\|im_start\|>|<\|im_end\|>|<\|(?:start|end)_header_id\|>|<\|eot_id\|>|</?(?:start|end)_of_turn>"
 )
+_LISTED = re.compile(r'\s*(\[\s*[{\]]|\{\s*"(role|content)")')
 _BARE_TURN = re.compile(r"^(system|user|assistant|model|tool)\n", re.MULTILINE)
 _WRITTEN_CALL = re.compile(r"<tool_call>((?:(?!<tool_call>).)*?)</tool_call>", re.DOTALL)
 _WRITTEN_RESULT = re.compile(r"<tool_response>((?:(?!<tool_response>).)*?)</tool_response>", re.DOTALL)
 _FAILURE = re.compile(
-    r"""\s*(error\b(?![ -]free)|(?-i:[A-Z]\w{0,40}(Error|Exception)):|\{\s*["']error["']\s*:\s*(["'][^"']|\{\s*["']|true))""",
-    re.IGNORECASE,
+    r"\s*((?i:error\b(?![ -]free))"
+    r"|[A-Z]\w{0,40}(Error|Exception):"
+    r"""|\{\s*["']error["']\s*:\s*(["'][^"']|\{\s*["']|true))"""  # and not "error": null
 )
 _TRACEBACK = "Traceback (most recent call last)"
 _LONGEST_NAME = 80
+MARK_OF_RESULT = "<tool_response>"
 UNREADABLE = "(unreadable call)"
 
 
@@ -67,16 +70,22 @@ class Turn:
 
 def listed_turns(cell: str, role: str = "user") -> list[Turn] | None:
     """From the JSON text of a list of messages. None for any other text."""
-    if not re.match(r'\s*(\[\s*[{\]]|\{\s*"(role|content)")', cell):
+    items = _items(cell)
+    return None if items is None else [turn for item in items for turn in _turns(item, role)]
+
+
+def _items(cell: str) -> list[Json] | None:
+    if not _LISTED.match(cell):
         return None
     try:
         items = json_value(cell)
     except ValueError:  # text that only begins as JSON does
         return None
     items = items if isinstance(items, list) else [items]
-    if not all(isinstance(item, dict) and item.keys() & {"role", "from", "type"} for item in items):
-        return None
-    return [turn for item in items for turn in _turns(item, role)]
+    for item in items:
+        if not (isinstance(item, dict) and ("role" in item or "from" in item or "type" in item)):
+            return None
+    return items
 
 
 def prompt_turns(cell: str) -> list[Turn]:
@@ -92,13 +101,17 @@ def prompt_turns(cell: str) -> list[Turn]:
 
 
 def reply_turns(cell: str) -> list[Turn]:
-    return [_with_reasoning_apart(turn) for turn in _turns_of_reply(cell)]
+    return [_with_reasoning_apart(turn) for turn in _turns_of_reply(cell, _items(cell))]
 
 
 def written(cell: str) -> str:
     """All that the model itself wrote in a reply."""
+    items = _items(cell)
+    match items:
+        case [{"role": "assistant", "content": str(content)} as message] if len(message) == 2:
+            return content  # as nearly every reply in a large log is
     pieces = []
-    for turn in _turns_of_reply(cell):
+    for turn in _turns_of_reply(cell, items):
         if turn.role == "assistant":
             pieces += [turn.reasoning and f"<think>{turn.reasoning}</think>", turn.content, turn.calls]
     return "\n".join(filter(None, pieces))
@@ -135,11 +148,11 @@ def uses_among(turns: list[Turn]) -> list[ToolUse]:
     return uses
 
 
-def _turns_of_reply(cell: str) -> list[Turn]:
+def _turns_of_reply(cell: str, items: list[Json] | None) -> list[Turn]:
     """verl logs an agent's whole episode as one text, with its template's names of roles around each result."""
-    if (turns := listed_turns(cell, "assistant")) is not None:
-        return turns
-    if "<tool_response>" not in cell or len(pieces := _WRITTEN_RESULT.split(_MARKED_TURN.sub("", cell))) == 1:
+    if items is not None:
+        return [turn for item in items for turn in _turns(item, "assistant")]
+    if MARK_OF_RESULT not in cell or len(pieces := _WRITTEN_RESULT.split(_MARKED_TURN.sub("", cell))) == 1:
         return [Turn("assistant", cell)]
     turns = []
     for at, piece in enumerate(pieces):

@@ -1,6 +1,8 @@
 """A parquet file in chunks. A few bytes of it can stand for gigabytes, so it is measured before it is unpacked."""
 
+from collections import Counter
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,10 @@ import pydantic_core
 
 from tokenglass.rl.budget import CELL_BYTES, Budget, check_width
 from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.files import json_value
 
-_CHUNK_ROWS = 1000
+_CHUNK_ROWS = 10_000
+_LEAST_CHUNK_ROWS = 200
 _MOST_NESTED_BYTES = 16_000_000  # as Python's objects, they take up to fifty times as much
 
 _Piece = tuple[int, int, Any]  # a row group, a column, and what the footer says of that column there
@@ -23,25 +27,22 @@ def chunks(path: Path, budget: Budget) -> Iterator[pd.DataFrame]:
     with pyarrow.parquet.ParquetFile(path) as file:
         check_width(file.metadata.num_columns)
         budget.check(rows=file.metadata.num_rows)
-        _check_unpacked_size(path, file, budget)
         done = 0
-        for batch in file.iter_batches(_CHUNK_ROWS):
+        for batch in file.iter_batches(_rows_at_a_time(path, file, budget)):
             table = pyarrow.Table.from_batches([batch]).flatten().flatten()
             columns = {}
             for name, cells in zip(table.column_names, table.columns, strict=True):
                 if "binary" in str(cells.type):  # a picture, or other bytes
                     budget.spend(size=cells.nbytes)
                 else:
-                    columns[name] = _as_series(cells)
+                    columns[name] = _as_series(cells).array
                     budget.spend(size=columns[name].nbytes)
-            frame = pd.DataFrame(columns)
-            frame.index = pd.RangeIndex(done + 1, done + 1 + len(frame))
-            done += len(frame)
-            yield frame
+            yield pd.DataFrame(columns, pd.RangeIndex(done + 1, done + 1 + len(table)), copy=False)
+            done += len(table)
 
 
-def _check_unpacked_size(path: Path, file: Any, budget: Budget) -> None:
-    """The footer gives the size of the encoded values, in which one that repeats is counted once."""
+def _rows_at_a_time(path: Path, file: Any, budget: Budget) -> int:
+    """So many surely fit. The footer gives the size of the encoded values, in which one that repeats counts once."""
     repeating: list[_Piece] = []
     size = 0
     for group in range(file.metadata.num_row_groups):
@@ -53,19 +54,50 @@ def _check_unpacked_size(path: Path, file: Any, budget: Budget) -> None:
     budget.check(size=size)
     # No text is longer than its whole column, which settles it for a small file.
     if size + sum(facts.num_values * facts.total_uncompressed_size for *_, facts in repeating) <= budget.bytes_left:
-        return
-    size -= sum(facts.total_uncompressed_size for *_, facts in repeating)
+        return _CHUNK_ROWS
     with pyarrow.parquet.ParquetFile(path, read_dictionary=range(file.metadata.num_columns)) as encoded:
+        # A column of plain texts is counted as it is read, if even its longest text cannot make a chunk too large.
+        longest: Counter[int] = Counter()
+        measured = []
         for group, at, facts in repeating:
-            if _shares_prefixes(facts):
-                source = file
-                rows = _rows_that_surely_fit(file, (group, at, facts), budget)
+            if _shares_prefixes(facts) or not _is_plain_text(file, facts.path_in_schema):
+                measured.append((group, at, facts))
             else:
-                source = encoded
-                rows = budget.most_rows
-            for batch in source.iter_batches(rows, [group], [facts.path_in_schema]):
-                size += sum(map(_text_bytes, batch.columns))
-                budget.check(size=size)
+                longest[at] = max(longest[at], _longest_repeated(encoded, group, facts))
+        rows = min(_CHUNK_ROWS, (budget.bytes_left - size) // max(1, longest.total()))
+        if rows < _LEAST_CHUNK_ROWS:
+            measured = repeating
+            rows = _CHUNK_ROWS
+        _check_unpacked_size(file, encoded, measured, size, budget)
+    return rows
+
+
+def _is_plain_text(file: Any, name: str) -> bool:
+    schema = file.schema_arrow
+    return schema.names.count(name) == 1 and schema.field(name).type in (pyarrow.string(), pyarrow.large_string())
+
+
+def _longest_repeated(encoded: Any, group: int, facts: Any) -> int:
+    """The whole dictionary comes with the first row that has a value."""
+    for batch in islice(encoded.iter_batches(_LEAST_CHUNK_ROWS, [group], [facts.path_in_schema]), 1):
+        cells = batch.column(0)
+        if pyarrow.types.is_dictionary(cells.type) and len(cells.dictionary):
+            return pyarrow.compute.max(pyarrow.compute.binary_length(cells.dictionary)).as_py()
+    return facts.total_uncompressed_size
+
+
+def _check_unpacked_size(file: Any, encoded: Any, pieces: list[_Piece], size: int, budget: Budget) -> None:
+    size -= sum(facts.total_uncompressed_size for *_, facts in pieces)
+    for group, at, facts in pieces:
+        if _shares_prefixes(facts):
+            source = file
+            rows = _rows_that_surely_fit(file, (group, at, facts), budget)
+        else:
+            source = encoded
+            rows = budget.most_rows
+        for batch in source.iter_batches(rows, [group], [facts.path_in_schema]):
+            size += sum(map(_text_bytes, batch.columns))
+            budget.check(size=size)
 
 
 def _least_bytes(column: Any) -> int:
@@ -105,16 +137,38 @@ def _text_bytes(cells: Any) -> int:
 def _as_series(cells: Any) -> pd.Series:
     if pyarrow.types.is_nested(cells.type):
         return pd.Series(list(_as_json(cells)), dtype="str")
+    if isinstance(cells.type, pyarrow.JsonType):
+        values = (_parsed(cell, cells.type) for cell in cells.to_pylist())
+        return pd.Series([value if isinstance(value, str) else _written(value) for value in values], dtype="str")
     is_wrapped = pyarrow.types.is_dictionary(cells.type) or isinstance(cells.type, pyarrow.BaseExtensionType)
     return pd.Series(cells.to_pylist()) if is_wrapped else cells.to_pandas()
 
 
 def _as_json(cells: Any) -> Iterator[str | None]:
     if cells.nbytes <= _MOST_NESTED_BYTES:
+        has_json = "arrow.json" in str(cells.type)
         for cell in cells.to_pylist():
-            yield None if cell is None else pydantic_core.to_json(cell, inf_nan_mode="null").decode()
+            yield _written(_parsed(cell, cells.type) if has_json else cell)
     elif len(cells) > 1:
         yield from _as_json(cells[: len(cells) // 2])
         yield from _as_json(cells[len(cells) // 2 :])
     else:
         raise Refusal(f"one of its cells holds a list of more than {_MOST_NESTED_BYTES // 1_000_000} MB.")
+
+
+def _written(value: Any) -> str | None:
+    return None if value is None else pydantic_core.to_json(value, inf_nan_mode="null").decode()
+
+
+def _parsed(value: Any, kind: Any) -> Any:
+    """Where messages differ in their keys, TRL stores each as JSON text."""
+    if isinstance(value, str) and isinstance(kind, pyarrow.JsonType):
+        try:
+            return json_value(value)
+        except ValueError:  # nothing makes the text be what its type says
+            return value
+    if isinstance(value, dict) and pyarrow.types.is_struct(kind):
+        return {field.name: _parsed(value[field.name], field.type) for field in kind}
+    if isinstance(value, list) and hasattr(kind, "value_type"):
+        return [_parsed(entry, kind.value_type) for entry in value]
+    return value

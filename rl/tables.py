@@ -8,6 +8,7 @@ import codecs
 import csv
 import io
 import json
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -17,6 +18,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow
 import pydantic_core
@@ -32,10 +34,31 @@ SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".txt", ".parquet")
 PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".bin", ".ckpt")
 
 _CHUNK_ROWS = 1000
+_CHUNK_CELLS = 25_000
+_SHORT_LINE = 4000  # characters, too few to hold too many cells
 _HEAD_CHARACTERS = 100_000
 _HEADER_WITHIN = 20  # rows
 _MOST_EMPTY_LINES = 2_000_000
 _LONGEST_PREFIX = 200  # of a dotted name, which each of its columns repeats
+_MISSING = (
+    "",
+    "-",
+    "–",
+    "—",
+    "nan",
+    "-nan",
+    "none",
+    "null",
+    "na",
+    "<na>",
+    "n/a",
+    "#n/a",
+    "#value!",
+    "#div/0!",
+    "#num!",
+    "#ref!",
+)
+_NESTED = frozenset((dict, list))
 _CUT_CHARACTER = "tokenglass-cut-character"
 
 csv.field_size_limit(2**31 - 1)  # the budget bounds a cell
@@ -84,8 +107,10 @@ class Table:
     def column(self, *names: str) -> str | None:
         """The first of these that the table has, in any letter case."""
         given = self.frame.columns.tolist()
-        columns = {_plain(column): column for column in reversed(given)}
-        return next((found for name in names if (found := name if name in given else columns.get(_plain(name)))), None)
+        columns = {plain_name(column): column for column in reversed(given)}
+        return next(
+            (found for name in names if (found := name if name in given else columns.get(plain_name(name)))), None
+        )
 
     def require(self, name: str, field: str) -> str:
         if found := self.column(name):
@@ -106,27 +131,54 @@ class Table:
 
     def numbers(self, column: str) -> pd.Series | None:
         """None unless every cell is a number or empty."""
-        cells = self.frame[column]
-        if cells.dtype == object:  # JSON's numbers beside a text such as "n/a", or beyond a float's range
-            cells = cells.map(lambda cell: "inf" if _is_beyond_floats(cell) else cell)
-            cells = cells.map(_as_text).astype("str") if str in set(map(type, cells)) else cells
-        if isinstance(cells.dtype, pd.StringDtype):
-            if cells.str.len().max() > 40:
-                return None
-            cells = cells.str.strip().str.lower().str.replace("−", "-", regex=False)
-            cells = cells.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
-            cells = cells.replace({"true": "1", "false": "0"}).mask(cells.isin(["", "nan", "none", "null", "n/a"]))
-        values = pd.to_numeric(cells, errors="coerce").astype("float64")
-        if (values.isna() & cells.notna()).any():
+        if not self.starts_with_numbers(column):
             return None
-        return values.where(values.abs() < 1e100)
+        values, is_odd = self.numbers_and_odd_cells(column)
+        return None if is_odd.any() else values
+
+    def starts_with_numbers(self, column: str) -> bool:
+        """Or with empty cells. It spares reading a long column of text."""
+        first = self.frame[column].iloc[:_HEADER_WITHIN]
+        return pd.api.types.is_numeric_dtype(first) or not _numbers(first)[1].all()
+
+    def numbers_and_odd_cells(self, column: str) -> tuple[pd.Series, np.ndarray]:
+        """A cell is odd if it is neither a number nor empty. Its value is then NaN."""
+        return _numbers(self.frame[column])
+
+
+def _numbers(cells: pd.Series) -> tuple[pd.Series, np.ndarray]:
+    if cells.dtype == object:  # JSON's numbers beside a text such as "n/a", or beyond a float's range
+        kinds = set(map(type, cells.tolist()))
+        cells = cells.map(lambda cell: math.inf if _is_beyond_floats(cell) else cell) if int in kinds else cells
+        cells = cells.map(_as_text).astype("str") if str in kinds else cells
+    if isinstance(cells.dtype, pd.StringDtype):
+        # Most columns repeat a few values, and each is read once.
+        codes, distinct = pd.factorize(cells, use_na_sentinel=False)
+        texts = _respelled(pd.Series(distinct))
+        is_number = texts.str.fullmatch(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)")
+        read = texts.where(is_number).astype("float64[pyarrow]").to_numpy(dtype=float, na_value=np.nan)
+        values = pd.Series(read[codes], cells.index)
+        is_odd = (~is_number & texts.notna()).to_numpy()[codes]
+    else:
+        values = pd.to_numeric(cells, errors="coerce").astype("float64")
+        is_odd = (values.isna() & cells.notna()).to_numpy()
+    return values.where(values.abs() < 1e100), is_odd
+
+
+def _respelled(cells: pd.Series) -> pd.Series:
+    """Numbers as people and spreadsheets write them, in Python's spelling."""
+    cells = cells.str.strip().str.lower().str.replace("−", "-", regex=False)
+    if cells.str.contains(",", regex=False).any():
+        cells = cells.str.replace(r"^(-?\d+),(\d+(?:e[+-]?\d+)?)$", r"\1.\2", regex=True)
+        cells = cells.mask(cells.str.fullmatch(r"-?\d{1,3}(,\d{3})+\.\d+"), cells.str.replace(",", "", regex=False))
+    return cells.replace({"true": "1", "false": "0"}).mask(cells.isin(_MISSING))
 
 
 def _is_beyond_floats(cell: Any) -> bool:
     return type(cell) is int and cell.bit_length() > 1000
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return _plain_start(name[: 2 * _LONGEST_PREFIX])
 
 
@@ -172,6 +224,13 @@ def read_table(path: Path, budget: Budget, known: Collection[str] = (), name: st
     return Table(name, frame, cut_off=ends[0] if ends else None, size=budget.size - spent)
 
 
+def frame_of_records(
+    records: Iterator[tuple[int, Json]], budget: Budget, progress: Progress
+) -> Task[pd.DataFrame | None]:
+    """Each record with its entry in the index. None if there is none."""
+    return _joined(_frames((number, _flat(record, depth=0)) for number, record in records), budget, progress)
+
+
 def _joined(chunks: Iterable[pd.DataFrame], budget: Budget, progress: Progress) -> Task[pd.DataFrame | None]:
     kept: list[pd.DataFrame] = []
     rows = 0
@@ -191,7 +250,7 @@ def _joined(chunks: Iterable[pd.DataFrame], budget: Budget, progress: Progress) 
     return pd.concat(kept) if len(kept) > 1 else kept[0]
 
 
-def _as_json(value: Any) -> str:
+def as_json(value: Any) -> str:
     return pydantic_core.to_json(value, inf_nan_mode="null").decode()
 
 
@@ -260,16 +319,19 @@ def _rows_of_document(text: str, budget: Budget) -> Iterable[Any]:
         return (dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in data["data"])
     else:
         lists = [value for value in data.values() if isinstance(value, list) and value]
-        wraps_rows = len(lists) == 1 and isinstance(lists[0][0], dict) and "role" not in lists[0][0]
+        wraps_rows = len(lists) == 1 and isinstance(lists[0][0], dict) and not lists[0][0].keys() & {"role", "nodes"}
         rows = lists[0] if wraps_rows else [data]
     budget.check(rows=len(rows))
     return rows
 
 
 def _from_records(records: Iterator[tuple[int, Any]]) -> Iterator[pd.DataFrame]:
-    rows = ((number, _flat(row)) for number, record in records for row in _unzipped(number, record))
+    return _frames((number, _flat(row)) for number, record in records for row in _unzipped(number, record))
+
+
+def _frames(rows: Iterator[tuple[int, Json]]) -> Iterator[pd.DataFrame]:
     while chunk := list(islice(rows, _CHUNK_ROWS)):
-        names = dict.fromkeys(name for _, row in chunk for name in row)
+        names = dict.fromkeys(chain.from_iterable(row for _, row in chunk))
         check_width(len(names))
         index = pd.Index([number for number, _ in chunk])
         yield pd.DataFrame({name: _column([row.get(name) for _, row in chunk], index) for name in names}, copy=False)
@@ -288,7 +350,7 @@ def _unzipped(number: int, record: Any) -> Iterable[Json]:
     if not isinstance(record, dict):
         raise Refusal(f"row {number:,} is not a JSON object.")
     lists = record.values()
-    if len(record) < 2 or not all(isinstance(cells, list) for cells in lists) or len(set(map(len, lists))) > 1:
+    if len(record) < 2 or set(map(type, lists)) != {list} or len(set(map(len, lists))) > 1:
         return [record]
     if all(isinstance(cell, dict) for cells in lists for cell in cells[:1]):  # messages
         return [record]
@@ -297,6 +359,8 @@ def _unzipped(number: int, record: Any) -> Iterable[Json]:
 
 def _flat(row: Json, prefix: str = "", depth: int = 2) -> Json:
     check_width(len(row))
+    if not prefix and _NESTED.isdisjoint(map(type, row.values())):
+        return row
     flat = {}
     for name, value in row.items():
         if not isinstance(value, dict | list):
@@ -304,7 +368,7 @@ def _flat(row: Json, prefix: str = "", depth: int = 2) -> Json:
         elif isinstance(value, dict) and depth and _has_columns(name, value):
             flat |= _flat(value, f"{prefix}{name}.", depth - 1)
         else:
-            flat[prefix + name] = _as_json(value)
+            flat[prefix + name] = as_json(value)
     return flat
 
 
@@ -318,10 +382,19 @@ def _separated(file: Iterable[str], head: str, known: Collection[str], ends: lis
     names = _distinct(header)
     is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
     rows = _filled_rows(islice(_rows(file, separator, is_spaced, ends), header_row + 1, None), len(names))
-    while chunk := list(islice(rows, _CHUNK_ROWS)):
-        index = pd.Index([number for number, _ in chunk])
-        columns = zip(names, zip(*(row for _, row in chunk), strict=True), strict=True)
-        yield pd.DataFrame({name: pd.Series(cells, index, dtype="str") for name, cells in columns}, copy=False)
+    while True:
+        # One flat list, since a list for each row would keep the garbage collector busy.
+        numbers: list[int] = []
+        cells: list[str] = []
+        for number, row in islice(rows, max(_CHUNK_ROWS, _CHUNK_CELLS // len(names))):
+            numbers.append(number)
+            cells += row
+        if not numbers:
+            return
+        columns = {
+            name: pyarrow.array(cells[at :: len(names)], pyarrow.large_string()) for at, name in enumerate(names)
+        }
+        yield pd.DataFrame({name: pd.array(texts, "str") for name, texts in columns.items()}, np.array(numbers))
 
 
 def _distinct(header: list[str]) -> list[str]:
@@ -342,7 +415,8 @@ def _rows(file: Iterable[str], separator: str, is_spaced: bool, ends: list[CutOf
     def lines() -> Iterator[str]:
         nonlocal has_ended
         for line in file:
-            check_parsed_size(line.replace(separator, ","), "one of its lines")
+            if len(line) > _SHORT_LINE:
+                check_parsed_size(line.replace(separator, ","), "one of its lines")
             yield line
         has_ended = True
 
@@ -356,6 +430,9 @@ def _rows(file: Iterable[str], separator: str, is_spaced: bool, ends: list[CutOf
 def _filled_rows(rows: Iterable[tuple[int, list[str]]], width: int) -> Iterator[tuple[int, list[str]]]:
     empty = 0
     for number, row in rows:
+        if len(row) == width > 1 and row[-1]:
+            yield number, row
+            continue
         if len(row) > width:
             raise Refusal(f"row {number:,} has {len(row):,} cells, and the header has {width:,}.")
         # Spaces alone are an empty row, and so is the fence of a table that was copied from Markdown.
@@ -373,7 +450,7 @@ def _header(head: str, known: Collection[str]) -> tuple[str, int, list[str]]:
         rows = list(islice(csv.reader(io.StringIO(head), delimiter=separator), _HEADER_WITHIN))
         widths = Counter(len(row) for row in rows if any(row))
         for at, row in enumerate(rows):
-            usual = sum(_plain(cell) in known for cell in row)
+            usual = sum(plain_name(cell) in known for cell in row)
             is_full = bool(widths) and len(row) == widths.most_common(1)[0][0] and all(row[1:])
             candidates.append(((usual, is_full and len(row) > 1, is_full and any(row), -at), (separator, at, row)))
     return max(candidates, key=lambda candidate: candidate[0])[1]

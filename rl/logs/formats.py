@@ -7,24 +7,20 @@ from typing import Literal
 from tokenglass.rl.tables import Table
 
 # Our name for a column, and the names that files use, the most telling first.
-NAMES = {
-    "prompt": (
-        "prompt",
-        "input",
-        "question",
-        "problem",
-        "query",
-        "input_prompt",
-        "messages",
-        "responses_create_params.input",
-    ),
-    "reply": ("completion", "output", "response", "reply", "generation", "output_response", "response.output", "text"),
-    "reward": ("reward", "score", "total_reward", "rewards"),
-    "step": ("step", "global_step", "train_step", "iteration"),
-    "group": ("example_id", "group", "group_id", "prompt_id"),
-    "answer": ("answer", "gts", "ground_truth", "solution", "target"),
-    "advantage": ("advantage", "advantages"),
+NAMES: dict[str, tuple[str, ...]] = {
+    ours: tuple(names.split())
+    for ours, names in {
+        "prompt": "prompt input question problem query input_prompt messages responses_create_params.input",
+        "reply": "completion output response reply generation output_response response.output "
+        "completions outputs responses replies generations text",
+        "reward": "reward score total_reward rewards scores",
+        "step": "step global_step train_step gen_step iteration run.work.step",
+        "group": "example_id group group_id prompt_id uid task_id _ng_task_index",
+        "answer": "answer gts ground_truth solution target gt task.data.answer env_extras.reward_spec.ground_truth",
+        "advantage": "advantage advantages",
+    }.items()
 }
+TRANSCRIPTS = ("traj", "trajectory", "messages", "conversation", "conversations")  # a prompt and its reply in one
 
 
 @dataclass(frozen=True)
@@ -61,7 +57,7 @@ _PLAIN = _settings(
 FORMATS = {
     "swift": Format(
         "ms-swift",
-        _has("step", "prompt", "completion", "advantages"),
+        _has("step|gen_step", "prompt", "completion", "advantages"),
         "consecutive",
         has_total=False,
         settings={name: "--" + setting.replace('="', " ").rstrip('"') for name, setting in _TRL.items()},
@@ -83,7 +79,7 @@ FORMATS = {
     ),
     "verl": Format(
         "verl",
-        _has("input", "output", "score", "step"),
+        _has("input|input_1", "output|output_1", "score|score_1", "step"),
         "prompt",
         settings=_settings(
             group="actor_rollout_ref.rollout.n",
@@ -95,8 +91,9 @@ FORMATS = {
         ),
     ),
     "skyrl": Format("SkyRL", _has("input_prompt", "output_response", "score"), "prompt", settings=_PLAIN),
-    "prime-rl": Format("prime-rl", _has("trace_id", "completion", "reward"), "id", settings=_PLAIN),
+    "prime-rl": Format("prime-rl", _has("traces", "task.type|task.hash|group.id|env.id|ok"), "prompt", settings=_PLAIN),
     "tinker": Format("tinker-cookbook", lambda _: False, "prompt", settings=_PLAIN),  # it logs only curves
+    "tau-bench": Format("tau-bench", _has("task_id", "traj", "reward"), "prompt", settings=_PLAIN),
     "table": Format("a table", lambda _: True, "prompt", settings=_PLAIN),
 }
 OURS = Format(
@@ -110,6 +107,20 @@ OURS = Format(
 
 def recognise(table: Table) -> str:
     return next(name for name, known in FORMATS.items() if known.recognises(table))
+
+
+def holds_replies(table: Table) -> bool:
+    if recognise(table) != "table" or table.column(*NAMES["reply"]):
+        return True
+    is_wide = table.column("input_1") and table.column("output_1")
+    listed = table.column(*TRANSCRIPTS, "code") if table.column(*NAMES["reward"]) else None
+    return bool(is_wide or (listed and holds_lists(table, listed)))
+
+
+def holds_lists(table: Table, column: str) -> bool:
+    """As its first filled cell shows."""
+    first = next(iter(table.frame[column].dropna().iloc[:1]), None)
+    return isinstance(first, str) and first.startswith("[") and first.endswith("]")
 
 
 def format_named(name: str) -> Format:

@@ -15,9 +15,12 @@ from tokenglass.rl.logs.run_file import LoggedStep, RunFile
 from tokenglass.rl.logs.statements import Diagnosis
 from tokenglass.runtime.base.errors import Refusal
 
+OUT_OF_TURNS = "out_of_turns"  # its name among a log's other numbers
+
 
 class LoggedTokens(TypedDict):
-    pieces: list[str]
+    pieces: list[str]  # empty where only their ids were logged: see `browsing.logged_tokens`
+    ids: list[int]
     logprobs: list[float | None]  # empty where they were not logged
     entropies: list[float | None]
 
@@ -57,6 +60,13 @@ class Log:
     @property
     def has_rollouts(self) -> bool:
         return len(self.starts) > 1
+
+    @cached_property
+    def is_thinned(self) -> bool:
+        """Only one rollout of each group was logged. Alone, it would have had no advantage."""
+        if self.format not in ("trl", "swift") or self.advantage is None:
+            return False
+        return bool((self.sizes == 1).all() and np.nan_to_num(self.advantage).any())
 
     @cached_property
     def sizes(self) -> np.ndarray:

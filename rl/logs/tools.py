@@ -6,12 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tokenglass.rl.conversations import reply_turns, uses_among
-from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.record import OUT_OF_TURNS, Log
 from tokenglass.runtime.serving.derived import derived
 
-OUT_OF_TURNS = "out_of_turns"  # its name among a log's other numbers
-
-_CALLING = r'<tool_call>|"tool_calls": ?\[[^\]]|"(function_call|tool_use)"'
+_CALLING = r'<tool_call>|"tool_calls": ?\[[^\]]|"(?:function_call|tool_use)"'
 
 
 @dataclass
