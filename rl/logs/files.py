@@ -1,6 +1,7 @@
 """Finds the logs among uploaded files, in archives, and in a folder."""
 
 import gzip
+import lzma
 import posixpath
 import re
 import tarfile
@@ -9,9 +10,10 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from tokenglass.rl.budget import Budget
 from tokenglass.rl.tables import PICKLES, SUFFIXES
@@ -27,7 +29,7 @@ NO_LOG = re.compile(
 )
 
 _STATE = re.compile(r"(.*?)checkpoint-(\d{1,12})/trainer_state\.json")
-_FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError, OSError)
+_FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, RuntimeError, OSError)
 _BLOCK_BYTES = 2**20
 _TAR_MARK = slice(257, 262)
 _MOST_MEMBERS = 100_000  # of a tar, with those that are no logs
@@ -64,9 +66,10 @@ def unpacked(files: Sequence[Found], budget: Budget, notes: list[str]) -> Iterat
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         plain = []
         members = []
+        for_tars = replace(budget, names=set())
         for file in files:
             try:
-                inside = _members(file, stack, budget, notes)
+                inside = _members(file, stack, for_tars, notes)
             except _FAULTS as error:
                 notes.append(f"{file.name} is damaged: {summary(error)}.")
                 continue
@@ -84,7 +87,9 @@ def unpacked(files: Sequence[Found], budget: Budget, notes: list[str]) -> Iterat
             name = member.name.removesuffix(".gz")
             path = folder / f"{number}{PurePosixPath(name).suffix[:20]}"  # never the archive's own path
             try:
-                size += _copy(member, path, budget, size)
+                with member.open() as packed, path.open("wb") as copy:
+                    source = gzip.GzipFile(fileobj=packed) if member.name.endswith(".gz") else packed
+                    size += _copy(source, copy, budget, size)
             except _FAULTS as error:
                 notes.append(f"{member.name} cannot be unpacked: {summary(error)}.")
                 continue
@@ -101,7 +106,7 @@ def _members(file: Found, stack: ExitStack, budget: Budget, notes: list[str]) ->
         with gzip.open(file.path) as inflated:
             head = inflated.read(512)
     if head[_TAR_MARK] == b"ustar":
-        listed = _in_tar(stack.enter_context(tarfile.open(file.path)), budget)  # noqa: SIM115
+        listed = _in_tar(gzip.open(file.path) if is_gzip else file.path.open("rb"), stack, budget)  # noqa: SIM115
     elif is_gzip:
         return [_Packed(file.name.removesuffix(".gz"), 0, partial(gzip.open, file.path))]
     elif head.startswith(b"PK") and file.name.lower().endswith(".zip"):
@@ -117,11 +122,15 @@ def _members(file: Found, stack: ExitStack, budget: Budget, notes: list[str]) ->
     return logs
 
 
-def _in_tar(archive: tarfile.TarFile, budget: Budget) -> list[_Packed]:
-    """A tar has no listing, so all of it counts: getting to a member unpacks those before it."""
+def _in_tar(source: Any, stack: ExitStack, budget: Budget) -> list[_Packed]:
+    """A tar has no listing, so all of it is unpacked, and all of it counts."""
+    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+    with source:
+        budget.spend(size=_copy(source, copy, budget))
+    copy.seek(0)
+    archive = stack.enter_context(tarfile.open(fileobj=copy, mode="r:"))  # noqa: SIM115
     listed = []
     for number, member in enumerate(archive):
-        budget.check(size=member.offset_data + member.size)
         if number >= _MOST_MEMBERS:
             budget.check_files(number)
         if member.isfile():
@@ -129,15 +138,13 @@ def _in_tar(archive: tarfile.TarFile, budget: Budget) -> list[_Packed]:
     return listed
 
 
-def _copy(member: _Packed, path: Path, budget: Budget, spent: int) -> int:
+def _copy(source: Any, copy: IO[bytes], budget: Budget, spent: int = 0) -> int:
     """A .gz does not tell its size, so it is counted as it comes."""
     size = 0
-    with member.open() as packed, path.open("wb") as copy:
-        source = gzip.GzipFile(fileobj=packed) if member.name.endswith(".gz") else packed
-        while block := source.read(_BLOCK_BYTES):
-            size += len(block)
-            budget.check(size=spent + size)
-            copy.write(block)
+    while block := source.read(_BLOCK_BYTES):
+        size += len(block)
+        budget.check(size=spent + size)
+        copy.write(block)
     return size
 
 

@@ -27,30 +27,32 @@ KNOWN = {
     "reward": Known(
         "Reward",
         "reward critic/score/mean critic/rewards/mean env/all/reward/total reward/avg_raw_reward "
-        "loss/avg_final_rewards reward/all/mean reward/mean reward/train objective/scores objective/rlhf_reward env/reward_mean "
+        "loss/avg_final_rewards agg/all/agent/reward/mean agg/all/reward/mean reward/all/mean reward/mean reward/train "
+        "objective/scores objective/rlhf_reward env/reward_mean "
         "ppo/mean_scores mean_reward reward_mean avg_reward score",
     ),
     "evaluation": Known(
         "Evaluation reward",
         "eval_reward eval_*_reward test/env/all/reward/total val-core/*/reward/mean@* val-core/*/mean@* "
-        "val-aux/*/reward/mean@* val/test_score/* eval/all/avg_score val/reward/all/mean val_reward/mean eval/*/avg@*",
+        "val-aux/*/reward/mean@* val/test_score/* eval/all/avg_score eval/*/all/agent/reward/mean "
+        "eval/*/all/reward/mean eval/*/avg@* val/reward/all/mean val_reward/mean",
     ),
     "spread": Known("Spread within groups", "reward_std"),
     "length": Known(
         "Length",
         "completions/mean_length completion_length response_length/mean env/all/ac_tokens_per_turn "
         "generate/avg_num_tokens decode_len/all/mean decode_len/mean completion_len/all/mean completion_len/mean "
-        "tokens/responses_len_mean",
+        "agg/all/agent/num_output_tokens/mean agg/all/num_output_tokens/mean tokens/responses_len_mean",
     ),
     "cut_off": Known(
         "Cut off",
         "completions/clipped_ratio clipped_completions_ratio response_clip_ratio response_length/clip_ratio "
-        "is_truncated/all/mean is_truncated/mean",
+        "agg/all/agent/is_truncated/mean agg/all/is_truncated/mean is_truncated/all/mean is_truncated/mean",
         is_share=True,
     ),
     "level": Known(
         "Groups with equal rewards",
-        "frac_reward_zero_std",
+        "frac_reward_zero_std agg/all/agent/filters/zero_advantage/mean filters/all/zero_advantage",
         is_share=True,
         opposites="env/all/by_group/frac_mixed effective_batch_size/all batch/effective_batch_size",
     ),
@@ -96,7 +98,7 @@ _TRAINERS = {
     "verl": r"critic/(score|rewards)/|actor/(pg_|entropy|grad_norm|kl_)|response_length/|val-core/|timing_s/",
     "tinker": r"(test/)?env/all/|progress/done_frac|optim/kl_sample_train|train_mean_nll",
     "skyrl": r"reward/avg_(raw_reward|pass_at)|policy/policy_|generate/avg_num_tokens|loss/avg_final_rewards",
-    "prime-rl": r"(mismatch_kl|is_truncated|completion_len|decode_len)/|batch/solve_|progress/ckpt_step|reward/all/",
+    "prime-rl": r"(mismatch_kl|is_truncated|completion_len|decode_len)/|batch/solve_|reward/all/|agg/all/",
     "swift": r"train_speed\(|memory\(GiB\)|global_step/max_steps|rollout_correction/",
     "trl": r"completions/|completion_length$|rewards/|reward_std$|frac_reward_zero_std$|objective/|grad_norm$|epoch$",
 }
@@ -109,6 +111,7 @@ _PARTS = [
         r"env/all/rewards?/(?!(?:total|scalar)$)(.+)",
         r"env/all/(?:.+/)?([^/]+_reward)",
         r"env/all/(?:.+/)?([^/]+)_raw",
+        r"agg/all/(?:agent/)?rewards/(.+)/mean",
         r"(?:metrics|environment)/((?:.+/)?[^/]*reward[^/]*)",
     )
 ]

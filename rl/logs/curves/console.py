@@ -33,6 +33,8 @@ _PRIME_NAMES = {
     "Grad. Norm": "optim/grad_norm",
     "LR": "optim/lr",
 }
+NOTEBOOK_HEADER = re.compile(r"\s*Step\s*\tTraining Loss")
+_NOTEBOOK_NAMES = {"Step": "step", "Training Loss": "loss", "Validation Loss": "eval_loss"}
 _BAR = re.compile(r"\| *(\d{1,10})/(\d{1,10}) \[")
 _CUT_LINE = 4096  # characters, where a saved console may cut a line in the middle of a number
 _MOST_BARS = 20  # of different lengths
@@ -47,11 +49,19 @@ def read_console(name: str, lines: Iterable[str], budget: Budget) -> Task[Histor
     prime = Rows(budget)
     dicts = Rows(budget)
     bars = _Bars()
+    notebook = Rows(budget)
+    header: tuple[str, ...] = ()
     heading = None
     pace = Pace()
     for line in _whole(lines):
         if pace.due():
             yield Progress(f"Reading {name}")
+        if "\t" in line and NOTEBOOK_HEADER.match(line):
+            header = tuple(map(_notebook_name, line.strip().split("\t")))
+            continue
+        if header and (cells := line.strip().split("\t"))[0].strip().isdecimal() and 1 < len(cells) <= len(header):
+            notebook.add(header[: len(cells)], cells)
+            continue
         if "step:" in line and (step := _VERL_STEP.search(line)):
             names, values = _pairs(_VERL_PAIR, line[step.end() :])
             whole = len(names) - (len(line.rstrip("\r\n")) == _CUT_LINE)
@@ -78,6 +88,9 @@ def read_console(name: str, lines: Iterable[str], budget: Budget) -> Task[Histor
     elif prime.count:
         history = of_columns(name, prime.columns(), prime.count)
         history.trainer = "prime-rl"
+    elif notebook.count:
+        history = of_columns(name, notebook.columns(), notebook.count)
+        history.trainer = "trl"
     elif dicts.count:
         history = _of_dicts(name, dicts, bars)
     else:
@@ -101,6 +114,12 @@ def _whole(lines: Iterable[str]) -> Iterator[str]:
             yield "".join([*begun, line]) if begun else line
             begun = []
     yield from begun
+
+
+def _notebook_name(title: str) -> str:
+    """In a notebook the Trainer shows a table. An evaluation's names have capitals there, and Unsloth's have spaces."""
+    name = title.strip().replace(" / ", "/")
+    return _NOTEBOOK_NAMES.get(name, f"eval_{name.lower().replace(' ', '_')}" if name.istitle() else name)
 
 
 def _pairs(pair: re.Pattern[str], text: str) -> _Pairs:

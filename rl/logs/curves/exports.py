@@ -27,7 +27,7 @@ SAMPLE_ROWS = 20
 
 _RUNS = ("run", "run_name", "run_id")
 _TAGS = ("tag", "metric", "key", "name")
-_LABELS = {*_RUNS, *_TAGS, "timestamp", "time", "date", "project", "phase", "mode", "split", "log_id", "space_id"}
+_LABELS = {*_RUNS, *_TAGS, "timestamp", "time", "date", "project", "producer", "phase", "mode", "split", "log_id"}
 _WRAPPERS = ("data", "metrics", "logs")
 _DEPTH = 3
 _CHART = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
@@ -35,17 +35,24 @@ _CHART = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
 def are_curves(sample: Sequence[Mapping[str, Any]]) -> bool:
     """Whether the first rows are a trainer's metrics rather than its replies."""
+    if not sample or any(_has_replies(row) for row in sample):
+        return False
     rows = [flat(row) for row in sample]
     names = {name.strip().lower() for row in rows for name in row}
-    if names & {*NAMES["prompt"], *NAMES["reply"]}:
-        return False
-    known = known_among(names)
-    if names & {"_step", "train/global_step", "global_step/max_steps"} or known.keys() & {"grad_norm", "learning_rate"}:
-        return True
     texts = {name.strip().lower() for row in rows for name, cell in row.items() if _is_text(cell)}
+    known = known_among(names - texts)
+    if names & {"_step", "train/global_step", "global_step/max_steps"} or "grad_norm" in known:
+        return True
+    if {"loss", "learning_rate"} <= known.keys():
+        return True
     if texts - _LABELS:
         return any("/" in name for name in known.values()) and trainer_of(names) != "table"
-    return len(names) > 1 and bool(names & set(STEPS) or known.keys() - {"reward"})
+    has_steps = bool(names & set(STEPS)) and (len(rows) > 1 or "reward" in known)
+    return len(names) > 1 and (has_steps or bool(known.keys() - {"reward", "learning_rate"}))
+
+
+def _has_replies(names: Iterable[str]) -> bool:
+    return any(name.strip().lower() in (*NAMES["prompt"], *NAMES["reply"]) for name in names)
 
 
 def _is_text(cell: Any) -> bool:
@@ -140,7 +147,7 @@ def read_separated(name: str, text: str, separator: str, budget: Budget) -> Hist
 def of_table(table: Table) -> History | None:
     """For what only the reader of tables can open, such as parquet, or a CSV under a title."""
     frame = table.frame
-    if not are_curves(frame.head(SAMPLE_ROWS).to_dict("records")):
+    if _has_replies(frame.columns.tolist()) or not are_curves(frame.head(SAMPLE_ROWS).to_dict("records")):
         return None
     filled = {name: np.flatnonzero(frame[name].notna()) for name in frame.columns}
     columns = {name: column_of(rows, frame[name].iloc[rows].tolist()) for name, rows in filled.items()}

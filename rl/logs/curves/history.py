@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenglass.rl.budget import Budget
-from tokenglass.rl.logs.metrics import Metric, bare, trainer_of
+from tokenglass.rl.logs.metrics import Metric, bare, known_among, trainer_of
 from tokenglass.runtime.base.errors import Refusal
 
 MOST_METRICS = 5000
@@ -178,7 +178,7 @@ def of_points(name: str, logged: Mapping[str, Metric], trainer: str) -> History:
     if not written:
         raise Refusal("it has no metrics yet.")
     metrics = {key: _once_a_step(metric) for key, metric in written.items()}
-    leading = max(metrics, key=lambda key: len(metrics[key].steps))
+    leading = max(known_among(metrics).values() or metrics, key=lambda key: len(metrics[key].steps))
     steps = written[leading].steps
     notes = []
     if len(metrics[leading].steps) < len(steps) and _is_many_a_step(steps):

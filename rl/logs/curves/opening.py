@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from tokenglass.rl.budget import Budget, OverBudget
 from tokenglass.rl.logs.curves import exports
-from tokenglass.rl.logs.curves.console import read_console
+from tokenglass.rl.logs.curves.console import NOTEBOOK_HEADER, read_console
 from tokenglass.rl.logs.curves.events import are_events, read_events
 from tokenglass.rl.logs.curves.history import POINT_BYTES, History
 from tokenglass.runtime.base.errors import Refusal
@@ -64,6 +64,8 @@ def _of_text(name: str, file: TextIO, head: str, budget: Budget) -> Task[History
         return (yield from exports.of_records(name, _log_history(file.read()), budget))
     if records and 2 * len(records) >= len(first):
         return (yield from exports.read_lines(name, file, budget)) if exports.are_curves(records) else None
+    if NOTEBOOK_HEADER.match(head):
+        return (yield from read_console(name, file, budget))
     is_table = name.lower().endswith(_TABLES) and not head.lstrip().startswith("{'")
     if not re.match(r"\s*[\[{]", head) and (separator := exports.separator_of_curves(head)):
         return exports.read_separated(name, file.read(), separator, budget)
