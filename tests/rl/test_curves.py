@@ -130,7 +130,8 @@ FORMS = {
     "SkyRL's console": (
         "a.log",
         each(
-            "(main pid=1) INFO - Step STEP: \n(main pid=1) {'a/b': '1',\n(main pid=1)  'reward/avg_raw_reward': 'REWARD'}\n"
+            "(main pid=1) INFO - Step STEP: \n(main pid=1) {'a/b': '1',\n"
+            "(main pid=1)  'reward/avg_raw_reward': 'REWARD'}\n"
         ),
         "skyrl",
     ),

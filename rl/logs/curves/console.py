@@ -78,7 +78,7 @@ def read_console(name: str, lines: Iterable[str], budget: Budget) -> Task[Histor
             names, values = _pairs(_DICT_PAIR, found[0])
             if _are_metrics(names):
                 bars.see(line[at : found.start()])
-                bars.mark(is_training=not any(key.startswith(("eval_", "train_runtime")) for key in names))
+                bars.mark(_is_training(names))
                 dicts.add(*((("step", *names), (heading, *values)) if heading else (names, values)))
                 at = found.end()
         bars.see(line[at:])
@@ -135,6 +135,11 @@ def _are_metrics(names: tuple[str, ...]) -> bool:
         return True
     is_placed = "epoch" in names or any(step in names for step in STEPS) or any("/" in name for name in names)
     return is_placed and bool(known - {"learning_rate"} or parts_among(names))
+
+
+@lru_cache(64)
+def _is_training(names: tuple[str, ...]) -> bool:
+    return not any(name.startswith(("eval_", "train_runtime")) for name in names)
 
 
 class _Bars:
