@@ -10,11 +10,12 @@ from torch import Tensor
 
 from tokenglass.rl.conversations import Turn
 from tokenglass.rl.rewards import parts
-from tokenglass.rl.rewards.rules import Reply
+from tokenglass.rl.rewards.rules import Context, Reply
 from tokenglass.rl.settings import Settings
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.generation.prompts import Prepared
+from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.text.tokens import Token
 
 
@@ -24,6 +25,14 @@ class Problem:
     answer: str = ""
     index: int = 0  # in its set
     turns: tuple[Turn, ...] = ()  # the prompt before the template, for a log
+    context: Context = field(default_factory=Context)
+
+
+def as_reply(model: Model, problem: Problem, ids: Sequence[int], max_new_tokens: int) -> Reply:
+    prompt = problem.prompt
+    reading = prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids))
+    ended = bool(ids) and ids[-1] in model.end_ids
+    return Reply(reading.text, problem.answer, tuple(ids), ended, max_new_tokens, reading.reasoning, problem.context)
 
 
 @dataclass(frozen=True)
@@ -101,7 +110,16 @@ class Group:
         return answer
 
     def replies(self, answer: str) -> list[Reply]:
-        return [Reply(row.text, answer, row.ids, row.ended, self.max_new_tokens) for row in self.rollouts]
+        context = self.context(answer)
+        return [
+            Reply(row.text, answer, row.ids, row.ended, self.max_new_tokens, row.reasoning, context)
+            for row in self.rollouts
+        ]
+
+    def context(self, answer: str) -> Context:
+        """An answer that was typed since stands alone."""
+        context = self.source.problem.context if self.source else Context()
+        return context if answer == self.answer else replace(context, other_answers=())
 
     def rewarded(self, reward: Sequence[parts.Part]) -> "Group":
         by_rollout = zip(*parts.score_each(reward, self.replies(self.answer)), strict=True)

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.rewards.parts import Part, Parts
+from tokenglass.rl.rewards.rules import Context
 from tokenglass.rl.settings import (
     DEFAULT_LEARNING_RATE,
     DEFAULT_RANK,
@@ -19,7 +20,7 @@ from tokenglass.rl.settings import (
     Settings,
     number_as_text,
 )
-from tokenglass.runtime.base.schema import OneOf, S, Schema, parse
+from tokenglass.runtime.base.schema import Json, OneOf, S, Schema, parse
 from tokenglass.runtime.requests import (
     Message,
     ModelRequest,
@@ -70,6 +71,12 @@ class Question(Template):
     temperature: float = Field(1, ge=0.1, le=2, title="Temperature")
     seed: Seed = Field(42, title="Seed")
     critic_samples: Annotated[NonNegativeInt, at_most("critic_samples")] = Field(0, title="Monte-Carlo samples")
+
+    def context(self) -> Context:
+        if self.mode == "raw":
+            return Context(self.prefix)
+        messages = self.prompt().messages or [Message(role="user", content=self.prefix)]
+        return Context(tuple((message.role, message.content) for message in messages))
 
     def prompt(self) -> Prompt:
         shared = self.model_dump(include={"mode", "assistant_prefix", "thinking", "bos"})
@@ -157,6 +164,9 @@ class ImportRequest(Setup):
 class ScoreRequest(ModelRequest):
     replies: Annotated[list[Annotated[str, characters("raw_chars")]], at_most("scored_replies")]
     answer: Answer | None = None
+    prompt: PromptText = Field("", description="The user's message, for the owner's function")
+    columns: Json = Field(default_factory=dict, description="The rest of the problem's row, for the owner's function")
+    choices: Annotated[list[PromptText], Field(max_length=26)] = Field(default_factory=list)
     reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="exact")], title="Reward")
     max_new_tokens: Annotated[int, Field(ge=1), at_most("context_gpu")] = 24
 

@@ -25,7 +25,7 @@ def source_of(model: Model, setup: Setup, max_new_tokens: int) -> Source:
     prompt = prepare(model, setup.prompt())
     require_room(len(prompt), max_new_tokens, model.context)
     policy = Policy(resolve(model, setup), float(setup.temperature))
-    return Source(Problem(prompt, setup.answer or ""), policy, setup.seed)
+    return Source(Problem(prompt, setup.answer or "", context=setup.context()), policy, setup.seed)
 
 
 def question_of(setup: Setup) -> dict[str, Any]:

@@ -1,18 +1,21 @@
 """Scores a log's replies with another reward. No weights are loaded, but a classifier's."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
 
-from tokenglass.rl.conversations import reply_turns, written
+from tokenglass.rl.conversations import prompt_turns, written
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.rescoring import Rescored, rescored
+from tokenglass.rl.logs.summary import number
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.parts import Part
-from tokenglass.rl.rewards.rules import RULES, Reply
+from tokenglass.rl.rewards.rules import RULES, Context, Reply
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.tasks import Pace, Progress, Task
 from tokenglass.service.services import services
+from tokenglass.service.trying import said_and_thought
 
 _BATCH = 8  # replies between two chances to stop
 
@@ -59,15 +62,18 @@ def _replies(log: Log, reward: Sequence[Part], model: str | None) -> Task[list[R
         ids = yield from _token_ids(log, model)
     longest = max(map(len, ids))
     answers = log.answers.tolist()
+    prompts = [tuple((turn.role, turn.content) for turn in prompt_turns(cell)) for cell in log.prompts.tolist()]
     replies = []
     pace = Pace()
     for row, (cell, group) in enumerate(zip(cells, log.group.tolist(), strict=True)):
         if pace.due():
             yield Progress("Reading the replies", row / len(cells))
-        said = [turn.content for turn in reply_turns(cell) if turn.role == "assistant" and turn.content]
+        said, reasoning = said_and_thought(cell)
+        others = {name: number(values[row]) for name, values in log.others.items()}
+        context = Context(prompts[group], columns=json.dumps(others))
         ended = log.ended is None or log.ended[row] != 0
         limit = log.run.stage_at(int(log.group_step[group])).recipe.get("max_new_tokens") if log.run else None
-        replies.append(Reply("\n".join(said), answers[group], ids[row], bool(ended), limit or longest))
+        replies.append(Reply(said, answers[group], ids[row], bool(ended), limit or longest, reasoning, context))
     return replies
 
 

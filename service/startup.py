@@ -2,6 +2,7 @@
 
 import os
 
+from tokenglass.runtime.base import functions
 from tokenglass.runtime.base.config import Config, hardware, put_in_force
 from tokenglass.runtime.models.catalogue import Catalogue
 from tokenglass.runtime.models.model import building
@@ -13,6 +14,7 @@ from tokenglass.service.services import services
 
 
 def start(config: Config) -> None:
+    config.loaded_rewards.update(functions.load("reward function", config.reward_functions))
     put_in_force(config)
     services.config = config
     services.limits = config.limits

@@ -1,27 +1,31 @@
 """Scores texts that were typed, and not sampled."""
 
-from tokenglass.rl.conversations import without_reasoning
+import json
+
+from tokenglass.rl.conversations import reply_turns
 from tokenglass.rl.requests import ScoreRequest
 from tokenglass.rl.rewards import parts
-from tokenglass.rl.rewards.rules import RULES, Reply
+from tokenglass.rl.rewards.rules import RULES, Context, Reply
 from tokenglass.runtime.base.tasks import Progress, Task, finish
 from tokenglass.service.services import services
 
 _BATCH = 8  # replies between two chances to stop
 
 
-def scoring(request: ScoreRequest) -> Task[list[parts.Scores]]:
+def scoring(request: ScoreRequest, context: Context | None = None) -> Task[list[parts.Scores]]:
     """A text counts as having ended by itself if it is shorter than `max_new_tokens`. No weights are loaded.
 
     Equal texts are scored once, and so are parts that differ only in their weight or name.
     """
+    context = context or Context((("user", request.prompt),), (), tuple(request.choices), json.dumps(request.columns))
     needs_tokens = any(RULES[part.rule].needs_tokens for part in request.reward)
     vocabulary = services.catalogue.model(request.model).vocabulary if needs_tokens else None
 
     def as_reply(text: str) -> Reply:
         ids = vocabulary.encode_continuation(text) if vocabulary else ()
         ended = len(ids) < request.max_new_tokens
-        return Reply(without_reasoning(text), request.answer or "", ids, ended, request.max_new_tokens)
+        said, reasoning = said_and_thought(text)
+        return Reply(said, request.answer or "", ids, ended, request.max_new_tokens, reasoning, context)
 
     texts = list(dict.fromkeys(request.replies))
     keys = [repr(part.model_dump(exclude={"weight", "name"})) for part in request.reward]
@@ -35,6 +39,13 @@ def scoring(request: ScoreRequest) -> Task[list[parts.Scores]]:
     return [[scores[key][text] for text in request.replies] for key in keys]
 
 
-def scores_of_texts(request: ScoreRequest) -> list[parts.Scores]:
+def said_and_thought(cell: str) -> tuple[str, str]:
+    """Of a reply as text, or as messages in JSON: the model's own words, and its reasoning."""
+    turns = [turn for turn in reply_turns(cell) if turn.role == "assistant"]
+    said = "\n".join(turn.content for turn in turns if turn.content)
+    return said, "\n".join(turn.reasoning for turn in turns if turn.reasoning)
+
+
+def scores_of_texts(request: ScoreRequest, context: Context | None = None) -> list[parts.Scores]:
     """For a single reply, which is quick."""
-    return finish(scoring(request))
+    return finish(scoring(request, context))

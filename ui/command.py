@@ -27,6 +27,10 @@ def _serve(arguments: Sequence[str]) -> None:
     parser.add_argument("--host", help="default: GRADIO_SERVER_NAME, or 127.0.0.1")
     parser.add_argument("--config", help="a TOML file; default: TOKENGLASS_CONFIG")
     parser.add_argument("--logs", metavar="FOLDER", help="a trainer's output folder, to open and follow in Logs")
+    parser.add_argument(
+        "--reward", action="append", metavar="FILE.py:NAME", help="a reward function with TRL's signature; repeat it"
+    )
+    parser.add_argument("--share-source", action="store_true", help="let exported projects hold those files")
     options = parser.parse_args(arguments)
 
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
@@ -41,7 +45,9 @@ def _serve(arguments: Sequence[str]) -> None:
     gc.enable()
 
     try:
-        start(load_config(options.config, options.model or (), options.logs))
+        config = load_config(options.config, options.model or (), options.logs, options.reward or ())
+        config.share_source |= options.share_source
+        start(config)
         serve(server_name=options.host, server_port=options.port)
     except Refusal as refusal:
         sys.exit(refusal.message)

@@ -46,7 +46,10 @@ class Collected:
 
 @dataclass(frozen=True)
 class Credit:
-    """Fixed for a batch. The loss is the sum over all tokens of `weight` times the token's loss."""
+    """Fixed for a batch. The loss is the sum over all tokens of `weight` times the token's loss.
+
+    An advantage of 0 says that there is nothing to learn: without a KL penalty, such a rollout is not even read.
+    """
 
     advantage: Tensor  # [rollouts, tokens]
     weight: Tensor  # [rollouts, tokens]: the normaliser; 0 outside the loss mask

@@ -8,9 +8,9 @@ import torch
 from pydantic import Field, NonNegativeInt
 from torch import Tensor
 
-from tokenglass.rl.changes.requests import Ids, as_reply
+from tokenglass.rl.changes.requests import Ids
 from tokenglass.rl.conversations import Turn
-from tokenglass.rl.group import Problem
+from tokenglass.rl.group import Problem, as_reply
 from tokenglass.rl.problems.sets import Item
 from tokenglass.rl.rewards import parts
 from tokenglass.runtime.adapters.adapter import Adapter

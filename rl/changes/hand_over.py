@@ -8,8 +8,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, NonNegativeInt, model_validator
 
-from tokenglass.rl.changes.requests import Ids, as_reply, scores_wholly
-from tokenglass.rl.group import Problem
+from tokenglass.rl.changes.requests import Ids, scores_wholly
+from tokenglass.rl.group import Problem, as_reply
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.training.evaluation import interval, mean_reward, passes_of
 from tokenglass.runtime.adapters.adapter import Adapter

@@ -5,13 +5,10 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from tokenglass.rl.group import Problem
 from tokenglass.rl.requests import Samples
 from tokenglass.rl.rewards import parts
-from tokenglass.rl.rewards.rules import Reply
 from tokenglass.rl.settings import SamplingSettings
 from tokenglass.runtime.changes.requests import Comparison
-from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import Name, at_most
 
 Ids = tuple[int, ...]
@@ -30,9 +27,3 @@ class HandOverRequest(OnSetRequest):
 
 def scores_wholly(answer: str, reward: Sequence[parts.Part]) -> bool:
     return all(parts.can_score(answer, [part]) for part in reward)
-
-
-def as_reply(model: Model, problem: Problem, ids: Ids, length: int) -> Reply:
-    prompt = problem.prompt
-    text = prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text
-    return Reply(text, problem.answer, ids, bool(ids) and ids[-1] in model.end_ids, length)

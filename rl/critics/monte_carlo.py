@@ -5,8 +5,7 @@ VinePPO: Kazemnejad and others (2024), arXiv:2410.01679.
 
 from collections.abc import Sequence
 
-from tokenglass.rl.group import Forks, Source
-from tokenglass.rl.rewards.rules import Reply
+from tokenglass.rl.group import Forks, Source, as_reply
 from tokenglass.rl.scoring import Completions, score
 from tokenglass.runtime.base.limits import MAX_SEED
 from tokenglass.runtime.base.tasks import Task
@@ -48,15 +47,13 @@ def fork(
 ) -> Task[Forks]:
     model = network.model
     prompt = source.problem.prompt
-    logp = score(network, Completions.of(source, completions)).logp.tolist()
-    prefixes = plan(completions, logp, samples, max_new_tokens, budget(model))
+    prefixes = sorted({ids[:length] for ids in completions for length in range(len(ids))})
+    if samples * sum(max_new_tokens - len(prefix) for prefix in prefixes) > budget(model):
+        logp = score(network, Completions.of(source, completions)).logp.tolist()
+        prefixes = plan(completions, logp, samples, max_new_tokens, budget(model))
     starts = [Start(script=prefix) for prefix in prefixes for _ in range(samples)]
     # Another stream of numbers than the rollouts had, or the first forks would repeat them.
     settings = Sampling(temperature=source.policy.temperature, seed=(source.seed + 2**31) & MAX_SEED)
     drawn = yield from generate(network, [prompt.encoded], settings, max_new_tokens, starts, "Estimating values")
-    texts = [prompt.reader.read(model.vocabulary.spell(ids, after=prompt.encoded.ids)).text for ids in drawn]
-    replies = [
-        Reply(text, ids=tuple(ids), ended=ids[-1] in model.end_ids, max_new_tokens=max_new_tokens)
-        for text, ids in zip(texts, drawn, strict=True)
-    ]
+    replies = [as_reply(model, source.problem, ids, max_new_tokens) for ids in drawn]
     return Forks({prefix: tuple(replies[at * samples : (at + 1) * samples]) for at, prefix in enumerate(prefixes)})

@@ -88,9 +88,8 @@ def _monte_carlo(group: Group, forks: Forks, settings: PpoSettings) -> Values:
     answer = group.expected(settings)
     estimates = {}
     for prefix, replies in forks.replies.items():
-        scores = np.array(
-            [score or 0.0 for score in totals(settings.parts, [replace(reply, answer=answer) for reply in replies])]
-        )
+        asked = [replace(reply, answer=answer, context=group.context(answer)) for reply in replies]
+        scores = np.array([score or 0.0 for score in totals(settings.parts, asked)])
         estimates[prefix] = scores.mean(), scores.std(ddof=1) / np.sqrt(len(scores)) if len(scores) > 1 else 0.0
     rows = []
     held = []

@@ -188,7 +188,15 @@ def _packed_diagnosis(said: Diagnosis) -> _Diagnosis:
 
 def _unpacked_diagnosis(given: _Diagnosis) -> Diagnosis:
     findings = [
-        Finding(**each.model_dump() | {"groups": np.array(each.groups, dtype=int), "curves": tuple(each.curves)})
+        Finding(
+            each.kind,
+            each.message,
+            each.advice,
+            np.array(each.groups, dtype=int),
+            each.first_step,
+            each.last_step,
+            tuple(each.curves),
+        )
         for each in given.findings
     ]
     verdict = Verdict(given.trend, given.headline, given.sentence)

@@ -11,6 +11,7 @@ import numpy as np
 from tokenglass.rl.conversations import Turn
 from tokenglass.rl.group import Problem
 from tokenglass.rl.rewards.matching import boxed
+from tokenglass.rl.rewards.rules import Context
 from tokenglass.rl.settings import SamplingSettings
 from tokenglass.runtime.adapters.lineage import Lineage, prompt_key
 from tokenglass.runtime.base.config import in_force
@@ -28,6 +29,13 @@ class Item:
     prompt: str | tuple[Turn, ...]
     answer: str = ""
     family: str = ""  # items with the same one stay on the same side of the split; by default, those with one prompt
+    other_answers: tuple[str, ...] = ()  # that are right too
+    choices: tuple[str, ...] = ()  # the prompt already lists them, and the answer is a letter
+    columns: str = "{}"  # the rest of its row, as JSON
+    # Replies, each as the turns that follow the prompt:
+    demonstration: tuple[Turn, ...] = ()
+    chosen: tuple[Turn, ...] = ()
+    rejected: tuple[Turn, ...] = ()
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -109,7 +117,15 @@ class ProblemSet:
                 raise
             about = f"Problem {index:,}, counted from 0, cannot be used."
             raise Refusal(f"{about} {refusal}", on_page=f"{about} {refusal.sentence}") from None
-        return Problem(prompt, self.items[index].answer, index, tuple(Turn(**turn) for turn in messages))
+        turns = tuple(Turn(**turn) for turn in messages)
+        return Problem(prompt, self.items[index].answer, index, turns, self.context(index, sampling))
+
+    def context(self, index: int, sampling: SamplingSettings) -> Context:
+        item = self.items[index]
+        messages = tuple((turn["role"], turn["content"]) for turn in self.messages(index, sampling))
+        is_chat = (sampling.mode or self.mode) == "chat"
+        prompt = messages if is_chat else "\n".join(content for _, content in messages)
+        return Context(prompt, item.other_answers, item.choices, item.columns)
 
 
 def some_of(indices: Sequence[int], count: int, seed: int) -> list[int]:

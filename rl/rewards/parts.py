@@ -6,7 +6,7 @@ from typing import Annotated
 import re2
 from pydantic import Field, NonNegativeInt
 
-from tokenglass.rl.rewards import classifier
+from tokenglass.rl.rewards import classifier, functions
 from tokenglass.rl.rewards.numbers import as_number
 from tokenglass.rl.rewards.rules import RULES, Reply, compiled
 from tokenglass.runtime.base.errors import Refusal
@@ -26,6 +26,7 @@ class Part(Schema):
     limit: Annotated[NonNegativeInt, Field(le=1_000_000)] | None = Field(None, title="Free tokens")
     model: Name | None = Field(None, title="Classifier")
     label: Annotated[str, Field(max_length=200)] | None = Field(None, title="Label")
+    function: Name | None = Field(None, title="Function")
 
 
 Parts = Annotated[list[Part], at_most("reward_parts")]
@@ -35,7 +36,7 @@ def names_of(parts: Sequence[Part]) -> list[str]:
     """Each part's own name or its rule's, with a number where that is taken."""
     names: list[str] = []
     for part in parts:
-        stem = part.name or part.rule
+        stem = part.name or (part.rule == "python" and part.function) or part.rule
         names.append(
             next(name for name in (stem, *(f"{stem} {n}" for n in range(2, len(parts) + 2))) if name not in names)
         )
@@ -56,6 +57,8 @@ def check(parts: Sequence[Part], field: str = "reward") -> None:
                 raise Refusal(f"RE2 cannot use this pattern: {reason}.", field=f"{field}[{at}].pattern") from None
         if part.rule == "model":
             classifier.offered_name(part.model)
+        if part.rule == "python":
+            functions.offered(part.function, f"{field}[{at}].function")
 
 
 def check_answer(answer: str, parts: Sequence[Part]) -> None:
@@ -89,6 +92,8 @@ def score_each(parts: Sequence[Part], replies: Sequence[Reply]) -> list[Scores]:
         if rule := RULES[part.rule].score:
             options = part.model_dump()
             scores.append([rule(reply, options) for reply in replies])
+        elif part.rule == "python":
+            scores.append(functions.score(part.function, replies))
         else:
             scores.append([*classifier.get(part.model).score([reply.text for reply in replies], part.label)])
     return scores

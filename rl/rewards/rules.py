@@ -17,12 +17,33 @@ Options = Mapping[str, Any]  # a part's own fields
 
 
 @dataclass(frozen=True)
+class Context:
+    """What a rule may know of a reply's problem, beside its answer."""
+
+    prompt: str | tuple[tuple[str, str], ...] = ""  # a text to continue, or each message's role and content
+    other_answers: tuple[str, ...] = ()  # that are right too
+    choices: tuple[str, ...] = ()  # in the order of their letters
+    columns: str = "{}"  # the rest of its row, as JSON
+
+    def as_in_trl(self) -> str | list[dict[str, str]]:
+        if isinstance(self.prompt, str):
+            return self.prompt
+        return [{"role": role, "content": content} for role, content in self.prompt]
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str  # without reasoning and special tokens
     answer: str = ""
     ids: Sequence[int] = ()
     ended: bool = True
     max_new_tokens: int = 0
+    reasoning: str = ""
+    context: Context = Context()
+
+    @property
+    def whole(self) -> str:
+        return f"<think>{self.reasoning}</think>{self.text}" if self.reasoning else self.text
 
 
 Score = Callable[[Reply, Options], float | None]  # None where it cannot tell
@@ -31,7 +52,7 @@ Score = Callable[[Reply, Options], float | None]  # None where it cannot tell
 @dataclass(frozen=True)
 class Rule:
     title: str
-    score: Score | None  # None for the one that a classifier scores
+    score: Score | None  # None for those that a classifier or the owner's function scores
     fields: tuple[str, ...] = ()
     needs_answer: bool = False
     needs_a_number: bool = False
@@ -83,4 +104,5 @@ RULES = {
     "ended": Rule("Ends by itself", lambda reply, _: float(reply.ended), needs_tokens=True),
     "repetition": Rule("Repetition penalty", _repetition_penalty, needs_tokens=True, span=(-1, 0)),
     "model": Rule("Reward model", None, fields=("model", "label")),
+    "python": Rule("Own function", None, fields=("function",)),
 }

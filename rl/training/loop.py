@@ -39,6 +39,7 @@ def train_step(learner: Learner, recipe: Recipe, problems: Sequence[Problem]) ->
     algorithm = recipe.algorithm
     sampling = replace(recipe.sampling, seed=step_seed(recipe.sampling.seed, len(learner.history)))
     collected = yield from algorithm.collect(learner, problems, sampling)
+    groups = [_logged(group, problem, recipe) for group, problem in zip(collected.groups, problems, strict=True)]
     credit = algorithm.credit(collected.batch)
     epochs = []
     for _ in range(recipe.epochs):
@@ -50,7 +51,6 @@ def train_step(learner: Learner, recipe: Recipe, problems: Sequence[Problem]) ->
     summary = _summary(len(learner.history) + 1, collected, epochs)
     learner.history += (summary,)
     learner.lineage = learner.lineage.after_a_step(map(_key, problems))
-    groups = [_logged(group, problem, recipe) for group, problem in zip(collected.groups, problems, strict=True)]
     return LoggedStep(step=summary.step, kl=summary.kl, entropy=summary.entropy, groups=groups)
 
 

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.files import check_version, decode_text
+from tokenglass.runtime.base.functions import OwnersFunction
 from tokenglass.runtime.base.limits import Limits
 from tokenglass.runtime.base.schema import Schema, parse
 
@@ -62,6 +63,8 @@ class Config(Schema):
     models: list[ModelSpec] = Field(default_factory=list)
     critic: CriticSpec | None = None
     reward_models: list[str] = Field(default_factory=lambda: [SENTIMENT_MODEL])  # Hub ids or folders
+    reward_functions: list[str] = Field(default_factory=list)  # each as FILE.py:NAME
+    share_source: bool = False  # whether a visitor's exported project may hold those files
     logs: str | None = None  # a trainer's output folder, which the Logs tab follows
     views: str = "views"  # a folder of saved views, which a link can name
     work: str = Field(default_factory=lambda: "" if on_space() else "~/.tokenglass/work")  # empty keeps nothing on disk
@@ -70,6 +73,11 @@ class Config(Schema):
     open_models: bool = Field(default_factory=lambda: not on_space())
     examples: bool = True
     memory_gb: PositiveFloat | None = None  # for weights, on each kind of device
+    _rewards: dict[str, OwnersFunction] = PrivateAttr(default_factory=dict)
+
+    @property
+    def loaded_rewards(self) -> dict[str, OwnersFunction]:
+        return self._rewards
 
 
 _in_force: list[Config] = []
@@ -100,7 +108,9 @@ def hardware() -> Hardware:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def load_config(path: str | None = None, models: Sequence[str] = (), logs: str | None = None) -> Config:
+def load_config(
+    path: str | None = None, models: Sequence[str] = (), logs: str | None = None, rewards: Sequence[str] = ()
+) -> Config:
     """The arguments are the command line's. Where one is left out, its environment variable counts."""
     path = path or os.getenv("TOKENGLASS_CONFIG")
     config = read_config(Path(path)) if path else Config()
@@ -108,6 +118,7 @@ def load_config(path: str | None = None, models: Sequence[str] = (), logs: str |
     config.models = _offered(config.models, [name.strip() for name in names.split(",") if name.strip()])
     config.work = os.getenv("TOKENGLASS_WORK", config.work)
     config.logs = logs or config.logs
+    config.reward_functions += rewards
     if config.logs and not Path(config.logs).expanduser().is_dir():
         raise Refusal(f"There is no folder {config.logs} to read logs from.")
     for field in ("open_models", "examples"):
@@ -129,6 +140,7 @@ def read_config(path: Path) -> Config:
                 raise Refusal(f"the id {spec.id!r} stands twice.", field="models")
             if spec.chat_template and "{" not in spec.chat_template:
                 spec.chat_template = decode_text((path.parent / spec.chat_template).read_bytes())
+        config.reward_functions = [str(path.parent / Path(place).expanduser()) for place in config.reward_functions]
     except (OSError, tomllib.TOMLDecodeError, Refusal) as error:
         raise Refusal(f"Mistake in the config file {path.name}: {error}") from None
     return config

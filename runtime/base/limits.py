@@ -82,6 +82,7 @@ class Limits(Schema):
     upload_seconds: PositiveInt = 900
     job_seconds: PositiveFloat = 600
     train_set_seconds: PositiveFloat = 3600
+    function_seconds: PositiveFloat = 30  # one call of the owner's function
     turn_seconds: PositiveFloat = 10
     zerogpu_call_seconds: PositiveFloat = 60  # half of an anonymous visitor's day
     zerogpu_train_seconds: PositiveFloat = 40

@@ -16,6 +16,7 @@ from tokenglass.rl.training.loop import Recipe, train_step
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.adapters.training_state import StepSummary, TrainingState
 from tokenglass.runtime.base.errors import NotFinite, Refusal
+from tokenglass.runtime.base.functions import FunctionFailed
 from tokenglass.runtime.base.limits import MEGABYTE
 from tokenglass.runtime.base.tasks import Progress, Task, relay, visitor, with_partials
 from tokenglass.runtime.models.jobs import Workload
@@ -31,7 +32,7 @@ from tokenglass.service.training.checkpoints import CheckpointKeeper
 _MARGIN = 1.5  # the next step starts only if this many of the slowest so far would fit the budget
 _LEAST_GPU_SECONDS = 20
 
-Ending = Literal["steps", "time", "quota", "diverged", "room"]
+Ending = Literal["steps", "time", "quota", "diverged", "room", "failed"]
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class _Stepped:
 
 @dataclass(frozen=True)
 class _PieceEnd:
-    reason: Literal["steps", "time", "turn", "loss", "logits"]  # the last two were not finite
+    reason: Literal["steps", "time", "turn", "failed", "loss", "logits"]  # the last two were not finite
     seconds: float
     slowest_step: float
     message: str = ""
@@ -129,6 +130,8 @@ class _Piece:
                 slowest = max(slowest, time.monotonic() - started)
         except (Diverged, NotFinite) as failure:
             return _PieceEnd("loss" if isinstance(failure, Diverged) else "logits", 0, 0, failure.message)
+        except FunctionFailed as failure:
+            return _PieceEnd("failed", 0, 0, failure.message)
         return _PieceEnd("steps", time.monotonic() - began, slowest)
 
     def _evaluate(self, network: Network, learner: Learner) -> Task[None]:
@@ -236,6 +239,11 @@ def train_in_pieces(
             good = latest if end.reason == "loss" else before_last_step
             message = f"Training stopped, and keeps the last good adapter. {end.message}"
             return kept(replace(good, finish_reason="diverged", message=message))
+        if end.reason == "failed":
+            if not latest.history:
+                raise Refusal(end.message)
+            message = f"{end.message} Training stopped after step {len(latest.adapter.history)}, which is kept."
+            return kept(replace(latest, finish_reason="failed", message=message))
         if end.reason == "steps":
             return kept(replace(latest, finish_reason="steps"))
         if used + _MARGIN * end.slowest_step > seconds or (in_one_call and end.reason == "time"):

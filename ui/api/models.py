@@ -44,6 +44,7 @@ def status(_: Schema) -> Json:
         "open_models": services.config.open_models,
         "tasks": list(TASKS),
         "reward_models": services.config.reward_models,
+        "reward_functions": list(services.config.loaded_rewards),
         "stored_bytes": services.store.bytes_used,
         "hooks": sum(network.hooks for entry in services.catalogue.offered() if (network := entry.network)),
         "models": [

@@ -1,5 +1,6 @@
 """A list of reward parts to edit. Train has two, and GRPO and PPO one."""
 
+import inspect
 from collections.abc import Iterator, Sequence
 from typing import Literal, Protocol
 
@@ -64,7 +65,11 @@ EDITOR_ACTIONS = Action(add_part), Action(remove_part), Action(load_reward_model
 
 def titles_of(listed: Sequence[Part]) -> list[str]:
     """Each part's rule, with its weight where that is not 1."""
-    return [("" if part.weight == 1 else f"{part.weight:g} × ") + RULES[part.rule].title for part in listed]
+    return [("" if part.weight == 1 else f"{part.weight:g} × ") + title_of(part) for part in listed]
+
+
+def title_of(part: Part) -> str:
+    return part.function if part.rule == "python" and part.function else RULES[part.rule].title
 
 
 def in_words(listed: Sequence[Part]) -> str:
@@ -81,7 +86,9 @@ def add_button(which: Which, label: str = "Add a part", count: int = 0) -> Block
 
 
 def editor(state: State, path: str, which: Which, listed: Sequence[Part]) -> Iterator[Child]:
-    titles = {name: rule.title for name, rule in RULES.items() if rule.score or services.config.reward_models}
+    offered = {"model": services.config.reward_models, "python": services.config.loaded_rewards}
+    used = {part.rule for part in listed}
+    titles = {name: rule.title for name, rule in RULES.items() if rule.score or offered[name] or name in used}
     for at, part in enumerate(listed):
         here = f"{path}.{at}"
         yield blocks.row(
@@ -95,7 +102,7 @@ def editor(state: State, path: str, which: Which, listed: Sequence[Part]) -> Ite
             ),
             controls.number(state, f"{here}.weight"),
             *_options(state, here, part),
-            blocks.caption(_EXPLAINED.get(part.rule, "")),
+            blocks.caption(_explained(part)),
             Button(
                 "✕", "remove_part", {"which": which, "index": at}, style="quiet", hint=f"Remove {which} part {at + 1}"
             )
@@ -115,6 +122,16 @@ def _options(state: State, here: str, part: Part) -> Iterator[Child]:
         names = {name: blocks.short_name(name) for name in services.config.reward_models}
         yield controls.select(state, f"{here}.model", names) if names else None
         yield controls.text(state, f"{here}.label", placeholder="positive")
+    if "function" in fields and (functions := list(services.config.loaded_rewards)):
+        first = {None: functions[0]} if part.function is None else {functions[0]: functions[0]}
+        yield controls.select(state, f"{here}.function", first | {name: name for name in functions[1:]})
+
+
+def _explained(part: Part) -> str:
+    offered = services.config.loaded_rewards
+    if part.rule == "python" and (found := offered.get(part.function or next(iter(offered), ""))):
+        return (inspect.getdoc(found.function) or "a function of this app's owner").partition("\n")[0]
+    return _EXPLAINED.get(part.rule, "")
 
 
 def fault_of(listed: Sequence[Part]) -> Child:

@@ -226,7 +226,8 @@ def _import(state: Experiment, request: ImportRequest) -> Task[None]:
 
 def _as_reply(row: Row, request: ImportRequest) -> Reply:
     ids = [token.id for token in row.tokens or []]
-    return Reply(row.text or "", request.answer or "", ids, bool(row.ended), request.max_new_tokens or len(ids))
+    length = request.max_new_tokens or len(ids)
+    return Reply(row.text or "", request.answer or "", ids, bool(row.ended), length, row.reasoning, request.context())
 
 
 def hand_over(state: Experiment) -> Goto:
