@@ -19,7 +19,7 @@ OUT_OF_TURNS = "out_of_turns"  # its name among a log's other numbers
 
 
 class LoggedTokens(TypedDict):
-    pieces: list[str]  # empty where only their ids were logged: see `browsing.logged_tokens`
+    pieces: list[str]  # empty where only their ids were logged: see `tokens.logged_tokens`
     ids: list[int]
     logprobs: list[float | None]  # empty where they were not logged
     entropies: list[float | None]
