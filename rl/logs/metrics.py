@@ -122,6 +122,11 @@ def bare(name: str) -> str:
     return re.sub(r"^(eval|test)/", r"\1_", name.removeprefix("train/"))
 
 
+def plain(name: str) -> str:
+    """A spreadsheet's `Grad Norm` is `grad_norm`."""
+    return name.strip().lower().replace(" ", "_")
+
+
 def trainer_of(names: Iterable[str]) -> str:
     """A key of `FORMATS`."""
     logged = [name.removeprefix("train/") for name in names]
@@ -131,7 +136,7 @@ def trainer_of(names: Iterable[str]) -> str:
 def known_among(names: Iterable[str]) -> dict[str, str]:
     """The trainer's name for each key of `KNOWN` that it logged, or the name that `with_derived` gave."""
     logged = list(names)
-    spellings = {bare(name): name for name in logged} | {name: name for name in logged}
+    spellings = {spell(name): name for spell in (lambda name: bare(plain(name)), bare, str) for name in logged}
     found = {ours: _first(known, spellings) for ours, known in KNOWN.items()}
     return {ours: theirs for ours, theirs in found.items() if theirs}
 

@@ -257,6 +257,24 @@ def test_a_missing_value_is_no_logged_nan(name, content, opened):
     assert str(points(opened({name: content}), "kl")) == "{1: 1.0, 3: nan, 4: inf}"
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        'Global Step,Reward\n500,0.5\n"1,000","1,234.5"\n',
+        "step;reward\n500;0,5\n1.000;1234,5\n",
+        "step;reward\r500;0,5\r1 000;1 234,5\r",
+        "step\treward\n500.0\t0.5\n750.0\t#N/A\n1000.0\t1234.5\n",
+    ],
+)
+def test_numbers_as_a_spreadsheet_writes_them(content, opened):
+    assert points(opened({"a.csv": content})) == {500: 0.5, 1000: 1234.5}
+
+
+def test_a_number_that_cannot_be_read_is_noted(opened):
+    [note] = opened({"a.csv": "step,reward,loss\n1,1,(0.5)\n2,1,(0.25)\n"}).notes
+    assert note == "a.csv: cells such as '(0.5)' in 'loss' are not plain numbers, and are left out."
+
+
 def test_half_a_line_is_noted(opened):
     log = opened({"a.jsonl": lines(ROWS[:2]) + b'{"step": 5, "rew\n' + lines(ROWS[2:])})
     assert (points(log), log.notes) == (EXPECTED, ("a.jsonl: line 3 is not whole JSON, and is left out.",))

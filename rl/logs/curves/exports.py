@@ -16,7 +16,7 @@ import pyarrow.csv
 from tokenglass.rl.budget import CELL_BYTES, Budget
 from tokenglass.rl.logs.curves.history import STEPS, Column, History, Rows, check_count, column_of, number, of_columns
 from tokenglass.rl.logs.formats import NAMES
-from tokenglass.rl.logs.metrics import known_among, trainer_of
+from tokenglass.rl.logs.metrics import known_among, plain, trainer_of
 from tokenglass.rl.tables import Table
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.base.files import json_value
@@ -29,7 +29,9 @@ _RUNS = ("run", "run_name", "run_id")
 _TAGS = ("tag", "metric", "key", "name")
 _LABELS = {*_RUNS, *_TAGS, "timestamp", "time", "date", "project", "producer", "phase", "mode", "split", "log_id"}
 _WRAPPERS = ("data", "metrics", "logs")
+_MISSING = ("", "-", "n/a", "#n/a", "none", "null")
 _DEPTH = 3
+_NEARLY_A_NUMBER = re.compile(r"[-(]?\d[\d.,\s]{0,30}[-)%]?")
 _CHART = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
 
@@ -38,8 +40,8 @@ def are_curves(sample: Sequence[Mapping[str, Any]]) -> bool:
     if not sample or any(_has_replies(row) for row in sample):
         return False
     rows = [flat(row) for row in sample]
-    names = {name.strip().lower() for row in rows for name in row}
-    texts = {name.strip().lower() for row in rows for name, cell in row.items() if _is_text(cell)}
+    names = {plain(name) for row in rows for name in row}
+    texts = {plain(name) for row in rows for name, cell in row.items() if _is_text(cell)}
     known = known_among(names - texts)
     if names & {"_step", "train/global_step", "global_step/max_steps"} or "grad_norm" in known:
         return True
@@ -52,11 +54,13 @@ def are_curves(sample: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def _has_replies(names: Iterable[str]) -> bool:
-    return any(name.strip().lower() in (*NAMES["prompt"], *NAMES["reply"]) for name in names)
+    return any(plain(name) in (*NAMES["prompt"], *NAMES["reply"]) for name in names)
 
 
 def _is_text(cell: Any) -> bool:
-    return isinstance(cell, list | dict) or (isinstance(cell, str) and bool(cell.strip()) and number(cell) is None)
+    if not isinstance(cell, str):
+        return isinstance(cell, list | dict)
+    return not (cell.strip().lower() in _MISSING or _NEARLY_A_NUMBER.fullmatch(cell) or number(cell) is not None)
 
 
 def flat(row: Mapping[str, Any], prefix: str = "", depth: int = _DEPTH) -> Json:
@@ -112,16 +116,18 @@ def read_lines(name: str, lines: Iterable[str], budget: Budget) -> Task[History]
 
 def separator_of_curves(head: str) -> str | None:
     """None unless this is the start of a CSV of metrics."""
-    first = head.partition("\n")[0]
+    first = re.split(r"[\r\n]", head, maxsplit=1)[0]
     separator = max(",;\t", key=first.count)
     header, *rows = list(islice(csv.reader(io.StringIO(head, None), delimiter=separator), SAMPLE_ROWS)) or [[]]
     return separator if are_curves([dict(zip(header, row, strict=False)) for row in rows]) else None
 
 
 def read_separated(name: str, text: str, separator: str, budget: Budget) -> History:
-    width = text.partition("\n")[0].count(separator) + 1
+    first = re.split(r"[\r\n]", text, maxsplit=1)[0]
+    width = first.count(separator) + 1
     check_count(width)
-    budget.check(size=width * text.count("\n") * CELL_BYTES)
+    budget.check(size=width * max(text.count("\n"), text.count("\r")) * CELL_BYTES)
+    as_text = {key: pyarrow.string() for key in next(csv.reader([first], delimiter=separator)) if plain(key) in STEPS}
     uneven: list[Any] = []
 
     def skip(row: Any) -> str:
@@ -133,11 +139,11 @@ def read_separated(name: str, text: str, separator: str, budget: Budget) -> Hist
             io.BytesIO(text.encode()),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=2**23),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=skip),
-            pyarrow.csv.ConvertOptions(null_values=[""], strings_can_be_null=True),
+            pyarrow.csv.ConvertOptions(column_types=as_text, null_values=[""], strings_can_be_null=True),
         )
     except pyarrow.ArrowException as error:
         raise Refusal(f"it cannot be read as CSV: {summary(error)}.") from None
-    history = _of_arrow(name, table)
+    history = _of_arrow(name, table, separator)
     if uneven:
         rows = f"row {uneven[0]:,} is" if len(uneven) == 1 else f"{len(uneven):,} rows, from row {uneven[0]:,} on, are"
         history.notes.append(f"{name}: {rows} left out, for not having a cell in each column.")
@@ -158,7 +164,8 @@ def of_table(table: Table) -> History | None:
     return history
 
 
-def _of_arrow(name: str, table: pyarrow.Table) -> History:
+def _of_arrow(name: str, table: pyarrow.Table, separator: str) -> History:
+    odd: list[tuple[str, str]] = []
     columns = {}
     texts = {}
     for key, cells in zip(table.column_names, table.columns, strict=True):
@@ -168,8 +175,26 @@ def _of_arrow(name: str, table: pyarrow.Table) -> History:
         elif pyarrow.types.is_floating(cells.type) or pyarrow.types.is_integer(cells.type):
             columns[key] = Column(rows, cells.drop_null().to_numpy().astype(float))
         elif pyarrow.types.is_string(cells.type):
-            columns[key] = column_of(rows, cells.drop_null().to_pylist())
-    return _of_sheet(name, columns, texts, table.num_rows)
+            written = _ungrouped(cells.drop_null().to_pylist(), plain(key) in STEPS, separator)
+            columns[key] = column_of(rows, written)
+            if len(columns[key].rows) < len(rows):
+                odd += [(key, cell) for cell in written if _NEARLY_A_NUMBER.fullmatch(cell) and number(cell) is None][
+                    :1
+                ]
+    history = _of_sheet(name, columns, texts, table.num_rows)
+    history.notes += [
+        f"{name}: cells such as {cell!r} in {key[:80]!r} are not plain numbers, and are left out." for key, cell in odd
+    ]
+    return history
+
+
+def _ungrouped(cells: list[str], are_steps: bool, separator: str) -> list[str]:
+    """A step of `1,000` is a thousand. Any other number is, where a comma cannot be the file's decimal mark."""
+    marks = r"[,\s]" if separator == "," else r"[,.\s]" if are_steps else r"\s"
+    marked = [cell.strip() for cell in cells if re.search(rf"\d{marks}\d", cell)]
+    if marked and all(re.fullmatch(rf"-?[1-9]\d{{0,2}}({marks}\d{{3}})+([.,]\d+)?", cell) for cell in marked):
+        return [re.sub(marks, "", cell) for cell in cells]
+    return cells
 
 
 def _of_sheet(name: str, columns: dict[str, Column], texts: Mapping[str, list[str]], count: int) -> History:
@@ -216,7 +241,7 @@ def _of_one_chart(columns: dict[str, Column]) -> tuple[dict[str, Column], list[s
 def _by_tag(name: str, columns: dict[str, Column], value: str, tags: list[str] | None) -> dict[str, Column]:
     """A row for each number. TensorBoard's download has one metric, which only the file's name tells."""
     values = columns[value]
-    others = {key: column for key, column in columns.items() if key.lower() in STEPS}
+    others = {key: column for key, column in columns.items() if plain(key) in STEPS}
     if tags is None and "Wall time" not in columns:
         return columns
     if tags is None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tokenglass.rl.budget import Budget
-from tokenglass.rl.logs.metrics import Metric, bare, known_among, trainer_of
+from tokenglass.rl.logs.metrics import Metric, bare, known_among, plain, trainer_of
 from tokenglass.runtime.base.errors import Refusal
 
 MOST_METRICS = 5000
@@ -138,7 +138,7 @@ def column_of(rows: np.ndarray, cells: Sequence[Any]) -> Column:
 
 def of_columns(name: str, columns: Mapping[str, Column], count: int) -> History:
     """Each row's step is in one of the columns, or else the rows are counted."""
-    lowered = {key.strip().lower(): key for key in columns}
+    lowered = {plain(key): key for key in columns}
     step_names = [lowered[key] for key in STEPS if key in lowered]
     steps = np.arange(1.0, count + 1)
     if step_names:
