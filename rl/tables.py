@@ -127,7 +127,8 @@ class Table:
         if not isinstance(cells.dtype, pd.StringDtype):
             cells = pd.Series([_as_text(cell) for cell in cells], index=cells.index, dtype="str")
         cells = cells.fillna("") if cells.hasnans else cells
-        return cells.str.replace("\r\n", "\n", regex=False) if cells.str.contains("\r", regex=False).any() else cells
+        has_returns = cells.str.contains("\r").any()  # Arrow finds a pattern far sooner than a plain text
+        return cells.str.replace("\r\n", "\n", regex=False) if has_returns else cells
 
     def numbers(self, column: str) -> pd.Series | None:
         """None unless every cell is a number or empty."""

@@ -186,3 +186,16 @@ def test_scoring_can_be_stopped_and_does_nothing_twice(monkeypatch):
     next(task)
     task.close()
     assert len(asked) == 8
+
+
+@pytest.mark.parametrize("empty_rows", [0, 300])
+def test_a_long_repeated_text_late_in_a_file_is_measured_too(empty_rows, limit, monkeypatch):
+    limit(log_mb=2)
+    monkeypatch.setattr("tokenglass.rl.parquet._as_series", pytest.fail)
+    assert "unpacked log is at least" in told("a.parquet", parquet([None] * empty_rows + ["a"] * 300 + [LONG] * 50))
+
+
+def test_texts_that_are_counted_as_they_are_read_stop_at_the_limit(limit):
+    limit(log_mb=2)
+    message = told("a.parquet", parquet(["a" * 1000] * 30_000))
+    assert float(message.partition("at least ")[2].split()[0]) < 4  # of 30 MB
