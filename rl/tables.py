@@ -23,7 +23,7 @@ import pandas as pd
 import pyarrow
 import pydantic_core
 
-from tokenglass.rl import parquet
+from tokenglass.rl import parquet, regular_csv
 from tokenglass.rl.budget import MOST_COLUMNS, Budget, OverBudget, check_width
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.base.files import check_parsed_size, check_size, json_value
@@ -266,7 +266,12 @@ def _text(
             yield from _from_records(_records(file, budget, ends))
         elif head.strip():
             file.reconfigure(errors="strict")  # nothing else would show that its last cell is cut
-            yield from _separated(file, head, known, ends)
+            layout = _Layout.of(head, known)
+            is_plain = (
+                layout.is_plain and encoding.startswith("utf-8") and path.stat().st_size >= regular_csv.LEAST_BYTES
+            )
+            regular = regular_csv.chunks(path, layout.separator, layout.names, budget) if is_plain else None
+            yield from regular or _separated(file, layout, ends)
 
 
 def _check_empty_lines(count: int) -> None:
@@ -377,12 +382,27 @@ def _has_columns(name: str, value: Json) -> bool:
     return "role" not in value and len(name) <= _LONGEST_PREFIX and len(value) <= MOST_COLUMNS
 
 
-def _separated(file: Iterable[str], head: str, known: Collection[str], ends: list[CutOff]) -> Iterator[pd.DataFrame]:
-    separator, header_row, header = _header(head, known)
-    check_width(len(header))
-    names = _distinct(header)
-    is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-    rows = _filled_rows(islice(_rows(file, separator, is_spaced, ends), header_row + 1, None), len(names))
+@dataclass(frozen=True)
+class _Layout:
+    separator: str
+    header_row: int
+    names: list[str]
+    is_spaced: bool  # after each separator
+    is_plain: bool  # the first line alone is the header, with several names and no such spaces
+
+    @classmethod
+    def of(cls, head: str, known: Collection[str]) -> "_Layout":
+        separator, header_row, header = _header(head, known)
+        check_width(len(header))
+        is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
+        is_plain = header_row == 0 and len(header) > 1 and not is_spaced and "\n" not in "".join(header)
+        return cls(separator, header_row, _distinct(header), is_spaced, is_plain)
+
+
+def _separated(file: Iterable[str], layout: _Layout, ends: list[CutOff]) -> Iterator[pd.DataFrame]:
+    names = layout.names
+    all_rows = _rows(file, layout.separator, layout.is_spaced, ends)
+    rows = _filled_rows(islice(all_rows, layout.header_row + 1, None), len(names))
     while True:
         # One flat list, since a list for each row would keep the garbage collector busy.
         numbers: list[int] = []

@@ -7,14 +7,18 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.logs import healthy_rows, lines
+from tokenglass.rl.budget import Budget
 from tokenglass.rl.conversations import UNREADABLE, ToolUse, reply_turns, tool_uses, written
 from tokenglass.rl.logs.agreement import agreement, fitting_weights
 from tokenglass.rl.logs.apart import set_apart
@@ -23,6 +27,7 @@ from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.reading import read_files
 from tokenglass.rl.logs.tokens import is_spelled, logged_tokens
 from tokenglass.rl.logs.tools import tool_counts
+from tokenglass.rl.tables import read_table
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.tasks import finish
 
@@ -330,3 +335,18 @@ def test_logged_ids_are_spelled_only_by_a_vocabulary_that_gives_the_reply():
     log = read([episode("a", 1)] * 2)
     assert logged_tokens(log, 0, vocabulary({5: "H", 6: "o"}))["pieces"] == ["H", "o"]
     assert not is_spelled(logged_tokens(log, 0, vocabulary({5: "N", 6: "o"})))
+
+
+@given(st.lists(st.sampled_from(["a,b\n", '"a\n""b",é\r\n', "a", ",", '"', "\n", " ", "NA"]), max_size=8).map("".join))
+def test_both_parsers_of_csv_give_the_same_table(body):
+    def outcome(least_bytes):
+        with tempfile.TemporaryDirectory() as folder, patch("tokenglass.rl.regular_csv.LEAST_BYTES", least_bytes):
+            path = Path(folder) / "a.csv"
+            path.write_bytes(f"prompt,reply\nHi,Ho\n{body}".encode())
+            try:
+                table = finish(read_table(path, Budget("log", 100, 1), ("prompt", "reply")))
+            except Refusal as refusal:
+                return refusal.message
+        return [table.texts(name).to_dict() for name in table.frame], table.cut_off
+
+    assert outcome(0) == outcome(1000)
