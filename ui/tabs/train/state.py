@@ -50,6 +50,7 @@ class TrainForm(SetSchedule, SamplingSettings):
 class Trial(Schema):
     reply: str = Field("", max_length=10_000, title="Try a reply")
     answer: str = Field("", max_length=1000, title="Its answer")
+    problem: int = Field(0, ge=0, le=10**7, title="To problem")
 
 
 class OwnSetup(Schema):

@@ -16,7 +16,7 @@ from tokenglass.ui.framework.messages import in_page_words
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Hints
 from tokenglass.ui.tabs import results
-from tokenglass.ui.tabs.train import setup, signal
+from tokenglass.ui.tabs.train import reward, setup, signal
 from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer import view
 
@@ -32,7 +32,7 @@ def draw(state: TrainState) -> Iterator[Child]:
         *([caption(TASKS[state.source.task].lesson)] if is_task else setup.own_problems(state)),
         _buttons(state),
         fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
-        fold("reward", setup.reward_title(state), state.open, lambda: setup.reward(state)),
+        fold("reward", reward.title(state), state.open, lambda: reward.editors(state)),
         fold("settings", setup.settings_title(state), state.open, lambda: setup.settings(state)),
         Slot("system"),
     )
@@ -48,7 +48,7 @@ def draw(state: TrainState) -> Iterator[Child]:
 def hints(state: TrainState) -> Hints:
     return {
         "problems": _preview(state) if state.source.kind != "task" or state.open.get("problems") else [],
-        "trial": results.guarded(lambda: setup.tried_reply(state)) if state.open.get("reward") else [],
+        "trial": results.guarded(lambda: reward.tried_reply(state)) if state.open.get("reward") else [],
         "tried": results.outdated(state.changed_since(state.tried_from), "“Try the task”"),
         "system": setup.system_prompt(state),
         "outdated": _about_the_run(state),
