@@ -23,7 +23,7 @@ import pandas as pd
 import pyarrow
 import pydantic_core
 
-from tokenglass.rl import parquet, regular_csv
+from tokenglass.rl import parquet, regular_csv, tabbed
 from tokenglass.rl.budget import MOST_COLUMNS, Budget, OverBudget, check_width
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.base.files import check_parsed_size, check_size, json_value
@@ -99,6 +99,7 @@ class Table:
     notes: list[str] = field(default_factory=list)  # on the files that it was joined from
     cut_off: CutOff | None = None
     size: int = 0  # what it took of its budget's bytes
+    separator: str = ""  # of a file of separated text
 
     @property
     def nbytes(self) -> int:
@@ -179,6 +180,10 @@ def _is_beyond_floats(cell: Any) -> bool:
     return type(cell) is int and cell.bit_length() > 1000
 
 
+def _loses_digits(cell: Any) -> bool:
+    return type(cell) is int and abs(cell) > 2**53
+
+
 def plain_name(name: str) -> str:
     return _plain_start(name[: 2 * _LONGEST_PREFIX])
 
@@ -206,11 +211,15 @@ def read_table(path: Path, budget: Budget, known: Collection[str] = (), name: st
         raise Refusal(f"{name} is a zip or a workbook, not a table. Save it as JSON Lines, CSV or parquet.")
     ends: list[CutOff] = []
     spent = budget.size
+    separator = ""
     try:
         if head == b"PAR1":
             chunks = parquet.chunks(path, budget)
         else:
-            chunks = _text(path, json.detect_encoding(head), known, budget, ends)
+            encoding = json.detect_encoding(head)
+            layout = _layout(path, encoding, known, budget)
+            separator = layout.separator if layout else ""
+            chunks = _text(path, encoding, layout, budget, ends)
         frame = yield from _joined(chunks, budget, Progress(f"Reading {name}"))
         if frame is None:
             raise Refusal(f"{ends[0].fault}." if ends else "it has no rows.")
@@ -222,7 +231,7 @@ def read_table(path: Path, budget: Budget, known: Collection[str] = (), name: st
         raise Refusal(f"{name} is neither parquet nor UTF-8 or UTF-16 text. If it is text, save it as UTF-8.") from None
     except (pyarrow.ArrowException, csv.Error, OSError, OverflowError) as error:
         raise Refusal(f"{name} is damaged: {summary(error)}") from None
-    return Table(name, frame, cut_off=ends[0] if ends else None, size=budget.size - spent)
+    return Table(name, frame, cut_off=ends[0] if ends else None, size=budget.size - spent, separator=separator)
 
 
 def frame_of_records(
@@ -255,23 +264,26 @@ def as_json(value: Any) -> str:
     return pydantic_core.to_json(value, inf_nan_mode="null").decode()
 
 
-def _text(
-    path: Path, encoding: str, known: Collection[str], budget: Budget, ends: list[CutOff]
-) -> Iterator[pd.DataFrame]:
+def _layout(path: Path, encoding: str, known: Collection[str], budget: Budget) -> "_Layout | None":
+    """None for JSON, and for a file of nothing but spaces."""
     budget.spend(size=path.stat().st_size)
     with path.open(encoding=encoding, errors=_CUT_CHARACTER) as file:
         head = file.read(_HEAD_CHARACTERS)
-        file.seek(0)
-        if path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{|\[\s*[{"\]])', head):
+    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or re.match(r'\s*(\{|\[\s*[{"\]])', head)
+    return None if is_json or not head.strip() else _Layout.of(head, known)
+
+
+def _text(
+    path: Path, encoding: str, layout: "_Layout | None", budget: Budget, ends: list[CutOff]
+) -> Iterator[pd.DataFrame]:
+    if layout is None:
+        with path.open(encoding=encoding, errors=_CUT_CHARACTER) as file:
             yield from _from_records(_records(file, budget, ends))
-        elif head.strip():
-            file.reconfigure(errors="strict")  # nothing else would show that its last cell is cut
-            layout = _Layout.of(head, known)
-            is_plain = (
-                layout.is_plain and encoding.startswith("utf-8") and path.stat().st_size >= regular_csv.LEAST_BYTES
-            )
-            regular = regular_csv.chunks(path, layout.separator, layout.names, budget) if is_plain else None
-            yield from regular or _separated(file, layout, ends)
+        return
+    is_plain = layout.is_plain and encoding.startswith("utf-8") and path.stat().st_size >= regular_csv.LEAST_BYTES
+    regular = regular_csv.chunks(path, layout.separator, layout.names, budget) if is_plain else None
+    with path.open(encoding=encoding) as file:  # strictly, for nothing else would show that its last cell is cut
+        yield from regular or _separated(file, layout, ends)
 
 
 def _check_empty_lines(count: int) -> None:
@@ -345,7 +357,7 @@ def _frames(rows: Iterator[tuple[int, Json]]) -> Iterator[pd.DataFrame]:
 
 def _column(cells: list[Any], index: pd.Index) -> pd.Series:
     kinds = set(map(type, cells)) - {type(None)}
-    is_float = kinds <= {float, int} and float in kinds and not (int in kinds and any(map(_is_beyond_floats, cells)))
+    is_float = kinds <= {float, int} and float in kinds and not (int in kinds and any(map(_loses_digits, cells)))
     return pd.Series(cells, index, dtype="str" if kinds == {str} else "float64" if is_float else object)
 
 
@@ -388,20 +400,22 @@ class _Layout:
     header_row: int
     names: list[str]
     is_spaced: bool  # after each separator
-    is_plain: bool  # the first line alone is the header, with several names and no such spaces
+    is_plain: bool  # the first line alone is the header, with several names, and no such spaces or tabs
 
     @classmethod
     def of(cls, head: str, known: Collection[str]) -> "_Layout":
         separator, header_row, header = _header(head, known)
         check_width(len(header))
         is_spaced = len(header) > 1 and all(name.startswith(" ") for name in header[1:])
-        is_plain = header_row == 0 and len(header) > 1 and not is_spaced and "\n" not in "".join(header)
+        is_plain = (
+            header_row == 0 and len(header) > 1 and not is_spaced and separator != "\t" and "\n" not in "".join(header)
+        )
         return cls(separator, header_row, _distinct(header), is_spaced, is_plain)
 
 
 def _separated(file: Iterable[str], layout: _Layout, ends: list[CutOff]) -> Iterator[pd.DataFrame]:
     names = layout.names
-    all_rows = _rows(file, layout.separator, layout.is_spaced, ends)
+    all_rows = _rows(file, layout, ends)
     rows = _filled_rows(islice(all_rows, layout.header_row + 1, None), len(names))
     while True:
         # One flat list, since a list for each row would keep the garbage collector busy.
@@ -430,7 +444,8 @@ def _distinct(header: list[str]) -> list[str]:
     return names
 
 
-def _rows(file: Iterable[str], separator: str, is_spaced: bool, ends: list[CutOff]) -> Iterator[tuple[int, list[str]]]:
+def _rows(file: Iterable[str], layout: _Layout, ends: list[CutOff]) -> Iterator[tuple[int, list[str]]]:
+    separator = layout.separator
     has_ended = False
 
     def lines() -> Iterator[str]:
@@ -441,8 +456,14 @@ def _rows(file: Iterable[str], separator: str, is_spaced: bool, ends: list[CutOf
             yield line
         has_ended = True
 
-    for number, row in enumerate(csv.reader(lines(), delimiter=separator, skipinitialspace=is_spaced), 1):
-        if has_ended:  # the reader asks for a line past the last only from inside quotes
+    rows: Iterable[list[str] | None]
+    if separator == "\t" and not layout.is_spaced:
+        rows = tabbed.rows(lines(), len(layout.names))
+    else:
+        reader = csv.reader(lines(), delimiter=separator, skipinitialspace=layout.is_spaced)
+        rows = (None if has_ended else row for row in reader)  # it asks past the last line only from inside quotes
+    for number, row in enumerate(rows, 1):
+        if row is None:
             ends.append(CutOff(number, is_in_quotes=True))
         else:
             yield number, row

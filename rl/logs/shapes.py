@@ -149,7 +149,7 @@ def _of_episodes(table: Table, column: str) -> Task[Shaped]:
     made.notes = list(table.notes)
     if left_out["empty"]:
         made.notes.append(f"Episodes without any trace are left out: {left_out['empty']:,} of {len(table.frame):,}.")
-    metrics = {}
+    metrics: dict[str, Metric] = {}
     is_evaluation = (made.texts("run.work.type") == "eval").to_numpy() if "run.work.type" in made.frame else np.False_
     if is_evaluation.any() and not is_evaluation.all():
         metrics |= _by_step(replace(made, frame=made.frame[is_evaluation]), "reward", "eval_reward")

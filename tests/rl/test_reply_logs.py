@@ -350,3 +350,25 @@ def test_both_parsers_of_csv_give_the_same_table(body):
         return [table.texts(name).to_dict() for name in table.frame], table.cut_off
 
     assert outcome(0) == outcome(1000)
+
+
+@pytest.mark.parametrize(
+    ("body", "prompts"),
+    [
+        ('"Hamlet" is by?\t"a ""b"""\nHi\tc\n', ['"Hamlet" is by?', "Hi"]),
+        ('"Hamlet is by?\ta "b"\nHi\tc\n', ['"Hamlet is by?', "Hi"]),
+        ('Hi\ta "b"\n"Hamlet\tc\nHo\td\n', ["Hi", '"Hamlet', "Ho"]),
+        ('Hi\ta "b"\n"Hamlet\tc\nAdd 5"\td\n', ["Hi", '"Hamlet', 'Add 5"']),
+        ('"One\ntwo"\t"a ""b"""\nHi\t"c\nd"\nHo\t"cut\noff', ["One\ntwo", "Hi"]),
+    ],
+)
+def test_between_tabs_a_quotation_mark_may_be_text(body, prompts, tmp_path):
+    (tmp_path / "a.tsv").write_text(f"prompt\treply\n{body}")
+    table = finish(read_table(tmp_path / "a.tsv", Budget("log", 100, 1), ("prompt", "reply")))
+    assert (table.separator, table.texts("prompt").tolist(), table.texts("reply").iloc[0]) == ("\t", prompts, 'a "b"')
+    assert bool(table.cut_off) == body.endswith("off")
+
+
+def test_a_long_whole_number_keeps_its_digits_beside_a_fraction():
+    log = read([ROWS[0] | {"answer": 2**53 + 1}, ROWS[4] | {"answer": 0.5}])
+    assert log.answers.tolist() == [str(2**53 + 1), "0.5"]
