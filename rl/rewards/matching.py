@@ -3,10 +3,12 @@
 import re
 import unicodedata
 from collections import deque
+from fractions import Fraction
 
-from tokenglass.rl.rewards.numbers import as_number, has_value, normal, numbers_in, respelled
+from tokenglass.rl.rewards import latex
+from tokenglass.rl.rewards.numbers import as_quantity, has_value, normal, numbers_in, respelled, symbolic_term
 
-_LAYOUT = re.compile(r"\\(?:left|right|[bB]igg?[lr]?|q?quad|displaystyle)(?![a-zA-Z])|(?<!\\)\\[,;:! $]|[\s$~]")
+_PERCENT = re.compile(r" ?(?:\\?%|percent)")
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN")
 
 
@@ -14,18 +16,34 @@ def is_exact(reply: str, answer: str) -> bool:
     return _without_full_stop(normal(reply)) == _without_full_stop(normal(answer))
 
 
+def last_number(reply: str) -> str | None:
+    last = deque(numbers_in(respelled(reply)), maxlen=1)
+    if not last:
+        return None
+    return symbolic_term(last[0]) or last[0][0] + "%" * bool(_PERCENT.match(last[0].string, last[0].end()))
+
+
 def ends_on_number(reply: str, answer: str) -> bool:
     last = deque(numbers_in(respelled(reply)), maxlen=1)
-    value = as_number(answer)
-    return bool(last) and value is not None and has_value(last[0], value)
+    quantity = as_quantity(answer)
+    return bool(last) and quantity is not None and _is_quantity(last[0], *quantity)
+
+
+def _is_quantity(found: re.Match[str], value: Fraction, unit: str) -> bool:
+    """35% is 35, and also 0.35."""
+    is_percent = bool(_PERCENT.match(found.string, found.end()))
+    is_equal = has_value(found, value)
+    if not is_equal and is_percent != (unit == "%"):
+        is_equal = has_value(found, value * 100 if is_percent else value / 100)
+    return is_equal and symbolic_term(found) is None
 
 
 def contains(reply: str, answer: str) -> bool:
     """A number is found by its value, unless its zeros in front make it a name, as in 007."""
-    value = as_number(answer)
-    if value is not None and not re.match(r"\s*0\d", answer):
+    quantity = as_quantity(answer)
+    if quantity and quantity[1] in ("", "%", "°") and not re.match(r"\s*0\d", answer):
         text = respelled(reply)
-        return any(has_value(found, value) and _stands_alone(text, *found.span()) for found in numbers_in(text))
+        return any(_is_quantity(found, *quantity) and _stands_alone(text, *found.span()) for found in numbers_in(text))
     text = normal(reply)
     sought = normal(answer)
     if sought not in text:
@@ -62,17 +80,13 @@ def boxed(text: str) -> str | None:
     return None
 
 
-def is_boxed(reply: str, answer: str) -> bool:
-    found = boxed(reply)
-    if found is None:
-        return False
-    found = _without_layout(found)
-    answer = _without_layout(boxed(answer) or answer)
-    value = as_number(answer)
-    return found == answer or (value is not None and as_number(found) == value)
+def tagged(text: str, tag: str) -> str | None:
+    """What the last closed <tag> holds."""
+    before, closing, _ = text.rpartition(f"</{tag}>")
+    _, opening, content = before.rpartition(f"<{tag}>")
+    return content.strip() if opening and closing else None
 
 
-def _without_layout(latex: str) -> str:
-    latex = re.sub(r"\\(?:text|textbf|mathrm|mbox)\s*\{([^{}]*)\}", r"\1", latex)
-    latex = re.sub(r"\\[dt]frac", r"\\frac", latex)
-    return _without_full_stop(_LAYOUT.sub("", latex))
+def is_same(found: str, answer: str) -> bool:
+    """For an answer that was taken out of a reply: the same words, or the same mathematics."""
+    return latex.same(boxed(found) or found, boxed(answer) or answer)

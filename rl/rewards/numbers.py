@@ -13,7 +13,7 @@ _NUMBER = re.compile(
     rf"(?P<sign>(?<![0-9a-z)])-)?(?P<digits>{_DIGITS})"
     rf"(?:/(?P<divisor>{_DIGITS})|\^\{{?(?P<power>-?\d{{1,2}})(?!\d)\}}?|e(?P<exponent>[+-]?\d{{1,3}})(?!\w))?"
 )
-_LATEX_FRACTION = re.compile(r"(\d{0,9})\\[dt]?frac\s*(?:\{(-?\d{1,30})\}|(\d))\s*(?:\{(\d{1,30})\}|(\d))")
+_LATEX_FRACTION = re.compile(r"(?:(\d{1,9}) ?)?\\[dt]?frac\s*(?:\{(-?\d{1,30})\}|(\d))\s*(?:\{(\d{1,30})\}|(\d))")
 # Each with the marks of which a text must have one for it to apply.
 _RESPELLINGS = [
     (marks, re.compile(pattern), replacement)
@@ -26,6 +26,31 @@ _RESPELLINGS = [
 ]
 _DATE = re.compile(r"(?<!\d)\d+(?:/\d+){2,}")
 _MOST_DIGITS_TO_RAISE = 30
+_UNITS = {
+    spelling: spellings.split()[0]
+    for spellings in (
+        "% percent pct|° deg degree|rad radian|mm millimeter millimetre|cm centimeter centimetre|m meter metre|"
+        "km kilometer kilometre|in inch inche|ft foot feet|yd yard|mi mile|mg milligram|g gram|kg kilogram|lb pound|"
+        "oz ounce|ml milliliter millilitre|l liter litre|s sec second|min minute|h hr hour|day|week|month|year|mph|"
+        "unit|dollar usd|cent|euro|am|pm"
+    ).split("|")
+    for spelling in spellings.split()
+}
+_POWERS = {"square": "^2", "sq": "^2", "cubic": "^3"}
+# Words after a number that change it or take it back.
+_NO_UNITS = re.compile(
+    r"\b(?:hundred|thousand|[mb]illion|trillion|dozen|half|halve|third|quarter|(?:four|fif|six|seven|eigh|nin|ten)th|"
+    r"squared|cubed|factorial|not|or|and|plus|minus|wrong|maybe|sin|cos|tan|log|abc|xyz)s?\b"
+)
+_MARK = re.compile(r"(?:(?P<percent>\\?%)|(?:\^ ?\{? ?\\circ ?\}?|°|\\degree)(?: ?[CF]\b)?)\Z")
+_WORDS = re.compile(r"(?:(?<=\d)|(?<=[ }]))(?P<words>[a-zA-Z][a-zA-Z ./]*?) ?(?P<power>\^\{?[23]\}?)?\Z")
+_LONGEST_QUANTITY = 120
+_SYMBOL = re.compile(
+    r"[√π∛]|sqrt|\\(?:frac|binom|pi|log|ln|sin|cos|tan)|\b(?:pi|log|ln|sin|cos|tan)\b|\d[xyzin]\b|\d\^"
+)
+_TERM = r"[a-z0-9\\{}()\[\]^+*/.√π∛-]*"
+_LOOSE = re.compile(r" ?([+*/-]|\\cdot|\\times) ?|(?<=\d) (?=\\sqrt|\\pi|[√π])|(\\(?:sqrt|log|ln|sin|cos|tan)|√) ")
+_AROUND = 40  # characters on each side of a number in which to look for the rest of its term
 
 
 def normal(text: str) -> str:
@@ -58,6 +83,47 @@ def as_number(text: str) -> Fraction | None:
     """The value of a text that is one number, with at most a currency sign, a plus or a full stop beside it."""
     match = _NUMBER.fullmatch(respelled(text).removesuffix(".").strip("\\$€£¥+ "))
     return value_of(match) if match else None
+
+
+def split_unit(text: str) -> tuple[str, str]:
+    """A quantity without its unit, and that unit in one spelling, or "". Words such as "apples" count as units."""
+    if len(text) > _LONGEST_QUANTITY:
+        return text, ""
+    if mark := _MARK.search(text):
+        return text[: mark.start()].strip(), "%" if mark["percent"] else "°"
+    found = _WORDS.search(text)
+    amount = text[: found.start()].strip() if found else ""
+    if not found or not re.search(r"(?:\d|\}|\\pi)\Z", amount) or _NO_UNITS.search(found["words"].lower()):
+        return text, ""
+    words = re.split(r" per |[ /]+", found["words"].lower().replace(".", "").strip())
+    known = [_UNITS.get(word) or _UNITS.get(word.removesuffix("s")) for word in words if word not in _POWERS]
+    is_a_variable = len(found["words"]) == 1 and text[found.start() - 1] != " "  # 2m
+    if is_a_variable or not (any(known) or (len(words[0]) > 2 and text[found.start() - 1] == " ")):
+        return text, ""
+    power = re.sub("[{}]", "", found["power"] or "") or _POWERS.get(words[0], "")
+    return amount, ("/".join(filter(None, known)) or words[-1].removesuffix("s")) + power
+
+
+def as_quantity(text: str) -> tuple[Fraction, str] | None:
+    """The value and unit of a text that is one number, with at most a unit of measure beside it."""
+    if (value := as_number(text)) is not None:
+        return value, ""
+    amount, unit = split_unit(" ".join(re.sub(r"\\(?:text|mathrm|mbox)\{([^{}]*)\}|\$", r" \1", text).split()))
+    value = as_number(amount) if re.split(r"[/^]", unit)[0] in _UNITS else None
+    return None if value is None else (value, unit)
+
+
+def symbolic_term(match: re.Match[str]) -> str | None:
+    r"""The term of which this number is only a piece, as 3 is of 7\sqrt{3}. None if the number stands for itself."""
+    text = match.string
+    marked = f"{text[max(match.start() - _AROUND, 0) : match.start()]}{match[0]}"
+    before = _LOOSE.sub(r"\1\2", marked).replace("\\approx", " ")
+    joined = _LOOSE.sub(r"\1\2", marked[-1] + text[match.end() : match.end() + _AROUND])
+    left = re.match(_TERM, before[::-1])
+    right = re.match(_TERM, joined[1:])
+    assert left and right
+    term = (left[0][::-1] + right[0]).rstrip(".")
+    return term if _SYMBOL.search(re.sub(r"\^\{?\\circ", "", term.replace(match[0], "1"))) else None
 
 
 def _parts(vulgar_fraction: str) -> list[str]:

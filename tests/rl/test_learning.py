@@ -12,13 +12,13 @@ import transformers as tf
 
 from tests import tiny
 from tests.helpers import Page, assert_predicts_like, base_logits, call, close, flat, hook_count, ids_of, refused
+from tests.rl.grading import reward
 from tokenglass.rl import learner as learning
 from tokenglass.rl import scoring
 from tokenglass.rl.algorithms.base import Collected
 from tokenglass.rl.algorithms.grpo import Grpo
 from tokenglass.rl.critics import monte_carlo
 from tokenglass.rl.preview import batch_of
-from tokenglass.rl.rewards.parts import reward
 from tokenglass.rl.settings import GrpoSettings
 from tokenglass.rl.training import loop
 from tokenglass.runtime.base import config

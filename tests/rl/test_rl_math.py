@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import SAMPLES, call, close, flat, refused
+from tests.rl.grading import reward
 from tokenglass.rl.presets import PRESETS
 from tokenglass.rl.requests import parse_settings
-from tokenglass.rl.rewards.parts import reward
 
 CASES = json.loads((SAMPLES / "rl-vectors.json").read_text())
 

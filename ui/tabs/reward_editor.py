@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.parts import Part
-from tokenglass.rl.rewards.rules import RULES
+from tokenglass.rl.rewards.rules import DEFAULT_TAG, RULES
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.base.tasks import Task
@@ -25,6 +25,8 @@ _EXPLAINED = {
     "contains": "1 if the answer stands anywhere in the reply",
     "number": "1 if the reply's last number is the answer",
     "boxed": "1 if the last \\boxed{}, or what follows ####, is the answer",
+    "choice": "1 if the reply picks the right letter, and no other",
+    "tag": "1 if the last such tag holds the answer",
     "regex": "1 if the pattern is found",
     "length": "0 up to the free tokens, falling to −1 at the length limit",
     "ended": "1 if the reply ends before the length limit",
@@ -109,6 +111,14 @@ def editor(state: State, path: str, which: Which, listed: Sequence[Part]) -> Ite
             if len(listed) > (which == "reward")
             else None,
         )
+        if parts.misses_the_reasoning(part):
+            yield blocks.row(
+                blocks.warning(
+                    "The reasoning and its <think> marks are cut off before this part reads a reply, so it cannot "
+                    "find them."
+                ),
+                Button("Let it see the reasoning", assign={f"{here}.with_reasoning": True}),
+            )
     yield blocks.row(add_button(which, count=len(listed)))
 
 
@@ -116,6 +126,8 @@ def _options(state: State, here: str, part: Part) -> Iterator[Child]:
     fields = RULES[part.rule].fields
     if "pattern" in fields:
         yield controls.text(state, f"{here}.pattern")
+    if "tag" in fields:
+        yield controls.text(state, f"{here}.tag", placeholder=DEFAULT_TAG)
     if "limit" in fields:
         yield controls.number(state, f"{here}.limit")
     if "model" in fields:
@@ -125,6 +137,8 @@ def _options(state: State, here: str, part: Part) -> Iterator[Child]:
     if "function" in fields and (functions := list(services.config.loaded_rewards)):
         first = {None: functions[0]} if part.function is None else {functions[0]: functions[0]}
         yield controls.select(state, f"{here}.function", first | {name: name for name in functions[1:]})
+    if RULES[part.rule].reads_text:
+        yield controls.check(state, f"{here}.with_reasoning")
 
 
 def _explained(part: Part) -> str:
