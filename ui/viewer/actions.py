@@ -11,6 +11,7 @@ from tokenglass.runtime.base.tasks import Task
 from tokenglass.service.services import services
 from tokenglass.ui.framework.state import Index, speaker
 from tokenglass.ui.framework.tab import Action, Download, Goto
+from tokenglass.ui.viewer import groups
 from tokenglass.ui.viewer.state import LogState
 
 _MOST_SAVED_ROLLOUTS = 20_000
@@ -56,7 +57,7 @@ def curves_file(state: LogState) -> Download:
 def groups_file(state: LogState) -> Download:
     log = state.log()
     view = state.view
-    listed = browsing.matching(log, view, view.weights_for(log))
+    listed = groups.matching(state, log, view.weights_for(log))
     if (count := log.sizes[listed].sum()) > _MOST_SAVED_ROLLOUTS:
         raise Refusal(f"These groups have {count:,} rollouts; the limit is {_MOST_SAVED_ROLLOUTS:,}. List fewer.")
     text = curves.rollouts_csv(log, listed.tolist(), view.weights_for(log), view.estimator_for(log))

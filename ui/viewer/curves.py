@@ -1,69 +1,67 @@
-"""A log's curves, with another log's laid over them."""
+"""The curves of up to four logs as one figure: the reward, and below it a panel for each other quantity."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import cycle, groupby
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
-from tokenglass.rl.logs.digest import Digest, means
+from tokenglass.rl.logs.digest import Digest
+from tokenglass.rl.logs.findings import Finding
+from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import Evaluation
-from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Figure, Pick
+from tokenglass.ui.framework import figures
+from tokenglass.ui.framework.block_types import Figure, Pick, Zoom
 from tokenglass.ui.framework.figures import BLUE, GREY, ORANGE, PURPLE, Spec
+from tokenglass.ui.viewer import smoothing
+from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, evidence, quantities, usual
 
 KIND_NAMES = {"mixed": "mixed", "all_high": "all high", "all_low": "all low"}
 
-_MOST_POINTS = 400
-_MOST_PARTS = 8
 _GREEN = "rgb(30,150,120)"
+_RED = "rgb(214,48,49)"
+_PENS = ((BLUE, "solid"), (PURPLE, "dash"), (_GREEN, "dot"), (GREY, "dashdot"))  # one for each run
+_KIND_COLOURS = (BLUE, _GREEN, GREY)
+# In pixels:
+_LARGE = 230
+_SMALL = 62
+_TITLE = 28
+_AXIS = 44
 
 
 @dataclass(frozen=True)
 class Plotted:
     name: str
     log: Log
-    summed: Digest
-    step_field: str = "view.step"  # in the tab's state, which a click on a step sets
+    summed: Digest | None = None
+    step_field: str | None = "view.step"  # in the tab's state, which a click on a step sets
 
     @property
     def evaluations(self) -> Sequence[Evaluation]:
         return self.log.run.evaluations if self.log.run else []
 
-    def line(self, values: np.ndarray, colour: str, dash: str = "solid", **settings: object) -> Spec:
-        """Of a long run, a point is the mean of several steps, and stands at the first of them."""
-        size = steps_per_point(self.log)
-        pooled = means(values.astype(float), np.arange(len(values)) // size, -(-len(values) // size))
-        heights = [None if np.isnan(height) else float(f"{height:.5g}") for height in pooled.tolist()]
-        mode = "lines+markers" if len(heights) <= 40 else "lines"
-        return figures.line(self.log.steps[::size].tolist(), [], colour, dash, mode=mode, **settings) | {"y": heights}
+    @cached_property
+    def offered(self) -> dict[str, Quantity]:
+        return quantities(self.log, self.summed.weights if self.summed else None)
 
 
-def steps_per_point(log: Log) -> int:
-    return max(1, -(-len(log.steps) // _MOST_POINTS))
+@dataclass(frozen=True)
+class Look:
+    """How the curves are drawn."""
 
+    strength: str = smoothing.USUAL
+    span: tuple[int, int] | None = None  # the first and last step, if not all are shown
+    step: int | None = None
+    findings: Sequence[Finding] = ()
+    marked: str | None = None  # the kind of finding that was asked for
+    zoom: Zoom | None = None
 
-def _by_step(run: Plotted, name: str, data: Sequence[Spec], step: int | None, height: int = 170, **y: object) -> Figure:
-    last = max((x for trace in data for x in trace["x"]), default=0)
-    first = min((x for trace in data for x in trace["x"]), default=0)
-    marker = [] if step is None or not first <= step <= last else [figures.band(step - 0.5, step + 0.5)]
-    x = figures.index_axis("step", (last - first) * (1 if height > 200 else 3))
-    return figures.figure(name, data, x, figures.axis(name) | y, height, shapes=marker, pick=Pick(x=run.step_field))
-
-
-def _held_out(run: Plotted, colour: str, prefix: str) -> Iterator[Spec]:
-    """A line is broken where a stage changed what is measured."""
-    for number, (_, series) in enumerate(groupby(run.evaluations, lambda each: each.series)):
-        found = list(series)
-        steps = [each.step for each in found]
-        legend: Spec = {"showlegend": False} if number else {}
-        name = f"{prefix}held out"
-        yield figures.between(steps, [each.low for each in found], [each.high for each in found], colour, name)
-        yield figures.line(steps, [each.reward for each in found], colour, name=name, **legend)
-        if checks := {each.step: each.check for each in found if each.check is not None}:
-            name = f"{prefix}held-out check"
-            yield figures.line(list(checks), list(checks.values()), colour, "dash", name=name, **legend)
+    def inside(self, curve: Metric) -> slice:
+        if self.span is None:
+            return slice(None)
+        return slice(*np.searchsorted(curve.steps, [self.span[0], self.span[1] + 1]))
 
 
 def told_apart(name: str, other: str, letters: int = 36) -> str:
@@ -75,53 +73,193 @@ def told_apart(name: str, other: str, letters: int = 36) -> str:
     return f"…{name[start:]}" if start else name
 
 
+def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
+    """`keys` name the panels below the reward's. All share one step axis, and one cursor."""
+    run = runs[0]
+    has_reward = any(each.offered.keys() & ON_TOP or each.evaluations for each in runs)
+    panels = ["reward", *keys] if has_reward or not keys else list(keys)
+    heights = [_LARGE, *[_SMALL] * (len(panels) - 1)]
+    whole = sum(heights) + _TITLE * len(panels)
+    data: list[Spec] = []
+    shapes = _stage_marks(run)
+    annotations: list[Spec] = []
+    axes: dict[str, Spec] = {}
+    top = whole
+    for place, (key, height) in enumerate(zip(panels, heights, strict=True)):
+        number = str(place + 1) if place else ""
+        top -= _TITLE
+        data += [trace | {"yaxis": f"y{number}"} for trace in _panel(runs, key, look)]
+        axes[f"yaxis{number}"] = _y_axis(runs, key, height) | {"domain": [(top - height) / whole, top / whole]}
+        annotations.append(_title(runs, key, f"y{number} domain"))
+        top -= height
+    first = min((trace["x"][0] for trace in data if trace["x"]), default=0)
+    last = max((max(trace["x"]) for trace in data if trace["x"]), default=0)
+    for place, key in enumerate(panels):
+        bars, labels = _finding_marks(run, key, f"y{place + 1 if place else ''} domain", look, (first, last))
+        shapes += bars
+        annotations += labels
+    if look.step is not None and first <= look.step <= last:
+        shapes.append(_upright(look.step, "solid"))
+    margin = max(0.5, (last - first) / 100)
+    cursor = {"showspikes": True, "spikemode": "across", "spikethickness": 1, "spikedash": "dot", "spikecolor": GREY}
+    x = figures.index_axis("step", last - first, anchor="free", position=0, zeroline=False, **cursor)
+    x["range"] = [first - margin, last + margin]
+    pick = Pick(x=run.step_field) if run.step_field else None
+    figure = figures.figure("reward", data, x, {}, whole + _AXIS, shapes=shapes, pick=pick, zoom=look.zoom)
+    named = sum(trace.get("showlegend", True) for trace in data)
+    layout = {name: figure.layout["yaxis"] | axis for name, axis in axes.items()} | {
+        "annotations": annotations,
+        "showlegend": named > 1,
+        "hovermode": "x",
+        "hoversubplots": "axis",
+    }
+    return replace(figure, layout={**figure.layout, **layout})
+
+
+def reward_curve(run: Plotted, _: None, step: int | None) -> Figure:
+    return stack([run], usual(run.offered, []), Look(step=step))
+
+
+def small_curves(run: Plotted, _: None, step: int | None) -> None:
+    return None
+
+
+def _quantity(runs: Sequence[Plotted], key: str) -> Quantity | None:
+    return next((run.offered[key] for run in runs if key in run.offered), None)
+
+
+def _y_axis(runs: Sequence[Plotted], key: str, height: int) -> Spec:
+    quantity = _quantity(runs, key)
+    axis = {"anchor": "x", "fixedrange": True, "nticks": 6 if height == _LARGE else 3, "exponentformat": "e"}
+    if quantity and quantity.is_share:
+        return axis | {"tickformat": ".3~%", "rangemode": "tozero"} | ({"range": [0, 1]} if key == GROUPS else {})
+    return axis | ({} if key == "reward" else {"rangemode": "tozero"})
+
+
+def _title(runs: Sequence[Plotted], key: str, yref: str) -> Spec:
+    quantity = _quantity(runs, key)
+    text = f"<b>{figures.escaped(quantity.title, 48) if quantity else 'Reward'}</b>"
+    if key == GROUPS:
+        pairs = zip(_KIND_COLOURS, KIND_NAMES.values(), strict=True)
+        text = "<b>Groups</b>, upwards: " + " ".join(f'<span style="color:{ink}">■</span> {name}' for ink, name in pairs)
+    elif quantity and quantity.source and quantity.source != key and len(quantity.title + quantity.source) < 48:
+        text += f"  {figures.escaped(quantity.source, 48)}"
+    place = {"xref": "paper", "x": 0, "xanchor": "left", "yref": yref, "y": 1, "yanchor": "bottom"}
+    return {"text": text, "showarrow": False, "font": {"size": 12}} | place
+
+
+def _panel(runs: Sequence[Plotted], key: str, look: Look) -> Iterator[Spec]:
+    quantity = _quantity(runs, key)
+    for run, (colour, dash) in zip(runs, _PENS, strict=False):
+        beside = next((other for other in runs if other is not run), None)
+        prefix = f"{figures.escaped(told_apart(run.name, beside.name), 36)}: " if beside else ""
+        own = run.offered.get(key)
+        if key == GROUPS:
+            yield from _kinds(run, look) if own and run is runs[0] else ()
+        elif own and quantity and own.title == quantity.title:  # a length in tokens is not laid over one in characters
+            name = prefix + ("training" if key == "reward" else figures.escaped(own.title, 48))
+            style = {"name": name, "showlegend": key == "reward"}
+            yield from _lines(own.curve, replace(look, strength="none") if key == "learning_rate" else look, colour, dash, style)
+        if key == "reward":
+            yield from _held_out(run, look, colour, prefix)
+
+
+def _trace(steps: np.ndarray, values: np.ndarray, colour: str, dash: str = "solid", **settings: object) -> Spec:
+    heights = [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]
+    return figures.line(steps.tolist(), [], colour, dash, **settings) | {"y": heights}
+
+
+def _lines(curve: Metric, look: Look, colour: str, dash: str, style: Spec) -> Iterator[Spec]:
+    steps = curve.steps[look.inside(curve)]
+    values = curve.values[look.inside(curve)].astype(float)
+    raw = smoothing.extremes(values)
+    if smoothing.window(len(values), look.strength) > 1:
+        faint = {"name": f"{style['name']} (raw)", "showlegend": False, "hoverinfo": "skip", "opacity": 0.25}
+        yield _trace(steps[raw], values[raw], colour, mode="lines", line={"color": colour, "width": 1}, **faint)
+        at = smoothing.evenly(len(values))
+        line = _trace(steps[at], smoothing.smoothed(values, look.strength)[at], colour, dash, mode="lines", **style)
+        logged = [f"{value:.4g}" for value in values[at].tolist()]
+        yield line | {"text": logged, "hovertemplate": "%{y:.3g}, raw %{text}<extra></extra>"}
+    else:
+        mode = "lines+markers" if len(raw) <= 40 else "lines"
+        yield _trace(steps[raw], values[raw], colour, dash, mode=mode, hovertemplate="%{y:.4g}<extra></extra>", **style)
+    if len(broken := smoothing.not_finite(values)):
+        height = np.full(len(broken), values[np.isfinite(values)].max(initial=0))
+        cross = {"symbol": "x", "size": 9, "color": _RED}
+        about = {"name": f"{style['name']} (not finite)", "showlegend": False, "hoverinfo": "skip"}
+        yield _trace(steps[broken], height, _RED, mode="markers", marker=cross, cliponaxis=False, **about)
+
+
+def _kinds(run: Plotted, look: Look) -> Iterator[Spec]:
+    assert run.summed is not None
+    inside = look.inside(run.offered[GROUPS].curve)
+    counts = run.summed.counts[inside]
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    at = smoothing.evenly(len(shares))
+    # Shares have no raw line behind them, so a long run is averaged even where nothing else is.
+    strength = "light" if look.strength == "none" and len(at) < len(shares) else look.strength
+    for share, colour, name in zip(shares.T, _KIND_COLOURS, KIND_NAMES.values(), strict=True):
+        area = {"stackgroup": "kinds", "mode": "lines", "line": {"width": 0, "color": colour}, "showlegend": False}
+        hover = {"hovertemplate": "%{y:.0%} mixed<extra></extra>"} if name == "mixed" else {"hoverinfo": "skip"}
+        heights = smoothing.smoothed(share, strength)[at]
+        yield _trace(run.log.steps[inside][at], heights, colour, name=name, **area, **hover)
+
+
+def _held_out(run: Plotted, look: Look, colour: str, prefix: str) -> Iterator[Spec]:
+    """A line is broken where a stage changed what is measured."""
+
+    def points(steps: Sequence[int], values: Sequence[float], name: str, symbol: str, is_first: bool = True) -> Spec:
+        style = {"line": {"color": colour, "width": 1}, "marker": {"size": 8, "symbol": symbol}, "showlegend": is_first}
+        hover = f"{name} %{{y:.3g}} at step %{{x}}<extra></extra>"
+        return _trace(np.array(steps), np.array(values), colour, name=prefix + name, hovertemplate=hover, **style)
+
+    if logged := run.offered.get("evaluation"):
+        inside = look.inside(logged.curve)
+        at = smoothing.extremes(logged.curve.values[inside])
+        yield points(logged.curve.steps[inside][at].tolist(), logged.curve.values[inside][at].tolist(), "evaluation", "diamond")
+    shown = [each for each in run.evaluations if look.span is None or look.span[0] <= each.step <= look.span[1]]
+    for number, (_, series) in enumerate(groupby(shown, lambda each: each.series)):
+        found = list(series)
+        steps = [each.step for each in found]
+        lows = [each.low for each in found]
+        yield figures.between(steps, lows, [each.high for each in found], colour, f"{prefix}held out")
+        yield points(steps, [each.reward for each in found], "held out", "diamond", not number)
+        if checks := {each.step: each.check for each in found if each.check is not None}:
+            yield points(list(checks), list(checks.values()), "held-out check", "circle-open", not number)
+
+
+def _upright(step: float, dash: str) -> Spec:
+    line = {"color": GREY, "width": 1, "dash": dash}
+    return {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "x0": step, "x1": step, "line": line}
+
+
 def _stage_marks(run: Plotted) -> list[Spec]:
-    stages = run.log.run.stages[1:] if run.log.run else []
-    style = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"color": GREY, "width": 1, "dash": "dash"}}
-    return [style | {"x0": stage.first_step - 1, "x1": stage.first_step - 1} for stage in stages]
+    return [_upright(stage.first_step - 1, "dash") for stage in (run.log.run.stages[1:] if run.log.run else [])]
 
 
-def reward_curve(run: Plotted, other: Plotted | None, step: int | None) -> Figure:
-    data = []
-    for plotted, beside, colour in ((run, other, BLUE), (other, run, ORANGE)):
-        if plotted:
-            prefix = f"{figures.escaped(told_apart(plotted.name, beside.name), 36)}: " if beside else ""
-            dash = "dot" if plotted.evaluations else "solid"
-            data.append(plotted.line(plotted.summed.step_reward, colour, dash, name=f"{prefix}training"))
-            data += _held_out(plotted, colour, prefix)
-    figure = _by_step(run, "reward", data, step, 280)
-    figure.layout["shapes"].extend(_stage_marks(run))
-    return figure
-
-
-def small_curves(run: Plotted, other: Plotted | None, step: int | None) -> Block:
-    def both(name: str, ours: np.ndarray | None, theirs: np.ndarray | None) -> Figure | None:
-        if ours is None:
-            return None
-        overlay = [other.line(theirs, ORANGE)] if other and theirs is not None else []
-        return _by_step(run, name, [run.line(ours, BLUE), *overlay], step, rangemode="tozero")
-
-    def several(name: str, named: Mapping[str, np.ndarray]) -> Figure | None:
-        pairs = zip(list(named.items())[:_MOST_PARTS], cycle((BLUE, ORANGE, PURPLE, _GREEN, GREY)), strict=False)
-        data = [run.line(values, colour, name=figures.escaped(label, 20)) for (label, values), colour in pairs]
-        title = name if len(data) != 1 else f"{name}: {data[0]['name']}"
-        return _by_step(run, title, data, step) if data else None
-
-    shares = run.summed.counts / np.maximum(run.summed.counts.sum(axis=1, keepdims=True), 1)
-    kinds = [
-        run.line(share, colour, name=name, stackgroup="kinds")
-        | {"mode": "lines", "line": {"width": 0, "color": colour}}
-        for share, colour, name in zip(shares.T, (BLUE, _GREEN, ORANGE), KIND_NAMES.values(), strict=True)
+def _finding_marks(run: Plotted, key: str, yref: str, look: Look, ends: tuple[int, int]) -> tuple[list[Spec], list[Spec]]:
+    """A bar over each finding's steps, with its number. Shading them too would tint all of a run that is ill throughout."""
+    shapes = []
+    numbers: dict[int, list[str]] = {}
+    length = max(ends[1] - ends[0], 1)
+    for number, finding in enumerate(look.findings, 1):
+        if key not in ("reward" if name in ON_TOP else name for name in evidence(finding, run.offered)):
+            continue
+        first = ends[0] if finding.first_step is None else max(finding.first_step, ends[0])
+        last = ends[1] if finding.last_step is None else min(finding.last_step, ends[1])
+        if first > last:
+            continue
+        room = max(0.5, length / 400)
+        edges = {"x0": first - room, "x1": last + room, "yref": yref, "y1": 1}
+        shapes.append({"type": "line", "y0": 1, "line": {"color": ORANGE, "width": 3}} | edges)
+        if finding.kind == look.marked or last - first < length / 2:
+            shade = "rgba(230,120,20,0.22)" if finding.kind == look.marked else "rgba(230,120,20,0.1)"
+            shapes.append({"type": "rect", "y0": 0, "line": {"width": 0}, "fillcolor": shade, "layer": "below"} | edges)
+        near = next((step for step in numbers if abs(step - last) < length / 12), last)
+        numbers.setdefault(near, []).append(str(number))
+    style = {"yref": yref, "y": 1, "yanchor": "top", "showarrow": False, "bgcolor": "rgba(230,120,20,0.45)"}
+    labels = [
+        style | {"x": step, "xanchor": "right" if step - ends[0] > length / 12 else "left", "text": f"<b>{', '.join(listed)}</b>"}
+        for step, listed in numbers.items()
     ]
-    same_unit = other is not None and other.log.length_unit == run.log.length_unit
-    has_own_parts = len(run.summed.parts) > 1 or run.log.total is not None
-    return blocks.box(
-        "curves wide",
-        _by_step(run, "groups", kinds, step, tickformat=".0%", range=[0, 1]),
-        several("parts", run.summed.parts) if has_own_parts else None,
-        several("check", run.summed.checks),
-        both(
-            f"length in {run.log.length_unit}", run.summed.length, other.summed.length if other and same_unit else None
-        ),
-        *(both(name, ours, other.log.measures.get(name) if other else None) for name, ours in run.log.measures.items()),
-    )
+    return shapes, labels

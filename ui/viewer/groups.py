@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenglass.rl.conversations import Turn, prompt_turns, reply_turns
+from tokenglass.rl.conversations import Turn, prompt_turns
 from tokenglass.rl.logs import browsing
 from tokenglass.rl.logs.digest import KINDS, Weights, advantages, digest
 from tokenglass.rl.logs.record import Log
@@ -12,18 +12,17 @@ from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, excerpt, fold
 from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.viewer import origins, transcripts
 from tokenglass.ui.viewer.curves import KIND_NAMES
 from tokenglass.ui.viewer.state import LogState
 
 UNFILTERED = {
-    **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group", "sorted_among")},
+    **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group", "sorted_among", "among")},
     "view.search": "",
     "view.page": 0,
 }
 
 _PAGE = 12
-_FIRST_LETTERS = 1500
-_MOST_LETTERS = 200_000
 _MOST_ROLLOUTS = 128
 _ORDERS = {
     "step": "by step",
@@ -38,13 +37,19 @@ def figure_of(value: float, sign: str = "") -> str:
     return "none" if np.isnan(value) else f"{round(value, 6) + 0.0:{sign}.3g}"
 
 
+def matching(state: LogState, log: Log, weights: Weights) -> np.ndarray:
+    found = browsing.matching(log, state.view, weights)
+    rescoring = origins.find(state.log_id, origins.Rescoring)
+    return found[np.isin(found, rescoring.groups[state.view.among])] if rescoring and state.view.among else found
+
+
 def browser(state: LogState, log: Log, weights: Weights) -> Block:
     view = state.view
-    found = browsing.matching(log, view, weights)
+    found = matching(state, log, weights)
     page = min(view.page, max(len(found) - 1, 0) // _PAGE)
     listed = found[page * _PAGE :][:_PAGE].tolist()
     if not listed:
-        return result_card("groups", "Groups", _filters(state, log), caption("No group matches."))
+        return result_card("groups", "Groups", _filters(state, log), _none_matches(state, log))
     # In a log that grows, the chosen group stays open even when newer ones push it off this page.
     at_first = found if view.sorted_among is None else found[found < view.sorted_among]
     usual = next(iter(at_first[page * _PAGE :].tolist()), listed[0])
@@ -71,7 +76,24 @@ def browser(state: LogState, log: Log, weights: Weights) -> Block:
         "Groups", ["Step", "Prompt", "Reward", "Kind"], rows, listed.index(chosen) if chosen in listed else None
     )
     sides = blocks.box("stack", table, paging), blocks.box("stack", *_group(state, log, chosen, weights))
-    return result_card("groups", "Groups", _filters(state, log), blocks.box("columns wide-right", *sides))
+    return result_card(
+        "groups",
+        "Groups",
+        _filters(state, log),
+        transcripts.colouring(state, log),
+        blocks.box("columns wide-right", *sides),
+    )
+
+
+def _none_matches(state: LogState, log: Log) -> Block:
+    step = state.view.step
+    if step is None or step in log.steps:
+        return caption("No group matches.")
+    nearest = int(log.steps[np.abs(log.steps - min(step, int(log.steps[-1]))).argmin()])
+    return blocks.row(
+        caption(f"No group matches: the log has no replies of step {step:,}."),
+        Button(f"Show step {nearest:,}", assign={"view.step": nearest}, style="quiet"),
+    )
 
 
 def _question_of(log: Log, group: int) -> str:
@@ -84,6 +106,8 @@ def _filters(state: LogState, log: Log) -> Block:
     anew = {"view.page": 0, "view.group": None, "view.sorted_among": len(log.sizes)}
     narrowed = [f"the finding “{view.finding.replace('_', ' ')}”"] if view.finding else []
     narrowed += [] if view.prompt_of is None else ["one prompt"]
+    if view.among and origins.find(state.log_id, origins.Rescoring):
+        narrowed.append(f"groups {origins.AMONG[view.among]}")
     is_filtered = narrowed or view.step is not None or view.kind or view.search
     return blocks.row(
         controls.number(state, "view.step", placeholder="all", assign=anew, hint=None),
@@ -115,8 +139,8 @@ def _group(state: LogState, log: Log, group: int, weights: Weights) -> Iterator[
         )
     if earlier:
         title = f"Before it: {blocks.listed(list(dict.fromkeys(turn.role[:20] for turn in earlier)))}"
-        yield fold("earlier", title, state.open, lambda: map(_whole, earlier))
-    yield blocks.box("bubble user", *_text(state, last.content, "rest"))
+        yield fold("earlier", title, state.open, lambda: map(transcripts.whole, earlier))
+    yield blocks.box("bubble user", *transcripts.text(state, last.content, "rest"))
     yield caption(f"Step {log.group_step[group]:,}." + (f" Expected answer: {excerpt(answer, 120)}" if answer else ""))
     rewards = digest(log, weights).reward
     gains = advantages(log, weights, state.view.estimator_for(log))
@@ -134,33 +158,11 @@ def _rollout(state: LogState, log: Log, row: int, reward: float, advantage: floa
         facts.append(f"logged advantage {figure_of(log.advantage[row], '+')}")
     if log.ended is not None and log.ended[row] == 0:
         facts.append("cut off")
+    rescoring = origins.find(state.log_id, origins.Rescoring)
+    was = figure_of(rescoring.rewards_before[row]) if rescoring else figure_of(reward)
     head = blocks.row(
-        blocks.chip(f"reward {figure_of(reward)}"),
+        blocks.chip(f"reward {figure_of(reward)}" + ("" if was == figure_of(reward) else f", was {was}")),
         blocks.chip(f"advantage {figure_of(advantage, '+')}", advantage / 2),
         caption(" · ".join(facts)),
     )
-    *before, last = reply_turns(log.replies.iloc[row]) or [Turn("assistant", "")]
-    hidden = [*before, *([Turn(last.role, "", last.reasoning, last.calls)] if last.reasoning or last.calls else [])]
-    kinds = {"reasoning": any(turn.reasoning for turn in hidden), "tool calls": any(turn.calls for turn in hidden)}
-    title = blocks.listed([name for name, has in (kinds | {"earlier turns": bool(before)}).items() if has])
-    folded = fold(f"reasoning{row}", title.capitalize(), state.open, lambda: map(_whole, hidden)) if hidden else None
-    body = _text(state, last.content, f"rest{row}") if last.content.strip() else [blocks.warning("The reply is empty.")]
-    return blocks.box("bubble assistant", head, folded, *body)
-
-
-def _text(state: LogState, text: str, name: str) -> Iterator[Block]:
-    if len(text) <= _FIRST_LETTERS:
-        yield Text(text, "message")
-        return
-    is_open = bool(state.open.get(name))
-    # A reply's answer is at its end, so both ends are shown.
-    half = _MOST_LETTERS // 2 if is_open else _FIRST_LETTERS // 3
-    yield Text(text if len(text) <= 2 * half else f"{text[:half]}\n[…]\n{text[-half:]}", "message")
-    label = "Show less" if is_open else f"Show all {len(text):,} characters"
-    yield blocks.row(Button(label, assign={f"open.{name}": not is_open}, style="quiet"))
-
-
-def _whole(turn: Turn) -> Block:
-    pieces = ((turn.reasoning, "message faint"), (turn.content, "message"), (turn.calls, "code"))
-    texts = (Text(text[:_MOST_LETTERS], style) for text, style in pieces if text)
-    return blocks.box("stack", Text(turn.role[:40], "heading"), *texts)
+    return blocks.box("bubble assistant", head, *transcripts.reply(state, log, row))

@@ -2,7 +2,7 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
@@ -18,9 +18,13 @@ from tokenglass.service.services import services
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.state import Index, LogId, State
 from tokenglass.ui.viewer import recordings
+from tokenglass.ui.viewer.origins import Among
+from tokenglass.ui.viewer.smoothing import STRENGTHS, USUAL
 
 FOLDER_ID = f"{PUBLIC_MARK}folder"
-FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest")
+FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest", "checked", "turns")
+OVERLAYS = ("overlay_id", "second_overlay_id", "third_overlay_id")
+MOST_CURVES = 16
 
 _MOST_SEEN = 20
 _Weight = Annotated[float | None, Field(ge=-1e6, le=1e6, title="Weight")]
@@ -33,6 +37,22 @@ class Viewing(Cut, Filter):
     weights: dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], _Weight] = Field(default_factory=dict)  # by part
     estimator: Annotated[str, OneOf(ESTIMATORS)] | None = Field(None, title="Advantages")
     overlay_id: LogId = Field(None, title="Overlay")
+    second_overlay_id: LogId = Field(None, title="Second overlay")
+    third_overlay_id: LogId = Field(None, title="Third overlay")
+    smoothing: Annotated[str, OneOf(STRENGTHS)] = Field(USUAL, title="Smoothing")
+    # Below the reward's; None leaves the choice to the diagnosis.
+    curves: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=MOST_CURVES)] | None = None
+    span: Annotated[list[Index], Field(min_length=2, max_length=4)] | None = None  # as `Zoom` sets it
+    marked: Annotated[str, Field(max_length=40)] | None = None  # the kind of finding that stands out on the curves
+    among: Among | None = None  # only these groups of a log that was scored again
+    colour: Literal["none", "logprobs", "entropies"] = Field("logprobs", title="Colour the replies by")
+
+    def overlays(self, beside: str | None) -> list[str]:
+        named = dict.fromkeys(getattr(self, name) for name in OVERLAYS)
+        return [log_id for log_id in named if log_id and log_id != beside]
+
+    def for_another_log(self) -> Self:
+        return type(self)(**self.model_dump(include={*OVERLAYS, "smoothing"}))
 
     def weights_for(self, log: Log) -> Weights:
         edits = [self.weights.get(str(at)) for at in range(len(log.weights))]
@@ -67,7 +87,7 @@ class LogState(State):
         free = next(name for name in names if name not in {seen.name for seen in others})
         self.seen = [*others, Seen(id=log_id, name=free)][-_MOST_SEEN:]
         self.log_id = log_id
-        self.view = Viewing(overlay_id=self.view.overlay_id)
+        self.view = self.view.for_another_log()
 
     def known_logs(self) -> dict[str, str]:
         """Each one's name, by id."""

@@ -1,10 +1,11 @@
-"""Draws a log: what is wrong, how it went, and then its groups."""
+"""Draws a log: its diagnosis, its curves, and then its groups."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 
 from tokenglass.rl.logs.agreement import agreement, fitting_weights
 from tokenglass.rl.logs.digest import ESTIMATORS, Weights, digest, usual_estimator
-from tokenglass.rl.logs.findings import findings
+from tokenglass.rl.logs.diagnosis import diagnosis
 from tokenglass.rl.logs.formats import format_named
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import EvaluatedProblem, RunFile
@@ -16,14 +17,29 @@ from tokenglass.ui.framework.blocks import Child, caption, counted, fold, short_
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Subject
-from tokenglass.ui.viewer import curves, groups, recordings, sentences
-from tokenglass.ui.viewer.curves import Plotted
-from tokenglass.ui.viewer.state import FOLDER_ID, LogState, Viewing, log_named
+from tokenglass.ui.viewer import findings_card, groups, recordings, reward_card, transcripts
+from tokenglass.ui.viewer.state import FOLDER_ID, OVERLAYS, LogState, Viewing
 
 _FOLLOW_SECONDS = 3
+_HOW_TO_LOG_REPLIES = (
+    "This log has curves and no replies. To see its groups too, set log_completions=True in TRL, "
+    "--log_completions true in ms-swift, or trainer.rollout_data_dir in verl, and open those files with this one."
+)
 
 
-def draw(state: LogState, *, findings_first: bool) -> Iterator[Child]:
+@dataclass(frozen=True)
+class Extras:
+    """A tab's own parts."""
+
+    above: Callable[[Log], Iterable[Child]] = lambda _: ()
+    in_diagnosis: Callable[[Log], Child] = lambda _: None
+    below: Callable[[Log], Iterable[Child]] = lambda _: ()
+
+
+_NO_EXTRAS = Extras()
+
+
+def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) -> Iterator[Child]:
     if state.log_id == FOLDER_ID:
         yield Tick(_FOLLOW_SECONDS)
     try:
@@ -35,19 +51,30 @@ def draw(state: LogState, *, findings_first: bool) -> Iterator[Child]:
     if log is None:
         return
     yield from map(blocks.warning, log.notes)
-    if not len(log.sizes):
+    if not (log.has_rollouts or log.metrics):
         yield caption("No step is finished yet.")
         return
+    yield from extras.above(log)
     weights = state.view.weights_for(log)
-    if not log.has_texts:
-        yield from (_curves(state, log, weights), caption("This run came without its prompts and replies."))
-        return
-    ordered = [_findings(log, weights), _curves(state, log, weights)]
-    yield from ordered if findings_first else reversed(ordered)
-    if log.run and len(log.run.comparable_evaluations) > 1:
-        yield _before_and_after(state, log)
-    yield groups.browser(state, log, weights)
-    yield fold("weights", _weights_title(state, log, weights), state.open, lambda: _weights(state, log, weights))
+    findings = findings_card.draw(state, log, weights, extras.in_diagnosis(log), with_verdict=findings_first)
+    curves = reward_card.draw(state, log, weights, follows_verdict=findings_first)
+    if not findings_first:
+        yield from (curves, findings)
+    elif diagnosis(log, weights).findings:
+        yield blocks.box("columns wide-right", findings, curves)
+    else:
+        yield from (findings, curves)
+    if not log.has_rollouts:
+        yield caption(_HOW_TO_LOG_REPLIES if log.has_texts else "This run came without its prompts and replies.")
+    elif not log.has_texts:
+        yield caption("This run came without its prompts and replies.")
+    else:
+        if log.run and len(log.run.comparable_evaluations) > 1:
+            yield _before_and_after(state, log)
+        yield transcripts.tools(log)
+        yield groups.browser(state, log, weights)
+        yield fold("weights", _weights_title(state, log, weights), state.open, lambda: _weights(state, log, weights))
+    yield from extras.below(log)
     yield fold("files", "Save the run", state.open, lambda: [_files(log)])
 
 
@@ -61,21 +88,22 @@ def subject(state: LogState) -> Subject | None:
 
 def _choice(state: LogState, log: Log | None) -> Block:
     known = state.known_logs()
-    anew = {f"view.{name}": value for name, value in Viewing().model_dump(exclude={"overlay_id"}).items()}
+    anew = {f"view.{name}": value for name, value in Viewing().model_dump(exclude={*OVERLAYS, "smoothing"}).items()}
     others = {log_id: name for log_id, name in known.items() if log_id != state.log_id}
+    filled = [at for at, name in enumerate(OVERLAYS, 1) if getattr(state.view, name)]
+    overlays = OVERLAYS[: max(filled, default=0) + 1] if log else ()
     return blocks.box(
         "provenance",
         controls.select(
             state, "log_id", ({} if state.log_id in known else {state.log_id: "none"}) | known, assign=anew
         ),
-        controls.select(state, "view.overlay_id", {None: "nothing"} | others) if log else None,
+        *(controls.select(state, f"view.{name}", {None: "nothing"} | others) for name in overlays),
         caption(_description(state, log)) if log else None,
         Slot("outdated"),
     )
 
 
 def _description(state: LogState, log: Log) -> str:
-    sizes = counted(len(log.steps), "step"), counted(len(log.sizes), "group"), counted(len(log.length), "rollout")
     if state.log_id == FOLDER_ID:
         origin = f"Read as {format_named(log.format).title}, and followed as it grows."
     elif (state.log_id or "").startswith(PUBLIC_MARK):
@@ -84,84 +112,21 @@ def _description(state: LogState, log: Log) -> str:
         origin = f"Trained on {short_name(log.run.model)} with seed {_seeds(log.run)}."
     else:
         origin = f"Read as {format_named(log.format).title}."
-    return f"{origin} It has {blocks.listed(sizes)}."
+    return f"{origin} It has {_contents(log)}."
+
+
+def _contents(log: Log) -> str:
+    sizes = counted(len(log.steps), "step"), counted(len(log.sizes), "group"), counted(len(log.length), "rollout")
+    ends = [int(step) for metric in log.metrics.values() for step in (*metric.steps[:1], *metric.steps[-1:])]
+    if log.run or not ends:
+        return blocks.listed(sizes)
+    steps = f"steps {min(ends):,} to {max(ends):,}" if min(ends) < max(ends) else f"step {ends[0]:,}"
+    metrics = f"{counted(len(log.metrics), 'metric')} of {steps}"
+    return f"{blocks.listed(sizes)}, and {metrics}" if log.has_rollouts else metrics
 
 
 def _seeds(run: RunFile) -> str:
     return ", then ".join(dict.fromkeys(str(stage.recipe.get("seed", run.seed)) for stage in run.stages))
-
-
-def _findings(log: Log, weights: Weights) -> Block:
-    found: list[Child] = [
-        blocks.box(
-            "finding",
-            Text(finding.kind.replace("_", " ").capitalize(), "heading"),
-            Text(finding.message, "lead"),
-            caption(finding.advice),
-            blocks.row(
-                Button(
-                    f"Show {counted(len(finding.groups), 'group')}",
-                    assign=groups.UNFILTERED | {"view.finding": finding.kind},
-                    style="quiet",
-                    reveals="groups",
-                )
-            ),
-        )
-        for finding in findings(log, weights)
-    ]
-    return result_card("findings", "Findings", *(found or [caption("None of the usual faults shows in this log.")]))
-
-
-def _curves(state: LogState, log: Log, weights: Weights) -> Block:
-    names = state.known_logs()
-    overlay_id = state.view.overlay_id
-    run = Plotted(names.get(state.log_id or "", log.name), log, digest(log, weights))
-    other = None
-    problem = None
-    if overlay_id and overlay_id != state.log_id:
-        try:
-            laid_over = log_named(overlay_id)
-            other = Plotted(names.get(overlay_id, laid_over.name), laid_over, digest(laid_over))
-        except Refusal as refusal:
-            problem = blocks.warning(f"The overlay is left out. {refusal}")
-    outcomes = [
-        Text(sentences.outcome(log, run.summed), "lead"),
-        caption(f"{other.name}: {sentences.outcome(other.log, other.summed)}") if other else None,
-    ]
-    if len(log.steps) == 1 and not (other or log.run):
-        counts = zip(run.summed.counts[0].tolist(), curves.KIND_NAMES.values(), strict=True)
-        kinds = blocks.listed([f"{count:,} {name}" for count, name in counts])
-        return result_card(
-            "reward",
-            "Reward",
-            *outcomes,
-            caption(f"There is one step, and so no curve. Its groups: {kinds}."),
-            problem,
-        )
-    pooled = curves.steps_per_point(log)
-    remarks = [
-        "Click a step for its groups." if log.has_texts else "",
-        "Only mixed groups, whose rewards differ, teach anything.",
-        "The log has no total, so the reward is its parts' sum; their weights can be set below."
-        if log.total is None and not log.run and weights is None
-        else "",
-        "Your weights apply to the training reward, and not to the held-out one."
-        if weights is not None and run.evaluations
-        else "",
-        "The band is the held-out reward's 95% interval." if run.evaluations else "",
-        f"A point is the mean of {pooled:,} steps." if pooled > 1 else "",
-        "In the curves of one quantity, orange is the overlay." if other else "",
-    ]
-    return result_card(
-        "reward",
-        "Reward",
-        *outcomes,
-        problem,
-        curves.reward_curve(run, other, state.view.step),
-        *map(caption, sentences.stages(log.run) if log.run else []),
-        curves.small_curves(run, other, state.view.step),
-        caption(" ".join(filter(None, remarks))),
-    )
 
 
 def _before_and_after(state: LogState, log: Log) -> Block:
@@ -237,6 +202,6 @@ def _weights(state: LogState, log: Log, weights: Weights) -> Iterator[Child]:
 def _files(log: Log) -> Block:
     return blocks.row(
         Button("Curves as CSV", "curves_file"),
-        Button("Listed groups as CSV", "groups_file"),
+        Button("Listed groups as CSV", "groups_file") if log.has_rollouts and log.has_texts else None,
         Button("Run as JSON", "run_file", hint="It opens again in Logs") if log.run else None,
     )

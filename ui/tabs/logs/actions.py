@@ -1,10 +1,16 @@
-"""Opening a log."""
+"""Opening a log, scoring it again, and its report."""
 
-from tokenglass.rl.logs import reading, rollouts
+from tokenglass.rl.logs import reading, report, rollouts
+from tokenglass.rl.logs.digest import digest
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service import rescoring
+from tokenglass.ui.framework.tab import Download
+from tokenglass.ui.viewer import origins
 from tokenglass.rl.logs.files import Found
 from tokenglass.rl.logs.formats import NAMES
 from tokenglass.rl.logs.record import Log
-from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.base.tasks import Task, as_task
+import numpy as np
 from tokenglass.service.services import services
 from tokenglass.service.stored import keep_log
 from tokenglass.ui.framework.portable import PUBLIC_MARK
@@ -12,7 +18,6 @@ from tokenglass.ui.server.uploads import LogUploads
 from tokenglass.ui.tabs.logs.state import Columns, LogsState
 from tokenglass.ui.viewer.recordings import TRL_LOG
 from tokenglass.ui.viewer.state import FOLDER_ID
-from tokenglass.ui.viewer.tables import kept_table
 
 
 def first_view() -> LogsState:
@@ -20,20 +25,55 @@ def first_view() -> LogsState:
 
 
 def upload(state: LogsState, args: LogUploads) -> Task[None]:
-    files = [Found(upload.place or upload.file().name, upload.file()) for upload in args.files]
+    files = origins.Files(tuple(Found(upload.place or upload.file().name, upload.file()) for upload in args.files))
     try:
-        _show(state, (yield from reading.read_files(files, {})))
+        _show(state, (yield from reading.read_files(files.found, {})), files)
     except rollouts.NeedsColumns as needs:
         state.table_id = services.store.put(needs.table, irreplaceable=True)
-        state.columns = Columns(**{ours: needs.table.column(*NAMES[ours]) for ours in Columns.model_fields})
+        origins.keep(state.table_id, files)
+        guesses = {ours: needs.table.column(*NAMES[ours]) for ours in ("prompt", "reply", "reward", "answer", "step")}
+        state.columns = Columns(**guesses)
 
 
 def run(state: LogsState) -> Task[None]:
-    """Opens the waiting table with the chosen columns."""
-    chosen = state.columns.model_dump(exclude_none=True)
-    _show(state, (yield from rollouts.from_table(kept_table(state.table_id), chosen)))
+    """Reads the files again with the chosen columns: those that wait for them, or else those of the log that is shown."""
+    kept = origins.find(state.table_id or state.log_id, origins.Files)
+    if kept is None or not all(file.path.is_file() for file in kept.found):
+        raise Refusal("The files are not on the server, or no longer. Open them again.")
+    files = origins.Files(kept.found, {**kept.fields, **state.columns.model_dump(exclude_none=True)})
+    log = yield from reading.read_files(files.found, files.fields)
+    _show(state, log, files, replacing=None if state.table_id else state.log_id)
 
 
-def _show(state: LogsState, log: Log) -> None:
-    state.show(keep_log(log), log.name)
+def paste(state: LogsState) -> Task[None]:
+    if not state.pasted.strip():
+        raise Refusal("paste some lines of a trainer's output first.", field="pasted")
+    _show(state, (yield from as_task(reading.read_text(state.pasted))))
+    state.pasted = ""
+    state.open = state.open | {"paste": False}
+
+
+def rescore(state: LogsState) -> Task[None]:
+    """The new log takes the old one's place, and the old one is laid over it."""
+    before = state.log()
+    before_id = state.log_id
+    found = yield from rescoring.rescore(before, state.reward)
+    listed: dict[origins.Among, np.ndarray] = {"changed": found.changed_groups, "gained": found.gained, "lost": found.lost}
+    _show(state, found.log, origins.Rescoring(found.sentence, digest(before).reward, listed))
+    state.view.overlay_id = before_id
+
+
+def report_file(state: LogsState) -> Download:
+    log = state.log()
+    return Download("report.md", report.markdown(log, state.view.weights_for(log)).encode(errors="replace"))
+
+
+def _show(
+    state: LogsState, log: Log, origin: origins.Files | origins.Rescoring | None = None, replacing: str | None = None
+) -> None:
+    log_id = keep_log(log)
+    if origin:
+        origins.keep(log_id, origin)
+    state.show(log_id, log.name, replacing=replacing)
     state.table_id = None
+    state.columns = Columns()

@@ -1,0 +1,120 @@
+"""The card of a log's curves, with what chooses and explains them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from tokenglass.rl.logs.comparison import differences
+from tokenglass.rl.logs.diagnosis import diagnosis
+from tokenglass.rl.logs.digest import Weights, digest
+from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework.block_types import Block, Button, Control, Text, Zoom
+from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.viewer import curves, sentences, smoothing
+from tokenglass.ui.viewer.curves import Look, Plotted
+from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, usual
+from tokenglass.ui.viewer.state import MOST_CURVES, LogState, log_named
+
+
+def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool) -> Block:
+    view = state.view
+    names = state.known_logs()
+    runs = [_plotted(names.get(state.log_id or "", log.name), log, weights)]
+    problems = []
+    for overlay_id in view.overlays(beside=state.log_id):
+        try:
+            other = log_named(overlay_id)
+            runs.append(_plotted(names.get(overlay_id, other.name), other))
+        except Refusal as refusal:
+            problems.append(blocks.warning(f"An overlay is left out. {refusal}"))
+    said = [*_outcomes(runs, weights, follows_verdict), *problems]
+    run = runs[0]
+    if run.summed and len(log.steps) == 1 and not (len(runs) > 1 or log.run or log.metrics):
+        counts = zip(run.summed.counts[0].tolist(), curves.KIND_NAMES.values(), strict=True)
+        kinds = blocks.listed([f"{count:,} {name}" for count, name in counts])
+        return result_card("reward", "Reward", *said, caption(f"There is one step, and so no curve. Its groups: {kinds}."))
+    found = diagnosis(log, weights).findings
+    offered = dict(run.offered)
+    for other_run in runs[1:]:
+        offered |= {key: each for key, each in other_run.offered.items() if key not in offered and key != GROUPS}
+    chosen = usual(run.offered, found) if view.curves is None else view.curves
+    keys = [key for key in dict.fromkeys(chosen) if key in offered and key not in ON_TOP]
+    span = (view.span[0], view.span[1]) if view.span else None
+    look = Look(view.smoothing, span, view.step, found, view.marked, Zoom("view.span"))
+    return result_card(
+        "reward",
+        "Curves",
+        *said,
+        curves.stack(runs, keys, look),
+        _controls(state, offered, keys),
+        *map(caption, sentences.stages(log.run) if log.run else []),
+        caption(" ".join(_remarks(run, keys, look, weights))),
+        # An embed of this card has no list of groups.
+        Text("Click a step for its groups.", "caption in-company") if run.step_field else None,
+    )
+
+
+def _plotted(name: str, log: Log, weights: Weights = None) -> Plotted:
+    summed = digest(log, weights) if log.has_rollouts else None
+    return Plotted(name, log, summed, "view.step" if log.has_rollouts and log.has_texts else None)
+
+
+def _outcomes(runs: Sequence[Plotted], weights: Weights, follows_verdict: bool) -> Iterator[Child]:
+    run = runs[0]
+    if run.summed and (run.log.run or (len(run.log.steps) == 1 and not run.log.metrics)):
+        yield Text(sentences.outcome(run.log, run.summed), "lead")
+    else:
+        yield Text(diagnosis(run.log, weights).verdict.sentence, "lead when-alone" if follows_verdict else "lead")
+    for other in runs[1:]:
+        if other.summed and len(other.evaluations) > 1:
+            yield caption(f"{other.name}: {sentences.outcome(other.log, other.summed)}")
+    if len(runs) > 1:
+        yield Text(differences([each.log for each in runs]), "verdict")
+
+
+def _controls(state: LogState, offered: Mapping[str, Quantity], keys: list[str]) -> Block:
+    more = [([*keys, key], each.title[:80]) for key, each in offered.items() if key not in (*keys, *ON_TOP)]
+    adding = Control("select", "view.curves", "Add a curve", bare=True, options=[(keys, "Add a curve…"), *more])
+    removals = (
+        Button(
+            f"{offered[key].title[:40]} ✕",
+            assign={"view.curves": [other for other in keys if other != key]},
+            style="chip",
+            hint="Takes this curve away",
+        )
+        for key in keys
+    )
+    return blocks.box(
+        "row choices",
+        controls.select(state, "view.smoothing", {name: name for name in smoothing.STRENGTHS}),
+        adding if more and len(keys) < MOST_CURVES else None,
+        *removals,
+        Button("Show all steps", assign={"view.span": None}, style="quiet") if state.view.span else None,
+    )
+
+
+def _remarks(run: Plotted, keys: Sequence[str], look: Look, weights: Weights) -> Iterator[str]:
+    shown = [run.offered[key].curve for key in ("reward", *keys) if key in run.offered]
+    values = [curve.values[look.inside(curve)] for curve in shown]
+    count = len(values[0]) if values else 0
+    if (window := smoothing.window(count, look.strength)) > 1:
+        yield f"Raw values are faint. A point of the top line is a weighted mean of up to {window:,} around it."
+    if count > smoothing.MOST_POINTS:
+        yield f"Of {count:,} raw values, the lowest and highest in each stretch are drawn. Drag to see a stretch in full."
+    if not all(np.isfinite(each).all() for each in values):
+        yield "A cross marks NaN or infinity."
+    if run.evaluations:
+        yield "The band is the held-out reward's 95% interval."
+    if GROUPS in keys:
+        yield "Only mixed groups, whose rewards differ, teach anything."
+    if run.log.total is None and not run.log.run and weights is None and not _is_logged(run):
+        yield "The log has no total, so the reward is its parts' sum; their weights can be set below."
+    if weights is not None and run.evaluations:
+        yield "Your weights apply to the training reward, and not to the held-out one."
+
+
+def _is_logged(run: Plotted) -> bool:
+    return "reward" in run.offered and bool(run.offered["reward"].source)
