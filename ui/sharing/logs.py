@@ -11,17 +11,17 @@ from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.service.services import services
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.state import State
-from tokenglass.ui.viewer.state import LogState
+from tokenglass.ui.viewer.state import OVERLAYS, LogState
 
 _SHOWN = "shown"
-_OVERLAY = "overlay"
+_OVERLAYS = {field.removesuffix("_id"): field for field in OVERLAYS}
 
 
 def own_logs(state: State) -> dict[str, Log]:
     """By the place in which the state shows each."""
     if not isinstance(state, LogState):
         return {}
-    ids = {_SHOWN: state.log_id, _OVERLAY: state.view.overlay_id}
+    ids = {_SHOWN: state.log_id} | {place: getattr(state.view, field) for place, field in _OVERLAYS.items()}
     private = {place: name for place, name in ids.items() if name and not name.startswith(PUBLIC_MARK)}
     return {place: log for place, name in private.items() if (log := services.store.find(name, Log)) and _is_drawn(log)}
 
@@ -48,12 +48,12 @@ def show(state: State, carried: Json) -> None:
     if not isinstance(state, LogState):
         return
     view = state.view
-    for place in [place for place in (_OVERLAY, _SHOWN) if place in carried]:
+    for place in [place for place in (*_OVERLAYS, _SHOWN) if place in carried]:
         key = hashlib.sha256(json.dumps(carried[place]).encode()).hexdigest()[:32]
         log = services.store.find(key, Log) or unpack(parse(PackedLog, carried[place], strict=False))
         shown = state.log_id
         state.show(services.store.put(log, key), log.name)
-        if place == _OVERLAY:
+        if place != _SHOWN:
             state.log_id = shown
-            view.overlay_id = key
+            setattr(view, _OVERLAYS[place], key)
     state.view = view

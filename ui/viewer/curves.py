@@ -141,7 +141,9 @@ def _title(runs: Sequence[Plotted], key: str, yref: str) -> Spec:
     text = f"<b>{figures.escaped(quantity.title, 48) if quantity else 'Reward'}</b>"
     if key == GROUPS:
         pairs = zip(_KIND_COLOURS, KIND_NAMES.values(), strict=True)
-        text = "<b>Groups</b>, upwards: " + " ".join(f'<span style="color:{ink}">■</span> {name}' for ink, name in pairs)
+        text = "<b>Groups</b>, upwards: " + " ".join(
+            f'<span style="color:{ink}">■</span> {name}' for ink, name in pairs
+        )
     elif quantity and quantity.source and quantity.source != key and len(quantity.title + quantity.source) < 48:
         text += f"  {figures.escaped(quantity.source, 48)}"
     place = {"xref": "paper", "x": 0, "xanchor": "left", "yref": yref, "y": 1, "yanchor": "bottom"}
@@ -159,7 +161,9 @@ def _panel(runs: Sequence[Plotted], key: str, look: Look) -> Iterator[Spec]:
         elif own and quantity and own.title == quantity.title:  # a length in tokens is not laid over one in characters
             name = prefix + ("training" if key == "reward" else figures.escaped(own.title, 48))
             style = {"name": name, "showlegend": key == "reward"}
-            yield from _lines(own.curve, replace(look, strength="none") if key == "learning_rate" else look, colour, dash, style)
+            yield from _lines(
+                own.curve, replace(look, strength="none") if key == "learning_rate" else look, colour, dash, style
+            )
         if key == "reward":
             yield from _held_out(run, look, colour, prefix)
 
@@ -216,7 +220,9 @@ def _held_out(run: Plotted, look: Look, colour: str, prefix: str) -> Iterator[Sp
     if logged := run.offered.get("evaluation"):
         inside = look.inside(logged.curve)
         at = smoothing.extremes(logged.curve.values[inside])
-        yield points(logged.curve.steps[inside][at].tolist(), logged.curve.values[inside][at].tolist(), "evaluation", "diamond")
+        yield points(
+            logged.curve.steps[inside][at].tolist(), logged.curve.values[inside][at].tolist(), "evaluation", "diamond"
+        )
     shown = [each for each in run.evaluations if look.span is None or look.span[0] <= each.step <= look.span[1]]
     for number, (_, series) in enumerate(groupby(shown, lambda each: each.series)):
         found = list(series)
@@ -237,8 +243,10 @@ def _stage_marks(run: Plotted) -> list[Spec]:
     return [_upright(stage.first_step - 1, "dash") for stage in (run.log.run.stages[1:] if run.log.run else [])]
 
 
-def _finding_marks(run: Plotted, key: str, yref: str, look: Look, ends: tuple[int, int]) -> tuple[list[Spec], list[Spec]]:
-    """A bar over each finding's steps, with its number. Shading them too would tint all of a run that is ill throughout."""
+def _finding_marks(
+    run: Plotted, key: str, yref: str, look: Look, ends: tuple[int, int]
+) -> tuple[list[Spec], list[Spec]]:
+    """A bar over each finding's steps, with its number. Only a brief one, or the one asked for, is shaded."""
     shapes = []
     numbers: dict[int, list[str]] = {}
     length = max(ends[1] - ends[0], 1)
@@ -259,7 +267,12 @@ def _finding_marks(run: Plotted, key: str, yref: str, look: Look, ends: tuple[in
         numbers.setdefault(near, []).append(str(number))
     style = {"yref": yref, "y": 1, "yanchor": "top", "showarrow": False, "bgcolor": "rgba(230,120,20,0.45)"}
     labels = [
-        style | {"x": step, "xanchor": "right" if step - ends[0] > length / 12 else "left", "text": f"<b>{', '.join(listed)}</b>"}
+        style
+        | {
+            "x": step,
+            "xanchor": "right" if step - ends[0] > length / 12 else "left",
+            "text": f"<b>{', '.join(listed)}</b>",
+        }
         for step, listed in numbers.items()
     ]
     return shapes, labels

@@ -10,9 +10,8 @@ from tokenglass.ui.framework import blocks
 from tokenglass.ui.framework.block_types import Assign, Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold
 from tokenglass.ui.framework.cards import result_card
-from tokenglass.ui.viewer import groups
 from tokenglass.ui.viewer.quantities import ON_TOP, Quantity, evidence, quantities, usual
-from tokenglass.ui.viewer.state import MOST_CURVES, LogState
+from tokenglass.ui.viewer.state import MOST_CURVES, UNFILTERED, LogState
 
 _ARROWS = {"rising": "↗", "falling": "↘", "flat": "→", "unclear": "?"}
 _TITLES = {"kl_spike": "Spike", "not_finite": "NaN or infinity"}
@@ -48,7 +47,7 @@ def draw(state: LogState, log: Log, weights: Weights, closing: Child, *, with_ve
 def _to_groups(finding: Finding, log: Log) -> Child:
     if not len(finding.groups) or not log.has_texts:
         return None
-    assign = groups.UNFILTERED | {"view.finding": finding.kind}
+    assign = UNFILTERED | {"view.finding": finding.kind}
     return Button(f"Show {counted(len(finding.groups), 'group')}", assign=assign, style="quiet", reveals="groups")
 
 

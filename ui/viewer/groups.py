@@ -8,19 +8,14 @@ from tokenglass.rl.conversations import Turn, prompt_turns
 from tokenglass.rl.logs import browsing
 from tokenglass.rl.logs.digest import KINDS, Weights, advantages, digest
 from tokenglass.rl.logs.record import Log
+from tokenglass.rl.logs.tools import tool_counts
 from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, excerpt, fold
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.viewer import origins, transcripts
 from tokenglass.ui.viewer.curves import KIND_NAMES
-from tokenglass.ui.viewer.state import LogState
-
-UNFILTERED = {
-    **{f"view.{name}": None for name in ("step", "kind", "finding", "prompt_of", "group", "sorted_among", "among")},
-    "view.search": "",
-    "view.page": 0,
-}
+from tokenglass.ui.viewer.state import UNFILTERED, LogState
 
 _PAGE = 12
 _MOST_ROLLOUTS = 128
@@ -39,6 +34,9 @@ def figure_of(value: float, sign: str = "") -> str:
 
 def matching(state: LogState, log: Log, weights: Weights) -> np.ndarray:
     found = browsing.matching(log, state.view, weights)
+    if state.view.failing_tool:
+        tool = tool_counts(log).tools.get(state.view.failing_tool)
+        found = found[np.isin(found, log.group[tool.failed_in if tool else []])]
     rescoring = origins.find(state.log_id, origins.Rescoring)
     return found[np.isin(found, rescoring.groups[state.view.among])] if rescoring and state.view.among else found
 
@@ -106,6 +104,7 @@ def _filters(state: LogState, log: Log) -> Block:
     anew = {"view.page": 0, "view.group": None, "view.sorted_among": len(log.sizes)}
     narrowed = [f"the finding “{view.finding.replace('_', ' ')}”"] if view.finding else []
     narrowed += [] if view.prompt_of is None else ["one prompt"]
+    narrowed += [f"errors of {view.failing_tool}"] if view.failing_tool else []
     if view.among and origins.find(state.log_id, origins.Rescoring):
         narrowed.append(f"groups {origins.AMONG[view.among]}")
     is_filtered = narrowed or view.step is not None or view.kind or view.search

@@ -11,7 +11,11 @@ from tokenglass.rl.logs.files import Found
 from tokenglass.service.services import services
 
 Among = Literal["changed", "gained", "lost"]
-AMONG: dict[Among, str] = {"changed": "whose rewards changed", "gained": "that gained signal", "lost": "that lost signal"}
+AMONG: dict[Among, str] = {
+    "changed": "whose rewards changed",
+    "gained": "that gained signal",
+    "lost": "that lost signal",
+}
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,9 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool) 
     if run.summed and len(log.steps) == 1 and not (len(runs) > 1 or log.run or log.metrics):
         counts = zip(run.summed.counts[0].tolist(), curves.KIND_NAMES.values(), strict=True)
         kinds = blocks.listed([f"{count:,} {name}" for count, name in counts])
-        return result_card("reward", "Reward", *said, caption(f"There is one step, and so no curve. Its groups: {kinds}."))
+        return result_card(
+            "reward", "Reward", *said, caption(f"There is one step, and so no curve. Its groups: {kinds}.")
+        )
     found = diagnosis(log, weights).findings
     offered = dict(run.offered)
     for other_run in runs[1:]:
@@ -103,11 +105,11 @@ def _remarks(run: Plotted, keys: Sequence[str], look: Look, weights: Weights) ->
     if (window := smoothing.window(count, look.strength)) > 1:
         yield f"Raw values are faint. A point of the top line is a weighted mean of up to {window:,} around it."
     if count > smoothing.MOST_POINTS:
-        yield f"Of {count:,} raw values, the lowest and highest in each stretch are drawn. Drag to see a stretch in full."
+        yield f"Of {count:,} raw values, each stretch shows its lowest and highest. Drag to zoom in."
     if not all(np.isfinite(each).all() for each in values):
         yield "A cross marks NaN or infinity."
     if run.evaluations:
-        yield "The band is the held-out reward's 95% interval."
+        yield "The held-out reward is of sampled replies, and the band is its 95% interval."
     if GROUPS in keys:
         yield "Only mixed groups, whose rewards differ, teach anything."
     if run.log.total is None and not run.log.run and weights is None and not _is_logged(run):

@@ -1,5 +1,7 @@
 """What the viewer says of a run, computed from its log."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tokenglass.rl.logs.digest import Digest, mean_of
@@ -30,13 +32,16 @@ def outcome(log: Log, summed: Digest) -> str:
         return f"The mean reward of {counted(scored, 'rollout')} is {mean_of(summed.reward):.3g}.{left_out}"
     early = mean_of(by_step[:third])
     late = mean_of(by_step[-third:])
-    sentence = f"The mean reward was {early:.3g} in the first third of the steps, and {late:.3g} in the last."
+    sentence = f"The mean training reward was {early:.3g} in the first third of the steps, and {late:.3g} in the last."
     is_staged = log.run and len(log.run.stages) > 1
     return sentence + left_out + (" Its stages differ, so those may not be comparable." if is_staged else "")
 
 
-def _course(first: float, last: float) -> str:
-    return f"stayed at {last:.2f}" if f"{first:.2f}" == f"{last:.2f}" else f"went from {first:.2f} to {last:.2f}"
+def _course(values: Sequence[float]) -> str:
+    first, *between, last = (f"{value:.2f}" for value in values)
+    if first != last:
+        return f"went from {first} to {last}"
+    return f"stayed at {last}" if set(between) <= {last} else f"moved, and came back to {last}"
 
 
 def _on_held_out_problems(run: RunFile) -> str:
@@ -47,14 +52,16 @@ def _on_held_out_problems(run: RunFile) -> str:
     who = "it never trained on" if run.is_history_known else "this run did not train on"
     span = f"in {counted(last.step, 'step')}" if first.step == 0 else f"between steps {first.step} and {last.step}"
     interval = f" (95% interval {last.low:.2f} to {last.high:.2f})" if count > 1 else ""
+    course = _course([each.reward for each in run.comparable_evaluations])
     sentences = [
-        f"On {counted(count, 'problem')} that {who}, the reward {_course(first.reward, last.reward)}{interval} {span}.",
+        f"On {counted(count, 'problem')} that {who}, the reward {course}{interval} {span}.",
         "" if run.is_history_known else "What the adapter was trained on before is not known.",
         _doubt(first, last),
     ]
     if first.check is not None and last.check is not None:
         among = "" if last.checked in (None, count) else f", on the {last.checked} that it could score"
-        sentences.append(f"The check {_course(first.check, last.check)}{among}.")
+        checks = [each.check for each in run.comparable_evaluations if each.check is not None]
+        sentences.append(f"The check {_course(checks)}{among}.")
     if len(run.comparable_evaluations) < len(run.evaluations):
         sentences.append("Earlier stages were measured on other problems or in another way.")
     return " ".join(filter(None, sentences))
@@ -64,7 +71,7 @@ def _doubt(first: Evaluation, last: Evaluation) -> str:
     if last.scored_problems == 1:
         return "One problem says little."
     if last.scored_problems < _FEW_PROBLEMS:
-        return "So few problems say little, and make the interval too narrow."
+        return "So few problems say little: the true uncertainty is wider than this interval."
     if f"{last.reward:.2f}" != f"{first.reward:.2f}" and last.low <= first.high and first.low <= last.high:
         return f"That overlaps the interval at the start, {first.low:.2f} to {first.high:.2f}, so it may be chance."
     return ""

@@ -25,6 +25,8 @@ FOLDER_ID = f"{PUBLIC_MARK}folder"
 FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest", "checked", "turns")
 OVERLAYS = ("overlay_id", "second_overlay_id", "third_overlay_id")
 MOST_CURVES = 16
+_FILTERS = ("step", "kind", "finding", "prompt_of", "among", "failing_tool", "group", "sorted_among")
+UNFILTERED = {**{f"view.{name}": None for name in _FILTERS}, "view.search": "", "view.page": 0}
 
 _MOST_SEEN = 20
 _Weight = Annotated[float | None, Field(ge=-1e6, le=1e6, title="Weight")]
@@ -45,6 +47,7 @@ class Viewing(Cut, Filter):
     span: Annotated[list[Index], Field(min_length=2, max_length=4)] | None = None  # as `Zoom` sets it
     marked: Annotated[str, Field(max_length=40)] | None = None  # the kind of finding that stands out on the curves
     among: Among | None = None  # only these groups of a log that was scored again
+    failing_tool: Annotated[str, Field(max_length=200)] | None = None  # only groups in which it gave an error
     colour: Literal["none", "logprobs", "entropies"] = Field("logprobs", title="Colour the replies by")
 
     def overlays(self, beside: str | None) -> list[str]:
@@ -55,6 +58,8 @@ class Viewing(Cut, Filter):
         return type(self)(**self.model_dump(include={*OVERLAYS, "smoothing"}))
 
     def weights_for(self, log: Log) -> Weights:
+        if not log.has_rollouts:
+            return None
         edits = [self.weights.get(str(at)) for at in range(len(log.weights))]
         if all(edit is None for edit in edits):
             return None

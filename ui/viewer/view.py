@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from tokenglass.rl.logs.agreement import agreement, fitting_weights
-from tokenglass.rl.logs.digest import ESTIMATORS, Weights, digest, usual_estimator
 from tokenglass.rl.logs.diagnosis import diagnosis
+from tokenglass.rl.logs.digest import ESTIMATORS, Weights, usual_estimator
 from tokenglass.rl.logs.formats import format_named
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import EvaluatedProblem, RunFile
@@ -64,10 +64,10 @@ def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) 
         yield blocks.box("columns wide-right", findings, curves)
     else:
         yield from (findings, curves)
-    if not log.has_rollouts:
-        yield caption(_HOW_TO_LOG_REPLIES if log.has_texts else "This run came without its prompts and replies.")
-    elif not log.has_texts:
+    if not log.has_texts:
         yield caption("This run came without its prompts and replies.")
+    elif not log.has_rollouts:
+        yield caption(_HOW_TO_LOG_REPLIES)
     else:
         if log.run and len(log.run.comparable_evaluations) > 1:
             yield _before_and_after(state, log)

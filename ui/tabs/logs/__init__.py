@@ -15,6 +15,15 @@ TAB = Tab(
     draw=view.draw,
     question="Why is my run not learning?",
     subject=subject,
-    actions=by_name(Action(actions.upload), Action(actions.run), Action(actions.paste), Action(actions.rescore, needs=("reward",)), Action(actions.report_file, needs=("view",)), *EDITOR_ACTIONS, *VIEWER_ACTIONS, *EXPIRY_ACTIONS),
+    actions=by_name(
+        Action(actions.upload),
+        Action(actions.run),
+        Action(actions.paste),
+        Action(actions.rescore, needs=("reward",)),
+        Action(actions.report_file, needs=("view",)),
+        *EDITOR_ACTIONS,
+        *VIEWER_ACTIONS,
+        *EXPIRY_ACTIONS,
+    ),
     recorded=actions.first_view,
 )

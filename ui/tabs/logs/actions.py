@@ -1,21 +1,22 @@
 """Opening a log, scoring it again, and its report."""
 
+import numpy as np
+
 from tokenglass.rl.logs import reading, report, rollouts
 from tokenglass.rl.logs.digest import digest
-from tokenglass.runtime.base.errors import Refusal
-from tokenglass.service import rescoring
-from tokenglass.ui.framework.tab import Download
-from tokenglass.ui.viewer import origins
 from tokenglass.rl.logs.files import Found
 from tokenglass.rl.logs.formats import NAMES
 from tokenglass.rl.logs.record import Log
+from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.tasks import Task, as_task
-import numpy as np
+from tokenglass.service import rescoring
 from tokenglass.service.services import services
 from tokenglass.service.stored import keep_log
 from tokenglass.ui.framework.portable import PUBLIC_MARK
+from tokenglass.ui.framework.tab import Download
 from tokenglass.ui.server.uploads import LogUploads
 from tokenglass.ui.tabs.logs.state import Columns, LogsState
+from tokenglass.ui.viewer import origins
 from tokenglass.ui.viewer.recordings import TRL_LOG
 from tokenglass.ui.viewer.state import FOLDER_ID
 
@@ -36,7 +37,7 @@ def upload(state: LogsState, args: LogUploads) -> Task[None]:
 
 
 def run(state: LogsState) -> Task[None]:
-    """Reads the files again with the chosen columns: those that wait for them, or else those of the log that is shown."""
+    """Reads files again with the chosen columns: those that wait for them, or else those of the shown log."""
     kept = origins.find(state.table_id or state.log_id, origins.Files)
     if kept is None or not all(file.path.is_file() for file in kept.found):
         raise Refusal("The files are not on the server, or no longer. Open them again.")
@@ -57,8 +58,12 @@ def rescore(state: LogsState) -> Task[None]:
     """The new log takes the old one's place, and the old one is laid over it."""
     before = state.log()
     before_id = state.log_id
-    found = yield from rescoring.rescore(before, state.reward)
-    listed: dict[origins.Among, np.ndarray] = {"changed": found.changed_groups, "gained": found.gained, "lost": found.lost}
+    found = yield from rescoring.rescore(before, state.reward, state.bar.model)
+    listed: dict[origins.Among, np.ndarray] = {
+        "changed": found.changed_groups,
+        "gained": found.gained,
+        "lost": found.lost,
+    }
     _show(state, found.log, origins.Rescoring(found.sentence, digest(before).reward, listed))
     state.view.overlay_id = before_id
 

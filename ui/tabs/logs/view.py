@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
+from tokenglass.rl.logs import report
 from tokenglass.rl.logs.files import NO_LOG
+from tokenglass.rl.logs.record import Log
 from tokenglass.rl.tables import SUFFIXES
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Block, Button, Text, Upload
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold
+from tokenglass.ui.tabs import reward_editor
 from tokenglass.ui.tabs.logs.state import Columns, LogsState
 from tokenglass.ui.tabs.results import guarded
-from tokenglass.ui.viewer import groups, origins, tables, view
-from tokenglass.rl.logs import report
-from tokenglass.rl.logs.record import Log
-from tokenglass.ui.tabs import reward_editor
-from functools import partial
+from tokenglass.ui.viewer import origins, tables, view
+from tokenglass.ui.viewer.state import UNFILTERED
 
 LOG_FILES = ",".join((*SUFFIXES, ".zip"))
 
@@ -28,22 +29,31 @@ def draw(state: LogsState) -> Iterator[Child]:
     if state.table_id:
         yield blocks.card("Which column is which?", *guarded(lambda: _waiting_table(state)), style="card more")
     else:
-        yield from view.draw(state, view.Extras(partial(_above, state), partial(_report, state), partial(_below, state)), findings_first=True)
+        yield from view.draw(
+            state,
+            view.Extras(partial(_above, state), partial(_report, state), partial(_below, state)),
+            findings_first=True,
+        )
 
 
 def _opening(state: LogsState) -> Block:
     limits = services.limits
     is_pasting = bool(state.open.get("paste"))
     pasting = [
-        controls.textarea(state, "pasted", rows=4, placeholder="{'loss': 0.0, 'reward': 0.25, …} or step:1 - critic/score/mean:0.25 - …"),
+        controls.textarea(
+            state,
+            "pasted",
+            rows=4,
+            placeholder="{'loss': 0.0, 'reward': 0.25, …} or step:1 - critic/score/mean:0.25 - …",
+        ),
         blocks.row(Button("Read these lines", "paste", style="primary")),
     ]
     return blocks.box(
         "inputs dropzone",
         blocks.row(
             Text("Drop its log here, as it is.", "lead"),
-            Upload("Choose files", "upload", LOG_FILES, limits.log_mb, skip=NO_LOG.pattern),
-            Upload("Choose a folder", "upload", LOG_FILES, limits.log_mb, skip=NO_LOG.pattern, folder=True),
+            Upload("Choose files", "upload", "", limits.log_mb, skip=NO_LOG.pattern),
+            Upload("Choose a folder", "upload", "", limits.log_mb, skip=NO_LOG.pattern, folder=True),
             Button("Paste console output", assign={"open.paste": not is_pasting}, pressed=is_pasting),
             caption(
                 "trainer_state.json, TensorBoard events, a wandb export, console output, tables of replies, or an "
@@ -62,7 +72,7 @@ def _above(state: LogsState, log: Log) -> Iterator[Child]:
         lists = (
             Button(
                 f"Show {counted(len(found), 'group')} {origins.AMONG[among]}",
-                assign=groups.UNFILTERED | {"view.among": among},
+                assign=UNFILTERED | {"view.among": among},
                 style="quiet",
                 reveals="groups",
             )
@@ -91,12 +101,16 @@ def _rescoring(state: LogsState) -> Iterator[Child]:
     yield reward_editor.fault_of(state.reward)
     yield blocks.row(
         Button("Rescore", "rescore", style="primary", reveals="findings"),
-        caption("The same replies get new rewards. That shows what this reward would have favoured, not what a run with it would do."),
+        caption("This shows what the reward would have favoured, and not how a run with it would go."),
     )
 
 
 def _other_columns(state: LogsState, log: Log) -> Block:
-    names = {name: name[:60] for name in dict.fromkeys([*log.all_columns[: tables.MOST_COLUMNS], *log.columns.values()]) if name}
+    names = {
+        name: name[:60]
+        for name in dict.fromkeys([*log.all_columns[: tables.MOST_COLUMNS], *log.columns.values()])
+        if name
+    }
     choices = (
         controls.select(
             state,
