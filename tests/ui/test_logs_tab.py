@@ -49,12 +49,16 @@ def trainer_state(steps):
 
 def test_smoothing_is_a_triangular_mean_that_does_not_lag():
     values = np.random.default_rng(0).random(200)
-    size = smoothing.window(200, "medium")
+    size = smoothing.window(values, "medium")
     weights = np.bartlett(size + 2)[1:-1]
     expected = np.convolve(values, weights / weights.sum(), "same")
-    close(smoothing.smoothed(values, "medium")[size:-size], expected[size:-size], 1e-9)
-    close(smoothing.smoothed(values, "none"), values, 1e-12)
-    close(smoothing.smoothed(values[:5], "strong"), values[:5], 1e-12)
+    close(smoothing.smoothed(values, size)[size:-size], expected[size:-size], 1e-9)
+    collapse = np.r_[np.linspace(1759, 1, 12), np.ones(250)]
+    assert {
+        smoothing.window(values, "none"),
+        smoothing.window(values[:5], "strong"),
+        smoothing.window(collapse, "strong"),
+    } == {1}
 
 
 def test_a_long_curve_is_thinned_and_keeps_its_spikes_and_its_nan():
@@ -180,5 +184,5 @@ def test_logged_tokens_colour_a_reply():
 
 def test_a_reward_that_came_back_is_not_said_to_have_stayed():
     found = [evaluation(step, [reward] * 9) for step, reward in enumerate([0.4, 0.5, 0.4])]
-    assert "the reward moved, and came back to 0.40" in said(found)
+    assert "the reward began and ended at 0.40" in said(found)
     assert "the true uncertainty is wider" in said([evaluation(0, [0.0, 1.0]), evaluation(1, [1.0, 1.0])])

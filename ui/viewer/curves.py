@@ -110,6 +110,7 @@ def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
     layout = {name: figure.layout["yaxis"] | axis for name, axis in axes.items()} | {
         "annotations": annotations,
         "showlegend": named > 1,
+        "legend": figure.layout["legend"] | {"traceorder": "normal"},
         "hovermode": "x",
         "hoversubplots": "axis",
     }
@@ -144,7 +145,7 @@ def _title(runs: Sequence[Plotted], key: str, yref: str) -> Spec:
         text = "<b>Groups</b>, upwards: " + " ".join(
             f'<span style="color:{ink}">■</span> {name}' for ink, name in pairs
         )
-    elif quantity and quantity.source and quantity.source != key and len(quantity.title + quantity.source) < 48:
+    elif quantity and quantity.source and quantity.source != key and len(quantity.title + quantity.source) < 42:
         text += f"  {figures.escaped(quantity.source, 48)}"
     place = {"xref": "paper", "x": 0, "xanchor": "left", "yref": yref, "y": 1, "yanchor": "bottom"}
     return {"text": text, "showarrow": False, "font": {"size": 12}} | place
@@ -177,11 +178,11 @@ def _lines(curve: Metric, look: Look, colour: str, dash: str, style: Spec) -> It
     steps = curve.steps[look.inside(curve)]
     values = curve.values[look.inside(curve)].astype(float)
     raw = smoothing.extremes(values)
-    if smoothing.window(len(values), look.strength) > 1:
+    if (size := smoothing.window(values, look.strength)) > 1:
         faint = {"name": f"{style['name']} (raw)", "showlegend": False, "hoverinfo": "skip", "opacity": 0.25}
         yield _trace(steps[raw], values[raw], colour, mode="lines", line={"color": colour, "width": 1}, **faint)
         at = smoothing.evenly(len(values))
-        line = _trace(steps[at], smoothing.smoothed(values, look.strength)[at], colour, dash, mode="lines", **style)
+        line = _trace(steps[at], smoothing.smoothed(values, size)[at], colour, dash, mode="lines", **style)
         logged = [f"{value:.4g}" for value in values[at].tolist()]
         yield line | {"text": logged, "hovertemplate": "%{y:.3g}, raw %{text}<extra></extra>"}
     else:
@@ -202,10 +203,11 @@ def _kinds(run: Plotted, look: Look) -> Iterator[Spec]:
     at = smoothing.evenly(len(shares))
     # Shares have no raw line behind them, so a long run is averaged even where nothing else is.
     strength = "light" if look.strength == "none" and len(at) < len(shares) else look.strength
+    size = max(smoothing.window(share, strength) for share in shares.T)
     for share, colour, name in zip(shares.T, _KIND_COLOURS, KIND_NAMES.values(), strict=True):
         area = {"stackgroup": "kinds", "mode": "lines", "line": {"width": 0, "color": colour}, "showlegend": False}
         hover = {"hovertemplate": "%{y:.0%} mixed<extra></extra>"} if name == "mixed" else {"hoverinfo": "skip"}
-        heights = smoothing.smoothed(share, strength)[at]
+        heights = smoothing.smoothed(share, size)[at]
         yield _trace(run.log.steps[inside][at], heights, colour, name=name, **area, **hover)
 
 

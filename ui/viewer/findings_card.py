@@ -14,7 +14,12 @@ from tokenglass.ui.viewer.quantities import ON_TOP, Quantity, evidence, quantiti
 from tokenglass.ui.viewer.state import MOST_CURVES, UNFILTERED, LogState
 
 _ARROWS = {"rising": "↗", "falling": "↘", "flat": "→", "unclear": "?"}
-_TITLES = {"kl_spike": "Spike", "not_finite": "NaN or infinity"}
+_TITLES = {
+    "constant_part": "A part of the reward never varies",
+    "kl_spike": "A spike in KL or the gradient",
+    "not_finite": "NaN or infinity",
+    "truncated": "Replies are cut off",
+}
 _SHORT = 1 / 20  # of a run: so brief a finding is shown from close by
 
 

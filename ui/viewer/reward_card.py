@@ -102,8 +102,8 @@ def _remarks(run: Plotted, keys: Sequence[str], look: Look, weights: Weights) ->
     shown = [run.offered[key].curve for key in ("reward", *keys) if key in run.offered]
     values = [curve.values[look.inside(curve)] for curve in shown]
     count = len(values[0]) if values else 0
-    if (window := smoothing.window(count, look.strength)) > 1:
-        yield f"Raw values are faint. A point of the top line is a weighted mean of up to {window:,} around it."
+    if (window := max((smoothing.window(each, look.strength) for each in values), default=1)) > 1:
+        yield f"A noisy curve is drawn faint, behind its weighted mean over up to {window:,} values."
     if count > smoothing.MOST_POINTS:
         yield f"Of {count:,} raw values, each stretch shows its lowest and highest. Drag to zoom in."
     if not all(np.isfinite(each).all() for each in values):

@@ -41,7 +41,7 @@ def _course(values: Sequence[float]) -> str:
     first, *between, last = (f"{value:.2f}" for value in values)
     if first != last:
         return f"went from {first} to {last}"
-    return f"stayed at {last}" if set(between) <= {last} else f"moved, and came back to {last}"
+    return f"stayed at {last}" if set(between) <= {last} else f"began and ended at {last}"
 
 
 def _on_held_out_problems(run: RunFile) -> str:

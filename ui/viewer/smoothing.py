@@ -10,20 +10,23 @@ USUAL = "medium"
 MOST_POINTS = 400
 
 _FEWEST_TO_SMOOTH = 20
+_LEAST_NOISE = 0.015  # the mean move from one value to the next, as a share of their range
 
 
-def window(count: int, strength: str) -> int:
-    """How many values enter a point: its own, and as many on each side."""
-    return 1 if count < _FEWEST_TO_SMOOTH else 4 * math.ceil(count * STRENGTHS[strength] / 4) + 1
+def window(values: np.ndarray, strength: str) -> int:
+    """How many values enter a point. A curve with little noise is left alone: a mean would only blur its turns."""
+    finite = values[np.isfinite(values)]
+    if len(finite) < _FEWEST_TO_SMOOTH or np.abs(np.diff(finite)).mean() <= _LEAST_NOISE * np.ptp(finite):
+        return 1
+    return 4 * math.ceil(len(values) * STRENGTHS[strength] / 4) + 1
 
 
-def smoothed(values: np.ndarray, strength: str) -> np.ndarray:
+def smoothed(values: np.ndarray, size: int) -> np.ndarray:
     """A centred mean with triangular weights, so that it does not lag. It has a gap where a value is not finite."""
     is_finite = np.isfinite(values)
     line = pd.Series(np.where(is_finite, values, np.nan))
-    half = window(len(values), strength) // 2 + 1
     for _ in range(2):
-        line = line.rolling(half, center=True, min_periods=1).mean()
+        line = line.rolling(size // 2 + 1, center=True, min_periods=1).mean()
     return np.where(is_finite, line.to_numpy(), np.nan)
 
 

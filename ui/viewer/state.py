@@ -22,7 +22,7 @@ from tokenglass.ui.viewer.origins import Among
 from tokenglass.ui.viewer.smoothing import STRENGTHS, USUAL
 
 FOLDER_ID = f"{PUBLIC_MARK}folder"
-FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest", "checked", "turns")
+FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest", "checked", "turns", "tokens")
 OVERLAYS = ("overlay_id", "second_overlay_id", "third_overlay_id")
 MOST_CURVES = 16
 _FILTERS = ("step", "kind", "finding", "prompt_of", "among", "failing_tool", "group", "sorted_among")

@@ -6,9 +6,10 @@ import numpy as np
 
 from tokenglass.rl.conversations import ToolUse, Turn, reply_turns, uses_among
 from tokenglass.rl.logs.record import Log, LoggedTokens
+from tokenglass.rl.logs.tokens import is_spelled, logged_tokens
 from tokenglass.rl.logs.tools import tool_counts
-from tokenglass.runtime.base.files import json_value
 from tokenglass.runtime.text.tokens import Token, visible
+from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold
@@ -34,12 +35,13 @@ _KEYS = {
 def reply(state: LogState, log: Log, row: int) -> Iterator[Child]:
     turns = reply_turns(log.replies.iloc[row]) or [Turn("assistant", "")]
     uses = uses_among(turns)
+    strip = _coloured(state, log, row)
+    tokens = fold(f"tokens{row}", "Its tokens, coloured", state.open, lambda: strip) if strip else None
     if len(turns) > 1 and (uses or any(turn.role != "assistant" for turn in turns)):
         yield from _episode(state, turns, uses, row)
-        if strip := _coloured(state, log, row):
-            yield fold(f"reasoning{row}", "Its tokens, coloured", state.open, lambda: strip)
+        yield tokens
         return
-    if strip := _coloured(state, log, row):
+    if strip and (logged := _tokens(state, log, row)) and is_spelled(logged):
         yield from strip
         return
     *before, last = turns
@@ -53,6 +55,7 @@ def reply(state: LogState, log: Log, row: int) -> Iterator[Child]:
         yield Text(_ends(last.calls, _FIRST_LETTERS), "code")
     elif not last.content.strip():
         yield blocks.warning("The reply is empty.")
+    yield tokens
 
 
 def _ends(content: str, letters: int) -> str:
@@ -167,13 +170,19 @@ def colouring(state: LogState, log: Log) -> Child:
     return blocks.row(controls.select(state, "view.colour", _COLOURS), caption(key) if key else None)
 
 
+def _tokens(state: LogState, log: Log, row: int) -> LoggedTokens | None:
+    """Where the log has only ids, the top bar's model may spell them."""
+    logged = logged_tokens(log, row)
+    if logged is None or is_spelled(logged):
+        return logged
+    return logged_tokens(log, row, services.catalogue.model(state.bar.model).vocabulary)
+
+
 def _coloured(state: LogState, log: Log, row: int) -> list[Child]:
     """Empty where there is nothing to colour by."""
     measure = state.view.colour
-    cell = None if log.tokens is None else log.tokens.iloc[row]
-    if measure == "none" or not isinstance(cell, str) or not cell:
+    if measure == "none" or (logged := _tokens(state, log, row)) is None:
         return []
-    logged: LoggedTokens = json_value(cell)
     count = len(logged["pieces"])
     if not count or len(logged[measure]) != count:
         return []
@@ -188,5 +197,6 @@ def _coloured(state: LogState, log: Log, row: int) -> list[Child]:
             tokens, f"Rollout {row - log.starts[log.group[row]] + 1}", np.nan_to_num(values[:shown]) / _DEEPEST
         ),
         caption(mean + (f" The first {shown:,} of {count:,} are shown." if count > shown else "")),
+        None if is_spelled(logged) else caption("The log has only ids, which the top bar's model does not spell."),
         _toggle(state, name, "Show more") if count > _FIRST_TOKENS else None,
     ]

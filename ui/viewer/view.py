@@ -183,9 +183,7 @@ def _weights(state: LogState, log: Log, weights: Weights) -> Iterator[Child]:
             yield caption("The log has neither a total nor weights, so the columns that look like rewards are summed.")
     if found := agreement(log, weights):
         if found.agrees:
-            yield Text(
-                f"The logged advantages agree with these rewards, under “{ESTIMATORS[found.estimator]}”.", "verdict"
-            )
+            yield Text(f"The logged advantages agree with these rewards, under “{found.formula}”.", "verdict")
         elif fitting := fitting_weights(log):
             named = blocks.listed([f"{name} {weight:g}" for name, weight in zip(log.parts, fitting, strict=True)])
             assign = {"view.weights": {str(at): weight for at, weight in enumerate(fitting)}}
@@ -193,6 +191,8 @@ def _weights(state: LogState, log: Log, weights: Weights) -> Iterator[Child]:
                 blocks.warning(f"The logged advantages do not agree with these weights. They do with {named}."),
                 Button("Use those weights", assign=assign),
             )
+        elif found.is_unknown_formula:
+            yield caption("The logged advantages favour the better replies, by a formula that is not known here.")
         else:
             yield blocks.warning(
                 "The logged advantages do not agree with these rewards, and no weights were found that fit."
