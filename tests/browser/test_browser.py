@@ -103,7 +103,7 @@ def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):
     visitor.fill("Steps", 100).button("Train").click()
     expect(visitor.bar).to_contain_text("PPO training, step 2")
     visitor.press("Stop")
-    assert "Mean reward went from" in visitor.text()
+    assert re.search(r"Mean reward (went from \S+ to|began and ended at) \S+ in \d+ steps", visitor.text())
 
     visitor.button("Chat with the result").click()
     settle_chat(visitor.at("chat"), 4)

@@ -16,7 +16,8 @@ from tests.harness.server import ROOT
 from tokenglass.ui.server.assets import SENTENCE, teaching
 
 AXE = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
-SERIOUS = """async () => (await axe.run()).violations.filter(({impact}) => ["serious", "critical"].includes(impact))
+SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
+    .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes.length}, ${nodes[0].html.slice(0, 150)} ${nodes[0].failureSummary}`)"""
 PHONE = {"width": 390, "has_touch": True, "is_mobile": True}
 MARKDOWN = """# Sums
