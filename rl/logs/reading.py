@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tokenglass.rl.budget import Budget, OverBudget
 from tokenglass.rl.logs import strangers
+from tokenglass.rl.logs.apart import set_apart
 from tokenglass.rl.logs.curves.exports import of_table
 from tokenglass.rl.logs.curves.history import History
 from tokenglass.rl.logs.curves.joining import at_steps, joined
@@ -112,12 +113,14 @@ def _with_curves(name: str, replies: Log | None, histories: Sequence[History], n
     if not run.has_steps:
         metrics = at_steps(run, replies.steps) or {}
         told = [] if metrics else [f"{run.name} is left out: it names no steps, so it cannot be joined to the replies."]
-    return replace(
+    both = replace(
         replies,
         format=run.trainer if replies.format == "table" else replies.format,
         metrics={**replies.metrics, **metrics},
         notes=(*_at_most(told), *notes),
     )
+    # Only TRL's own files are written over.
+    return set_apart(both) if both.format == replies.format else both
 
 
 def _at_most(notes: Sequence[str]) -> tuple[str, ...]:

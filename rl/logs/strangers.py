@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import PurePosixPath
 
-from tokenglass.rl.logs.formats import NAMES
+from tokenglass.rl.logs.formats import NAMES, holds_replies
 from tokenglass.rl.tables import PICKLES, Table
 
 _WANTED = "Open the run's trainer_state.json, its event files, its console output or its replies."
@@ -29,7 +29,9 @@ _BY_SUFFIX = {
     (".py", ".sh"): f"seems to be a script, not its output. {_WANTED}",
     (".xlsx", ".ods"): "is a workbook, not a table. Save it as CSV.",
 }
-_NO_REWARD = re.compile(r"(^|[._ ])(u?id|idx|index|level|difficulty|year|answer|ground_truth|target|label)s?$", re.I)
+_NO_REWARD = re.compile(
+    r"(^|[._ ])(u?id|idx|index|level|difficulty|year|answer|ground_truth|target)s?$|^extra_info\.|^is_(?!correct)", re.I
+)
 
 
 def by_start(name: str, head: bytes) -> str | None:
@@ -56,18 +58,23 @@ def without_metrics(name: str, head: bytes) -> str:
 
 def by_columns(table: Table, is_beside_curves: bool) -> str | None:
     """For a table that no choice of columns would make a log."""
-    if table.column(*NAMES["reward"]):
+    if table.column(*NAMES["reward"]) or holds_replies(table):
         return None
     if table.column("cell_type") and table.column("source"):
         return f"{table.name} is a notebook. Paste the output of its training cell."
-    if len(table.frame) == 1 and not table.column(*NAMES["prompt"], *NAMES["reply"]):
+    if len(table.frame) == 1 and not table.column(*NAMES["prompt"]):
         is_summary = table.column("train_runtime", "eval_runtime", "_runtime")
         return f"{table.name} {f'has only the last numbers of a run. {_WANTED}' if is_summary else _CONFIG}"
-    numbers = [column for column in table.frame.columns if table.numbers(column) is not None]
+    numbers = [column for column in table.frame.columns if _holds_numbers(table, column)]
     has_scores = any(not _NO_REWARD.search(column) for column in numbers)
     has_prompts = table.column(*NAMES["prompt"], "conversations", "instruction")
-    if has_prompts and not has_scores and not table.column(*NAMES["reply"]):
+    if has_prompts and not has_scores:
         return f"{table.name} seems to be a problem set: it has prompts, but no replies or rewards. Open it in Train."
     if is_beside_curves and not (has_scores and len(table.frame.columns) - len(numbers) > 1):
         return f"{table.name} is left out: it has neither metrics nor scored replies."
     return None
+
+
+def _holds_numbers(table: Table, column: str) -> bool:
+    numbers = table.numbers(column)
+    return numbers is not None and bool(numbers.notna().any())

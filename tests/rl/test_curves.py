@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import pickle
+import random
 import tarfile
 
 import numpy as np
@@ -158,6 +159,17 @@ def test_every_form_gives_the_same_curve(form, opened):
     assert not [name for name in log.metrics if "step" in name.lower() or "__M" in name]
 
 
+def test_a_spoilt_file_opens_or_is_refused(opened):
+    draw = random.Random(0)
+    scraps = [b"", b"0", b"-", b'"', b"null", b"[", b"{", b"\n", b",", b"\t", b"\xff", b"\0", b"1e999", b"nan"]
+    for name, written, _ in [*FORMS.values()] * 8:
+        content = written if isinstance(written, bytes) else written.encode()
+        at = draw.randrange(len(content))
+        with contextlib.suppress(Refusal):
+            log = opened({name: content[:at] + draw.choice(scraps) + content[at + draw.choice([0, 1, 8, 9999]) :]})
+            assert all(len(its.steps) and (np.diff(its.steps) > 0).all() for its in log.metrics.values())
+
+
 def test_what_the_real_trainer_writes_agrees_with_its_own_history(tmp_path):
     class Line(torch.nn.Linear):
         def forward(self, x, labels):
@@ -201,6 +213,12 @@ def test_the_latest_checkpoints_state_is_joined_to_the_replies(opened):
     log = opened({"run.zip": zipped(files | {"./run/log.csv": pd.DataFrame(healthy_rows()).to_csv(index=False)})})
     assert (points(log), points(log, "evaluation"), log.notes) == (EXPECTED, {8: 0.5}, ())
     assert (log.format, len(log.replies)) == ("trl", len(healthy_rows()))
+
+
+def test_the_state_tells_which_replies_an_evaluation_wrote_over(opened):
+    replies = lines(row | {"advantage": 0} for row in healthy_rows())
+    log = opened({"trainer_state.json": state([*ROWS, {"eval_reward": 0.5, "step": 8}]), "a.jsonl": replies})
+    assert log.steps.tolist() == [step for step in range(1, 13) if step != 8]
 
 
 def test_columns_are_chosen_with_the_curves_kept(opened):

@@ -30,6 +30,7 @@ _TAGS = ("tag", "metric", "key", "name")
 _LABELS = {*_RUNS, *_TAGS, "timestamp", "time", "date", "project", "producer", "phase", "mode", "split", "log_id"}
 _WRAPPERS = ("data", "metrics", "logs")
 _MISSING = ("", "-", "n/a", "#n/a", "none", "null")
+_OF_REPLIES = {*NAMES["prompt"], *NAMES["reply"], "traces", "traj", "input_1"}
 _DEPTH = 3
 _NEARLY_A_NUMBER = re.compile(r"[-(]?\d[\d.,\s]{0,30}[-)%]?")
 _CHART = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
@@ -54,7 +55,7 @@ def are_curves(sample: Sequence[Mapping[str, Any]]) -> bool:
 
 
 def _has_replies(names: Iterable[str]) -> bool:
-    return any(plain(name) in (*NAMES["prompt"], *NAMES["reply"]) for name in names)
+    return any(plain(name) in _OF_REPLIES for name in names)
 
 
 def _is_text(cell: Any) -> bool:
