@@ -30,7 +30,8 @@ _BY_SUFFIX = {
     (".xlsx", ".ods"): "is a workbook, not a table. Save it as CSV.",
 }
 _NO_REWARD = re.compile(
-    r"(^|[._ ])(u?id|idx|index|level|difficulty|year|answer|ground_truth|target)s?$|^extra_info\.|^is_(?!correct)", re.I
+    r"(^|[._ ])(u?id|idx|index|level|difficulty|year|answer|ground_truth|target)s?$|^(extra_info\.|__|is_(?!correct))",
+    re.I,
 )
 
 
