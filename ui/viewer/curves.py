@@ -179,7 +179,7 @@ def _lines(curve: Metric, look: Look, colour: str, dash: str, style: Spec) -> It
     values = curve.values[look.inside(curve)].astype(float)
     raw = smoothing.extremes(values)
     if (size := smoothing.window(values, look.strength)) > 1:
-        faint = {"name": f"{style['name']} (raw)", "showlegend": False, "hoverinfo": "skip", "opacity": 0.25}
+        faint: Spec = {"name": f"{style['name']} (raw)", "showlegend": False, "hoverinfo": "skip", "opacity": 0.25}
         yield _trace(steps[raw], values[raw], colour, mode="lines", line={"color": colour, "width": 1}, **faint)
         at = smoothing.evenly(len(values))
         line = _trace(steps[at], smoothing.smoothed(values, size)[at], colour, dash, mode="lines", **style)
@@ -191,7 +191,7 @@ def _lines(curve: Metric, look: Look, colour: str, dash: str, style: Spec) -> It
     if len(broken := smoothing.not_finite(values)):
         height = np.full(len(broken), values[np.isfinite(values)].max(initial=0))
         cross = {"symbol": "x", "size": 9, "color": _RED}
-        about = {"name": f"{style['name']} (not finite)", "showlegend": False, "hoverinfo": "skip"}
+        about: Spec = {"name": f"{style['name']} (not finite)", "showlegend": False, "hoverinfo": "skip"}
         yield _trace(steps[broken], height, _RED, mode="markers", marker=cross, cliponaxis=False, **about)
 
 
@@ -205,7 +205,12 @@ def _kinds(run: Plotted, look: Look) -> Iterator[Spec]:
     strength = "light" if look.strength == "none" and len(at) < len(shares) else look.strength
     size = max(smoothing.window(share, strength) for share in shares.T)
     for share, colour, name in zip(shares.T, _KIND_COLOURS, KIND_NAMES.values(), strict=True):
-        area = {"stackgroup": "kinds", "mode": "lines", "line": {"width": 0, "color": colour}, "showlegend": False}
+        area: Spec = {
+            "stackgroup": "kinds",
+            "mode": "lines",
+            "line": {"width": 0, "color": colour},
+            "showlegend": False,
+        }
         hover = {"hovertemplate": "%{y:.0%} mixed<extra></extra>"} if name == "mixed" else {"hoverinfo": "skip"}
         heights = smoothing.smoothed(share, size)[at]
         yield _trace(run.log.steps[inside][at], heights, colour, name=name, **area, **hover)
@@ -215,7 +220,11 @@ def _held_out(run: Plotted, look: Look, colour: str, prefix: str) -> Iterator[Sp
     """A line is broken where a stage changed what is measured."""
 
     def points(steps: Sequence[int], values: Sequence[float], name: str, symbol: str, is_first: bool = True) -> Spec:
-        style = {"line": {"color": colour, "width": 1}, "marker": {"size": 8, "symbol": symbol}, "showlegend": is_first}
+        style: Spec = {
+            "line": {"color": colour, "width": 1},
+            "marker": {"size": 8, "symbol": symbol},
+            "showlegend": is_first,
+        }
         hover = f"{name} %{{y:.3g}} at step %{{x}}<extra></extra>"
         return _trace(np.array(steps), np.array(values), colour, name=prefix + name, hovertemplate=hover, **style)
 

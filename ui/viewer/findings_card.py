@@ -28,7 +28,7 @@ def draw(state: LogState, log: Log, weights: Weights, closing: Child, *, with_ve
     offered = quantities(log, weights)
     shown = usual(offered, found.findings) if state.view.curves is None else state.view.curves
     verdict = found.verdict
-    listed = [
+    listed: list[Child] = [
         blocks.box(
             "finding",
             Text(f"{number}. {_TITLES.get(finding.kind) or finding.kind.replace('_', ' ').capitalize()}", "subtitle"),

@@ -8,7 +8,7 @@ from tokenglass.rl.logs.files import Found
 from tokenglass.rl.logs.formats import NAMES
 from tokenglass.rl.logs.record import Log
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.base.tasks import Task, as_task
+from tokenglass.runtime.base.tasks import Task
 from tokenglass.service import rescoring
 from tokenglass.service.services import services
 from tokenglass.service.stored import keep_log
@@ -49,7 +49,7 @@ def run(state: LogsState) -> Task[None]:
 def paste(state: LogsState) -> Task[None]:
     if not state.pasted.strip():
         raise Refusal("paste some lines of a trainer's output first.", field="pasted")
-    _show(state, (yield from as_task(reading.read_text(state.pasted))))
+    _show(state, (yield from reading.read_text(state.pasted)))
     state.pasted = ""
     state.open = state.open | {"paste": False}
 
