@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections import Counter
 
+import torch
 import transformers
 
 from tests.families import building, checks
@@ -41,6 +42,7 @@ def sweep(families):
 
 
 if __name__ == "__main__":
+    torch.set_num_threads(1)  # these models are too small to share out, and a busy second core would stall them
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -14,21 +14,27 @@ from tests.families import building, checks
 from tests.helpers import call, close, ids_of, refused
 from tokenglass.service.services import services
 
-KNOWN = ["rwkv", "bloom", "falcon_h1", "mamba", "opt"]
-SEEDED = random.Random(0).sample(building.FAMILIES, 6)
+# The checks that each family is refused. All its others must be right.
+REFUSED = {
+    "beam": [],
+    "bloom": ["maps", "ablation", "blocks", "attribution"],
+    "falcon_h1": ["blocks", "attribution"],
+    "gemma4_unified": [],
+    "mamba": ["maps", "ablation", "patching", "blocks"],
+    "ministral3": [],
+    "opt": [],
+    "rwkv": ["maps", "ablation", "patching", "blocks", "attribution"],
+    "xlm": ["maps", "lens", "ablation", "patching", "blocks", "attribution"],
+}
 
 
-@pytest.mark.parametrize("family", KNOWN + SEEDED)
-def test_a_result_is_right_or_refused(family, tmp_path, offer):
-    try:
-        plain = building.save(building.small_config(family), tmp_path)
-    except building.CannotBuild as failure:
-        assert family not in KNOWN
-        pytest.skip(str(failure))
-    verdicts = {check.__name__: checks.verdict(check, offer("any", tmp_path), plain) for check in checks.CHECKS}
-    assert {name: reason for name, (kind, reason) in verdicts.items() if kind == "wrong"} == {}
-    if family in KNOWN:
-        assert {verdicts[name][0] for name in ("chat", "rollouts", "lens")} == {"right"}
+@pytest.mark.parametrize("family", REFUSED)
+def test_a_family_keeps_its_verdicts(family, tmp_path, offer):
+    plain = building.save(building.small_config(family), tmp_path)
+    model = offer("any", tmp_path)
+    verdicts = {check.__name__: checks.verdict(check, model, plain) for check in checks.CHECKS}
+    not_right = {name: kind for name, (kind, _) in verdicts.items() if kind != "right"}
+    assert not_right == dict.fromkeys(REFUSED[family], "refused"), {name: verdicts[name] for name in not_right}
     if family == "bloom":
         assert "cannot reach" in verdicts["ablation"][1]
 

@@ -77,9 +77,10 @@ def test_a_prefix_is_of_one_visitor_one_adapter_and_one_picture():
         assert reply["usage"]["cached_tokens"]
 
 
-def test_prefixes_stay_within_their_budget_and_go_with_their_model(limit, folders, offer):
+def test_prefixes_stay_within_their_budget_and_go_with_their_model(limit, folders, offer, monkeypatch):
     limit(prefix_cache_mb=0.05)
-    services.prefixes, name = PrefixCache(services.limits), offer("own", folders["llama"])
+    monkeypatch.setattr(services.prefixes, "_kept", PrefixCache(services.limits)._kept)
+    name = offer("own", folders["llama"])
     for number in range(12):
         acting_as(str(number), partial(call, "chat", model=name, text=TEXT, max_new_tokens=2))
         assert 0 < services.prefixes.bytes_used <= 50_000
