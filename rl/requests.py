@@ -163,7 +163,7 @@ class ImportRequest(Setup):
 
 class ScoreRequest(ModelRequest):
     replies: Annotated[list[Annotated[str, characters("raw_chars")]], at_most("scored_replies")]
-    answer: Answer | None = None
+    answer: Answer | Annotated[list[Answer], Field(min_length=1, max_length=100)] | None = None
     prompt: PromptText = Field("", description="The user's message, for the owner's function")
     columns: Json = Field(default_factory=dict, description="The rest of the problem's row, for the owner's function")
     choices: Annotated[list[PromptText], Field(max_length=26)] = Field(default_factory=list)
@@ -197,6 +197,7 @@ class EvaluateRequest(SamplingSettings, PolicyRequest):
     reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="exact")], title="Reward")
     samples: Samples = 4
     temperature: float = Field(1, ge=0, le=2, title="Temperature (0 is greedy)")
+    lazy: bool = Field(False, description="Also score replies that take no skill, on the same problems")
 
 
 class SetSchedule(Schedule):

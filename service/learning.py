@@ -9,6 +9,7 @@ from tokenglass.rl.preview import batch_of
 from tokenglass.rl.requests import EvaluateRequest, UpdateRequest
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.settings import AnySettings
+from tokenglass.rl.training import lazy
 from tokenglass.rl.training.evaluation import EvaluateJob, EvaluationPlan, marked, require_scores
 from tokenglass.rl.training.update import Update, UpdateJob
 from tokenglass.runtime.adapters.lineage import Stage, prompt_key
@@ -67,8 +68,12 @@ def evaluate(request: EvaluateRequest) -> Task[Kept[Evaluation]]:
     yield from parts.load_models(request.reward)
 
     def compute() -> Task[Evaluation]:
-        return marked((yield from gpu.run(job)), request.reward)
+        found = marked((yield from gpu.run(job)), request.reward)
+        if request.lazy:
+            answers = [item.answer for item in get_set(request.set_id).items]
+            problems = job.evaluation_plan.problems
+            found.lazy = yield from lazy.tried(model, problems, answers, request.reward, request.max_new_tokens)
+        return found
 
-    return (
-        yield from services.cache.once((job, [part.model_dump() for part in request.reward]), Evaluation, compute())
-    )
+    key = job, [part.model_dump() for part in request.reward], request.lazy and request.set_id
+    return (yield from services.cache.once(key, Evaluation, compute()))

@@ -13,6 +13,7 @@ from tokenglass.rl.conversations import Turn
 from tokenglass.rl.group import Problem, as_reply
 from tokenglass.rl.problems.sets import Item
 from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.marks import Mark, total_of
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.base.tasks import Progress, Task
@@ -56,6 +57,8 @@ class Answered(Schema):
     js: Annotated[list[float], Field(min_length=1)]  # for each token of `after`
     ids: list[NonNegativeInt] = Field(default_factory=list)  # of `after`
     trained_on: bool = False
+    marks_before: list[Mark] = Field(default_factory=list)
+    marks_after: list[Mark] = Field(default_factory=list)
 
     @property
     def gain(self) -> float | None:
@@ -129,15 +132,17 @@ class AnswersJob:
         rows = []
         for at, problem in enumerate(self.problems + self.unrelated):
             before, after = (as_reply(model, problem, ids[at], self.length) for ids in (replies.before, replies.after))
-            rewards = parts.totals(self.reward, [before, after]) if self.reward and at < count else [None, None]
+            marks = parts.mark_each(self.reward if at < count else [], [before, after])
             rows.append(
                 Answered(
                     prompt=problem.turns[-1].content,
                     answer=problem.answer,
                     before=before.text,
                     after=after.text,
-                    reward_before=rewards[0],
-                    reward_after=rewards[1],
+                    reward_before=total_of(marks[0]),
+                    reward_after=total_of(marks[1]),
+                    marks_before=marks[0],
+                    marks_after=marks[1],
                     js=replies.js[at],
                     ids=list(replies.after[at]),
                     trained_on=Item(problem.turns).key in seen,

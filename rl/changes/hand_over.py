@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Annotated
 
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import Field, NonNegativeInt, model_validator
 from tokenglass.rl.changes.requests import Ids, scores_wholly
 from tokenglass.rl.group import Problem, as_reply
 from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.marks import Mark, total_of
 from tokenglass.rl.training.evaluation import interval, mean_reward, passes_of
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.schema import Schema
@@ -46,7 +48,7 @@ class HandOver(Schema):
     partly_scored: NonNegativeInt = 0  # left out of pass@k: with a part missing, none of them earns the full reward
     curve: Annotated[list[HandedOver], Field(min_length=2)]  # from none of the reply to all of it
     gain: Estimate  # from the first point to the last, problem by problem
-    pass_before: list[Estimate]  # for k from 1; empty if all are partly scored
+    pass_before: list[Estimate]  # for k from 1; empty if all are partly scored, or none can count as solved
     pass_after: list[Estimate]
 
     @model_validator(mode="after")
@@ -113,13 +115,16 @@ def _summed_up(model: Model, job: HandOverJob, rows: dict[int, list[Ids]]) -> Ha
     reward = job.reward
     whole = [at for at, problem in enumerate(job.problems) if scores_wholly(problem.answer, reward)]
 
-    def rewards(replies: Sequence[Ids]) -> list[parts.Scores]:
-        """By problem."""
+    def marked(replies: Sequence[Ids]) -> list[list[list[Mark]]]:
+        """By problem, and then by reply."""
         groups = (replies[start : start + job.samples] for start in range(0, len(replies), job.samples))
         return [
-            parts.totals(reward, [as_reply(model, problem, ids, job.length) for ids in group])
+            parts.mark_each(reward, [as_reply(model, problem, ids, job.length) for ids in group])
             for problem, group in zip(job.problems, groups, strict=True)
         ]
+
+    def rewards(marks: list[list[list[Mark]]]) -> list[parts.Scores]:
+        return [list(map(total_of, of_problem)) for of_problem in marks]
 
     def means(scores: list[parts.Scores]) -> np.ndarray:
         return np.array([mean_reward(of_problem) or 0.0 for of_problem in scores])
@@ -127,13 +132,17 @@ def _summed_up(model: Model, job: HandOverJob, rows: dict[int, list[Ids]]) -> Ha
     def point(cut: int) -> HandedOver:
         tokens = model.vocabulary.spell(rows[cut][0], after=job.problems[0].prompt.encoded.ids)
         opening, rest = ("".join(one.text for one in part if not one.special) for part in (tokens[:cut], tokens[cut:]))
-        alone = float(means(rewards([ids[:cut] for ids in rows[cut]])).mean())
+        alone = float(means(rewards(marked([ids[:cut] for ids in rows[cut]]))).mean())
         return HandedOver(tokens=cut, reward=_estimate(means(earned[cut])), alone=alone, opening=opening, rest=rest)
 
     def passes(cut: int) -> list[Estimate]:
+        if not tells_solved:
+            return []
         return list(map(_estimate, np.array([passes_of(earned[cut][at], reward) for at in whole]).T))
 
-    earned = {cut: rewards(replies) for cut, replies in rows.items()}
+    marks = {cut: marked(replies) for cut, replies in rows.items()}
+    earned = {cut: rewards(of_cut) for cut, of_cut in marks.items()}
+    tells_solved = parts.tells_solved(reward, chain(*marks[0], *marks[job.length]))
     return HandOver(
         problems=len(job.problems),
         unscored=job.unscored,

@@ -163,6 +163,7 @@ def _without_texts(run: RunFile) -> RunFile:
         row.replies = [""]
         row.rewards = [None]
         row.ended = []
+        row.marks = []
     run.recipe = _without_prompts(run.recipe)
     for stage in run.stages:
         stage.recipe = _without_prompts(stage.recipe)

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, NonNegativeInt, model_validator
 
+from tokenglass.rl.rewards.marks import Mark
 from tokenglass.runtime.base.schema import Json, Schema
 
 VERSION = 2
@@ -46,6 +47,14 @@ class EvaluatedProblem(Schema):
     replies: Annotated[Listed[str], Field(min_length=1)]
     rewards: Annotated[Listed[float | None], Field(min_length=1)]
     ended: Listed[bool]
+    marks: Listed[Listed[Mark]] = Field(default_factory=list)  # for each reply, behind its reward
+
+
+class LazyReply(Schema):
+    name: str
+    rewards: Listed[float | None]  # for each of the evaluation's rows
+    replies: Annotated[Listed[str], Field(min_length=1)]  # for those rows to which it applies
+    marks: Listed[Listed[Mark]]
 
 
 class Evaluation(Schema):
@@ -54,12 +63,13 @@ class Evaluation(Schema):
     low: float
     high: float
     check: float | None = None
-    pass_at: Listed[float]
+    pass_at: Listed[float]  # empty where the reward does not say what is solved
     rows: Listed[EvaluatedProblem]
     # Since version 2:
     scored: NonNegativeInt | None = None  # how many problems `reward` is the mean of
     checked: NonNegativeInt | None = None  # and `check`
     series: str = ""  # the same for evaluations with the same problems, reward and sampling
+    lazy: Listed[LazyReply] = Field(default_factory=list)  # if they were asked for
 
     @property
     def scored_problems(self) -> int:

@@ -26,16 +26,14 @@ _RESPELLINGS = [
 ]
 _DATE = re.compile(r"(?<!\d)\d+(?:/\d+){2,}")
 _MOST_DIGITS_TO_RAISE = 30
-_UNITS = {
-    spelling: spellings.split()[0]
-    for spellings in (
-        "% percent pct|° deg degree|rad radian|mm millimeter millimetre|cm centimeter centimetre|m meter metre|"
-        "km kilometer kilometre|in inch inche|ft foot feet|yd yard|mi mile|mg milligram|g gram|kg kilogram|lb pound|"
-        "oz ounce|ml milliliter millilitre|l liter litre|s sec second|min minute|h hr hour|day|week|month|year|mph|"
-        "unit|dollar usd|cent|euro|am|pm"
-    ).split("|")
-    for spelling in spellings.split()
-}
+# Each unit's spellings, with the usual one first.
+_SPELLINGS = """
+    %,percent,pct °,deg,degree rad,radian mm,millimeter,millimetre cm,centimeter,centimetre m,meter,metre
+    km,kilometer,kilometre in,inch,inches ft,foot,feet yd,yard mi,mile mg,milligram g,gram kg,kilogram lb,pound
+    oz,ounce ml,milliliter,millilitre l,liter,litre s,sec,second min,minute h,hr,hour day week month year mph
+    unit dollar,usd cent euro am pm
+"""
+_UNITS = {spelling: unit.partition(",")[0] for unit in _SPELLINGS.split() for spelling in unit.split(",")}
 _POWERS = {"square": "^2", "sq": "^2", "cubic": "^3"}
 # Words after a number that change it or take it back.
 _NO_UNITS = re.compile(

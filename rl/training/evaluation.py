@@ -9,7 +9,9 @@ import numpy as np
 from tokenglass.rl.group import Group, Policy, Problem, Source
 from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation
 from tokenglass.rl.rewards import parts
+from tokenglass.rl.rewards.marks import total_of
 from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.rewards.rules import RULES
 from tokenglass.rl.rollouts import draw_groups
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.tasks import Progress, Task, relay
@@ -77,13 +79,15 @@ def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part
         problem = group.source.problem
         replies = group.replies(group.answer)
         checks.append(mean_reward(parts.totals(check, replies)))
+        marks = parts.mark_each(reward, replies)
         rows.append(
             EvaluatedProblem(
                 index=problem.index,
                 prompt=problem.turns[-1].content,
                 answer=problem.answer,
                 replies=[reply.text for reply in replies],
-                rewards=parts.totals(reward, replies),
+                rewards=list(map(total_of, marks)),
+                marks=marks,
                 ended=[reply.ended for reply in replies],
             )
         )
@@ -91,13 +95,14 @@ def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part
     means = list(scored.values()) or [0.0]
     low, high = interval(means)
     passes = [passes_of(rows[at].rewards, reward) for at in scored or [0]]
+    tells_solved = parts.tells_solved(reward, (marks for row in rows for marks in row.marks))
     return Evaluation(
         step=step,
         reward=float(np.mean(means)),
         low=low,
         high=high,
         check=mean_reward(checks),
-        pass_at=np.mean(passes, axis=0).tolist(),
+        pass_at=np.mean(passes, axis=0).tolist() if tells_solved else [],
         rows=rows,
         scored=len(scored),
         checked=sum(mean is not None for mean in checks),
@@ -106,7 +111,8 @@ def marked(groups: Sequence[Group], reward: Sequence[Part], check: Sequence[Part
 
 def require_scores(answers: Sequence[str], reward: Sequence[Part]) -> None:
     if not any(parts.can_score(answer, reward) for answer in answers):
-        lack = "answers that are numbers" if any(answer.strip() for answer in answers) else "answers"
+        kind = "numbers" if any(RULES[part.rule].needs_a_number for part in reward) else "letters of choices"
+        lack = f"answers that are {kind}" if any(answer.strip() for answer in answers) else "answers"
         raise Refusal(
             f"it needs {lack}, and these problems have none. Choose their answers, or another rule.", field="reward"
         )

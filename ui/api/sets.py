@@ -23,7 +23,7 @@ from tokenglass.service import learning
 from tokenglass.service.services import services
 from tokenglass.service.stored import get_set, keep_set
 from tokenglass.service.training import runs
-from tokenglass.service.trying import scoring
+from tokenglass.service.trying import scoring, taking
 from tokenglass.ui.api.endpoint import Endpoint
 from tokenglass.ui.api.learning import training_json
 from tokenglass.ui.server.uploads import OneUpload
@@ -73,7 +73,13 @@ def score(request: requests.ScoreRequest) -> Task[Json]:
     yield from parts.load_models(request.reward)
     scores = yield from scoring(request)
     totals = [parts.total(request.reward, of_reply) for of_reply in zip(*scores, strict=True)]
-    return {"totals": totals, "parts": dict(zip(parts.names_of(request.reward), scores, strict=True))}
+    names = parts.names_of(request.reward)
+    took = yield from taking(request)
+    return {
+        "totals": totals,
+        "parts": dict(zip(names, scores, strict=True)),
+        "took": dict(zip(names, took, strict=True)),
+    }
 
 
 def _set(problems: ProblemSet) -> Json:

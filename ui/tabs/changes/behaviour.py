@@ -7,8 +7,9 @@ import numpy as np
 
 from tokenglass.rl.changes.answers import HARDLY_MOVED, Answered, Answers
 from tokenglass.rl.changes.hand_over import Estimate, HandOver
+from tokenglass.rl.rewards.marks import Mark
 from tokenglass.runtime.changes.records import ChangedReply
-from tokenglass.ui.framework import blocks, controls, figures
+from tokenglass.ui.framework import blocks, breakdown, controls, figures
 from tokenglass.ui.framework.block_types import Block, Button, Pick, Strip, Text
 from tokenglass.ui.framework.blocks import Child, caption, chip, counted, percent
 from tokenglass.ui.framework.figures import BLUE, GREY, Spec
@@ -21,9 +22,10 @@ _FULL_COLOUR = 0.3  # nats
 
 
 def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> Block:
-    def said(text: str, reward: float | None) -> Block:
+    def said(text: str, reward: float | None, marks: Sequence[Mark]) -> Block:
         earned = None if reward is None else chip(f"{reward:.3g}", 0.5 * reward, hint="Its reward")
-        return blocks.box("said", earned, Text(text.strip() or "(empty)"))
+        why = breakdown.of_reply("Why", marks) if marks and earned else None
+        return blocks.box("said", earned, Text(text.strip() or "(empty)"), why)
 
     def prompt(at: int, row: Answered) -> Block:
         button = Button(row.prompt[:200], "read", {"row": at}, style="quiet", hint="Read its reply token by token")
@@ -32,8 +34,8 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
     cells = [
         [
             prompt(at, row),
-            said(row.before, row.reward_before),
-            said(row.after, row.reward_after),
+            said(row.before, row.reward_before, row.marks_before),
+            said(row.after, row.reward_after, row.marks_after),
         ]
         for at, row in enumerate(rows, first)
     ]

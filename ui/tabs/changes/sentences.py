@@ -193,6 +193,8 @@ def in_short(asked: Asked, skill: HandOver) -> str:
 
 
 def about_passes(asked: Asked, skill: HandOver) -> str:
+    if not skill.pass_before and skill.partly_scored < skill.problems:
+        return "There is no pass@k: this reward does not say whether a problem is solved."
     if not skill.pass_before:
         return "There is no pass@k: on every problem, a part of the reward could not be scored."
     before = skill.pass_before[-1]

@@ -8,7 +8,7 @@ from tokenglass.rl.critics.values import NAMES
 from tokenglass.rl.group import Group
 from tokenglass.rl.preview import Preview
 from tokenglass.rl.rewards import parts
-from tokenglass.ui.framework import blocks, figures
+from tokenglass.ui.framework import blocks, breakdown, figures
 from tokenglass.ui.framework.block_types import Block, Pick, Text
 from tokenglass.ui.framework.blocks import caption, quoted
 from tokenglass.ui.tabs.reward_editor import titles_of
@@ -81,6 +81,14 @@ def reward_parts(result: Preview, selection: Selection) -> Block:
         is_replaced = reward is not None and not result.is_unscored and reward != parts.total(listed, own)
         rows.append([str(index), *terms, f"{total}, in place of their sum" if is_replaced else total])
     return blocks.table("Reward by part", ["Rollout", *titles_of(listed), "Reward"], rows, selection[0])
+
+
+def reasons(result: Preview) -> Block:
+    """What each part made of each rollout."""
+    group = result.group
+    replies = group.replies(group.expected(result.settings))
+    marked = parts.mark_each(result.settings.parts, replies)
+    return breakdown.of_samples("What the rules took and gave", [reply.text for reply in replies], marked)
 
 
 def group_advantages(result: Preview, selection: Selection) -> list[Block]:

@@ -129,6 +129,8 @@ def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Itera
     if len(result.settings.parts) > 1:
         yield group_figures.reward_parts(result, selection)
     given = sum(rollout.reward is not None for rollout in result.group.rollouts)
+    if given < len(result.group.rollouts) and not result.is_unscored:
+        yield from results.guarded(lambda: [group_figures.reasons(result)])
     if given:
         has_texts = any(rollout.text for rollout in result.group.rollouts)
         yield blocks.row(

@@ -122,6 +122,7 @@ def try_task(state: TrainState) -> Task[None]:
     trained_on, held_out = state.split(problems)
     fields = form.model_dump(include=set(SamplingSettings.model_fields)) | _about_the_set(state, model)
     fields |= {"indices": some_of(trained_on or held_out, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
+    fields |= {"lazy": True}
     kept = yield from learning.evaluate(parse(EvaluateRequest, fields | state.model_dump(include={"reward"})))
     state.tried_id = kept.id
     state.tried_from = state.fingerprints(of_training=False)

@@ -1,9 +1,10 @@
-"""Which of a set's problems the reward cannot score, and a rule that could."""
+"""Which of a set's problems the reward cannot score, and the rule that fits its answers."""
 
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tokenglass.rl.problems.fitting import fitting
 from tokenglass.rl.problems.sets import Item, ProblemSet
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.rules import RULES
@@ -13,14 +14,13 @@ from tokenglass.ui.framework.block_types import Button
 from tokenglass.ui.framework.blocks import Child, counted
 from tokenglass.ui.tabs.train.state import TrainState
 
-_FOR_WORDS = "contains"
 _STRAY_SHARE = 0.1  # a few odd rows are left out; more mean that the rule is the wrong one
 
 
 @dataclass(frozen=True)
 class Unscored:
     count: int
-    with_words: int  # those that have an answer, but not a number
+    with_words: int  # those that have an answer, but not of the kind that the rule needs
     example: Item
 
 
@@ -38,21 +38,46 @@ def unscored(problems: ProblemSet, reward: list[parts.Part]) -> Unscored | None:
 
 def _sentence(part: parts.Part, found: Unscored, problems: ProblemSet) -> str:
     rule = RULES[part.rule]
-    need = "a number as the answer" if rule.needs_a_number else "an answer"
+    kind = "a number" if rule.needs_a_number else "a letter" if rule.needs_a_letter else None
+    need = f"{kind} as the answer" if kind else "an answer"
     share = f"{found.count:,} of {counted(len(problems.items), 'problem')}"
     return f"“{rule.title}” needs {need}, so it cannot score {share}, such as {blocks.excerpt(found.example.question)}."
 
 
+def _offer(rule: str, at: int) -> Button:
+    return Button(f"Use “{RULES[rule].title}”", assign={f"reward.{at}.rule": rule, f"reward.{at}.name": None})
+
+
+def _in_place_of(part: parts.Part, problems: ProblemSet) -> str:
+    """For a rule that cannot use some of the answers."""
+    fit = fitting(problems.items)
+    return fit.rule if fit and fit.rule != part.rule else "contains"
+
+
 def warnings(state: TrainState, problems: ProblemSet) -> Iterator[Child]:
+    is_offered = False
     for at, part in enumerate(state.reward):
         if found := unscored(problems, [part]):
-            other_rule = {f"reward.{at}.rule": _FOR_WORDS, f"reward.{at}.name": None}
-            offer = Button(f"Use “{RULES[_FOR_WORDS].title}”", assign=other_rule) if found.with_words else None
+            offer = _offer(_in_place_of(part, problems), at) if found.with_words else None
+            is_offered |= offer is not None
             yield blocks.row(blocks.warning(_sentence(part, found, problems)), offer)
+    if not is_offered and state.source.kind != "task":
+        yield _proposal(state.reward, problems)
+
+
+def _proposal(reward: list[parts.Part], problems: ProblemSet) -> Child:
+    """In place of the first part that reads the answer."""
+    at = next((at for at, part in enumerate(reward) if RULES[part.rule].needs_answer), None)
+    fit = fitting(problems.items)
+    if at is None or fit is None or any(part.rule in (fit.rule, "python") for part in reward):
+        return None
+    sentence = f"“{RULES[fit.rule].title}” fits this set, since {fit.reason}."
+    return blocks.row(blocks.caption(sentence), _offer(fit.rule, at))
 
 
 def require_a_fitting_rule(state: TrainState, problems: ProblemSet) -> None:
     found = unscored(problems, state.reward)
     if found and found.with_words > _STRAY_SHARE * len(problems.items):
         sentence = _sentence(state.reward[0], found, problems)
-        raise Refusal(f"{sentence} Press Use “{RULES[_FOR_WORDS].title}” under the problems, which can.")
+        title = RULES[_in_place_of(state.reward[0], problems)].title
+        raise Refusal(f"{sentence} Press Use “{title}” under the problems.")

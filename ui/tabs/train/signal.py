@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from tokenglass.rl.logs.run_file import Evaluation
 from tokenglass.rl.training.evaluation import mean_reward
-from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework import blocks, breakdown
 from tokenglass.ui.framework.block_types import Text
 from tokenglass.ui.framework.blocks import Child
+from tokenglass.ui.tabs.train import cheating
 
 _MOSTLY = 0.75
 
@@ -22,9 +23,11 @@ def verdict(found: Evaluation) -> str:
     facts = f"Rewards differ within {mixed} of {groups}, and their mean is {found.reward:.2f}."
     if len(scored) < len(rewards):
         facts += f" That leaves out {len(rewards) - len(scored)} that the reward could not score."
-    solved = found.pass_at[0]
+    solved = next(iter(found.pass_at), None)
     if mixed >= len(scored) / 4:
         sentence = f"There is signal. {facts}"
+    elif solved is None:
+        sentence = f"Little signal. {facts} Replies that earn the same teach nothing."
     elif solved >= _MOSTLY:
         sentence = f"Too easy. {facts} There is little left to learn."
     elif solved > 1 - _MOSTLY:
@@ -40,9 +43,11 @@ def verdict(found: Evaluation) -> str:
 
 def draw(found: Evaluation) -> Iterator[Child]:
     yield Text(verdict(found), "verdict")
-    rows = []
+    rows: blocks.Rows = []
     for row in found.rows:
         best = max(range(len(row.rewards)), key=lambda at: (row.rewards[at] is not None, row.rewards[at] or 0))
         mean = mean_reward(row.rewards)
-        rows.append((row.prompt[:200], row.answer[:80], row.replies[best], "none" if mean is None else f"{mean:.2f}"))
+        reward = breakdown.of_samples("none" if mean is None else f"{mean:.2f}", row.replies, row.marks)
+        rows.append([row.prompt[:200], row.answer[:80], row.replies[best], reward])
     yield blocks.table("Tried problems", ["Prompt", "Answer", "Its best reply", "Mean reward"], rows)
+    yield from cheating.draw(found)
