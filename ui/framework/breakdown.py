@@ -12,9 +12,9 @@ def figure_of(reward: float | None) -> str:
     return "none" if reward is None else f"{reward:z.3g}"
 
 
-def of_reply(label: str, marks: Sequence[Mark], remark: str = "") -> Block:
+def of_reply(label: str, marks: Sequence[Mark]) -> Block:
     """A result that was kept without its marks shows the label alone."""
-    return _opening(label, [*lines(marks), caption(remark) if remark else None]) if marks else Text(label)
+    return _opening(label, list(lines(marks))) if marks else Text(label)
 
 
 def of_samples(label: str, replies: Sequence[str], marked: Sequence[Sequence[Mark]]) -> Block:

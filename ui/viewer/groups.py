@@ -13,7 +13,7 @@ from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, excerpt, fold
 from tokenglass.ui.framework.cards import result_card
-from tokenglass.ui.viewer import origins, transcripts
+from tokenglass.ui.viewer import marks, origins, transcripts
 from tokenglass.ui.viewer.curves import KIND_NAMES
 from tokenglass.ui.viewer.state import UNFILTERED, LogState
 
@@ -163,5 +163,6 @@ def _rollout(state: LogState, log: Log, row: int, reward: float, advantage: floa
         blocks.chip(f"reward {figure_of(reward)}" + ("" if was == figure_of(reward) else f", was {was}")),
         blocks.chip(f"advantage {figure_of(advantage, '+')}", advantage / 2),
         caption(" · ".join(facts)),
+        marks.opening(state, log, row),
     )
     return blocks.box("bubble assistant", head, *transcripts.reply(state, log, row))

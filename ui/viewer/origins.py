@@ -8,6 +8,7 @@ from typing import Literal, TypeVar
 import numpy as np
 
 from tokenglass.rl.logs.files import Found
+from tokenglass.rl.rewards.parts import Part
 from tokenglass.service.services import services
 
 Among = Literal["changed", "gained", "lost"]
@@ -31,6 +32,7 @@ class Rescoring:
     sentence: str
     rewards_before: np.ndarray  # of each rollout
     groups: dict[Among, np.ndarray]
+    reward: tuple[Part, ...] = ()
 
 
 T = TypeVar("T", Files, Rescoring)

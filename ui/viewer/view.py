@@ -11,7 +11,7 @@ from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import EvaluatedProblem, RunFile
 from tokenglass.rl.training.evaluation import mean_reward
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.ui.framework import blocks, controls
+from tokenglass.ui.framework import blocks, breakdown, controls
 from tokenglass.ui.framework.block_types import Block, Button, Slot, Text, Tick
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold, short_name
 from tokenglass.ui.framework.cards import result_card
@@ -137,9 +137,11 @@ def _before_and_after(state: LogState, log: Log) -> Block:
     pairs = [(before[row.index], row) for row in last.rows if row.index in before]
     is_open = bool(state.open.get("compared"))
 
-    def cells(row: EvaluatedProblem) -> list[str]:
+    def cells(row: EvaluatedProblem) -> list[blocks.Cell]:
         mean = mean_reward(row.rewards)
-        return [row.replies[0].strip() or "(empty)", "none" if mean is None else f"{mean:.2f}"]
+        label = "none" if mean is None else f"{mean:.2f}"
+        reward = breakdown.of_samples(label, row.replies, row.marks) if row.marks else label
+        return [row.replies[0].strip() or "(empty)", reward]
 
     rows = [[old.prompt[:300], old.answer, *cells(old), *cells(new)] for old, new in pairs[: None if is_open else 5]]
     header = ["Prompt", "Answer", f"At step {first.step}", "Reward", f"At step {last.step}", "Reward"]

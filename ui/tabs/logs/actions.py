@@ -64,7 +64,7 @@ def rescore(state: LogsState) -> Task[None]:
         "gained": found.gained,
         "lost": found.lost,
     }
-    _show(state, found.log, origins.Rescoring(found.sentence, digest(before).reward, listed))
+    _show(state, found.log, origins.Rescoring(found.sentence, digest(before).reward, listed, tuple(state.reward)))
     state.view.overlay_id = before_id
 
 
