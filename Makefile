@@ -3,7 +3,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: run install test test-all lint chromium test-zerogpu-versions families gpu-check bench soak examples screenshot deploy
+.PHONY: run install test test-all lint chromium test-zerogpu-versions families gpu-check bench diagnoses soak examples screenshot deploy
 
 run: $(VENV)/.runtime
 	$(BIN)/python app.py
@@ -39,6 +39,9 @@ gpu-check: install
 
 bench: chromium
 	$(BIN)/python -m bench $(ONLY)
+
+diagnoses: install
+	$(BIN)/python -m bench.diagnoses $(SEED)
 
 soak: install
 	$(BIN)/python -m bench soak
