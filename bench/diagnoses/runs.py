@@ -133,7 +133,7 @@ _PLANTED = {
         for weights, rewards in (
             ([-1.0], (RIGHT,)),
             ([1.0, -1.0], (RIGHT, reward("style", lambda words, *_: "bright" in words))),
-            ([0.1, 1.0], (RIGHT, reward("style", lambda words, *_: "bright" in words))),
+            ([-1.0, 0.2], (RIGHT, reward("style", lambda words, *_: "bright" in words))),
         )
     ],
     "length_bias": [
@@ -151,7 +151,7 @@ _PLANTED = {
         _lenient("opening", lambda words, *_: words[:1] in (["it"], ["well"]), "a reward for the opening alone"),
     ],
     "collapse": [
-        Run("a temperature of 0.02", _SHORT | {"temperature": 0.02}, needs_replies=True),
+        Run("greedy sampling", _SHORT | {"top_k": 1}, needs_replies=True),
         Run(
             "paid for saying a word again",
             {"learning_rate": 1e-2, "max_completion_length": 16},

@@ -117,11 +117,9 @@ def _of_others(
         estimates = [of_consecutive(each) for each in values]
         size = max(_clear_gap(one, other, KNOWN[key].is_share) for one, other in combinations(estimates, 2))
         if size >= _LEAST_GAP:
-            figures = [
-                share(each.value) if KNOWN[key].is_share else f"{figure(each.value)} {unit}".rstrip()
-                for each in estimates
-            ]
-            yield size, f"{called} is {_each(names, figures)}"
+            write = share if KNOWN[key].is_share else figure
+            figures = [write(each.value) for each in estimates]
+            yield size, f"{called}{f' in {unit}' if unit else ''} is {_each(names, figures)}"
 
 
 def _clear_gap(one: Estimate, other: Estimate, is_share: bool) -> float:

@@ -7,6 +7,7 @@ import numpy as np
 from tokenglass.rl.logs.digest import Weights
 from tokenglass.rl.logs.findings import CHECKS, Examination, examination
 from tokenglass.rl.logs.findings.case import Case, Lack
+from tokenglass.rl.logs.findings.rewards import fitted_weights, written_weights
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.settings import SettingNames
 from tokenglass.rl.logs.statements import Diagnosis
@@ -44,6 +45,11 @@ def _remarks(case: Case, examined: Examination) -> Iterator[str]:
     clipped = case.curves.get("clipped")
     if clipped and not clipped.values.any():
         yield "Nothing is ever clipped. That is normal when each batch gets one update, since the ratio is then 1."
+    if examined.lacks.get("advantage_mismatch") is Lack.WEIGHTS:
+        yield (
+            f"The logged advantages fit the weights {written_weights(fitted_weights(case))}, and not those that are "
+            "set here. Enter them to see the rewards as the trainer did."
+        )
     if "tool_errors" in examined.passed and case.has_texts:
         tools = tool_counts(case.log).tools.values()
         if errors := sum(tool.errors for tool in tools):
@@ -58,6 +64,7 @@ def _unchecked(lacks: Mapping[str, Lack], names: SettingNames) -> Iterator[str]:
         Lack.REPLIES: ("no replies", names.log_replies),
         Lack.ANSWERS: ("no expected answers", names.log_answers or "add a column named answer"),
         Lack.ADVANTAGES: ("no advantages", ""),
+        Lack.FORMULA: ("advantages that favour the better replies by a formula not known here", ""),
         Lack.PARTS: ("no parts of the reward", ""),
         Lack.LENGTH: ("no lengths", names.log_replies),
         Lack.KL: ("no KL", names.log_kl),

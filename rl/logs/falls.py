@@ -10,6 +10,8 @@ import pandas as pd
 from tokenglass.rl.logs.trends import LEAST_STEPS
 
 _NARROWEST = 3
+_FEW = 10  # in a curve of so many steps, the noise itself is so uncertain that twice as much is allowed for
+_MOST_CORRELATION = 0.8
 _LEAST_LASTING = 0.15  # of the curve's size
 _LEAST_PASSING = 0.4
 
@@ -49,7 +51,8 @@ def _candidates(values: np.ndarray) -> Iterator[_Candidate]:
     widths = [_NARROWEST]
     while 1.6 * widths[-1] <= len(values) / 2:
         widths.append(round(1.6 * widths[-1]))
-    windows = {width: _windows(values, width) for width in widths}
+    noise = _noise(values)
+    windows = {width: _windows(values, width, *noise) for width in widths}
     for at, width in enumerate(widths):
         means, reach = windows[width]
         for earlier in widths[max(0, at - 2) : at + 3 : 2] if at else widths[:3]:
@@ -66,16 +69,26 @@ def _candidates(values: np.ndarray) -> Iterator[_Candidate]:
                     yield _Candidate(clearness, slice(best, best + earlier), slice(start, start + width))
 
 
-def _windows(values: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+def _noise(values: np.ndarray) -> tuple[float, float]:
+    """Its variance and its lag-1 correlation, from how far the curve moves in one step and in two."""
+    # The way down and the way up are no noise, so the largest moves are left out.
+    trimmed = min(2, len(values) // 6)
+    one, two = (np.sort((values[lag:] - values[:-lag]) ** 2)[: -trimmed * lag].mean() for lag in (1, 2))
+    correlation = float(np.clip(two / one - 1, 0, _MOST_CORRELATION)) if one else 0.0
+    return one / 2 / (1 - correlation), correlation
+
+
+def _windows(values: np.ndarray, width: int, variance: float, correlation: float) -> tuple[np.ndarray, np.ndarray]:
     """Each window's mean, and how far noise could take the most extreme of so many."""
     rolling = pd.Series(values).rolling(width)
     means = rolling.mean().to_numpy()[width - 1 :]
-    moves = np.sort(np.diff(values) ** 2)[:-2]  # the way down and the way up are no noise
-    error = np.sqrt(moves.mean() / 2 / width)
+    lags = np.arange(1, min(width, 100))
+    error = np.sqrt(variance / width * (1 + 2 * ((1 - lags / width) * correlation**lags).sum()))
     if len(values) >= 8 * width:  # noise that lasts for several steps shows between whole windows
         error = max(error, np.median(np.abs(means[width:] - means[:-width])) / 0.954)
     errors = np.maximum(error, rolling.std().to_numpy()[width - 1 :] / np.sqrt(width))
-    return means, errors * (np.sqrt(2 * np.log(len(values) / width)) + 0.75)
+    reach = np.sqrt(2 * np.log(len(values) / width)) + 0.75
+    return means, errors * reach * (1 + _FEW / len(values))
 
 
 def _extent(values: np.ndarray, candidate: _Candidate) -> Fall:

@@ -46,7 +46,7 @@ def _of_replies(log: Log, weights: Weights) -> Series:
 
     summed = digest(log, weights)
     known = {"reward": summed.step_reward, "length": summed.length}
-    if (log.sizes > 1).any():
+    if (log.sizes > 1).any() and not log.is_thinned:
         known["level"] = 1 - summed.counts[:, MIXED] / summed.counts.sum(axis=1)
     if log.ended is not None:
         known["cut_off"] = 1 - by_step(log, log.ended)

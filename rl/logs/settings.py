@@ -139,6 +139,7 @@ _NAMES = {
         length="“Length”",
         learning_rate="“Learning rate”",
         kl="β",
+        weights="the reward",
         unbiased="the Dr. GRPO preset",
         log_evaluation="set “Share held out” above 0, or add a check",
     ),

@@ -10,6 +10,7 @@ import numpy as np
 
 from tokenglass.rl.conversations import written
 from tokenglass.rl.logs.digest import Digest, Weights, digest
+from tokenglass.rl.logs.falls import Fall, clearest_fall
 from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.series import Series, series
@@ -33,6 +34,8 @@ class Lack(Enum):
     REPLIES = auto()
     ANSWERS = auto()
     ADVANTAGES = auto()
+    WEIGHTS = auto()  # the trainer had others
+    FORMULA = auto()  # of the advantages
     REWARD = auto()
     PARTS = auto()
     LENGTH = auto()
@@ -88,6 +91,10 @@ class Case:
     @cached_property
     def trend(self) -> Change | None:
         return by_thirds(self.reward.values) if len(self.reward.values) >= LEAST_STEPS else None
+
+    @cached_property
+    def fall(self) -> Fall | None:
+        return clearest_fall(self.reward.values)
 
     @cached_property
     def has_rewards(self) -> bool:

@@ -5,7 +5,6 @@ import numpy as np
 from tokenglass.rl.logs.findings.case import Case, Fault
 from tokenglass.rl.logs.findings.replies import NEXT_TO_NOTHING
 from tokenglass.rl.logs.statements import Finding
-from tokenglass.rl.logs.wording import listed
 
 _OF_SILENCE = {"no_signal", "small_batch", "constant_part", "entropy_collapse", "reward_fell", "not_moving"}
 
@@ -41,7 +40,7 @@ def _follows(case: Case, cause: Fault, effect: Fault) -> bool:
         case "empty_replies":
             return effect.kind in {*_OF_SILENCE, "length_bias"} and _mostly_empty(case, effect)
         case "small_batch":
-            return effect.kind == "no_signal"
+            return effect.kind in ("no_signal", "not_moving")
         case "no_signal":
             is_all_level = len(case.reward.steps) > 0 and case.reward.values.min() == case.reward.values.max()
             return effect.kind == "not_moving" or (
@@ -74,7 +73,7 @@ def _mostly_empty(case: Case, effect: Fault) -> bool:
 
 
 def _with(cause: Fault, effects: list[Fault]) -> Finding:
-    rest = f" With that, {listed([effect.brief for effect in effects])}." if effects else ""
+    rest = f" With that, {'; '.join(effect.brief for effect in effects)}." if effects else ""
     curves = tuple(dict.fromkeys(name for fault in (cause, *effects) for name in fault.curves))
     return Finding(
         cause.kind, cause.message + rest, cause.advice, cause.groups, cause.first_step, cause.last_step, curves

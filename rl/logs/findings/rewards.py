@@ -3,11 +3,11 @@
 import numpy as np
 
 from tokenglass.rl.conversations import written
-from tokenglass.rl.logs.agreement import agreement
+from tokenglass.rl.logs.agreement import agreement, fitting_weights
 from tokenglass.rl.logs.digest import MIXED, mean_of, means, weighted
 from tokenglass.rl.logs.findings.case import SAMPLED_REPLIES, Answers, Case, Fault, Lack
 from tokenglass.rl.logs.trends import LEAST_STEPS, Change, by_thirds, of_independent, third_of
-from tokenglass.rl.logs.wording import count, interval, style_for
+from tokenglass.rl.logs.wording import count, interval, listed, style_for
 from tokenglass.rl.rewards.matching import contains
 
 _READ_END = 200  # characters of a reply, in which its answer is looked for
@@ -24,6 +24,7 @@ def inverted_reward(case: Case) -> Answers:
     candidates = np.flatnonzero((summed.kind == MIXED) & (log.answers != "").to_numpy())
     compared = upright = 0
     inverted = []
+    lower = []
     sampled = np.random.default_rng(0).permutation(candidates)
     for group in np.sort(sampled[np.cumsum(log.sizes[sampled]) <= SAMPLED_REPLIES // 3]).tolist():
         rows = log.rows(group)
@@ -35,8 +36,12 @@ def inverted_reward(case: Case) -> Answers:
         if not np.isnan(gap):
             compared += 1
             upright += gap > 1e-9
+            if gap < -1e-9:
+                lower.append(group)
             if -gap > summed.group_spread[group] / 2:
                 inverted.append(group)
+    if len(lower) >= max(10, 10 * upright):
+        inverted = lower  # a grader with the wrong answer pays only some of the wrong replies, so its gaps are small
     if not compared:
         yield Lack.NO_NEED
     elif len(inverted) >= max(4, compared / 4):
@@ -253,17 +258,42 @@ def _evaluation_lags(case: Case, rise: Change, steps: np.ndarray) -> tuple[str, 
     )
 
 
+def fitted_weights(case: Case) -> dict[str, float]:
+    """Those that give the logged advantages; empty if none do."""
+    weights = fitting_weights(case.log)
+    return dict(zip(case.log.parts, weights, strict=True)) if weights else {}
+
+
+def written_weights(weights: dict[str, float]) -> str:
+    return listed([f"{weight:g} for “{name}”" for name, weight in weights.items()])
+
+
 def advantage_mismatch(case: Case) -> Answers:
     found = agreement(case.log, case.weights) if case.log.has_rollouts else None
     if found is None:
-        yield Lack.NO_NEED if case.log.run else Lack.ADVANTAGES if case.log.has_rollouts else Lack.REPLIES
+        has_all = case.log.has_rollouts and not case.log.is_thinned
+        yield Lack.NO_NEED if case.log.run else Lack.ADVANTAGES if has_all else Lack.REPLIES
     elif found.is_flipped:
         message = (
             "The logged advantages have the opposite sign to what these rewards give: worse replies are pushed up."
         )
         advice = f"Look for a reversed subtraction, or a negative entry in {case.names.weights}."
         yield case.in_groups("advantage_mismatch", message, advice, found.odd_groups, "reward")
-    elif not found.agrees:
+    elif found.agrees:
+        return
+    elif fitted := fitted_weights(case):
+        if min(fitted.values()) >= 0:
+            yield Lack.WEIGHTS
+            return
+        yield case.in_groups(
+            "advantage_mismatch",
+            f"The logged advantages fit the weights {written_weights(fitted)}, so a part counts against a reply.",
+            f"If that is meant, enter those weights here. If not, check the signs in {case.names.weights}.",
+            found.odd_groups,
+        )
+    elif found.is_unknown_formula and len(found.reversed_groups) < len(found.odd_groups) / 2:
+        yield Lack.FORMULA
+    else:
         yield case.in_groups(
             "advantage_mismatch",
             f"In {count(len(found.odd_groups), found.compared, 'groups')}{case.where(found.odd_groups)}, the logged "

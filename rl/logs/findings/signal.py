@@ -15,6 +15,8 @@ _LEAST_BATCHES = 20  # to speak of most steps
 
 def no_groups(case: Case) -> Answers:
     log = case.log
+    if log.is_thinned:
+        return
     if not log.has_rollouts:
         if "level" not in case.curves:
             yield Lack.REPLIES
@@ -34,7 +36,7 @@ def no_groups(case: Case) -> Answers:
 
 
 def no_signal(case: Case) -> Answers:
-    if case.log.has_rollouts and (case.log.sizes > 1).mean() > 0.1:
+    if case.log.has_rollouts and not case.log.is_thinned and (case.log.sizes > 1).mean() > 0.1:
         yield from _idle_groups(case)
     elif "level" in case.curves and case.series.known["level"].source:
         yield from _level_curve(case)

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 
-from tokenglass.rl.logs.falls import clearest_fall
 from tokenglass.rl.logs.findings.case import Answers, Case, Lack
 from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.trends import LEAST_STEPS, by_thirds, ends
@@ -134,7 +133,7 @@ def reward_fell(case: Case) -> Answers:
     values = case.reward.values
     if len(steps) < LEAST_STEPS:
         yield Lack.STEPS if len(steps) else Lack.REWARD
-    elif fall := clearest_fall(values):
+    elif fall := case.fall:
         before = values[fall.before].mean()
         during = values[fall.during].mean()
         style = style_for(before - during)
@@ -169,7 +168,7 @@ def not_moving(case: Case) -> Answers:
         yield Lack.STEPS if len(steps) else Lack.REWARD
         return
     has_signal = case.curves["level"].values.mean() < 0.9 if "level" in case.curves else np.ptp(case.reward.values) > 0
-    if not has_signal or case.trend.gap.sign:
+    if not has_signal or case.trend.gap.sign or case.fall:
         return
     facts = [
         f"the reward went from {figure(case.trend.before.value)} to {figure(case.trend.after.value)}, within its noise"

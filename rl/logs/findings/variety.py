@@ -7,10 +7,11 @@ import pandas as pd
 
 from tokenglass.rl.logs.findings.case import LEAST_REPLIES, SAMPLED_REPLIES, Answers, Case, Fault, Lack
 from tokenglass.rl.logs.findings.replies import NEXT_TO_NOTHING
-from tokenglass.rl.logs.trends import LEAST_STEPS, ends, settles_below
+from tokenglass.rl.logs.trends import LEAST_STEPS, ends, settles_below, third_of
 from tokenglass.rl.logs.wording import capital, count, figure, share
 
 _SMALL_PART = 0.2  # of the first entropy or variety
+_TINY_PART = 0.05  # of the first entropy, for a run that is still learning
 _LOOP_CHARACTERS = 100
 _LOOP_ROUNDS = 4
 
@@ -37,6 +38,8 @@ def _shrunk(case: Case) -> Fault | None:
         return None
     start, end = ends(length.values)
     start = max(start, length.values[0])
+    if case.log.has_rollouts and case.is_empty[case.log.step_place[case.log.group] == 0].mean() > 0.5:
+        return None  # they were empty from the start
     has_paid = case.trend is not None and case.trend.gap.sign > 0  # a short answer may be just what is wanted
     is_nothing = end <= NEXT_TO_NOTHING and end <= start / 3
     if not start or not (is_nothing or (end <= start / 20 and not has_paid)):
@@ -133,7 +136,7 @@ def entropy_collapse(case: Case) -> Answers:
     entropy = case.curves.get("entropy")
     if entropy is not None and len(entropy.steps) >= LEAST_STEPS:
         start, end = ends(entropy.values)
-        if 0 <= end < _SMALL_PART * start:
+        if 0 <= end < (_TINY_PART if _is_still_learning(case) else _SMALL_PART) * start:
             steps = entropy.steps[settles_below(entropy.values, _SMALL_PART * start) :]
             brief = f"entropy fell from {figure(start)} to {figure(end)}"
             message = f"{capital(brief)}, and is under a fifth of where it began from step {steps[0]:,} on."
@@ -142,6 +145,13 @@ def entropy_collapse(case: Case) -> Answers:
         yield from _less_variety(case)
     else:
         yield Lack.STEPS if entropy or len(case.reward.steps) < LEAST_STEPS else Lack.ENTROPY
+
+
+def _is_still_learning(case: Case) -> bool:
+    """A model that finds the answer grows sure of it, which does no harm while its groups still give a signal."""
+    level = case.curves.get("level")
+    has_signal = level is None or level.values[-third_of(len(level.values)) :].mean() < 0.75
+    return has_signal and case.trend is not None and case.trend.gap.value > case.trend.gap.margin / 2
 
 
 def _less_variety(case: Case) -> Answers:
@@ -154,7 +164,7 @@ def _less_variety(case: Case) -> Answers:
         yield Lack.ENTROPY
         return
     before, after = (((_distinct(case, groups) - 1) / (sizes[groups] - 1)).mean() for groups in sides)
-    if before >= 0.25 and after < _SMALL_PART * before:
+    if before >= 0.25 and after < _SMALL_PART * before and not _is_still_learning(case):
         brief = f"the variety within groups fell from {share(before)} to {share(after)}"
         message = (
             f"{capital(brief)}, between {len(sides[0]):,} groups from the first third of the steps and "
