@@ -10,7 +10,7 @@ import pandas as pd
 from tokenglass.rl.logs.trends import LEAST_STEPS
 
 _NARROWEST = 3
-_FEW = 10  # in a curve of so many steps, the noise itself is so uncertain that twice as much is allowed for
+_FEW = 10  # steps
 _MOST_CORRELATION = 0.8
 _LEAST_LASTING = 0.15  # of the curve's size
 _LEAST_PASSING = 0.4
@@ -88,7 +88,8 @@ def _windows(values: np.ndarray, width: int, variance: float, correlation: float
         error = max(error, np.median(np.abs(means[width:] - means[:-width])) / 0.954)
     errors = np.maximum(error, rolling.std().to_numpy()[width - 1 :] / np.sqrt(width))
     reach = np.sqrt(2 * np.log(len(values) / width)) + 0.75
-    return means, errors * reach * (1 + _FEW / len(values))
+    # The noise is itself only an estimate, and a poor one from few steps or correlated ones.
+    return means, errors * reach * (1 + _FEW / len(values) + correlation / 2)
 
 
 def _extent(values: np.ndarray, candidate: _Candidate) -> Fall:
