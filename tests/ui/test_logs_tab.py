@@ -130,7 +130,7 @@ def test_columns_are_changed_and_the_curves_stay_joined():
     assert (set(log.total), set(log.answers), "entropy" in log.metrics) == ({7.0}, {""}, True)
     assert "reward from “Grade”" in page.assign({"open.columns": True}).text()
     assert len(page.state["seen"]) == 1
-    assert "must hold numbers" in page.assign({"columns.reward": "prompt"}).act("run").notice
+    assert "must hold numbers" in page.assign({"columns.reward": "answer"}).act("run").notice
     assert page.parsed().log() is log
 
 
