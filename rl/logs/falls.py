@@ -71,11 +71,16 @@ def _candidates(values: np.ndarray) -> Iterator[_Candidate]:
 
 def _noise(values: np.ndarray) -> tuple[float, float]:
     """Its variance and its lag-1 correlation, from how far the curve moves in one step and in two."""
-    # The way down and the way up are no noise, so the largest moves are left out.
-    trimmed = min(2, len(values) // 6)
-    one, two = (np.sort((values[lag:] - values[:-lag]) ** 2)[: -trimmed * lag].mean() for lag in (1, 2))
+    one, two = (_usual_move(values, lag) for lag in (1, 2))
     correlation = float(np.clip(two / one - 1, 0, _MOST_CORRELATION)) if one else 0.0
     return one / 2 / (1 - correlation), correlation
+
+
+def _usual_move(values: np.ndarray, lag: int) -> float:
+    """The mean square. The way down and the way up are no noise, so the largest are left out if they stand apart."""
+    squares = np.sort((values[lag:] - values[:-lag]) ** 2)
+    others = squares[: -min(2, len(values) // 6) * lag]
+    return float(squares[squares <= max(others[-1], 12 * others.mean())].mean())
 
 
 def _windows(values: np.ndarray, width: int, variance: float, correlation: float) -> tuple[np.ndarray, np.ndarray]:

@@ -67,7 +67,7 @@ def test_a_packed_log_says_what_the_original_did(faults, count, is_cut):
     log = get_log(call("upload_log", files=[uploaded("a.jsonl", content)])["log_id"])
     back = travelled(log)
     np.testing.assert_equal([vars(found) for found in findings(back)], [vars(found) for found in findings(log)])
-    assert len(log.notes) == is_cut
+    assert len(log.notes) == is_cut + log.is_thinned
     for copy in (back, travelled(log, with_texts=False)):
         assert copy.notes == log.notes
         np.testing.assert_equal(copy.checks, log.checks)

@@ -1,6 +1,7 @@
 """Whether the reward pays for what was meant, and reaches the gradient as it was given."""
 
 import numpy as np
+import pandas as pd
 
 from tokenglass.rl.conversations import written
 from tokenglass.rl.logs.agreement import agreement, fitting_weights
@@ -130,14 +131,15 @@ def _reward_follows_length(case: Case) -> Answers:
     length = case.curves["length"]
     steps, in_reward, in_length = np.intersect1d(case.reward.steps, length.steps, return_indices=True)
     moves = np.diff([case.reward.values[in_reward], length.values[in_length]])
-    correlation = np.corrcoef(moves)[0, 1] if len(steps) > _LEAST_MOVES and moves.std(axis=1).all() else 0.0
+    ranks = pd.DataFrame(moves.T).rank()  # so that one leap of both does not decide
+    correlation = ranks[0].corr(ranks[1]) if len(steps) > _LEAST_MOVES and moves.std(axis=1).all() else 0.0
     if abs(correlation) < 0.9:
         yield Lack.REPLIES
         return
     brief = f"the reward {'rises' if correlation > 0 else 'falls'} whenever the replies grow"
     yield case.in_steps(
         "length_bias",
-        f"From one logged step to the next, {brief}: the correlation is {correlation:+.2f}, over {len(steps):,} steps.",
+        f"From one to the next of {len(steps):,} logged steps, {brief}: the rank correlation is {correlation:+.2f}.",
         f"The model may learn length in place of the task. Check {case.names.weights}.",
         steps,
         "length",
@@ -191,7 +193,8 @@ def reward_hacking(case: Case) -> Answers:
             f"The trained reward rose from {rise.before.value:{style}} in the first third of the steps to "
             f"{rise.after.value:{style}} in the last, while {told[0]}."
         )
-        yield case.in_steps("reward_hacking", message, told[1], steps[-third_of(len(steps)) :], "reward", "evaluation")
+        late = steps[-third_of(len(steps)) :]
+        yield case.in_steps("reward_hacking", message, told[1], late, "reward", "evaluation")
 
 
 def _check_lags(case: Case, gain: float, change: Change, values: np.ndarray) -> tuple[str, str] | None:
@@ -281,7 +284,7 @@ def advantage_mismatch(case: Case) -> Answers:
         yield case.in_groups("advantage_mismatch", message, advice, found.odd_groups, "reward")
     elif found.agrees:
         return
-    elif fitted := fitted_weights(case):
+    elif (fitted := fitted_weights(case)) and max(fitted.values()) > 0:
         if min(fitted.values()) >= 0:
             yield Lack.WEIGHTS
             return
