@@ -38,8 +38,8 @@ REQUIREMENTS = {
 # Each layer imports only those before it, and so does each folder or file within a layer.
 ORDER = {
     "runtime": "base text requests serving models interventions adapters generation attention layers causes changes",
-    "rl": "budget parquet tables conversations objectives rewards settings presets advantages group batch scoring "
-    "critics rollouts learner algorithms requests preview problems logs training changes export",
+    "rl": "budget parquet regular_csv tabbed tables conversations objectives rewards settings presets advantages "
+    "group batch scoring critics rollouts learner algorithms requests preview problems logs training changes export",
     "service": "services startup gpu stored followed lookup prompts lens trying chatting inspecting explaining inside "
     "comparing together grouping rescoring learning training",
     "ui": "server framework viewer tabs sharing bar api opening page report command",
@@ -121,9 +121,13 @@ def test_the_map_has_every_folder_and_names_only_files_that_exist():
 def test_all_that_is_imported_is_required():
     used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"tokenglass"}
     assert {
-        {"PIL": "pillow", "re2": "google-re2", "pydantic_core": "pydantic", "markdown_it": "markdown-it-py"}.get(
-            name, name.replace("mdit_py_", "mdit-py-")
-        )
+        {
+            "PIL": "pillow",
+            "google": "protobuf",
+            "re2": "google-re2",
+            "pydantic_core": "pydantic",
+            "markdown_it": "markdown-it-py",
+        }.get(name, name.replace("mdit_py_", "mdit-py-"))
         for name in used
     } <= set(REQUIREMENTS)
 
