@@ -143,9 +143,9 @@ class SweepJob:
     def _checks(self, model: Model) -> int:
         """How often the sweep is repeated to measure its rounding.
 
-        Zeros for a whole block or stream throw the model into states in which it rounds far worse than unpatched.
+        Zeros, even for one head, can throw the model into states in which it rounds far worse than unpatched.
         """
-        return _CHECKS if rounding.passes(model) and self.kind == "zero" and self.site != "head" else 0
+        return _CHECKS if rounding.passes(model) and self.kind == "zero" else 0
 
     def _exact_rows(
         self, network: Network, batches: list[PairBatch], runs: list[Unpatched], *, resumes: bool
