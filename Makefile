@@ -3,7 +3,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: run install test test-all lint chromium test-zerogpu-versions families gpu-check bench diagnoses soak examples screenshot deploy
+.PHONY: run install test test-all lint chromium test-zerogpu-versions families exports gpu-check bench diagnoses soak examples screenshot deploy
 
 run: $(VENV)/.runtime
 	$(BIN)/python app.py
@@ -33,6 +33,10 @@ test-zerogpu-versions:
 
 families: install
 	$(BIN)/python -m tests.families $(ONLY)
+
+exports: install
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/python -m scripts.exports $(ONLY)
 
 gpu-check: install
 	$(BIN)/python -m bench.gpu_check

@@ -72,11 +72,13 @@ def lora_options(model: Model, rank: int) -> dict[str, Any]:
     wanted = model.anatomy.training_targets()
     endings = sorted({re.split(r"\.\d+\.", path, maxsplit=1)[-1] for path in wanted})
     matched = [path for path in model.anatomy.linears if path.endswith(tuple(f".{ending}" for ending in endings))]
+    # A vision tower has layers of the same names, and Gemma 4's are not even linear ones.
+    endings_suffice = matched == wanted and model.anatomy.vision is None
     return {
         "task_type": "CAUSAL_LM",
         "r": rank,
         "lora_alpha": round(rank * SCALE),
-        "target_modules": endings if matched == wanted else wanted,  # a vision tower has layers of the same names
+        "target_modules": endings if endings_suffice else wanted,
         "fan_in_fan_out": any(path.endswith("c_attn") for path in wanted),
     }
 
@@ -130,6 +132,8 @@ def verl_options(model: Model, request: Request, settings: Settings) -> dict[str
         "optim.weight_decay": 0.0,
         "grad_clip": MAX_GRAD_NORM,
     }
+    if settings.formula.weight is fixed_length:  # verl would divide by the batch's longest reply
+        actor["loss_scale_factor"] = request.max_new_tokens
     if isinstance(settings, GrpoSettings):
         algorithm = {"adv_estimator": "grpo", "norm_adv_by_std_in_grpo": settings.normalize, "use_kl_in_reward": False}
         actor |= {
@@ -146,13 +150,12 @@ def verl_options(model: Model, request: Request, settings: Settings) -> dict[str
         algorithm = {"adv_estimator": "gae", "gamma": settings.gamma, "lam": settings.gae_lambda}
         algorithm |= {"use_kl_in_reward": settings.kl, "kl_penalty": "kl", "kl_ctrl.kl_coef": settings.kl_weight}
     lora = lora_options(model, request.rank)
-    targets = sorted({path.rpartition(".")[2] for path in lora["target_modules"]})
     return {
         **{f"algorithm.{name}": value for name, value in algorithm.items()},
         **{f"actor_rollout_ref.actor.{name}": value for name, value in actor.items()},
         "actor_rollout_ref.model.lora_rank": lora["r"],
         "actor_rollout_ref.model.lora_alpha": lora["lora_alpha"],
-        "actor_rollout_ref.model.target_modules": f"[{','.join(targets)}]",
+        "actor_rollout_ref.model.target_modules": f"[{','.join(lora['target_modules'])}]",
         "actor_rollout_ref.rollout.name": "vllm",
         "actor_rollout_ref.rollout.load_format": "safetensors",
         "actor_rollout_ref.rollout.n": request.group_size,

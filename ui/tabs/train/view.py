@@ -16,7 +16,7 @@ from tokenglass.ui.framework.messages import in_page_words
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Hints
 from tokenglass.ui.tabs import results
-from tokenglass.ui.tabs.train import reward, setup, signal
+from tokenglass.ui.tabs.train import export, reward, setup, signal
 from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer import view
 
@@ -42,7 +42,7 @@ def draw(state: TrainState) -> Iterator[Child]:
             "The base model on this task", Slot("tried"), *signal.draw(tried), blocks.row(close), style="card more"
         )
     yield from view.draw(state, findings_first=False)
-    yield fold("export", "Take it to a real trainer", state.open, lambda: _export(state))
+    yield fold("export", "Take it to a real trainer", state.open, lambda: export.draw(state))
 
 
 def hints(state: TrainState) -> Hints:
@@ -123,12 +123,4 @@ def _buttons(state: TrainState) -> Block:
         prices.slot("try_task"),
         *(with_adapters if adapters else []),
         Button("See what changed", "see_changes") if adapters or state.log_id == f"{PUBLIC_MARK}sums" else None,
-    )
-
-
-def _export(state: TrainState) -> Iterator[Child]:
-    yield caption("A zip with these problems, this reward and these settings. Its log opens in Logs.")
-    yield blocks.row(
-        Button("Project for TRL", "project_file", {"library": "trl"}, disabled=state.form.algorithm == "ppo"),
-        Button("Project for verl", "project_file", {"library": "verl"}),
     )

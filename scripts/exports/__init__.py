@@ -1,0 +1,1 @@
+"""`make exports`: runs exported projects outside the app, in environments of their own."""
