@@ -1,100 +1,200 @@
-"""Problems from a table, from a file on the Hub, or from pasted lines."""
+"""Problems from a table, or from pasted lines."""
 
+import ast
 import re
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import takewhile
+from typing import Any
 
-from tokenglass.rl.budget import Budget
-from tokenglass.rl.conversations import listed_turns
-from tokenglass.rl.problems.sets import ProblemSet, check_count, make_item
-from tokenglass.rl.tables import Table, read_table
-from tokenglass.runtime.base.config import in_force
+import pandas as pd
+
+from tokenglass.rl.conversations import Turn, listed_turns
+from tokenglass.rl.problems import lines
+from tokenglass.rl.problems.given import Given, Said, make_set
+from tokenglass.rl.problems.layout import Layout, layout_of
+from tokenglass.rl.problems.sets import ProblemSet, check_count
+from tokenglass.rl.tables import Table, as_json
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.base.tasks import finish
-from tokenglass.runtime.models import hub
+from tokenglass.runtime.base.files import json_value
+from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.requests import Mode
 
-PROMPT_NAMES = (
-    "prompt",
-    "question",
-    "problem",
-    "input",
-    "messages",
-    "instruction",
-    "query",
-    "responses_create_params.input",
-)
-ANSWER_NAMES = (
-    "answer",
-    "ground_truth",
-    "reward_model.ground_truth",
-    "final_answer",
-    "expected_answer",
-    "target",
-    "solution",
-    "label",
-)
-
-_BETWEEN = re.compile(r"\t| \| | => ")
+_SPEAKER = re.compile(r"\n\n(Human|Assistant): ?")  # as in Anthropic's HH-RLHF
+_LONGEST_LITERAL = 10_000
+_NAMED_COLUMNS = 12
 
 
-def open_table(path: Path) -> Table:
-    budget = Budget("set", in_force().limits.problems, in_force().limits.set_file_mb)
-    table = finish(read_table(path, budget, PROMPT_NAMES + ANSWER_NAMES))
-    if table.cut_off:  # a trainer's log may be unfinished, but a set that is cut off is damaged
-        raise Refusal(f"{table.name}: {table.cut_off.fault}.")
-    return table
-
-
-def table_on_the_hub(repo: str, name: str) -> Table:
-    if not (in_force().open_models and hub.is_hub_id(repo)):
-        raise Refusal("data sets on the Hub are not offered here. Upload the file instead.", field="dataset")
-    with hub.data_file(repo, name, in_force().limits.set_file_mb) as path:
-        return open_table(path)
-
-
-def plain_columns(table: Table) -> tuple[list[str], str | None]:
-    """The prompt's and the answer's columns, as far as their names tell."""
-    prompt = table.column(*PROMPT_NAMES)
-    instruction = table.column("instruction")
-    if prompt and instruction and prompt == table.column("input"):  # Alpaca's pair
-        return [instruction, prompt], table.column(*ANSWER_NAMES, "output")
-    only = list(table.frame.columns) if len(table.frame.columns) == 1 else []
-    return [prompt] if prompt else only, table.column(*ANSWER_NAMES) if prompt else None
+def from_lines(text: str, mode: Mode) -> ProblemSet:
+    filled = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+    if not filled:
+        raise Refusal("there are none yet. Type a prompt on each line, and its answer after “ | ”.", field="lines")
+    check_count(len(filled))
+    problems = [Given(*lines.split(line), where=f"line {number:,}", request_field="lines") for number, line in filled]
+    return make_set("your lines", problems, mode)
 
 
 def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: str | None, mode: Mode) -> ProblemSet:
     """An empty `answer_field` means that there is none."""
-    prompts, answer = plain_columns(table)
-    if prompt_fields:
-        prompts = [table.require(name, "prompt_fields") for name in prompt_fields]
-        answer = table.column(*ANSWER_NAMES)
-    if answer_field is not None:
-        answer = table.require(answer_field, "answer_field") if answer_field else None
-    if not prompts:
+    layout = layout_of(table, prompt_fields, answer_field)
+    if not layout.prompts and not layout.chosen:
         raise Refusal(f"say which column of {table.name} holds the prompt. {table.listing}", field="prompt_fields")
-    answers = table.texts(answer) if answer else [""] * len(table.frame)
-    items = []
-    for row, expected, *cells in zip(table.frame.index, answers, *map(table.texts, prompts), strict=True):
-        text = " ".join(filter(None, cells))
-        turns = listed_turns(text)
-        if text.strip() or expected.strip():
-            items.append(make_item(text if turns is None else turns, expected, f"{table.name}, row {row:,}"))
-    if not items:
-        raise Refusal(f"the column {prompts[0]!r} of {table.name} is empty. {table.listing}", field="prompt_fields")
-    return ProblemSet(table.name, tuple(items), mode)
+    problems = [given for given in _problems(table, layout) if given.prompt or given.answer != ""]
+    if not problems:
+        column = (layout.prompts or [layout.chosen])[0]
+        raise Refusal(f"the column {column!r} of {table.name} is empty. {table.listing}", field="prompt_fields")
+    return make_set(table.name, problems, mode, _notes(table, layout))
 
 
-def from_lines(text: str, mode: Mode) -> ProblemSet:
-    r"""A prompt on each line, and its answer after the last tab, " | " or " => ". \n is a line break."""
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-    if not lines:
-        raise Refusal("there are none yet. Type a prompt on each line, and its answer after “ | ”.", field="lines")
-    check_count(len(lines))
-    items = []
-    for number, line in lines:
-        lone_bar = re.search(r"\|", line) if line.count("|") == 1 else None  # two would be an absolute value
-        *_, last = lone_bar, *_BETWEEN.finditer(line)
-        prompt, answer = (line[: last.start()], line[last.end() :]) if last else (line, "")
-        items.append(make_item(prompt.strip().replace("\\n", "\n"), answer, f"line {number:,}", "lines"))
-    return ProblemSet("your lines", tuple(items), mode)
+def _problems(table: Table, layout: Layout) -> Iterator[Given]:
+    cells = {column: table.texts(column).tolist() for column in layout.used}
+    answers = _answers(table, layout.answer)
+    rest = _rest(table, layout)
+    for at, row in enumerate(table.frame.index):
+
+        def cell(column: str | None, at: int = at) -> str:
+            return cells[column][at] if column else ""
+
+        given = Given(
+            prompt=_said(" ".join(filter(str.strip, map(cell, layout.prompts)))),
+            answer=answers[at],
+            choices=_choices([cell(column) for column in layout.choices]),
+            demonstration=_said(cell(layout.demonstration), "assistant"),
+            chosen=_said(cell(layout.chosen), "assistant"),
+            rejected=_said(cell(layout.rejected), "assistant"),
+            columns=rest[at],
+            where=f"{table.name}, row {row:,}",
+        )
+        if layout.demonstration == layout.answer:  # a solution, which `make_item` keeps if it is a worked one
+            given = replace(given, demonstration="")
+        yield _with_system(_with_shared_prompt(given), cell(layout.system))
+
+
+def _said(cell: str, role: str = "user") -> Said:
+    if (turns := listed_turns(cell, role)) is not None:
+        return turns
+    before, *pieces = _SPEAKER.split(cell)
+    if pieces and not before.strip():
+        pairs = zip(pieces[::2], pieces[1::2], strict=True)
+        return [Turn("user" if speaker == "Human" else "assistant", text) for speaker, text in pairs]
+    return texts[0] if role == "assistant" and cell.startswith('["') and (texts := _texts(cell)) else cell
+
+
+def _with_shared_prompt(given: Given) -> Given:
+    """A pair of whole conversations holds its own prompt: what they share."""
+    if isinstance(given.chosen, str) or isinstance(given.rejected, str):
+        return given
+    pairs = zip(given.chosen[:-1], given.rejected[:-1], strict=False)
+    shared = [turn for turn, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)]
+    if not any(turn.role == "user" for turn in shared):
+        return given
+    return replace(given, prompt=shared, chosen=given.chosen[len(shared) :], rejected=given.rejected[len(shared) :])
+
+
+def _with_system(given: Given, system: str) -> Given:
+    turns = [Turn("user", given.prompt)] if isinstance(given.prompt, str) else given.prompt
+    if not system.strip() or not given.prompt or turns[0].role == "system":
+        return given
+    return replace(given, prompt=[Turn("system", system), *turns])
+
+
+def _parsed(cell: str) -> Any:
+    """A list or an object, as JSON or as pandas writes one into a CSV. None for any other text."""
+    if not cell.startswith(("[", "{")):
+        return None
+    try:
+        return json_value(cell)
+    except ValueError:
+        # numpy leaves out the commas, and Python would then join the texts.
+        spelled = re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell)
+    try:
+        return (
+            json_value(as_json(ast.literal_eval(spelled)))
+            if len(cell) <= _LONGEST_LITERAL and cell[1:2] == "'"
+            else None
+        )
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):  # text that only begins as a list does
+        return None
+
+
+def _texts(cell: str) -> list[str] | None:
+    found = _parsed(cell)
+    values = list(found.values()) if isinstance(found, dict) else found
+    if not isinstance(values, list) or any(isinstance(value, list | dict) for value in values):
+        return None
+    return [value if isinstance(value, str) else as_json(value) for value in values if value is not None]
+
+
+def _choices(cells: list[str]) -> list[str]:
+    if len(cells) != 1:
+        return [cell for cell in cells if cell.strip()]
+    listed = _texts(cells[0])
+    lettered = re.split(r"\s*\n\s*|\s*[,;]\s*(?=\(?[A-Za-z] ?[).] )|\s*\|\s*", cells[0].strip())
+    return list(filter(None, lettered)) if listed is None else listed
+
+
+def _answers(table: Table, column: str | None) -> Sequence[str | int | list[str]]:
+    if column is None:
+        return [""] * len(table.frame)
+    texts = table.texts(column).str.strip()
+    if table.separator == ";":  # such a file comes from where the comma is the decimal sign
+        texts = texts.str.replace(r"^(-?\d+),(\d+)$", r"\1.\2", regex=True)
+    # Among other answers, or with its spaces, [1, 2] is an interval.
+    are_lists = texts.str.fullmatch(r"(\[\S*\])?").all()
+    answers: list[str | int | list[str]] = []
+    for cell, text in zip(table.frame[column].tolist(), texts.tolist(), strict=True):
+        listed = _texts(text) if text.startswith(('["', "['", "[]")) or are_lists else None
+        answers.append(
+            listed if listed is not None else int(text) if type(cell) in (int, float) and text.isdecimal() else text
+        )
+    return answers
+
+
+def _rest(table: Table, layout: Layout) -> list[Json]:
+    """Each row's other columns, nested as the file had them. A function may ask for the answer by the file's name."""
+    taken = {*layout.prompts, *layout.choices, layout.system, layout.chosen, layout.rejected, table.column("answer")}
+    taken |= {f"{side}.{part}" for side in ("chosen", "rejected") for part in ("from", "role")}
+    rows: list[Json] = [{} for _ in table.frame.index]
+    for column in [column for column in table.frame.columns if column not in taken]:
+        outer, dot, _ = column.partition(".")
+        *holders, name = column.split(".") if dot and outer not in table.frame.columns else [column]
+        for row, value in zip(rows, _values(table, column), strict=True):
+            for holder in holders:
+                row[holder] = row.get(holder) if isinstance(row.get(holder), dict) else {}
+                row = row[holder]
+            row.setdefault(name, value)
+    return rows
+
+
+def _values(table: Table, column: str) -> list[Any]:
+    cells = table.frame[column]
+    if table.separator and table.texts(column).str.fullmatch(r"(-?(0|[1-9]\d{0,17})(\.\d+)?)?").all():
+        return [json_value(text) if text else None for text in table.texts(column).tolist()]
+    values = [None if pd.isna(cell) else cell for cell in cells.tolist()]
+    if pd.api.types.is_float_dtype(cells) and cells.hasnans and (cells.dropna() % 1 == 0).all():
+        return [value and int(value) for value in values]  # whole numbers, which the gaps made floats
+    parsed = [_parsed(value) if isinstance(value, str) else None for value in values]
+    if all(each is not None or not value for each, value in zip(parsed, values, strict=True)) and any(parsed):
+        return parsed
+    return [value if isinstance(value, str | int | float | None) else str(value) for value in values]
+
+
+def _notes(table: Table, layout: Layout) -> list[str]:
+    def named(columns: Sequence[str]) -> str:
+        more = len(columns) - _NAMED_COLUMNS
+        return ", ".join(f"“{column[:40]}”" for column in columns[:_NAMED_COLUMNS]) + f" and {more} more" * (more > 0)
+
+    roles = {
+        "the prompt": layout.prompts,
+        "the system prompt": [layout.system],
+        "the choices": layout.choices,
+        "the answer": [layout.answer],
+        "the demonstration": [layout.demonstration],
+        "the pair": [layout.chosen, layout.rejected],
+    }
+    taken = [f"{named(columns)} as {role}" for role, given in roles.items() if (columns := list(filter(None, given)))]
+    notes = [f"Read {'; '.join(taken)}."]
+    unread = [column for column in table.frame.columns if column not in layout.used and not column.endswith(".from")]
+    if unread := [column for column in unread if table.texts(column).str.strip().astype(bool).any()]:
+        notes.append(f"Left out of what the model reads: {named(unread)}. They stay with each problem.")
+    return notes

@@ -1,7 +1,7 @@
 """A set of problems, and which of them each step trains on."""
 
 import hashlib
-import re
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,18 +10,15 @@ import numpy as np
 
 from tokenglass.rl.conversations import Turn
 from tokenglass.rl.group import Problem
-from tokenglass.rl.rewards.matching import boxed
 from tokenglass.rl.rewards.rules import Context
 from tokenglass.rl.settings import SamplingSettings
 from tokenglass.runtime.adapters.lineage import Lineage, prompt_key
 from tokenglass.runtime.base.config import in_force
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.base.schema import Json, parse, printable
+from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.generation.prompts import prepare, require_room
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import Mode, Prompt
-
-_ROLES = ("system", "user", "assistant")
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +49,15 @@ class Item:
 
     def as_json(self) -> Json:
         prompt = self.prompt if isinstance(self.prompt, str) else [turn.as_message() for turn in self.prompt]
-        return {"prompt": prompt, "answer": self.answer or None}
+        answer = [self.answer, *self.other_answers] if self.other_answers else self.answer or None
+        replies = {"demonstration": self.demonstration, "chosen": self.chosen, "rejected": self.rejected}
+        optional = {"choices": list(self.choices), "columns": json.loads(self.columns)}
+        optional |= {name: _as_given(turns) for name, turns in replies.items()}
+        return {"prompt": prompt, "answer": answer} | {name: value for name, value in optional.items() if value}
+
+
+def _as_given(reply: tuple[Turn, ...]) -> str | list[Json]:
+    return reply[0].content if len(reply) == 1 else [turn.as_message() for turn in reply]
 
 
 @dataclass(frozen=True)
@@ -60,6 +65,7 @@ class ProblemSet:
     name: str
     items: tuple[Item, ...]
     mode: Mode = "chat"
+    notes: tuple[str, ...] = ()  # on how its file was read
 
     @cached_property
     def key(self) -> str:
@@ -144,35 +150,6 @@ def chosen_for_steps(indices: Sequence[int], steps: range, per_step: int, seed: 
         return int(rounds[number][offset])
 
     return [[at(step * per_step + offset) for offset in range(per_step)] for step in steps]
-
-
-def make_item(prompt: str | Sequence[Turn], answer: str, where: str = "", field: str | None = None) -> Item:
-    """A refusal names the `field`, and `where` in it. A worked solution is cut down to its final answer."""
-
-    def refusal(reason: str) -> Refusal:
-        return Refusal(f"{where}: {reason}" if where else reason, field=field)
-
-    if not isinstance(prompt, str):
-        turns = list(prompt)
-        if turns and turns[-1].role == "assistant":  # a conversation with its reply
-            answer = answer or turns[-1].content
-            turns = turns[:-1]
-        if odd := next((turn.role for turn in turns if turn.role not in _ROLES), None):
-            raise refusal(f"the role {odd[:40]!r} is not one of {', '.join(_ROLES)}.")
-        prompt = tuple(Turn(turn.role, turn.content) for turn in turns) or ""
-    answer = answer.strip()
-    item = Item(prompt, re.sub(r"^(-?\d+)\.0$", r"\1", (boxed(answer) or answer).strip()))
-    size = sum(len(turn.content) for turn in item.turns)
-    limits = in_force().limits
-    if printable(item.question) != item.question:
-        raise refusal("the prompt holds half of a surrogate pair, which is no text.")
-    if not item.question.strip():
-        raise refusal("the prompt is empty.")
-    if size > limits.rl_prompt_chars:
-        raise refusal(f"the prompt has {size:,} characters; the limit is {limits.rl_prompt_chars:,}.")
-    if len(item.answer) > limits.answer_chars:
-        raise refusal(f"the answer has {len(item.answer):,} characters; the limit is {limits.answer_chars:,}.")
-    return item
 
 
 def check_count(count: int) -> None:

@@ -58,7 +58,7 @@ def test_it_is_a_part_like_any_other(mine):
     group = call("rollouts", prefix="Hi", critic_samples=1, **QUICK)
     expected = [len(rollout["text"]) for rollout in group["rollouts"]]
     for algorithm in ("grpo", "ppo"):
-        assert call("preview", algorithm=algorithm, group_id=group["group_id"], reward=OWN)["rewards"] == expected
+        assert call(f"{algorithm}_preview", group_id=group["group_id"], reward=OWN)["rewards"] == expected
     run = call("train_set", set_id=some_set(), reward=OWN, check=OWN, steps=1, prompts_per_step=1, **QUICK)
     (step,) = call("log", log_id=run["log_id"])["steps"]
     assert step["parts"] == step["checks"] == {"mine": step["reward"]}

@@ -2,22 +2,23 @@
 
 import base64
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from tokenglass.rl import requests, settings
 from tokenglass.rl.conversations import Turn
 from tokenglass.rl.export import projects
 from tokenglass.rl.logs.summary import step_rows
-from tokenglass.rl.problems import reading
-from tokenglass.rl.problems.sets import ProblemSet, make_item
+from tokenglass.rl.problems import files, reading
+from tokenglass.rl.problems.given import Given, Said, make_set
+from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.problems.tasks import TASKS, problems_of
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.settings import Settings
 from tokenglass.runtime.base.schema import Json, OneOf, Schema
 from tokenglass.runtime.base.tasks import Task, with_partials
-from tokenglass.runtime.requests import Message, Mode, Name, at_most
+from tokenglass.runtime.requests import Mode, Name, at_most
 from tokenglass.runtime.serving.job_queue import wait_for
 from tokenglass.service import learning
 from tokenglass.service.services import services
@@ -31,9 +32,33 @@ from tokenglass.ui.server.uploads import OneUpload
 _SHOWN_PROBLEMS = 20
 
 
+class _Turn(Schema):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+
+
+_Said = str | Annotated[list[_Turn], at_most("messages")]
+_Text = Annotated[str, BeforeValidator(settings.number_as_text)]
+
+
 class _Problem(Schema):
-    prompt: str | Annotated[list[Message], at_most("messages")]
-    answer: settings.Answer | None = None
+    prompt: _Said
+    answer: int | _Text | Annotated[list[_Text], Field(max_length=100)] | None = Field(
+        None, description="Of a list, any one is right. With `choices`: a letter, an index or the text"
+    )
+    choices: Annotated[list[_Text], Field(max_length=26)] = Field(default_factory=list)
+    demonstration: _Said = ""
+    chosen: _Said = ""
+    rejected: _Said = ""
+    columns: Json = Field(default_factory=dict, description="Whatever else its row holds, for the owner's function")
+
+    def given(self, field: str) -> Given:
+        def said(given: _Said) -> Said:
+            return given if isinstance(given, str) else [Turn(turn.role, turn.content) for turn in given]
+
+        demonstration, chosen, rejected = map(said, (self.demonstration, self.chosen, self.rejected))
+        answer = "" if self.answer is None else self.answer
+        return Given(said(self.prompt), answer, self.choices, demonstration, chosen, rejected, self.columns, "", field)
 
 
 class _Columns(Schema):
@@ -87,6 +112,7 @@ def _set(problems: ProblemSet) -> Json:
         "set_id": keep_set(problems),
         "count": len(problems.items),
         "mode": problems.mode,
+        "notes": list(problems.notes),
         "problems": [item.as_json() for item in problems.items[:_SHOWN_PROBLEMS]],
     }
 
@@ -97,20 +123,16 @@ def import_set(request: _ImportSet) -> Task[Json]:
         task = problems_of(request.task)
         return _set(ProblemSet(task.name, task.items, request.mode or task.mode))
     if request.dataset:
-        fetch = partial(reading.table_on_the_hub, request.dataset, request.dataset_file or "")
+        fetch = partial(files.table_on_the_hub, request.dataset, request.dataset_file or "")
         table = yield from wait_for(fetch, "Fetching the file")
         return _set(reading.from_table(table, request.prompt_fields, request.answer_field, request.mode or "chat"))
-    items = []
-    for at, problem in enumerate(request.problems or []):
-        given = problem.prompt
-        prompt = given if isinstance(given, str) else [Turn(message.role, message.content) for message in given]
-        items.append(make_item(prompt, problem.answer or "", field=f"problems[{at}]"))
-    return _set(ProblemSet("your problems", tuple(items), request.mode or "chat"))
+    given = [problem.given(f"problems[{at}]") for at, problem in enumerate(request.problems or [])]
+    return _set(make_set("your problems", given, request.mode or "chat"))
 
 
 def upload_set(request: _UploadSet) -> Json:
-    """As /import_set, from a JSON Lines, JSON, CSV, TSV or parquet file."""
-    table = reading.open_table(request.file.file())
+    """As /import_set, from a JSON Lines, JSON, CSV, TSV, parquet, Excel or text file, also gzipped."""
+    table = files.open_table(request.file.file())
     return _set(reading.from_table(table, request.prompt_fields, request.answer_field, request.mode or "chat"))
 
 

@@ -1,5 +1,6 @@
 """The work folder: what a visitor could not make again is written there as it grows, and read back by its id."""
 
+import json
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ import safetensors.numpy
 
 from tokenglass.rl.logs.packing import PackedLog, numbers_in, pack, unpack
 from tokenglass.rl.logs.record import Log
-from tokenglass.rl.tables import Table
+from tokenglass.rl.tables import Table, as_json
 from tokenglass.runtime.adapters import snapshots
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.errors import Refusal
@@ -25,7 +26,8 @@ class _SavedTable(Schema):
     version: Literal[1] = 1
     name: str
     rows: list[int]
-    columns: dict[str, list[str]]
+    columns: dict[str, list[str | int | float | bool | None]]
+    separator: str = ""
 
 
 def _write_log(log: Log) -> bytes | None:
@@ -39,13 +41,15 @@ def _read_log(content: bytes) -> Log:
 
 
 def _write_table(table: Table) -> bytes:
-    columns = {name: table.texts(name).tolist() for name in table.frame.columns}
-    return _SavedTable(name=table.name, rows=table.frame.index.tolist(), columns=columns).model_dump_json().encode()
+    frame = table.frame
+    columns = {name: json.loads(as_json(frame[name].tolist())) for name in frame.columns}
+    saved = _SavedTable(name=table.name, rows=frame.index.tolist(), columns=columns, separator=table.separator)
+    return saved.model_dump_json().encode()
 
 
 def _read_table(content: bytes) -> Table:
     saved = _SavedTable.model_validate_json(content)
-    return Table(saved.name, pd.DataFrame(saved.columns, index=saved.rows, dtype="str"))
+    return Table(saved.name, pd.DataFrame(saved.columns, index=saved.rows, dtype=object), separator=saved.separator)
 
 
 def _write_media(media: Media) -> bytes:

@@ -1,5 +1,6 @@
 """What the browser holds for the Changes tab. Its results are small, so it holds their numbers too."""
 
+import json
 from functools import cache
 from typing import Annotated, ClassVar, Literal
 
@@ -11,10 +12,10 @@ from tokenglass.rl.conversations import Turn
 from tokenglass.rl.problems.sets import Item
 from tokenglass.rl.requests import Samples
 from tokenglass.rl.rewards.parts import Part, Parts
-from tokenglass.rl.settings import Answer, SamplingSettings
+from tokenglass.rl.settings import Answer, PromptText, SamplingSettings
 from tokenglass.runtime.base.config import RECORDED_ADAPTER, SMALL_MODEL
 from tokenglass.runtime.base.roles import Role
-from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.schema import Json, Schema
 from tokenglass.runtime.changes.records import ChangedReply, Inside, Remainder
 from tokenglass.runtime.changes.replies import Changes
 from tokenglass.runtime.requests import AdapterName, AdapterUses, Message, Name, TokenIds, at_most
@@ -35,14 +36,20 @@ class Given(Schema):
 
     messages: Annotated[list[Message], Field(min_length=1), at_most("messages")]
     answer: Answer = ""
+    other_answers: Annotated[list[Answer], Field(max_length=100)] = Field(default_factory=list)
+    choices: Annotated[list[PromptText], Field(max_length=26)] = Field(default_factory=list)
+    columns: Json = Field(default_factory=dict)
     reply_ids: TokenIds = Field(default_factory=list)  # to read, in place of the greedy reply
 
     @staticmethod
     def of(item: Item) -> "Given":
-        return Given.model_validate({"messages": [turn.as_message() for turn in item.turns], "answer": item.answer})
+        fields = {"messages": [turn.as_message() for turn in item.turns], "answer": item.answer}
+        rest = {"other_answers": list(item.other_answers), "choices": list(item.choices)}
+        return Given.model_validate(fields | rest | {"columns": json.loads(item.columns)})
 
     def item(self) -> Item:
-        return Item(tuple(Turn(message.role, message.content) for message in self.messages), self.answer)
+        turns = tuple(Turn(message.role, message.content) for message in self.messages)
+        return Item(turns, self.answer, "", tuple(self.other_answers), tuple(self.choices), json.dumps(self.columns))
 
 
 Problems = Annotated[list[Given], at_most("compared_problems")]

@@ -3,7 +3,8 @@
 from functools import partial
 
 from tokenglass.rl.export import projects
-from tokenglass.rl.problems import reading
+from tokenglass.rl.problems.files import open_table, table_on_the_hub
+from tokenglass.rl.problems.layout import layout_of
 from tokenglass.rl.problems.sets import ProblemSet, some_of
 from tokenglass.rl.problems.tasks import TASKS
 from tokenglass.rl.requests import EvaluateRequest, TrainSetRequest
@@ -81,20 +82,20 @@ def upload_problems(state: TrainState, args: Uploads) -> Task[None]:
     if len(args.files) > 1:
         raise Refusal("Choose one file: a set of problems is one table.")
     yield Progress("Reading the file")
-    _take_table(state, reading.open_table(args.paths()[0]))
+    _take_table(state, open_table(args.paths()[0]))
     state.source.kind = "file"
 
 
 def fetch_problems(state: TrainState) -> Task[None]:
-    fetch = partial(reading.table_on_the_hub, state.source.dataset.strip(), state.source.dataset_file.strip())
+    fetch = partial(table_on_the_hub, state.source.dataset.strip(), state.source.dataset_file.strip())
     _take_table(state, (yield from wait_for(fetch, "Fetching the file")))
 
 
 def _take_table(state: TrainState, table: Table) -> None:
     source = state.source
-    (prompts, answer) = reading.plain_columns(table)
-    source.prompt_field, source.second_field = [*prompts, None, None][:2]
-    source.answer_field = answer or ""
+    layout = layout_of(table)
+    source.prompt_field, source.second_field = [*layout.prompts, None, None][:2]
+    source.answer_field = layout.answer or ""
     state.table_id = services.store.put(table, irreplaceable=True)
 
 

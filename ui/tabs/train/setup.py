@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.presets import PRESETS, matching_preset
-from tokenglass.rl.problems.sets import ProblemSet
-from tokenglass.rl.tables import SUFFIXES
+from tokenglass.rl.problems.files import SUFFIXES
+from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.runtime.base.errors import Refusal
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Button, Slot, Text, Upload
@@ -30,7 +31,7 @@ def own_problems(state: TrainState) -> Iterator[Child]:
         yield blocks.row(
             Upload("Choose a file", "upload_problems", ",".join(SUFFIXES), limits.set_file_mb),
             caption(
-                f"JSON Lines, JSON, CSV, TSV or parquet: up to {limits.problems:,} problems and "
+                f"JSON Lines, JSON, CSV, TSV, parquet, Excel or plain lines: up to {limits.problems:,} problems and "
                 f"{limits.set_file_mb:g} MB."
             ),
         )
@@ -65,12 +66,41 @@ def preview(state: TrainState) -> Iterator[Child]:
     going_on = _uses(*state.split(problems, state.adapter_in_use()))
     uses = {"Used for": afresh} if going_on == afresh else {"In “Train”": afresh, "In “Train on”": going_on}
     rows = [
-        (item.question[:200], item.answer[:80], *(use.get(at, "left out") for use in uses.values()))
+        (_both_ends(item.question), _expected(item), *(use.get(at, "left out") for use in uses.values()))
         for at, item in enumerate(problems.items[:_SHOWN_PROBLEMS])
     ]
     yield blocks.table("Problems", ["Prompt", "Answer", *uses], rows)
-    yield caption(_about_the_split(state, problems))
+    yield caption(" ".join([_about_the_split(state, problems), *problems.notes]))
+    yield from _as_read(state, problems)
     yield from scoring.warnings(state, problems)
+
+
+def _both_ends(text: str) -> str:
+    """Choices stand at the end."""
+    return text if len(text) <= 400 else f"{text[:200]} … {text[-200:]}"
+
+
+def _expected(item: Item) -> str:
+    given = ["a demonstration"] * bool(item.demonstration) + ["a pair"] * bool(item.chosen)
+    answers = " or ".join((item.answer, *item.other_answers))[:80]
+    return answers + (f" (with {blocks.listed(given)})" if given else "")
+
+
+def _as_read(state: TrainState, problems: ProblemSet) -> Iterator[Child]:
+    model = inputs.known_model(state.bar)
+    if model is None:
+        yield caption("Once the model is loaded, the first problem is shown here as it will read it.")
+        return
+    form = state.form if model.template else state.form.model_copy(update={"mode": "raw"})
+    try:
+        prompt = problems.problem(0, model, form).prompt
+    except Refusal as refusal:
+        yield blocks.warning(refusal.sentence)
+        return
+    yield caption(
+        f"The first problem, as {blocks.short_name(model.id)} will read it ({counted(len(prompt), 'token')}):"
+    )
+    yield Text("".join(token.text for token in model.vocabulary.spell(prompt.encoded.ids)), "code")
 
 
 def _uses(trained_on: list[int], held_out: list[int]) -> dict[int, str]:
