@@ -337,7 +337,9 @@ def _rows_of_document(text: str, budget: Budget) -> Iterable[Any]:
         return (dict(zip(names, row, strict=False)) if isinstance(row, list) else row for row in data["data"])
     else:
         lists = [value for value in data.values() if isinstance(value, list) and value]
-        wraps_rows = len(lists) == 1 and isinstance(lists[0][0], dict) and not lists[0][0].keys() & {"role", "nodes"}
+        wraps_rows = (
+            len(lists) == 1 and isinstance(lists[0][0], dict) and not lists[0][0].keys() & {"role", "from", "nodes"}
+        )
         rows = lists[0] if wraps_rows else [data]
     budget.check(rows=len(rows))
     return rows

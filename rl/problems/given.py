@@ -1,6 +1,5 @@
 """From problems as people give them to a set's items."""
 
-import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,6 +8,7 @@ from tokenglass.rl.conversations import Turn
 from tokenglass.rl.problems import choices as lettering
 from tokenglass.rl.problems.sets import Item, ProblemSet
 from tokenglass.rl.rewards.matching import boxed
+from tokenglass.rl.tables import as_json
 from tokenglass.runtime.base.config import in_force
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json, printable
@@ -29,6 +29,7 @@ class Given:
     chosen: Said = ""
     rejected: Said = ""
     columns: Json = field(default_factory=dict)
+    answer_column: Json = field(default_factory=dict)
     where: str = ""  # for a refusal, as is the next
     request_field: str | None = None
 
@@ -68,7 +69,8 @@ def make_item(given: Given, first_index: int | None = None) -> Item:
         answer,
         other_answers=tuple(others),
         choices=tuple(given.choices),
-        columns=json.dumps(given.columns),
+        columns=as_json(given.columns),
+        answer_column=as_json(given.answer_column),
         demonstration=demonstration,
         chosen=_reply(given, given.chosen),
         rejected=_reply(given, given.rejected),

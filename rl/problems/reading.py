@@ -49,7 +49,9 @@ def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: 
 def _problems(table: Table, layout: Layout) -> Iterator[Given]:
     cells = {column: table.texts(column).tolist() for column in layout.used}
     answers = _answers(table, layout.answer)
-    rest = _rest(table, layout)
+    rest = _nested(table, _other_columns(table, layout))
+    has_own_name = layout.answer and layout.answer != table.column("answer")
+    as_in_the_file = _nested(table, [layout.answer] if layout.answer and has_own_name else [])
     for at, row in enumerate(table.frame.index):
 
         def cell(column: str | None, at: int = at) -> str:
@@ -63,6 +65,7 @@ def _problems(table: Table, layout: Layout) -> Iterator[Given]:
             chosen=_said(cell(layout.chosen), "assistant"),
             rejected=_said(cell(layout.rejected), "assistant"),
             columns=rest[at],
+            answer_column=as_in_the_file[at],
             where=f"{table.name}, row {row:,}",
         )
         if layout.demonstration == layout.answer:  # a solution, which `make_item` keeps if it is a worked one
@@ -150,12 +153,16 @@ def _answers(table: Table, column: str | None) -> Sequence[str | int | list[str]
     return answers
 
 
-def _rest(table: Table, layout: Layout) -> list[Json]:
-    """Each row's other columns, nested as the file had them. A function may ask for the answer by the file's name."""
-    taken = {*layout.prompts, *layout.choices, layout.system, layout.chosen, layout.rejected, table.column("answer")}
+def _other_columns(table: Table, layout: Layout) -> list[str]:
+    taken = {*layout.prompts, *layout.choices, layout.system, layout.chosen, layout.rejected, layout.answer}
     taken |= {f"{side}.{part}" for side in ("chosen", "rejected") for part in ("from", "role")}
+    return [column for column in table.frame.columns if column not in taken and column != table.column("answer")]
+
+
+def _nested(table: Table, columns: Sequence[str]) -> list[Json]:
+    """For each row those columns, inside the objects that the file had them in."""
     rows: list[Json] = [{} for _ in table.frame.index]
-    for column in [column for column in table.frame.columns if column not in taken]:
+    for column in columns:
         outer, dot, _ = column.partition(".")
         *holders, name = column.split(".") if dot and outer not in table.frame.columns else [column]
         for row, value in zip(rows, _values(table, column), strict=True):

@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ class Item:
     other_answers: tuple[str, ...] = ()  # that are right too
     choices: tuple[str, ...] = ()  # the prompt already lists them, and the answer is a letter
     columns: str = "{}"  # the rest of its row, as JSON
+    answer_column: str = "{}"  # the answer as its file has it, since a reward function may ask for it by that name
     # Replies, each as the turns that follow the prompt:
     demonstration: tuple[Turn, ...] = ()
     chosen: tuple[Turn, ...] = ()
@@ -43,6 +45,11 @@ class Item:
         return self.turns[-1].content
 
     @property
+    def row(self) -> str:
+        """All the columns that a reward function gets, as JSON."""
+        return json.dumps(_merged(json.loads(self.columns), json.loads(self.answer_column)))
+
+    @property
     def key(self) -> str:
         """By which an adapter remembers it."""
         return prompt_key(turn.content for turn in self.turns if turn.role != "system")
@@ -54,6 +61,12 @@ class Item:
         optional = {"choices": list(self.choices), "columns": json.loads(self.columns)}
         optional |= {name: _as_given(turns) for name, turns in replies.items()}
         return {"prompt": prompt, "answer": answer} | {name: value for name, value in optional.items() if value}
+
+
+def _merged(first: Any, second: Any) -> Any:
+    if not (isinstance(first, dict) and isinstance(second, dict)):
+        return second
+    return first | {name: _merged(first.get(name), value) for name, value in second.items()}
 
 
 def _as_given(reply: tuple[Turn, ...]) -> str | list[Json]:
@@ -131,7 +144,7 @@ class ProblemSet:
         messages = tuple((turn["role"], turn["content"]) for turn in self.messages(index, sampling))
         is_chat = (sampling.mode or self.mode) == "chat"
         prompt = messages if is_chat else "\n".join(content for _, content in messages)
-        return Context(prompt, item.other_answers, item.choices, item.columns)
+        return Context(prompt, item.other_answers, item.choices, item.row)
 
 
 def some_of(indices: Sequence[int], count: int, seed: int) -> list[int]:

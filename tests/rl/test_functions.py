@@ -164,3 +164,12 @@ def test_countdown_is_graded_from_its_row(reply, reward):
 @given(st.text(alphabet="0367+-*/() =", max_size=12))
 def test_countdown_grades_any_text(text):
     assert COUNTDOWN(completions=[text], nums=[[3, 6, 7]], target=[24])[0] in (0, 0.1, 1)
+
+
+def test_the_answers_column_reaches_it_under_the_files_name_too(mine):
+    mine(
+        lambda answer, reward_model, **_: [reward_model == [{"style": "rule", "ground_truth": "4"}] and answer == ["4"]]
+    )
+    row = {"prompt": "2 + 2?", "reward_model": {"style": "rule", "ground_truth": "4"}}
+    set_id = call("upload_set", file=as_upload([row])[0])["set_id"]
+    assert call("evaluate", set_id=set_id, samples=1, max_new_tokens=1, reward=OWN)["reward"] == 1

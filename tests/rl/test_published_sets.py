@@ -89,7 +89,6 @@ def test_a_questions_body_is_read_and_the_other_columns_are_named_and_kept():
     ]
     assert "Left out of what the model reads: “Type”, “info.nums”, “info.n”" in found["notes"][1]
     assert first('prompt,target,nums,id\nGo,24,"[1, 2]",007\n', "set.csv")["columns"] == {
-        "target": 24,
         "nums": [1, 2],
         "id": "007",
     }

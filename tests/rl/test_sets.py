@@ -64,7 +64,8 @@ def parquet(rows):
     ids=range(10),
 )
 def test_a_set_as_people_save_it(name, content):
-    assert call("upload_set", file=uploaded(name, content))["problems"] == PROBLEMS
+    problems = call("upload_set", file=uploaded(name, content))["problems"]
+    assert [{name: each[name] for name in each.keys() - {"columns"}} for each in problems] == PROBLEMS
 
 
 def test_what_is_wrong_with_a_set_is_named(limit):

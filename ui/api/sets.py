@@ -58,7 +58,8 @@ class _Problem(Schema):
 
         demonstration, chosen, rejected = map(said, (self.demonstration, self.chosen, self.rejected))
         answer = "" if self.answer is None else self.answer
-        return Given(said(self.prompt), answer, self.choices, demonstration, chosen, rejected, self.columns, "", field)
+        prompt = said(self.prompt)
+        return Given(prompt, answer, self.choices, demonstration, chosen, rejected, self.columns, request_field=field)
 
 
 class _Columns(Schema):

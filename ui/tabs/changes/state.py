@@ -45,7 +45,7 @@ class Given(Schema):
     def of(item: Item) -> "Given":
         fields = {"messages": [turn.as_message() for turn in item.turns], "answer": item.answer}
         rest = {"other_answers": list(item.other_answers), "choices": list(item.choices)}
-        return Given.model_validate(fields | rest | {"columns": json.loads(item.columns)})
+        return Given.model_validate(fields | rest | {"columns": json.loads(item.row)})
 
     def item(self) -> Item:
         turns = tuple(Turn(message.role, message.content) for message in self.messages)
