@@ -1,5 +1,9 @@
 """What the whole app shares. `startup.start` fills it once; only `service` and `ui` read it."""
 
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
 from tokenglass.runtime.base.config import Config
 from tokenglass.runtime.base.limits import Limits
 from tokenglass.runtime.models.catalogue import Catalogue
@@ -17,6 +21,18 @@ class Services:
     prefixes: PrefixCache
     queue: JobQueue
     catalogue: Catalogue
+    before_a_visit: Callable[[], None] | None = None  # where a model's weights may have changed since the last
 
 
-services = Services()
+own_services: ContextVar[Services | None] = ContextVar("own_services", default=None)
+
+
+class _InForce(Services):
+    """The app's, except in the context of a wrapped model, which has its own."""
+
+    def __getattribute__(self, name: str) -> Any:
+        own = own_services.get()
+        return super().__getattribute__(name) if own is None else getattr(own, name)
+
+
+services = _InForce()

@@ -40,9 +40,9 @@ ORDER = {
     "runtime": "base text requests serving models interventions adapters generation attention layers causes changes",
     "rl": "budget parquet regular_csv tabbed tables conversations objectives rewards settings presets advantages "
     "group batch scoring critics rollouts learner algorithms requests preview problems logs training changes export",
-    "service": "services startup gpu stored followed lookup prompts lens trying chatting inspecting explaining inside "
-    "comparing together grouping rescoring learning training",
-    "ui": "server framework viewer tabs sharing bar api opening page report command",
+    "service": "services startup gpu stored loans followed lookup prompts lens trying chatting inspecting "
+    "explaining inside comparing together grouping rescoring learning training",
+    "ui": "server framework viewer tabs sharing bar api opening page python report command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}
 SOURCES = [path for layer in ORDER for path in (ROOT / layer).rglob("*.py") if path.parent.name != "templates"]

@@ -16,7 +16,7 @@ from starlette.staticfiles import StaticFiles
 from tokenglass.rl.rewards import classifier
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.base.limits import MEGABYTE
-from tokenglass.service.services import services
+from tokenglass.service.services import own_services, services
 from tokenglass.ui import bar, opening
 from tokenglass.ui.api import routes
 from tokenglass.ui.framework import panel
@@ -24,6 +24,7 @@ from tokenglass.ui.server import work
 from tokenglass.ui.server.assets import ASSETS, read_asset
 from tokenglass.ui.server.body_limit import BodyLimit
 from tokenglass.ui.server.head import OwnHead
+from tokenglass.ui.server.own_services import WithServices
 from tokenglass.ui.sharing import dialog, forgetting
 from tokenglass.ui.tabs.registry import TABS
 
@@ -52,6 +53,14 @@ def serve(**options: Any) -> None:
     work.keep_on_disk()
     services.catalogue.prepare()
     classifier.preload()
+    page = launch(options)
+    # Not before: a process cannot end while its model works.
+    threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
+    page.block_thread()
+
+
+def launch(options: dict[str, Any]) -> gr.Blocks:
+    """Serves the services in force, and returns at once."""
     page = build()
     try:
         _launch(page, options)
@@ -59,9 +68,7 @@ def serve(**options: Any) -> None:
         # Gradio checks its server only once that runs, and leaves it running if the check fails.
         page.close(verbose=False)
         raise Refusal(f"Cannot serve: {summary(error)}") from error
-    # Not before: a process cannot end while its model works.
-    threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()
-    page.block_thread()
+    return page
 
 
 def _launch(page: gr.Blocks, options: dict[str, Any]) -> None:
@@ -77,19 +84,20 @@ def _launch(page: gr.Blocks, options: dict[str, Any]) -> None:
         services.limits.log_mb,
         services.limits.set_file_mb,
     )
+    middleware = [Middleware(WithServices, own_services.get()), Middleware(BodyLimit), Middleware(OwnHead)]
+    options = {"mcp_server": os.getenv("GRADIO_MCP_SERVER", "true").lower() == "true"} | options
     page.launch(
         theme=gr.themes.Base(
             primary_hue="blue", font=["system-ui", "sans-serif"], font_mono=["ui-monospace", "monospace"]
         ),
         css=read_asset("page.css"),
         favicon_path=ASSETS / "icon.svg",
-        app_kwargs={"routes": mounts, "middleware": [Middleware(BodyLimit), Middleware(OwnHead)]},
+        app_kwargs={"routes": mounts, "middleware": middleware},
         max_file_size=int(most * MEGABYTE),
         max_threads=_THREADS,
         footer_links=["api"],
         run_history=False,  # it would pile prompts and figures up in the browser's storage
         ssr_mode=False,
-        mcp_server=os.getenv("GRADIO_MCP_SERVER", "true").lower() == "true",
         prevent_thread_lock=True,
         **options,
     )

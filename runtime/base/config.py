@@ -3,6 +3,7 @@
 import os
 import tomllib
 from collections.abc import Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -74,6 +75,11 @@ class Config(Schema):
     examples: bool = True
     memory_gb: PositiveFloat | None = None  # for weights, on each kind of device
     _rewards: dict[str, OwnersFunction] = PrivateAttr(default_factory=dict)
+    _tools: dict[str, OwnersFunction] = PrivateAttr(default_factory=dict)
+
+    @property
+    def loaded_tools(self) -> dict[str, OwnersFunction]:
+        return self._tools
 
     @property
     def loaded_rewards(self) -> dict[str, OwnersFunction]:
@@ -81,6 +87,7 @@ class Config(Schema):
 
 
 _in_force: list[Config] = []
+own_config: ContextVar[Config | None] = ContextVar("own_config", default=None)  # of a model that is wrapped
 
 
 def put_in_force(config: Config) -> None:
@@ -89,7 +96,7 @@ def put_in_force(config: Config) -> None:
 
 def in_force() -> Config:
     """The owner's config, or the defaults where no app runs. Only the code that validates outside input asks for it."""
-    return _in_force[0] if _in_force else Config()
+    return own_config.get() or (_in_force[0] if _in_force else Config())
 
 
 def on_space() -> bool:

@@ -37,6 +37,7 @@ class Visitor:
     may_spend: bool = True  # false while a link or a first view opens: those never use GPU quota
     is_public: bool = False  # it computes an example or a link, whose result any visitor may be given
     only_asks_price: bool = False
+    is_owner: bool = False  # it calls from Python, in this process, and so may name a file by its path
 
 
 class Cancelled(BaseException):

@@ -103,6 +103,16 @@ class Catalogue:
             except Refusal as refusal:
                 _log.warning("%s", refusal)
 
+    def lend(self, network: Network) -> None:
+        """Weights that are in memory already, in place of those that the entry would load."""
+        network.prefixes = self._prefixes
+        self._entries[network.model.id] = Entry(network.model.spec, model=network.model, network=network)
+
+    def close(self) -> None:
+        for entry in self._entries.values():
+            entry.network = None
+        self._prefixes.forget()
+
     def entry(self, name: str | None) -> Entry:
         if name is None:
             return self.default()
@@ -177,6 +187,8 @@ class Catalogue:
         entry = self.entry(name)
         if on_space():
             raise Refusal("On a Space the models are shared, so a visitor cannot unload them.")
+        if entry.network and entry.network.is_borrowed:
+            raise Refusal("This model's weights are your own object's, so they cannot be unloaded.")
 
         def release() -> Task[None]:
             yield Progress(f"Unloading {entry.spec.id}")
@@ -275,7 +287,7 @@ class Catalogue:
         loaded = {
             entry: entry.network.memory_bytes
             for entry in self._by_use()
-            if entry.network and entry.network.model.on_cpu == model.on_cpu
+            if entry.network and entry.network.model.on_cpu == model.on_cpu and not entry.network.is_borrowed
         }
         for entry in list(loaded):
             if sum(loaded.values()) + model.weight_bytes > self._budget(model):

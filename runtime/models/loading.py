@@ -61,11 +61,16 @@ def load(model: Model) -> Network:
         module.to(spec.device)
     if mtp is not None:
         mtp.to(next(network.layers[-1].parameters()).device)
-    for layer in network.layers + network.vision_layers:
-        layer.register_forward_pre_hook(lambda *_: raise_if_cancelled())  # Stop works inside a long prefill
+    make_stoppable(network)
     if spec.tuned_cpu:
         cpu.tune(network, is_spread=bool(placement))
     return network
+
+
+def make_stoppable(network: Network) -> None:
+    """So that Stop works inside a long prefill."""
+    for layer in network.layers + network.vision_layers:
+        layer.register_forward_pre_hook(lambda *_: raise_if_cancelled())
 
 
 def _placement(model: Model) -> dict[str, Any]:

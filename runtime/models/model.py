@@ -87,7 +87,7 @@ class Model:
     @property
     def is_exact(self) -> bool:
         """Whether two ways to the same number should agree to float32's rounding."""
-        return self.dtype == torch.float32 and not self.quantization
+        return self.dtype in (torch.float32, torch.float64) and not self.quantization
 
     @property
     def weight_bytes(self) -> float:
@@ -145,7 +145,8 @@ def model_config(checkpoint: Checkpoint) -> Any:
     return transformers.AutoConfig.from_pretrained(checkpoint.folder, trust_remote_code=False)
 
 
-def describe(spec: ModelSpec, checkpoint: Checkpoint, limits: Limits) -> Model:
+def describe(spec: ModelSpec, checkpoint: Checkpoint, limits: Limits, module: Any = None) -> Model:
+    """`module` is the model itself, where it is in memory already."""
     config = model_config(checkpoint)
     sees = setting(config, "vision_config") and type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
     if config.is_encoder_decoder or not (sees or _is_causal(config)):
@@ -154,9 +155,10 @@ def describe(spec: ModelSpec, checkpoint: Checkpoint, limits: Limits) -> Model:
         raise Refusal(f"It has more than {_MOST_LAYERS} layers.")
     _check_quantization(spec, config)
     auto_class = transformers.AutoModelForImageTextToText if sees else transformers.AutoModelForCausalLM
-    with building, torch.device("meta"):
-        skeleton = auto_class.from_config(model_config(checkpoint), dtype=torch.float32, trust_remote_code=False)
-    anatomy = read_anatomy(skeleton)
+    if module is None:
+        with building, torch.device("meta"):
+            module = auto_class.from_config(model_config(checkpoint), dtype=torch.float32, trust_remote_code=False)
+    anatomy = read_anatomy(module)
 
     folder = checkpoint.folder
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

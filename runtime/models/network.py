@@ -63,6 +63,7 @@ class Network:
     quick_step: QuickStep | None = None
     checked: Shortcuts | None = None  # on ZeroGPU, only inside the worker
     prefixes: PrefixCache | None = None  # where a server keeps the caches of texts that may go on
+    is_borrowed: bool = False  # its weights are a user's, which may change between calls and are never copied
     adapted: bool = field(default=False, init=False)
     decoding_batches: list[Any] = field(default_factory=list, init=False)  # that chat replies are sharing now
     last_pass: Pass = field(default=Pass(torch.Size(), None), init=False)
@@ -102,6 +103,9 @@ class Network:
         if key not in self._probed:
             self._probed[key] = probe(self, *arguments)
         return self._probed[key]
+
+    def forget_probes(self) -> None:
+        self._probed.clear()
 
     def part(self, path: str) -> Any:
         return self.module.get_submodule(path)

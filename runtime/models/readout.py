@@ -12,6 +12,8 @@ from torch.nn import functional
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.models.model import Model
 
+_WIDENED_VALUES = 2**22
+
 
 @dataclass(frozen=True)
 class Readout:
@@ -28,7 +30,7 @@ class Readout:
         hidden = hidden.float()
         logits = self.multiply(hidden, self.weight)
         if self.bias is not None:
-            logits += self.bias
+            logits += self.bias.to(logits)
         if self.update is not None:
             logits += hidden @ self.update[0].T @ self.update[1].T
         if self.scale != 1:
@@ -37,10 +39,10 @@ class Readout:
 
     def difference(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
         """For [rows, 2] tokens: the direction and offset that give one's logit minus the other's, before any cap."""
-        rows = self.weight[pairs]
+        rows = self.weight[pairs].to("cpu", torch.float32)
         if self.update is not None:
             rows = rows + self.update[1][pairs] @ self.update[0]
-        biases = torch.zeros_like(rows[..., 0]) if self.bias is None else self.bias[pairs]
+        biases = torch.zeros_like(rows[..., 0]) if self.bias is None else self.bias[pairs].to(rows)
         return self.scale * (rows[:, 0] - rows[:, 1]), self.scale * (biases[:, 0] - biases[:, 1])
 
     def fitted(self, hidden: Tensor, logits: Tensor) -> "Readout":
@@ -51,6 +53,13 @@ class Readout:
 
     def updated(self, a: np.ndarray, scaled_b: np.ndarray) -> "Readout":
         return replace(self, update=(torch.tensor(a), torch.tensor(scaled_b)))
+
+
+def widening(hidden: Tensor, weight: Tensor) -> Tensor:
+    """`hidden @ weight.T` in float32 on the CPU, for weights in any precision and place, with no copy of them all."""
+    hidden = hidden.to(weight.device)
+    blocks = weight.split(max(1, _WIDENED_VALUES // weight.shape[1]))
+    return torch.cat([functional.linear(hidden, block.float()) for block in blocks], dim=-1).cpu()
 
 
 def of_module(model: Model, module: Any) -> Readout:

@@ -128,6 +128,11 @@ class Store:
         if self.disk:
             self.disk.delete(key)
 
+    def drop(self, is_outdated: Callable[[object], bool]) -> None:
+        with self._lock, self._entries.timer:
+            for key in [key for key, entry in self._entries.items() if is_outdated(entry.record)]:
+                del self._entries[key]
+
     def _hold(self, key: str, entry: _Entry) -> None:
         with self._lock, self._entries.timer:  # which stops the clock
             while displaced := self._displaced(entry, key):  # one that shared its memory frees less than its size

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field
 
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.tasks import visitor
 from tokenglass.runtime.requests import at_most
 from tokenglass.ui.server.gradio_internals import upload_folder
 
@@ -20,6 +21,10 @@ class Upload(Schema):
     place: Annotated[str, Field(max_length=1024)] | None = None  # its path in an uploaded folder; only ever a label
 
     def file(self) -> Path:
+        if visitor.get().is_owner:
+            if not (path := Path(self.path).expanduser()).is_file():
+                raise Refusal(f"there is no file {path}.", field="file")
+            return path
         try:
             path = Path(self.path).resolve()
             if path.is_relative_to(upload_folder().resolve()) and path.is_file():

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from tokenglass.runtime.base.config import on_space
 from tokenglass.runtime.base.tasks import Task, Visitor, visitor
+from tokenglass.service.services import services
 from tokenglass.ui.server.gradio_internals import current_request
 
 T = TypeVar("T")
@@ -24,6 +25,8 @@ def as_visitor(task: Task[T], *, visit: str | None = None, **terms: bool) -> Tas
     session = visit or getattr(request, "session_hash", None) or "anonymous"
     context.run(visitor.set, Visitor(session, "" if request is None else _address(request), **terms))
     try:
+        if services.before_a_visit and not terms.get("only_asks_price"):
+            services.before_a_visit()
         while True:
             yield context.run(next, task)
     except StopIteration as end:

@@ -16,10 +16,11 @@ from tokenglass.runtime.models.cpu.kernels import SplitLinear, attend_one_query,
 class LlamaStep:
     """Made after the model's permanent hooks: any further one on a module that it skips turns it off."""
 
-    def __init__(self, module: Any) -> None:
+    def __init__(self, module: Any, *, may_join: bool) -> None:
+        """`may_join` lets it move weights that read the same input into one tensor."""
         self._decoder = module.model
         self._head = module.lm_head
-        self._layers = [_Layer(layer) for layer in self._decoder.layers]
+        self._layers = [_Layer(layer, may_join) for layer in self._decoder.layers]
         self._norm = _Norm(self._decoder.norm)
         called = {self._decoder.embed_tokens, self._head, *(part for layer in self._layers for part in layer.linears)}
         skipped = [part for part in module.modules() if part not in called]
@@ -43,14 +44,14 @@ class LlamaStep:
 
 
 class _Layer:
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, may_join: bool) -> None:
         attention = layer.self_attn
         mlp = layer.mlp
         self._products = (
-            _Product(attention.q_proj, attention.k_proj, attention.v_proj),
-            _Product(attention.o_proj),
-            _Product(mlp.gate_proj, mlp.up_proj),
-            _Product(mlp.down_proj),
+            _Product([attention.q_proj, attention.k_proj, attention.v_proj], may_join),
+            _Product([attention.o_proj], may_join),
+            _Product([mlp.gate_proj, mlp.up_proj], may_join),
+            _Product([mlp.down_proj], may_join),
         )
         self.linears = [linear for product in self._products for linear in product.linears]
         self._norms = _Norm(layer.input_layernorm), _Norm(layer.post_attention_layernorm)
@@ -73,19 +74,22 @@ class _Layer:
 class _Product:
     """Linear layers of the same input, as one product. Their weights become views of one tensor."""
 
-    def __init__(self, *linears: Any) -> None:
+    def __init__(self, linears: list[Any], may_join: bool) -> None:
         self.linears = linears
         self._hooks = [hooks for linear in linears for hooks in (linear._forward_hooks, linear._forward_pre_hooks)]
-        self._weight: Tensor | None = None
-        if all(isinstance(one, SplitLinear) and one.bias is None for one in linears):
-            self._weight = torch.cat([linear.weight for linear in linears])
-            for linear, rows in zip(linears, self._weight.split([one.out_features for one in linears]), strict=True):
+        is_plain = all(isinstance(one, SplitLinear) and one.bias is None for one in linears)
+        self._weights = [linear.weight for linear in linears] if is_plain else []
+        if is_plain and may_join:
+            joined = torch.cat(self._weights)
+            for linear, rows in zip(linears, joined.split([one.out_features for one in linears]), strict=True):
                 linear.weight.data = rows
+            self._weights = [joined]
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if self._weight is None or any(self._hooks):  # an adapter is a hook
+        if not self._weights or any(self._hooks):  # an adapter is a hook
             return torch.cat([linear(inputs[:, None])[:, 0] for linear in self.linears], dim=1)
-        return split_matmul(inputs, self._weight)
+        products = [split_matmul(inputs, weight) for weight in self._weights]
+        return torch.cat(products, dim=1) if len(products) > 1 else products[0]
 
 
 class _Norm:

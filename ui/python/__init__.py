@@ -1,0 +1,1 @@
+"""The app as a Python object, for a script or a notebook."""
