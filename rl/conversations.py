@@ -60,9 +60,9 @@ class Turn:
     content: str
     reasoning: str = ""
     calls: str = ""  # to tools, one on each line
-    asked: tuple[Call, ...] = field(default=(), compare=False)  # the same calls, taken apart
-    call_id: str = field(default="", compare=False)  # of the call whose result this is
-    is_error: bool = field(default=False, compare=False)  # as the log itself says
+    asked: tuple[Call, ...] = field(default=(), compare=False, repr=False)  # the same calls, taken apart
+    call_id: str = field(default="", compare=False, repr=False)  # of the call whose result this is
+    is_error: bool = field(default=False, compare=False, repr=False)  # as the log itself says
 
     def as_message(self) -> Json:
         return {"role": self.role, "content": self.content}

@@ -33,8 +33,9 @@ def outline(log: Log, weights: Weights, points: int, *, all_curves: bool) -> Log
         if (all_curves or ours in wanted) and (name := curve.source or _COUNTED.get(ours)):
             whole[name] = log.metrics[name] if curve.source else curve
             spiky |= {name} if ours in _SPIKY else set()
-    if all_curves:
-        whole |= {curve.source or f"rewards/{part}/mean": curve for part, curve in curves.parts.items()}
+    for part, curve in curves.parts.items():
+        if all_curves or f"part:{part}" in wanted:
+            whole[curve.source or f"rewards/{part}/mean"] = curve
     metrics = {name: _thinned(metric, points, highest=name in spiky) for name, metric in whole.items()}
     note = "This link holds a run's main curves and what was found in the whole log, but no replies."
     if any(len(metric.steps) > points for metric in whole.values()):

@@ -10,11 +10,11 @@ from pydantic import Field, field_validator, model_validator
 
 from tokenglass.rl.budget import MOST_COLUMNS
 from tokenglass.rl.logs.diagnosis import diagnosis
-from tokenglass.rl.logs.metrics import KNOWN, Metric
+from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.record import Log, of_run
 from tokenglass.rl.logs.run_file import RunFile
 from tokenglass.rl.logs.statements import Diagnosis, Finding, Trend, Verdict
-from tokenglass.runtime.base.schema import Json, OneOf, Schema
+from tokenglass.runtime.base.schema import Json, Schema
 from tokenglass.runtime.requests import at_most
 
 _Number = Annotated[float, Field(ge=-1e100, le=1e100)]
@@ -48,7 +48,7 @@ class _Finding(Schema):
     groups: _Wholes
     first_step: _Whole | None
     last_step: _Whole | None
-    curves: Annotated[list[Annotated[str, OneOf(KNOWN)]], Field(max_length=len(KNOWN))]
+    curves: Annotated[list[_Sentence], Field(max_length=MOST_COLUMNS)]
 
 
 class _Diagnosis(Schema):

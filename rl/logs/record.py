@@ -44,7 +44,6 @@ class Log:
     checks: Mapping[str, np.ndarray] = field(default_factory=dict)
     others: Mapping[str, np.ndarray] = field(default_factory=dict)  # numbers that are no reward
     tokens: pd.Series | None = None  # as JSON, where the trainer logs them: see `LoggedTokens`
-    measures: Mapping[str, np.ndarray] = field(default_factory=dict)  # for each step, by name, such as its entropy
     # For the whole:
     metrics: Mapping[str, Metric] = field(default_factory=dict)  # by the trainer's own names
     columns: Mapping[str, str] = field(default_factory=dict)  # which of the files' was taken for each of ours
@@ -121,7 +120,6 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
     if any((len(row.parts), len(row.checks)) != (len(run.reward), len(run.check)) for row in rollouts):
         raise Refusal("The run's file is damaged: a rollout does not have a score for each part.")
     replies = [f"<think>{row.reasoning}</think>{row.text}" if row.reasoning else row.text for row in rollouts]
-    with_groups = {step.step: step for step in steps if step.groups}
     return Log(
         name=run.name,
         format="tokenglass",
@@ -135,13 +133,10 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
         total=_totals_by_stage(run, steps),
         ended=np.array([row.ended for row in rollouts], dtype=float),
         checks={name: np.array([row.checks[at] for row in rollouts], dtype=float) for at, name in enumerate(run.check)},
-        measures={
-            "KL from base": np.array([step.kl for step in with_groups.values()]),
-            "entropy": np.array([step.entropy for step in with_groups.values()]),
-        },
         metrics={
             name: Metric(np.array([step.step for step in steps]), np.array([getattr(step, name) for step in steps]))
             for name in ("kl", "entropy")
+            if steps
         },
         weights=run.reward,
         length_unit="tokens",

@@ -16,7 +16,7 @@ class Finding:
     groups: np.ndarray  # that show it
     first_step: int | None = None
     last_step: int | None = None
-    curves: tuple[str, ...] = ()  # that show it: keys of `metrics.KNOWN`, the most telling first
+    curves: tuple[str, ...] = ()  # that show it: keys of `metrics.KNOWN` or "part:NAME", the most telling first
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -27,14 +27,14 @@ class Item:
     prompt: str | tuple[Turn, ...]
     answer: str = ""
     family: str = ""  # items with the same one stay on the same side of the split; by default, those with one prompt
-    other_answers: tuple[str, ...] = ()  # that are right too
-    choices: tuple[str, ...] = ()  # the prompt already lists them, and the answer is a letter
-    columns: str = "{}"  # the rest of its row, as JSON
-    answer_column: str = "{}"  # the answer as its file has it, since a reward function may ask for it by that name
+    other_answers: tuple[str, ...] = field(default=(), repr=False)  # that are right too
+    choices: tuple[str, ...] = field(default=(), repr=False)  # the prompt lists them; the answer is a letter
+    columns: str = field(default="{}", repr=False)  # the rest of its row, as JSON
+    answer_column: str = field(default="{}", repr=False)  # under its file's name, which a function may ask for
     # Replies, each as the turns that follow the prompt:
-    demonstration: tuple[Turn, ...] = ()
-    chosen: tuple[Turn, ...] = ()
-    rejected: tuple[Turn, ...] = ()
+    demonstration: tuple[Turn, ...] = field(default=(), repr=False)
+    chosen: tuple[Turn, ...] = field(default=(), repr=False)
+    rejected: tuple[Turn, ...] = field(default=(), repr=False)
 
     @property
     def turns(self) -> tuple[Turn, ...]:
@@ -43,6 +43,11 @@ class Item:
     @property
     def question(self) -> str:
         return self.turns[-1].content
+
+    @property
+    def added(self) -> tuple[object, ...]:
+        """All that it has beside its prompt, answer and family."""
+        return tuple(getattr(self, each.name) for each in fields(self) if not each.repr)
 
     @property
     def row(self) -> str:
@@ -83,7 +88,12 @@ class ProblemSet:
     @cached_property
     def key(self) -> str:
         """The same for the same problems, however they came."""
-        return hashlib.sha256(repr((self.items, self.mode)).encode(errors="replace")).hexdigest()
+        # Saved runs hold the digests of sets that had only the fields that an item's `repr` shows.
+        nothing = Item("").added
+        rest = [(at, added) for at, item in enumerate(self.items) if (added := item.added) != nothing]
+        return hashlib.sha256(
+            (repr((self.items, self.mode)) + repr(rest) * bool(rest)).encode(errors="replace")
+        ).hexdigest()
 
     @cached_property
     def keys(self) -> list[str]:
@@ -124,12 +134,10 @@ class ProblemSet:
         """As the model reads it."""
         messages = self.messages(index, sampling)
         mode = sampling.mode or self.mode
-        fields = sampling.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
-        fields |= (
-            {"messages": messages} if mode == "chat" else {"text": "\n".join(turn["content"] for turn in messages)}
-        )
+        asked = sampling.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
+        asked |= {"messages": messages} if mode == "chat" else {"text": "\n".join(turn["content"] for turn in messages)}
         try:
-            prompt = prepare(model, parse(Prompt, fields))
+            prompt = prepare(model, parse(Prompt, asked))
             require_room(len(prompt), sampling.max_new_tokens, model.context)
         except Refusal as refusal:
             if refusal.field == "mode":

@@ -80,7 +80,9 @@ def borrow(name: str, module: Any, tokenizer: Any, folder: Path, limits: Limits)
 def _readout(model: Model, twin: Any) -> readout.Readout:
     head = twin.get_output_embeddings()
     bias = getattr(head, "bias", None)
-    return readout.Readout(head.weight, bias, model.anatomy.logit_scale, model.anatomy.logit_cap, multiply=readout.widening)
+    return readout.Readout(
+        head.weight, bias, model.anatomy.logit_scale, model.anatomy.logit_cap, multiply=readout.widening
+    )
 
 
 def _own_tensors(module: Any) -> Iterator[tuple[nn.Module, Tensor]]:

@@ -84,7 +84,7 @@ def test_a_log_travels_whole_or_as_curves_and_the_share_card_says_which(limit, m
 
     assert "cannot carry" not in told()
     limit(link_chars=len(links.write("logs", page.parsed())[0]) - 1)
-    assert "its curves fit" in told()
+    assert "its curves and findings fit" in told()
     assert "without its prompts" in opened(links.write("logs", page.parsed())[0]).text()
     limit(link_chars=700)
     assert "your own run or log" in told()

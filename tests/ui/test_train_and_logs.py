@@ -63,7 +63,7 @@ def test_train_train_on_overlay_and_open_a_group():
     assert "Changed since: Objective" in page.press("Dr. GRPO").text()
     page.do("run").assign({"view.overlay_id": earlier})
     assert page.parsed().log().steps.tolist() == [1, 2]
-    assert "your lines, GRPO: held out" in page.text()
+    assert "your lines, GRPO 2: held out" in page.text()
     assert len(page.state["shelf"]) == 3
 
     logged = page.parsed().log().run.steps[0].groups[0].rollouts

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar, get_type_hints
 
+from tokenglass.rl.problems.lines import with_line_breaks
 from tokenglass.runtime.base.schema import Json, Schema, parse
 from tokenglass.runtime.base.tasks import Task, as_task
 from tokenglass.service.gpu import Price
@@ -113,4 +114,4 @@ def by_name(*actions: Action) -> dict[str, Action]:
 
 def typed_lines(text: str) -> list[str]:
     r"""Texts that are typed one on each line, with \n for a line break inside one."""
-    return [line.replace("\\n", "\n") for line in text.split("\n") if line]
+    return [with_line_breaks(line) for line in text.split("\n") if line]

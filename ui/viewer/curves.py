@@ -16,7 +16,7 @@ from tokenglass.ui.framework import figures
 from tokenglass.ui.framework.block_types import Figure, Pick, Zoom
 from tokenglass.ui.framework.figures import BLUE, GREY, ORANGE, PURPLE, Spec
 from tokenglass.ui.viewer import smoothing
-from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, evidence, quantities, usual
+from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, evidence, quantities
 
 KIND_NAMES = {"mixed": "mixed", "all_high": "all high", "all_low": "all low"}
 
@@ -115,14 +115,6 @@ def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
         "hoversubplots": "axis",
     }
     return replace(figure, layout={**figure.layout, **layout})
-
-
-def reward_curve(run: Plotted, _: None, step: int | None) -> Figure:
-    return stack([run], usual(run.offered, []), Look(step=step))
-
-
-def small_curves(run: Plotted, _: None, step: int | None) -> None:
-    return None
 
 
 def _quantity(runs: Sequence[Plotted], key: str) -> Quantity | None:

@@ -168,5 +168,5 @@ class Case:
         brief: str,
     ) -> Fault:
         first, last = (int(steps.min()), int(steps.max())) if len(steps) else (None, None)
-        drawn = tuple(name for name in curves if name in self.series.known)
+        drawn = tuple(name for name in curves if name in self.series.known or name.startswith("part:"))
         return Fault(kind, message, advice, groups, first, last, drawn, brief)

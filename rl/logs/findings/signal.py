@@ -241,6 +241,7 @@ def _constant(case: Case, constant: dict[str, str], has_rollouts: bool) -> Fault
         f"Try {'it' if is_one else 'each'} on a reply that should score otherwise. If it is right, no rollout ever "
         f"differs in what it measures: show the behaviour in the prompt, or take the part out of {case.names.weights}.",
         case.log.steps if has_rollouts else case.series.parts[next(iter(constant))].steps,
+        *(f"part:{name}" for name in constant),
         brief=f"{names} never {'varies' if is_one else 'vary'}",
     )
 

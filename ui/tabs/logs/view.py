@@ -7,7 +7,6 @@ from functools import partial
 from tokenglass.rl.logs import report
 from tokenglass.rl.logs.files import NO_LOG
 from tokenglass.rl.logs.record import Log
-from tokenglass.rl.tables import SUFFIXES
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import Block, Button, Text, Upload
@@ -17,9 +16,6 @@ from tokenglass.ui.tabs.logs.state import Columns, LogsState
 from tokenglass.ui.tabs.results import guarded
 from tokenglass.ui.viewer import origins, tables, view
 from tokenglass.ui.viewer.state import UNFILTERED
-
-LOG_FILES = ",".join((*SUFFIXES, ".zip"))
-
 
 _NEEDED = ("prompt", "reply", "reward")
 

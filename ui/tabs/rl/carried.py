@@ -8,6 +8,7 @@ import pandas as pd
 from pydantic import Field, NonNegativeInt
 
 from tokenglass.rl.group import Group, padded
+from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.requests import ImportRequest, LogProbabilities, Optimiser, UpdateRequest
 from tokenglass.rl.rollouts import make_rollout
@@ -161,11 +162,12 @@ class History(Schema):
             raise Refusal("The training that came with this view has no samples.")
         samples = [sample for each in steps for sample in each.samples]
         sizes = [len(each.samples) for each in steps]
-        measures = {"KL from base": "kl", "entropy": "entropy", "clip fraction": "clip_fraction"}
+        numbers = np.array([each.step for each in steps])
+        fields = {"kl": "kl", "entropy": "entropy", "clip_ratio/region_mean": "clip_fraction"}
         return Log(
             name=self.maker,
             format="tokenglass",
-            group_step=np.array([each.step for each in steps]),
+            group_step=numbers,
             starts=np.cumsum([0, *sizes]),
             prompts=pd.Series([self.prompt] * len(steps), dtype="str"),
             answers=pd.Series([""] * len(steps), dtype="str"),
@@ -174,7 +176,10 @@ class History(Schema):
             length_unit="tokens",
             parts={},
             total=np.array([sample.reward for sample in samples], dtype=float),
-            measures={name: np.array([getattr(each, field) for each in steps]) for name, field in measures.items()},
+            metrics={
+                name: Metric(numbers, np.array([getattr(each, field) for each in steps]))
+                for name, field in fields.items()
+            },
         )
 
     def summaries(self) -> list[StepSummary]:

@@ -94,10 +94,10 @@ def training_curves(history: History, step: int | None, algorithm: AlgorithmName
     log = history.as_log()
     run = curves.Plotted(history.maker, log, digest(log), step_field="step")
     shown = next((each for each in history.steps if each.step == step), history.steps[-1])
+    keys = [key for key in ("groups", "length", "entropy", "kl", "clipped") if key in run.offered]
     rows = [("none" if sample.reward is None else f"{sample.reward:g}", sample.text) for sample in shown.samples]
     return [
-        curves.reward_curve(run, None, shown.step),
-        curves.small_curves(run, None, shown.step),
+        curves.stack([run], keys, curves.Look(step=shown.step)),
         caption(f"{outcome(history.summaries(), algorithm)} Click a step for its samples."),
         blocks.table("Samples", ["Reward", f"Samples of step {shown.step}"], rows),
     ]

@@ -10,7 +10,6 @@ from tokenglass.ui.framework.blocks import Child, card, fold
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.tab import Hints, Subject
 from tokenglass.ui.tabs import inputs, results
-from tokenglass.ui.tabs.logs.view import LOG_FILES
 from tokenglass.ui.tabs.results import guarded, within
 from tokenglass.ui.tabs.rl import group_figures, learning_cards, preview_cards
 from tokenglass.ui.tabs.rl.downloads import config_text
@@ -139,7 +138,7 @@ def _own_rollouts(state: Experiment) -> Iterator[Child]:
         Button("Score them", "score"),
         prices.slot("score"),
         Button("Start from the current ones", "copy_texts", style="quiet", disabled=not state.group_id),
-        Upload("Import JSON or JSON Lines", "upload", LOG_FILES, services.limits.log_mb),  # a log goes on to Logs
+        Upload("Import JSON or JSON Lines", "upload", "", services.limits.log_mb),  # a log goes on to Logs
     )
 
 

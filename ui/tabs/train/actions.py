@@ -115,11 +115,11 @@ def _request(state: TrainState, model: Model, policy: Json) -> TrainSetRequest:
 
 
 def try_task(state: TrainState) -> Task[None]:
-    model = yield from services.catalogue.choose(state.bar.model)
     form = state.form
     problems = state.problems()
     scoring.require_a_fitting_rule(state, problems)
     evaluation.require_scores([item.answer for item in problems.items], state.reward)
+    model = yield from services.catalogue.choose(state.bar.model)
     trained_on, held_out = state.split(problems)
     fields = form.model_dump(include=set(SamplingSettings.model_fields)) | _about_the_set(state, model)
     fields |= {"indices": some_of(trained_on or held_out, _TRIED_PROBLEMS, form.seed), "samples": form.group_size}
