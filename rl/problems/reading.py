@@ -41,7 +41,7 @@ def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: 
         raise Refusal(f"say which column of {table.name} holds the prompt. {table.listing}", field="prompt_fields")
     problems = [given for given in _problems(table, layout) if given.prompt or given.answer != ""]
     if not problems:
-        column = (layout.prompts or [layout.chosen])[0]
+        column = layout.prompts[0] if layout.prompts else layout.chosen
         raise Refusal(f"the column {column!r} of {table.name} is empty. {table.listing}", field="prompt_fields")
     return make_set(table.name, problems, mode, _notes(table, layout))
 
@@ -191,7 +191,7 @@ def _notes(table: Table, layout: Layout) -> list[str]:
         more = len(columns) - _NAMED_COLUMNS
         return ", ".join(f"“{column[:40]}”" for column in columns[:_NAMED_COLUMNS]) + f" and {more} more" * (more > 0)
 
-    roles = {
+    roles: dict[str, Sequence[str | None]] = {
         "the prompt": layout.prompts,
         "the system prompt": [layout.system],
         "the choices": layout.choices,

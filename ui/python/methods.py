@@ -50,7 +50,7 @@ def _method(endpoint: Endpoint) -> Callable[..., Result]:
 
 
 def _described(name: str, field: Json) -> str:
-    return {"file": "A path.", "files": "A list of paths."}.get(name, field["description"])
+    return {"file": "A path.", "files": "A list of paths."}.get(name) or field["description"]
 
 
 def as_request(fields: Json) -> Json:
