@@ -14,7 +14,7 @@ def tune(network: Network, *, is_spread: bool) -> None:
     """`is_spread` says that accelerate has placed the layers, whose hooks a quick step would skip."""
     if network.readout.weight.dtype == torch.float32:
         network.readout = replace(network.readout, multiply=kernels.split_matmul)
-    if not network.model.on_cpu:
+    if not network.model.on_cpu or network.module.dtype == torch.float64:  # whoever asks for that wants no shortcut
         return
     kernels.speed_up(network.module)
     attention_function.install(network.module, one_query=kernels.attend_one_query)
