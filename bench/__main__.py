@@ -19,6 +19,7 @@ _USUAL = [
     "inspection",
     "causes",
     "changes",
+    "wrapping",
     "page",
     "critic",
     "refusals",

@@ -1,8 +1,10 @@
 """The layout, the docs, and the ways to install and deploy."""
 
 import ast
+import functools
 import gc
 import graphlib
+import json
 import os
 import re
 import shutil
@@ -215,12 +217,11 @@ def test_the_cpu_build_of_torch_is_tried_only_without_a_gpu(has_gpu, is_availabl
     assert (b"usual one" in printed) == (not is_available)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_command_serves_every_tab(source, tmp_path, folders, browser):
-    def run(*command, cwd=tmp_path):
+def install(source, folder):
+    def run(*command, cwd=folder):
         subprocess.run(command, cwd=cwd, check=True, capture_output=True)
 
-    checkout = shutil.copytree(ROOT, tmp_path / "checkout", ignore=shutil.ignore_patterns(".*", "__pycache__", "build"))
+    checkout = shutil.copytree(ROOT, folder / "checkout", ignore=shutil.ignore_patterns(".*", "__pycache__", "build"))
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=checkout)
         target = next((checkout / "dist").glob("*.whl"))
@@ -231,17 +232,28 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
         target = f"git+{checkout.as_uri()}"
     # An environment of its own, which borrows this one's packages rather than install torch again.
     run(sys.executable, "-m", "venv", "--without-pip", "env")
-    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    run(tmp_path / "env/bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", target)
+    (next(folder.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    run(folder / "env/bin/python", "-m", "pip", "install", "--no-deps", "--no-build-isolation", target)
     shutil.rmtree(checkout)
-    installed = {path.name.partition("-")[0] for path in tmp_path.glob("env/lib/*/site-packages/*")}
+    installed = {path.name.partition("-")[0] for path in folder.glob("env/lib/*/site-packages/*")}
     assert installed == {"tokenglass", "borrowed.pth"}
+    return folder / "env/bin"
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The folder of commands in an environment that has the package, from a wheel or from git."""
+    return functools.cache(lambda source: install(source, tmp_path_factory.mktemp(source)))
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_installed_command_serves_every_tab(source, installed, tmp_path, folders, browser):
     for name in ORDER:  # a user's own folders of the same names
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise ImportError")
 
     (tmp_path / "own.toml").write_text("[limits]\nbeams = 3")
-    command = [tmp_path / "env/bin/tokenglass", "--model", folders["llama"], "--config", "own.toml"]
+    command = [installed(source) / "tokenglass", "--model", folders["llama"], "--config", "own.toml"]
     server = Server(
         [], command=command, cwd=tmp_path, GRADIO_SERVER_PORT="1", GRADIO_SERVER_NAME="127.0.0.2", PYTHONPATH="."
     )
@@ -252,6 +264,32 @@ def test_the_installed_command_serves_every_tab(source, tmp_path, folders, brows
             expect(
                 visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg, .tg-heads").first
             ).to_be_visible()
+
+
+def test_the_notebook_runs_from_the_wheel_and_shows_with_no_kernel(installed, tmp_path, folders, browser):
+    notebook = json.loads((ROOT / "examples/own_model.ipynb").read_text())
+    cells = [cell for cell in notebook["cells"] if cell["cell_type"] == "code"]
+    assert not any(cell["outputs"] for cell in cells)
+    cells[0]["source"] = f"import tokenglass; assert '/env/lib/' in tokenglass.__file__; MODEL = '{folders['llama']}'"
+    (tmp_path / "own.ipynb").write_text(json.dumps(notebook))
+    command = [installed("wheel") / "python", "-m", "nbconvert", "--execute", "--to=html", "--template=basic"]
+    own = {name: str(tmp_path / "settings") for name in ("JUPYTER_DATA_DIR", "JUPYTER_CONFIG_DIR", "IPYTHONDIR")}
+    own |= {"PYTHONPATH": "", "JUPYTER_PATH": f"{sys.prefix}/share/jupyter"}  # which has nbconvert's templates
+    subprocess.run([*command, "own.ipynb"], cwd=tmp_path, env=os.environ | own, check=True)
+
+    with browser.new_context(java_script_enabled=False, offline=True) as context:
+        requests = []
+        context.on("request", lambda request: requests.append(request.url))
+        shown = context.new_page()
+        shown.set_content((tmp_path / "own.html").read_text())
+        cards = shown.locator(".tokenglass")
+        expect(cards).to_contain_text(["less likely", "of its attention", "add up to", "Samples of step 4", "nats"])
+        pictures = cards.locator("img").all()
+        assert len(pictures) >= 3
+        assert [picture.bounding_box()["width"] for picture in pictures] == [640] * len(pictures)
+        assert not requests
+        shown.screenshot(path=tmp_path / "notebook.png", full_page=True)
+    assert (tmp_path / "own.html").stat().st_size < 300_000
 
 
 def test_a_port_that_is_taken_is_a_message(monkeypatch):

@@ -18,6 +18,7 @@ PAGES = {
     "changes": "Changes",
     "sharing": "Sharing",
     "api": "API",
+    "python": "Python",
 }
 
 
