@@ -214,6 +214,12 @@ def test_a_line_meets_its_ticks_and_breaks_at_a_gap():
     assert points == list(zip("MLM", [tick.get("y1") for tick in drawing.findall("{*}line")], strict=True))
 
 
+def test_a_share_that_stays_at_zero_has_no_negative_tick():
+    figure = figures.figure("share", [figures.line([1, 2], [0, 0])], {}, {"rangemode": "tozero", "tickformat": ".0%"})
+    assert ">0%<" in plots.svg(figure)
+    assert ">-" not in plots.svg(figure)
+
+
 def test_only_the_pages_own_invitations_are_left_out():
     captions = ["It is 3. Click a cell to select it.", "“Stop. Click a link.” is the prompt."]
     assert list(BeautifulSoup(still.html(map(blocks.caption, captions)), "html.parser").strings) == [

@@ -167,7 +167,8 @@ def _axis(spec: Spec, extents: Sequence[tuple[str, list[float]]], start: float, 
     room = 0 if any(kind == "heatmap" for kind, _ in extents) else 0.05 * (high - low) or 0.1 * abs(high) or 0.5
     if spec.get("autorange") == "reversed":
         return _Axis(spec, high + room, low - room, start, end)
-    return _Axis(spec, low - room, high + room, start, end)
+    starts_at_zero = low == 0 and spec.get("rangemode") in ("tozero", "nonnegative")
+    return _Axis(spec, 0 if starts_at_zero else low - room, high + room, start, end)
 
 
 def _title(axis: _Axis) -> str:
