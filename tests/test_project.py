@@ -122,6 +122,7 @@ def test_the_map_has_every_folder_and_names_only_files_that_exist():
 
 def test_all_that_is_imported_is_required():
     used = set().union(*map(imports, SOURCES)) - sys.stdlib_module_names - {"tokenglass"}
+    used.remove("peft")  # only for a model that its user has made with it
     assert {
         {
             "PIL": "pillow",
