@@ -186,6 +186,8 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
             assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
             if width == 1366:
                 main = visitor.panel.locator(".tg-strip, div.tg-figure, .tg-heads").first
+                if title in ("Train", "Logs"):  # of their stacked curves, the reward's panel
+                    main = main.locator(".draglayer .xy .nsewdrag")
                 for box in (main.bounding_box(), visitor.panel.locator(".tg-primary, .tg-dropzone").bounding_box()):
                     assert box["y"] + box["height"] <= 768
 
