@@ -15,6 +15,7 @@ import numpy as np
 from tokenglass.rl.export.projects import project
 from tokenglass.rl.problems.tasks import TASKS, problems_of
 from tokenglass.rl.requests import TrainSetRequest
+from tokenglass.rl.rewards.parts import Part
 from tokenglass.rl.settings import GrpoSettings
 from tokenglass.runtime.adapters import peft_files
 from tokenglass.runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
@@ -26,9 +27,14 @@ from tokenglass.service.startup import start
 from tokenglass.service.stored import keep_set
 from tokenglass.service.training import checkpoints
 from tokenglass.service.training.runs import SetTraining, train_set
+from tokenglass.ui.framework.state import Bar
 from tokenglass.ui.tabs.changes import actions
-from tokenglass.ui.tabs.changes.state import RECORDING, ChangesForm, ChangesState, Given, recorded_bar
+from tokenglass.ui.tabs.changes.state import RECORDINGS, ChangesForm, ChangesState, Given, recorded_bar
 from tokenglass.ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
+
+TUNING = "tuning"
+_BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
+_TUNING_PROBLEMS = 12
 
 
 def asked(task: str, **fields: object) -> tuple[TrainSetRequest, GrpoSettings]:
@@ -73,7 +79,21 @@ def record_changes(result: SetTraining) -> None:
     )
     state = ChangesState(bar=bar, form=form, reward=task.reward)
     finish(actions.run(state))
-    RECORDING.write_text(state.findings().model_dump_json(), encoding="utf-8")
+    RECORDINGS["sums"].write_text(state.findings().model_dump_json(), encoding="utf-8")
+
+
+def record_tuning() -> None:
+    """The small model against the one that it was tuned from."""
+    given = list(map(Given.of, problems_of("capitals").items[:_TUNING_PROBLEMS]))
+    form = ChangesForm(
+        source="given", given=given, given_as="question", mode="chat", max_new_tokens=16, against_model=_BASE_MODEL
+    )
+    state = ChangesState(bar=Bar(model=SMALL_MODEL), form=form, reward=[Part(rule="contains")])
+    finish(actions.run(state))
+    assert state.shown is not None
+    for label in ("Model", "Other model", "Adapters"):  # it is shown whichever models an app has
+        del state.shown.fingerprints[label]
+    RECORDINGS["tuning"].write_text(state.findings().model_dump_json(), encoding="utf-8")
 
 
 def record_trl() -> None:
@@ -87,12 +107,14 @@ def record_trl() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make examples", description=__doc__)
-    parser.add_argument("only", nargs="*", help=f"any of {', '.join(TASKS)} and {TRL_LOG}")
-    start(load_config(models=[SMALL_MODEL]))
+    parser.add_argument("only", nargs="*", help=f"any of {', '.join(TASKS)}, {TUNING} and {TRL_LOG}")
+    start(load_config(models=[SMALL_MODEL, _BASE_MODEL]))
     FOLDER.mkdir(exist_ok=True)
-    for name in parser.parse_args().only or [*TASKS, TRL_LOG]:
+    for name in parser.parse_args().only or [*TASKS, TUNING, TRL_LOG]:
         if name == TRL_LOG:
             record_trl()
+        elif name == TUNING:
+            record_tuning()
         else:
             record_task(name)
 

@@ -20,48 +20,54 @@ from tokenglass.runtime.changes.replies import (
     prompted_reply,
 )
 from tokenglass.runtime.changes.requests import ChangesRequest, Comparison, RemainderRequest
-from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.changes.sides import Pair
+from tokenglass.runtime.generation.prompts import require_room
 from tokenglass.runtime.requests import PolicyRequest
 from tokenglass.runtime.serving.result_cache import Kept
-from tokenglass.service import gpu
+from tokenglass.service import gpu, pairs
 from tokenglass.service.lookup import resolve
 from tokenglass.service.prompts import prepare
 from tokenglass.service.services import services
 from tokenglass.service.stored import get_set
 
 
-def _sides(model: Model, request: Comparison) -> tuple[Adapter, Adapter]:
+def _adapters(pair: Pair, request: Comparison) -> tuple[Adapter, Adapter]:
     """After, and before."""
-    if not request.stack():
-        raise Refusal("there is nothing to compare. Name an adapter or a steering vector.", field="adapter")
-    before = resolve(model, PolicyRequest(adapters=request.against))
-    return resolve(model, request).without_training(), before.without_training()
+    if pair.is_one_model and not request.stack():
+        raise Refusal(
+            "there is nothing to compare. Name an adapter, a steering vector or another model.", field="adapter"
+        )
+    before = resolve(pair.before, PolicyRequest(adapters=request.against))
+    return resolve(pair.after, request).without_training(), before.without_training()
 
 
-def _reply(model: Model, request: ChangesRequest) -> PromptedReply:
-    return prompted_reply(model, prepare(model, request), request.reply_ids, request.max_new_tokens)
+def _reply(pair: Pair, request: ChangesRequest) -> PromptedReply:
+    return prompted_reply(pair, prepare(pair.after, request), request.reply_ids, request.max_new_tokens)
 
 
 def _changes(job: ChangesJob) -> Task[Changes]:
-    return job.result(services.catalogue.model(job.model), (yield from gpu.run(job)))
+    return job.result(pairs.of(job), (yield from gpu.run(pairs.OnBothSides(job))))
 
 
 def changes(request: ChangesRequest, checkpoints: Checkpoints = ()) -> Task[Kept[Changes]]:
-    model = yield from services.catalogue.choose(request.model)
-    after, before = _sides(model, request)
-    job = ChangesJob(model.id, after, before, _reply(model, request), tuple(checkpoints))
+    pair = yield from pairs.choose(request)
+    after, before = _adapters(pair, request)
+    job = ChangesJob(after, before, _reply(pair, request), tuple(checkpoints))
     return (yield from services.cache.once(job, Changes, _changes(job)))
 
 
 def remainder(request: RemainderRequest) -> Task[Kept[Remainder]]:
-    model = yield from services.catalogue.choose(request.model)
+    if request.against_model:
+        raise Refusal("only an adapter can be switched off, so leave the other model out.", field="against_model")
+    pair = yield from pairs.choose(request)
+    model = pair.after
     if max(request.layers) >= (count := len(model.anatomy.layers)):
         raise Refusal(f"{max(request.layers)} is out of range; {model.id} has {count}, counted from 0.", field="layers")
-    job = RemainderJob(model.id, _sides(model, request)[0], _reply(model, request), tuple(sorted(set(request.layers))))
+    job = RemainderJob(model.id, _adapters(pair, request)[0], _reply(pair, request), tuple(sorted(set(request.layers))))
     return (yield from services.cache.once(job, Remainder, gpu.run(job)))
 
 
-def _problems(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
+def _problems(pair: Pair, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
     problems = get_set(request.set_id)
     most = services.limits.compared_problems
     count = len(problems.items)
@@ -73,20 +79,23 @@ def _problems(model: Model, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
         )
     parts.check(request.reward)
     yield from parts.load_models(request.reward)
-    return tuple(problems.problem(index, model, request) for index in request.indices or range(count))
+    chosen = tuple(problems.problem(index, pair.after, request) for index in request.indices or range(count))
+    if not pair.is_one_model:
+        require_room(max(len(problem.prompt) for problem in chosen), request.max_new_tokens, pair.context)
+    return chosen
 
 
 def answers_job(request: OnSetRequest) -> Task[AnswersJob]:
-    model = yield from services.catalogue.choose(request.model)
-    after, before = _sides(model, request)
-    problems = yield from _problems(model, request)
+    pair = yield from pairs.choose(request)
+    after, before = _adapters(pair, request)
+    problems = yield from _problems(pair, request)
     related = {*after.lineage.trained_on, *before.lineage.trained_on, *(Item(one.turns).key for one in problems)}
-    unrelated = unrelated_problems(model, request.mode or get_set(request.set_id).mode, request.thinking, related)
-    return AnswersJob(model.id, after, before, problems, unrelated, request.max_new_tokens, tuple(request.reward))
+    unrelated = unrelated_problems(pair.after, request.mode or get_set(request.set_id).mode, request.thinking, related)
+    return AnswersJob(after, before, problems, unrelated, request.max_new_tokens, tuple(request.reward))
 
 
 def _answers(job: AnswersJob) -> Task[Answers]:
-    return job.result(services.catalogue.model(job.model), (yield from gpu.run(job)))
+    return job.result(pairs.of(job), (yield from gpu.run(pairs.OnBothSides(job))))
 
 
 def answers(request: OnSetRequest) -> Task[Kept[Answers]]:
@@ -96,13 +105,12 @@ def answers(request: OnSetRequest) -> Task[Kept[Answers]]:
 
 def hand_over_job(request: HandOverRequest) -> Task[HandOverJob]:
     """Problems that the reward cannot score are left out."""
-    model = yield from services.catalogue.choose(request.model)
-    after, before = _sides(model, request)
-    problems = yield from _problems(model, request)
+    pair = yield from pairs.choose(request)
+    after, before = _adapters(pair, request)
+    problems = yield from _problems(pair, request)
     require_scores([problem.answer for problem in problems], request.reward)
     scored = tuple(problem for problem in problems if parts.can_score(problem.answer, request.reward))
     return HandOverJob(
-        model=model.id,
         after=after,
         before=before,
         problems=scored,
@@ -116,7 +124,7 @@ def hand_over_job(request: HandOverRequest) -> Task[HandOverJob]:
 
 
 def _hand_over(job: HandOverJob) -> Task[HandOver]:
-    return job.result(services.catalogue.model(job.model), (yield from gpu.run(job)))
+    return job.result(pairs.of(job), (yield from gpu.run(pairs.OnBothSides(job))))
 
 
 def hand_over(request: HandOverRequest) -> Task[Kept[HandOver]]:

@@ -95,8 +95,21 @@ def quota_seconds(seconds: float) -> int:
 def work_seconds(model: Model, workload: Workload) -> float:
     if workload.budget is not None:
         return workload.budget
+    if other := workload.beside:  # priced as if the slower of the two did all the work
+        return loading_seconds(other) + max(_running_seconds(each, workload) for each in (model, other))
+    return _running_seconds(model, workload)
+
+
+def _running_seconds(model: Model, workload: Workload) -> float:
     launches = workload.passes * len(model.anatomy.layers) * _SECONDS_PER_LAYER_PASS
     return launches + workload.tokens * 2 * model.anatomy.parameters / _FLOPS
+
+
+def _second_weights(model: Model, other: Model | None) -> float:
+    """What a second model takes of the first one's device. Packed weights are counted already."""
+    if other is None or other.on_cpu != model.on_cpu or (other.on_zerogpu and other.spec.packed):
+        return 0
+    return other.weight_bytes
 
 
 def expected_seconds(model: Model, workload: Workload) -> float:
@@ -109,7 +122,8 @@ def expected_seconds(model: Model, workload: Workload) -> float:
 def run(job: Job[T]) -> Task[T]:
     model = services.catalogue.model(job.model)
     workload = job.workload(model)
-    memory.require_memory(model, workload.memory, services.catalogue.packed_bytes())
+    needed = workload.memory + _second_weights(model, workload.beside)
+    memory.require_memory(model, needed, services.catalogue.packed_bytes())
     if model.on_zerogpu and work_seconds(model, workload) > longest_work_seconds(model):
         raise Refusal(
             f"This would ask for about {quota_seconds(estimate_seconds(model, workload))} GPU seconds at once; the "
@@ -122,7 +136,11 @@ def run(job: Job[T]) -> Task[T]:
     if model.on_zerogpu and not visitor.get().may_spend:
         price = price_of(model, work_seconds(model, workload))
         raise Refusal(f"Computing this on {model.id} uses some of your GPU quota: {price}.", "spend")
-    yield from services.catalogue.open(job.model)
+    if other := workload.beside:
+        yield from services.catalogue.open(job.model, beside=other.id)
+        yield from services.catalogue.open(other.id, beside=job.model)
+    else:
+        yield from services.catalogue.open(job.model)
     if not model.on_zerogpu:
         share = workload.memory / memory.batch_bytes(model) if workload.takes_turns else None
         return (yield from services.queue.run(_execute(job), share))
@@ -130,8 +148,9 @@ def run(job: Job[T]) -> Task[T]:
 
 
 def _execute(job: Job[T]) -> Task[T]:
-    network = yield from services.catalogue.resident(job.model)
-    if job.workload(network.model).takes_turns:  # as a decorator it also steps aside at each yield
+    workload = job.workload(services.catalogue.model(job.model))
+    network = yield from services.catalogue.resident(job.model, workload.beside.id if workload.beside else None)
+    if workload.takes_turns:  # as a decorator it also steps aside at each yield
         return (yield from torch.inference_mode()(job.run)(network))
     with torch.no_grad():  # grad mode belongs to the thread, so it is set for each job
         return (yield from job.run(network))

@@ -15,6 +15,7 @@ from tokenglass.service.services import services
 
 
 def inside(found: Changes, position: int) -> Inside:
+    """Only for two sides that are alike."""
     query = len(found.numbers.prompt_ids) + position - 1
     after = found.early if found.early and query < len(found.early.tokens) else found.run
     before = after.baseline
@@ -23,7 +24,7 @@ def inside(found: Changes, position: int) -> Inside:
         position=position,
         heads=[_variation(ours, theirs, query) for ours, theirs in zip(after.layers, before.layers, strict=True)],
         lens=_lens(after, before, query, found.numbers.tokens[position].id),
-        heads_error=attention_error(services.catalogue.model(after.model)),
+        heads_error=max(attention_error(services.catalogue.model(run.model)) for run in (after, before)),
     )
 
 

@@ -1,1 +1,1 @@
-"""What an adapter changed on a set of problems."""
+"""How two policies differ on a set of problems."""

@@ -20,13 +20,12 @@ from tokenglass.runtime.base.tasks import Progress, Task
 from tokenglass.runtime.causes.records import Scored, scored
 from tokenglass.runtime.changes.divergence import jensen_shannon
 from tokenglass.runtime.changes.rounding import probability_error
+from tokenglass.runtime.changes.sides import Pair, Side, aligned
 from tokenglass.runtime.generation.prompts import prepare
 from tokenglass.runtime.generation.sampling import GREEDY, Start, generate, working_bytes
-from tokenglass.runtime.generation.teacher_forcing import logprobs
 from tokenglass.runtime.models import memory
 from tokenglass.runtime.models.jobs import Workload
 from tokenglass.runtime.models.model import Model
-from tokenglass.runtime.models.network import Network
 from tokenglass.runtime.requests import Mode, Prompt
 
 HARDLY_MOVED = 0.01  # nats of Jensen-Shannon divergence
@@ -72,7 +71,7 @@ class Answers(Schema):
     unrelated: list[Answered]
     raised: list[Scored]  # each token's change of probability, summed along a reply and averaged over the replies
     lowered: list[Scored]
-    knows_its_training: bool | None = None  # false where the adapter may have seen more than `trained_on` says
+    knows_its_training: bool | None = None  # false where the first side may have seen more than `trained_on` says
 
     @property
     def most_changed(self) -> int:
@@ -92,7 +91,6 @@ class Replies:
 
 @dataclass(frozen=True)
 class AnswersJob:
-    model: str
     after: Adapter
     before: Adapter
     problems: tuple[Problem, ...]
@@ -105,28 +103,28 @@ class AnswersJob:
         peak = working_bytes(model, max(sizes), len(sizes)) + 3 * memory.logits_bytes(model, self.length)
         return Workload(2 * self.length + 4 * len(sizes), 4 * sum(sizes), peak)
 
-    def run(self, network: Network) -> Task[Replies]:
+    def run(self, after: Side, before: Side) -> Task[Replies]:
+        pair = Pair(after.model, before.model)
         prompts = [problem.prompt.encoded for problem in self.problems + self.unrelated]
         starts = [Start(at) for at in range(len(prompts))]
         replies = []
-        for adapter, message in ((self.before, "Answering as before"), (self.after, "Answering as now")):
-            with adapter.active(network):
-                replies.append((yield from generate(network, prompts, GREEDY, self.length, starts, message)))
+        for side, message in ((before, "Answering as before"), (after, "Answering as now")):
+            with side.active():
+                written = yield from generate(side.network, prompts, GREEDY, self.length, starts, message)
+            replies.append(list(map(pair.cut_at_its_end, written)))
         divergences: list[list[float]] = []
         shifts = []
         for prompt, ids in zip(prompts, replies[1], strict=True):
             yield Progress("Comparing the tokens", len(divergences) / len(prompts))
-            with self.after.active(network):
-                logp = logprobs(network, prompt, ids)
-            with self.before.active(network):
-                base_logp = logprobs(network, prompt, ids)
+            logp, base_logp = aligned(after.logprobs(prompt, ids), before.logprobs(prompt, ids))
             divergences.append(jensen_shannon(logp, base_logp).tolist())
             shifts.append((logp.exp() - base_logp.exp()).sum(dim=0))
         shift = torch.stack(shifts[: len(self.problems)]).mean(dim=0)
-        raised, lowered = (_furthest(network.model, shift, sign) for sign in (1, -1))
+        raised, lowered = (_furthest(pair, shift, sign) for sign in (1, -1))
         return Replies(replies[0], replies[1], divergences, raised, lowered)
 
-    def result(self, model: Model, replies: Replies) -> Answers:
+    def result(self, pair: Pair, replies: Replies) -> Answers:
+        model = pair.reader
         count = len(self.problems)
         seen = set(self.after.lineage.trained_on)
         rows = []
@@ -153,14 +151,14 @@ class AnswersJob:
             unrelated=rows[count:],
             raised=replies.raised,
             lowered=replies.lowered,
-            knows_its_training=self.after.lineage.is_complete,
+            knows_its_training=pair.is_one_model and self.after.lineage.is_complete,
         )
 
 
-def _furthest(model: Model, shift: Tensor, sign: int) -> list[Scored]:
+def _furthest(pair: Pair, shift: Tensor, sign: int) -> list[Scored]:
     top = (sign * shift).topk(_LISTED_TOKENS)
-    moved = top.indices[top.values > probability_error(model)]
-    return scored(model, moved.tolist(), shift[moved].tolist())
+    moved = top.indices[top.values > max(probability_error(pair.after), probability_error(pair.before))]
+    return scored(pair.after, moved.tolist(), shift[moved].tolist())
 
 
 def unrelated_problems(model: Model, mode: Mode, thinking: bool, related: Collection[str]) -> tuple[Problem, ...]:

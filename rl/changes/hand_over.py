@@ -1,4 +1,4 @@
-"""A new skill, or a new way to begin? The trained model writes the first k tokens, and the other one the rest."""
+"""A new skill, or a new way to begin? One side writes the first k tokens, and the other one the rest."""
 
 import math
 from collections.abc import Sequence
@@ -17,10 +17,10 @@ from tokenglass.rl.training.evaluation import interval, mean_reward, passes_of
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.changes.sides import Pair, Side
 from tokenglass.runtime.generation.sampling import Start, generate, working_bytes
 from tokenglass.runtime.models.jobs import Workload
 from tokenglass.runtime.models.model import Model
-from tokenglass.runtime.models.network import Network
 from tokenglass.runtime.requests import Sampling
 
 _ROWS_AT_ONCE = 256  # for an estimate of the passes
@@ -65,7 +65,6 @@ def cuts(length: int) -> list[int]:
 
 @dataclass(frozen=True)
 class HandOverJob:
-    model: str
     after: Adapter
     before: Adapter
     problems: tuple[Problem, ...]
@@ -84,26 +83,29 @@ class HandOverJob:
         tokens = rounds * (len(self.problems) * longest + rows * self.length)
         return Workload(passes, tokens, working_bytes(model, longest + self.length, rows))
 
-    def run(self, network: Network) -> Task[dict[int, list[Ids]]]:
+    def run(self, after: Side, before: Side) -> Task[dict[int, list[Ids]]]:
         """All rows for each cut. A row has the same random numbers in every cut, so only the models differ."""
         prompts = [problem.prompt.encoded for problem in self.problems]
         settings = Sampling(temperature=self.temperature, seed=self.seed)
         starts = [Start(at) for at in range(len(prompts)) for _ in range(self.samples)]
-        with self.after.active(network):
-            own = yield from generate(network, prompts, settings, self.length, starts, "Sampling the trained model")
+        with after.active():
+            own = yield from generate(after.network, prompts, settings, self.length, starts, "Sampling the first model")
+        before.require_known(list(chain(*own)))
+        pair = Pair(after.model, before.model)
         rows = {}
-        with self.before.active(network):
+        with before.active():
             for cut in cuts(self.length):
+                if cut >= max(map(len, own)):
+                    rows[cut] = own
+                    continue
                 begun = [Start(start.prompt, ids[:cut]) for start, ids in zip(starts, own, strict=True)]
                 message = f"Handing over after token {cut}" if cut else "Sampling the other model"
-                is_over = cut >= max(map(len, own))
-                rows[cut] = (
-                    own if is_over else (yield from generate(network, prompts, settings, self.length, begun, message))
-                )
+                written = yield from generate(before.network, prompts, settings, self.length, begun, message)
+                rows[cut] = list(map(pair.cut_at_its_end, written))
         return rows | {self.length: own}
 
-    def result(self, model: Model, rows: dict[int, list[Ids]]) -> HandOver:
-        return _summed_up(model, self, rows)
+    def result(self, pair: Pair, rows: dict[int, list[Ids]]) -> HandOver:
+        return _summed_up(pair.reader, self, rows)
 
 
 def _estimate(values: Sequence[float] | np.ndarray) -> Estimate:

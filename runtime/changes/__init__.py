@@ -1,1 +1,1 @@
-"""What an adapter changed in one reply: which tokens, and where in the network."""
+"""How two policies differ on one reply: which tokens, and where in the network."""

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
-from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.changes.sides import Side
 from tokenglass.runtime.generation.prompts import Encoded
 from tokenglass.runtime.generation.teacher_forcing import forced_logits, logprobs, of_tokens
 from tokenglass.runtime.interventions.applying import intervening, reading
@@ -24,25 +24,24 @@ def row_bytes(model: Model, tokens: int, reply: int) -> int:
     return memory.layer_bytes(model, tokens) + memory.logits_bytes(model, reply)
 
 
-def patched_logp(
-    network: Network, into: Adapter, outputs: Mapping[int, Tensor], prompt: Encoded, reply: Sequence[int]
-) -> Tensor:
+def patched_logp(into: Side, outputs: Mapping[int, Tensor], prompt: Encoded, reply: Sequence[int]) -> Tensor:
     """[layers, reply]. `outputs` are the other model's, on the prompt and all but the last token of the reply."""
+    network = into.network
     layers = range(len(network.layers))
-    if not (prompt.pictures or into.steering) and can_resume(network, "output", joining=True):
+    if not (prompt.pictures or into.adapter.steering) and can_resume(network, "output", joining=True):
         ids = torch.tensor([[*prompt.ids, *reply[:-1]]])
         size = max(1, int(memory.batch_bytes(network.model) // row_bytes(network.model, ids.shape[1], len(reply))))
         found = []
         for start in layers[::size]:
             group = {layer: outputs[layer] for layer in layers[start : start + size]}
-            with into.active(network), float32_logits(network), resumed(network, "output", group):
+            with into.active(), float32_logits(network), resumed(network, "output", group):
                 logits = forced_logits(network, ids, len(reply)).float()  # [group, reply, vocabulary]
             found.append(of_tokens(logits, reply) - logits.logsumexp(dim=-1))
         return torch.cat(found)
     everywhere = torch.ones(1, 1, 1, dtype=torch.bool)
     rows = []
     for layer in layers:
-        with into.active(network), intervening(network, [Patch(layer, outputs[layer], everywhere, site="output")]):
+        with into.active(), intervening(network, [Patch(layer, outputs[layer], everywhere, site="output")]):
             rows.append(of_tokens(logprobs(network, prompt, reply), reply))
     return torch.stack(rows)
 

@@ -66,6 +66,9 @@ class ChangedReply(Schema):
     tokens: Annotated[list[ChangedToken], Field(min_length=1)]
     checkpoints: list[Checkpoint] = Field(default_factory=list)
     note: str = ""  # why nothing is `recovered`
+    is_alike: bool = True  # both sides have one architecture; if not, nothing inside them is compared
+    weights_moved: list[NonNegativeFloat] = Field(default_factory=list)  # by layer, between two models
+    weights_note: str = ""  # why two models that are alike have none
 
     @model_validator(mode="after")
     def _aligned(self) -> "ChangedReply":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -11,11 +12,13 @@ from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.attention.capture import Capture, recorded_pass
 from tokenglass.runtime.attention.checking import checked, least_bytes
 from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.tasks import Progress, Task
 from tokenglass.runtime.causes.pairs import labels
-from tokenglass.runtime.changes import layers, rounding
+from tokenglass.runtime.changes import layers, rounding, weights
 from tokenglass.runtime.changes.divergence import jensen_shannon
 from tokenglass.runtime.changes.records import ChangedReply, ChangedToken, Checkpoint, Contender, Remainder, Variant
+from tokenglass.runtime.changes.sides import Pair, Side, aligned
 from tokenglass.runtime.generation.prompts import Encoded, Prepared, require_room
 from tokenglass.runtime.generation.sampling import greedy_reply
 from tokenglass.runtime.generation.teacher_forcing import logprobs, of_tokens
@@ -27,6 +30,7 @@ from tokenglass.runtime.models.network import Network
 from tokenglass.runtime.text.tokens import Source, Token
 
 _CONTENDERS = 4
+_WEIGHING_PASSES = 10  # about what it takes to compare two models' weights
 _LEAST_GAP = 1e-5  # below it a change is rounding, and a share of it means nothing
 Checkpoints = Sequence[tuple[int, Adapter]]  # by step
 
@@ -34,7 +38,7 @@ Checkpoints = Sequence[tuple[int, Adapter]]  # by step
 @dataclass(frozen=True)
 class Changes:
     numbers: ChangedReply
-    run: Run  # its baseline is the other model
+    run: Run  # its baseline is the other side, if that has the same architecture
     early: Run | None = None  # the text up to LongRoPE's switch, as it was read when it ended there
 
 
@@ -43,7 +47,7 @@ class Recorded:
     """What leaves the device."""
 
     numbers: ChangedReply
-    captures: list[tuple[Capture, Capture]]  # after and before: of the whole text, and then of any early part
+    captures: list[list[Capture]]  # after, and before if it is alike: of the whole text, and then of any early part
 
 
 @dataclass(frozen=True)
@@ -58,32 +62,29 @@ class PromptedReply:
     def length(self) -> int:
         return len(self.ids) or self.max_new_tokens
 
-    def written_by(self, network: Network, adapter: Adapter) -> tuple[int, ...]:
-        with adapter.active(network):
-            return self.ids or greedy_reply(network, self.prompt.encoded, self.max_new_tokens)
+    def written_by(self, side: Side) -> tuple[int, ...]:
+        with side.active():
+            return self.ids or greedy_reply(side.network, self.prompt.encoded, self.max_new_tokens)
 
     def text(self, model: Model, ids: Sequence[int]) -> str:
         return self.prompt.reader.read(model.vocabulary.spell(ids, after=self.prompt.encoded.ids)).text
 
-    def variant(self, network: Network, adapter: Adapter, ids: Sequence[int]) -> Variant:
-        with adapter.active(network):
-            own = greedy_reply(network, self.prompt.encoded, self.max_new_tokens)
-            logp = of_tokens(logprobs(network, self.prompt.encoded, ids), ids)
-        return Variant(text=self.text(network.model, own), logp=logp.tolist())
+    def variant(self, side: Side, ids: Sequence[int]) -> Variant:
+        with side.active():
+            own = greedy_reply(side.network, self.prompt.encoded, self.max_new_tokens)
+        logp = of_tokens(side.logprobs(self.prompt.encoded, ids), ids)
+        return Variant(text=self.text(side.model, own), logp=logp.tolist())
 
 
-def _stretches(model: Model, prompt: Encoded, ids: Sequence[int]) -> list[tuple[Encoded, Sequence[int]]]:
+def _stretches(pair: Pair, prompt: Encoded, ids: Sequence[int]) -> list[tuple[Encoded, Sequence[int]]]:
     """The parts of a reply that one pass reads as they were written, each with the text before it."""
-    switch = model.anatomy.rope_switch
-    if switch is None or not len(prompt) <= switch < len(prompt) + len(ids) - 1:
-        return [(prompt, ids)]
-    early = switch - len(prompt) + 1
-    return [(prompt, ids[:early]), (prompt.extended(ids[:early]), ids[early:])]
+    switches = {model.anatomy.rope_switch or 0 for model in (pair.after, pair.before)}
+    cuts = sorted(cut for switch in switches if 0 < (cut := switch - len(prompt) + 1) < len(ids))
+    return [(prompt.extended(ids[:start]), ids[start:end]) for start, end in pairwise([0, *cuts, len(ids)])]
 
 
 @dataclass(frozen=True)
 class ChangesJob:
-    model: str
     after: Adapter
     before: Adapter
     reply: PromptedReply
@@ -97,65 +98,79 @@ class ChangesJob:
         parts = 2 if len(reply.prompt) <= (model.anatomy.rope_switch or 0) < tokens else 1
         row = layers.row_bytes(model, tokens, reply.length)
         peak = max(row, min(depth * row, memory.batch_bytes(model))) + 4 * memory.logits_bytes(model, reply.length)
+        weighing = 0 if self.after.model == self.before.model else _WEIGHING_PASSES
         return Workload(
-            passes=replies * (reply.max_new_tokens + 2) + parts * (30 + depth),
+            passes=replies * (reply.max_new_tokens + 2) + parts * (30 + depth) + weighing,
             tokens=parts * (12 + 2 * replies + depth) * tokens,
             memory=peak + parts * 6 * least_bytes(model, tokens),
         )
 
-    def run(self, network: Network) -> Task[Recorded]:
+    def run(self, after: Side, before: Side) -> Task[Recorded]:
         yield Progress("Writing the reply")
-        note = network.probed(layers.why_unreachable)
+        pair = Pair(after.model, before.model)
+        unlike = pair.why_unlike()
+        note = unlike or after.network.probed(layers.why_unreachable) or before.network.probed(layers.why_unreachable)
         prompt = self.reply.prompt.encoded
-        ids = self.reply.written_by(network, self.after)
+        ids = self.reply.written_by(after)
+        before.require_known(ids)
         yield Progress("Reading it with both models")
-        captures = self._captures(network, prompt, ids)
+        captures = self._captures([after] if unlike else [after, before], prompt, ids)
         yield Progress("Patching each layer")
-        spelt = network.model.vocabulary.spell(ids, after=prompt.ids)
+        spelt = after.model.vocabulary.spell(ids, after=prompt.ids)
         tokens: list[ChangedToken] = []
-        for text, part in _stretches(network.model, prompt, ids):
-            tokens += self._tokens(network, text, spelt[len(tokens) : len(tokens) + len(part)], patches=not note)
+        for text, part in _stretches(pair, prompt, ids):
+            tokens += self._tokens(after, before, text, spelt[len(tokens) : len(tokens) + len(part)], patches=not note)
         checkpoints: list[Checkpoint] = []
         for step, adapter in self.checkpoints:
             yield Progress(f"Reading the adapter as it was at step {step}", len(checkpoints) / len(self.checkpoints))
-            checkpoints.append(Checkpoint(step=step, **self.reply.variant(network, adapter, ids).model_dump()))
+            variant = self.reply.variant(Side(after.network, adapter), ids)
+            checkpoints.append(Checkpoint(step=step, **variant.model_dump()))
         numbers = ChangedReply(
             prompt_ids=list(prompt.ids),
-            text=self.reply.text(network.model, ids),
+            text=self.reply.text(after.model, ids),
             tokens=tokens,
             checkpoints=checkpoints,
             note=note,
+            is_alike=not unlike,
         )
+        if not (pair.is_one_model or unlike):
+            yield Progress("Comparing the weights")
+            numbers.weights_note = weights.why_unreadable(after.network, before.network)
+            numbers.weights_moved = [] if numbers.weights_note else weights.moved(after.network, before.network)
         return Recorded(numbers, captures)
 
-    def _captures(self, network: Network, prompt: Encoded, ids: Sequence[int]) -> list[tuple[Capture, Capture]]:
-        def capture(adapter: Adapter, text: Encoded) -> Capture:
-            with adapter.active(network):
-                return recorded_pass(network, text, keep=1)[0]
+    def _captures(self, sides: Sequence[Side], prompt: Encoded, ids: Sequence[int]) -> list[list[Capture]]:
+        def capture(side: Side, text: Encoded) -> Capture:
+            with side.active():
+                return recorded_pass(side.network, text, keep=1)[0]
 
         texts = [prompt.extended(ids)]
-        switch = network.model.anatomy.rope_switch
+        switch = sides[0].model.anatomy.rope_switch
         if switch is not None and len(prompt) <= switch < len(texts[0]):
             texts.append(prompt.extended(ids[: switch - len(prompt)]))
-        return [(capture(self.after, text), capture(self.before, text)) for text in texts]
+        return [[capture(side, text) for side in sides] for text in texts]
 
     def _tokens(
-        self, network: Network, prompt: Encoded, spelt: Sequence[Token], *, patches: bool
+        self, after: Side, before: Side, prompt: Encoded, spelt: Sequence[Token], *, patches: bool
     ) -> list[ChangedToken]:
         ids = [token.id for token in spelt]
-        with self.after.active(network):
+        with after.active():
             with ExitStack() as stack:
-                outputs = stack.enter_context(reading(network, "output")) if patches else {}
-                logp = logprobs(network, prompt, ids)
-            noise = rounding.logit_noise(network, prompt, ids, logp)
-        with self.before.active(network):
-            base_logp = logprobs(network, prompt, ids)
-            noise = noise.maximum(rounding.logit_noise(network, prompt, ids, base_logp))
+                outputs = stack.enter_context(reading(after.network, "output")) if patches else {}
+                logp = logprobs(after.network, prompt, ids)
+            noise = rounding.logit_noise(after.network, prompt, ids, logp)
+        with before.active():
+            base_logp = logprobs(before.network, prompt, ids)
+            noise = noise.maximum(rounding.logit_noise(before.network, prompt, ids, base_logp).to(noise.device))
+        logp, base_logp = aligned(logp, base_logp)
         ours = of_tokens(logp, ids)
         theirs = of_tokens(base_logp, ids)
         patched = ours.new_zeros(0, len(ids))
         if patches:
-            patched = layers.patched_logp(network, self.before, outputs, prompt, ids)
+            if before.network is not after.network:  # it may have another device or precision
+                target = before.network
+                outputs = {layer: values.to(target.device, target.module.dtype) for layer, values in outputs.items()}
+            patched = layers.patched_logp(before, outputs, prompt, ids).to(ours.device)
         gap = ours - theirs
         shares = torch.where(gap.abs() < _LEAST_GAP, 0, (patched - theirs) / gap)
         errors = rounding.logp_error(noise, torch.vstack([ours, theirs, patched]).amin(dim=0))
@@ -168,22 +183,22 @@ class ChangesJob:
                 logp=ours[at].item(),
                 base_logp=theirs[at].item(),
                 js=divergence[at].item(),
-                contenders=_contenders(network.model, token.id, logp[at].exp(), base_logp[at].exp()),
+                contenders=_contenders(after.model, token.id, logp[at].exp(), base_logp[at].exp()),
                 recovered=shares[:, at].tolist(),
                 error=errors[at].item(),
             )
             for at, token in enumerate(spelt)
         ]
 
-    def result(self, model: Model, recorded: Recorded) -> Changes:
+    def result(self, pair: Pair, recorded: Recorded) -> Changes:
         """Off the device."""
         sources: list[Source] = ["input"] * len(recorded.numbers.prompt_ids)
         sources += ["predicted"] * len(recorded.numbers.tokens)
         runs = []
-        for after, before in recorded.captures:
+        for after, *before in recorded.captures:
             known = sources[: len(after.encoded)]
-            baseline = checked(model, before, known, self.before, ())
-            runs.append(replace(checked(model, after, known, self.after, ()), baseline=baseline))
+            baseline = checked(pair.before, before[0], known, self.before, ()) if before else None
+            runs.append(replace(checked(pair.after, after, known, self.after, ()), baseline=baseline))
         return Changes(recorded.numbers, *runs)
 
 
@@ -208,11 +223,13 @@ class RemainderJob:
     def run(self, network: Network) -> Task[Remainder]:
         yield Progress("Running what is left of the adapter")
         left = self.whole.without_layers(network.model.anatomy, self.layers)
-        variant = self.reply.variant(network, left, self.reply.written_by(network, self.whole))
+        variant = self.reply.variant(Side(network, left), self.reply.written_by(Side(network, self.whole)))
         return Remainder(layers=list(self.layers), **variant.model_dump())
 
 
-def prompted_reply(model: Model, prompt: Prepared, ids: Sequence[int], max_new_tokens: int) -> PromptedReply:
-    model.vocabulary.check(ids, "reply_ids")
-    require_room(len(prompt), max(len(ids), max_new_tokens), model.context)
+def prompted_reply(pair: Pair, prompt: Prepared, ids: Sequence[int], max_new_tokens: int) -> PromptedReply:
+    pair.after.vocabulary.check(ids, "reply_ids")
+    require_room(len(prompt), max(len(ids), max_new_tokens), pair.context)
+    if prompt.encoded.pictures and pair.why_unlike():
+        raise Refusal("models of two architectures cannot read the same images. Leave them out.", field="against_model")
     return PromptedReply(prompt, tuple(ids), max_new_tokens)

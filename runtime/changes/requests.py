@@ -1,10 +1,10 @@
-"""What may be asked about an adapter's changes."""
+"""What may be asked about how two policies differ."""
 
 from typing import Annotated
 
 from pydantic import Field, NonNegativeInt
 
-from tokenglass.runtime.requests import AdapterUses, PolicyRequest, Prompt, at_most
+from tokenglass.runtime.requests import AdapterUses, ModelName, PolicyRequest, Prompt, at_most
 
 Layers = Annotated[list[NonNegativeInt], Field(max_length=512)]
 
@@ -12,6 +12,9 @@ Layers = Annotated[list[NonNegativeInt], Field(max_length=512)]
 class Comparison(PolicyRequest):
     against: AdapterUses = Field(
         default_factory=list, description="Adapters to compare with, in place of the base model"
+    )
+    against_model: ModelName = Field(
+        None, description="Another offered model to compare with. The adapters in `against` are then put on that one"
     )
 
 

@@ -134,8 +134,8 @@ class Catalogue:
             return (yield from self.open(None))
         return (yield from self._look_up(name))[1]
 
-    def open(self, name: str | None) -> Task[Model]:
-        """A model that is ready to run. With no name: the first one that loads."""
+    def open(self, name: str | None, beside: str | None = None) -> Task[Model]:
+        """A model that is ready to run. With no name: the first one that loads. `beside` is not unloaded for it."""
         entry, model = yield from self._look_up(name)
         try:
             if entry.network is None:
@@ -143,14 +143,14 @@ class Catalogue:
                     yield from self._queue.run(self._make_disk_room(entry))
                 yield from in_background(self._download(entry, model), f"Downloading {model.id}")
                 if not entry.on_zerogpu:  # there, a model that is not packed loads inside the call
-                    yield from self._queue.run(self._ensure(model.id))
+                    yield from self._queue.run(self._ensure(model.id, beside))
         except Refusal:
             if name is None and entry.reason and not self.default().reason:
                 return (yield from self.open(None))
             raise
         return model
 
-    def resident(self, name: str) -> Task[Network]:
+    def resident(self, name: str, beside: str | None = None) -> Task[Network]:
         """The weights, loaded again if they were unloaded meanwhile. Only for a queued job or a ZeroGPU worker."""
         entry, model = self._described(name)
         entry.used = time.monotonic()
@@ -158,7 +158,7 @@ class Catalogue:
         if network is None:
             yield Progress(f"Loading the weights of {name}")
             if not model.on_zerogpu:
-                self._make_room(model)
+                self._make_room(model, beside)
             network = self._load(entry, model)
         if network.checked is None:  # on ZeroGPU, no pass can run before the worker has the weights
             network.checked = find_shortcuts(network)
@@ -183,6 +183,30 @@ class Catalogue:
         packed = (entry for entry in self.offered() if entry.on_zerogpu and entry.spec.packed)
         return sum(entry.network.memory_bytes for entry in packed if entry.network)
 
+    def require_room_for_both(self, first: Model, second: Model) -> None:
+        both = f"{first.id} and {second.id}"
+        if first.on_zerogpu != second.on_zerogpu:
+            reason = f"of {both}, one runs on ZeroGPU and one on the CPU, so no call can hold both."
+            raise Refusal(reason, field="against_model")
+        if first.on_zerogpu:
+            unpacked = sum(model.weight_bytes for model in (first, second) if not model.spec.packed)
+            needed = self.packed_bytes() + unpacked
+            room: float = memory.device_bytes(first, self.packed_bytes())
+        else:
+            sharing = (model for model in (first, second) if model.on_cpu == first.on_cpu)
+            needed = sum(model.weight_bytes for model in sharing if not self._is_borrowed(model))
+            room = self._budget(first)
+        if needed > room:
+            raise Refusal(
+                f"{both} do not fit in memory together: the weights need {needed / GIGABYTE:.3g} GB, and there is room "
+                f"for {room / GIGABYTE:.3g}.",
+                field="against_model",
+            )
+
+    def _is_borrowed(self, model: Model) -> bool:
+        network = self.entry(model.id).network
+        return network is not None and network.is_borrowed
+
     def unload(self, name: str | None) -> Task[None]:
         entry = self.entry(name)
         if on_space():
@@ -196,8 +220,8 @@ class Catalogue:
 
         yield from self._queue.run(release())
 
-    def _ensure(self, name: str) -> Task[None]:
-        yield from self.resident(name)
+    def _ensure(self, name: str, beside: str | None) -> Task[None]:
+        yield from self.resident(name, beside)
 
     def _look_up(self, name: str | None) -> Task[tuple[Entry, Model]]:
         """The first look at a model may wait for the Hub, and Stop must not wait with it."""
@@ -283,14 +307,14 @@ class Catalogue:
         entry.reason = None
         return network
 
-    def _make_room(self, model: Model) -> None:
+    def _make_room(self, model: Model, beside: str | None) -> None:
         loaded = {
             entry: entry.network.memory_bytes
             for entry in self._by_use()
             if entry.network and entry.network.model.on_cpu == model.on_cpu and not entry.network.is_borrowed
         }
         for entry in list(loaded):
-            if sum(loaded.values()) + model.weight_bytes > self._budget(model):
+            if entry.spec.id != beside and sum(loaded.values()) + model.weight_bytes > self._budget(model):
                 del loaded[entry]
                 self._free(entry)
 

@@ -18,6 +18,7 @@ class Workload:
     memory: float = 0  # bytes at its peak, beside the weights
     budget: float | None = None  # seconds after which the job ends by itself
     takes_turns: bool = False  # it yields TURN often
+    beside: Model | None = None  # a second model that it runs, whose weights must be there too
 
 
 class Job(Protocol[T_co]):

@@ -1,4 +1,4 @@
-"""Endpoints that show what an adapter or a steering vector changed."""
+"""Endpoints that show what an adapter or a steering vector changed, or how two models differ."""
 
 from pydantic import Field, NonNegativeInt
 
@@ -6,6 +6,7 @@ from tokenglass.rl.changes import requests
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.base.tasks import Task
+from tokenglass.runtime.changes.records import Inside
 from tokenglass.runtime.changes.requests import ChangesRequest, RemainderRequest
 from tokenglass.service import comparing
 from tokenglass.service.inside import inside
@@ -20,7 +21,7 @@ class _Changes(ChangesRequest):
 
 
 def changes(request: _Changes) -> Task[Json]:
-    """The adapted model's reply as both models read it, and the layers and heads behind one token's change."""
+    """The first model's reply as both models read it, and the layers and heads behind one token's change."""
     found = (yield from comparing.changes(request, checkpoints.of(request) if request.checkpoints else ())).record
     numbers = found.numbers
     tokens = found.numbers.tokens
@@ -29,15 +30,18 @@ def changes(request: _Changes) -> Task[Json]:
         raise Refusal(
             f"{position} is out of range; the reply has {len(tokens)} tokens, counted from 0.", field="position"
         )
+    located: Json = dict.fromkeys(["recovered", *Inside.model_fields]) | {"position": position}
+    if numbers.is_alike:
+        located = {"recovered": tokens[position].recovered} | inside(found, position).model_dump()
     return {
         "run_id": services.store.put(found.run, found.run.key),
         "tokens": [token.as_json() for token in found.run.tokens[len(numbers.prompt_ids) :]],
         **{name: [getattr(token, name) for token in tokens] for name in ("logp", "base_logp", "js", "error")},
         "largest": numbers.largest,
-        "recovered": tokens[position].recovered,
-        "can_be_located": tokens[position].can_be_located,
-        **inside(found, position).model_dump(),
-        **numbers.model_dump(include={"text", "checkpoints", "note"}),
+        "can_be_located": numbers.is_alike and tokens[position].can_be_located,
+        **located,
+        "weights_moved": numbers.weights_moved or None,
+        **numbers.model_dump(include={"text", "checkpoints", "note", "weights_note"}),
     }
 
 
@@ -52,7 +56,7 @@ def changes_on_set(request: requests.OnSetRequest) -> Task[Json]:
 
 
 def hand_over(request: requests.HandOverRequest) -> Task[Json]:
-    """The reward when the adapted model writes the first k tokens and the base model the rest; pass@k of both."""
+    """The reward when the first model writes the first k tokens and the other one the rest; pass@k of both."""
     return (yield from comparing.hand_over(request)).record.model_dump()
 
 

@@ -8,6 +8,7 @@ from tokenglass.rl.logs.reading import read_files
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.problems.tasks import TASKS
 from tokenglass.runtime.base.tasks import finish
+from tokenglass.service.services import services
 from tokenglass.ui.framework.blocks import short_name
 from tokenglass.ui.server.assets import ASSETS
 
@@ -30,3 +31,21 @@ def label(log: Log) -> str:
     assert run is not None
     how = "" if log.run else "by TRL, from the project that Train exports, "
     return f"A real run, recorded {how}on {short_name(run.model)} with seed {run.seed}."
+
+
+def model_of(log: Log) -> str:
+    run = log.run or recorded(TRL_TASK).run
+    assert run is not None
+    return run.model
+
+
+def offered_as(source: str) -> str | None:
+    specs = (entry.spec for entry in services.catalogue.offered())
+    return next((spec.id for spec in specs if source in (spec.id, spec.source)), None)
+
+
+def not_in_the_bar(recorded_on: str, in_bar: str | None) -> str:
+    """Empty for a recording of the top bar's model, under whichever name that is offered."""
+    name = in_bar or services.catalogue.default().spec.id
+    sources = [entry.spec.source for entry in services.catalogue.offered() if entry.spec.id == name]
+    return "" if recorded_on in (name, *sources) else f"It is not about {short_name(name)}, the model in the top bar."

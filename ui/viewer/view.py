@@ -107,7 +107,8 @@ def _description(state: LogState, log: Log) -> str:
     if state.log_id == FOLDER_ID:
         origin = f"Read as {format_named(log.format).title}, and followed as it grows."
     elif (state.log_id or "").startswith(PUBLIC_MARK):
-        origin = recordings.label(log)
+        elsewhere = recordings.not_in_the_bar(recordings.model_of(log), state.bar.model)
+        origin = f"{recordings.label(log)} {elsewhere}".strip()
     elif log.run:
         origin = f"Trained on {short_name(log.run.model)} with seed {_seeds(log.run)}."
     else:

@@ -1,4 +1,4 @@
-"""The Changes tab: what an adapter changed, in the replies and inside the model."""
+"""The Changes tab: what an adapter changed, or how two models differ, in the replies and inside the model."""
 
 from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
 from tokenglass.ui.framework.tab import Action, Tab, by_name
@@ -30,5 +30,5 @@ TAB = Tab(
         *EXPIRY_ACTIONS,
     ),
     recorded=first_view,
-    fields={"lines": "form.lines", "layers": "off"},
+    fields={"against_model": "form.against_model", "lines": "form.lines", "layers": "off"},
 )

@@ -20,11 +20,15 @@ from tokenglass.ui.framework.tab import Goto
 from tokenglass.ui.tabs import inputs
 from tokenglass.ui.tabs.causes.asking import about_a_token
 from tokenglass.ui.tabs.changes import asking
-from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, first_view
+from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, RecordingName, first_view
 
 
 class _Row(Schema):
     row: Index | None = None  # by default the one that changed most
+
+
+class _Recording(Schema):
+    name: RecordingName = "sums"
 
 
 class _Place(Schema):
@@ -35,7 +39,9 @@ class _Place(Schema):
 def _ask(state: ChangesState) -> Task[Findings]:
     bar = asking.compared(state)
     if bar is None:
-        raise Refusal("There is no adapter to compare. Train one, or put one from the Shelf to use.")
+        raise Refusal(
+            "There is no adapter to compare. Train one, put one from the Shelf to use, or choose another model."
+        )
     model = yield from services.catalogue.choose(bar.model)
     return Findings(shown=asking.question(state, model, bar))
 
@@ -97,7 +103,7 @@ def _show_reply(state: ChangesState, row: int, kept: Kept[replies.Changes]) -> N
     state.row = row
     state.reply = compact(kept.record.numbers, 4)
     state.detail_id = kept.id
-    state.inside = compact(inside(kept.record, state.reply.largest), 3)
+    state.inside = compact(inside(kept.record, state.reply.largest), 3) if state.reply.is_alike else None
     state.remainder = state.position = state.checkpoint = state.part = None
 
 
@@ -142,16 +148,20 @@ def open_attention(state: ChangesState, args: _Place) -> Goto:
     sources += ["predicted"] * len(reply.tokens)
     ids = [*reply.prompt_ids, *reply.ids]
     detail = services.store.find(state.detail_id or "", replies.Changes)
+    compares = bool(asked.after.adapters)
     shown = AnalyzeRequest(
-        model=asked.model, adapters=asked.after.adapters, token_ids=ids, sources=sources, compare=True
+        model=asked.model, adapters=asked.after.adapters, token_ids=ids, sources=sources, compare=compares
     )
-    is_at_hand = detail and list(detail.run.encoded.ids) == ids and not asked.before.adapters
+    has_its_baseline = not (asked.before.adapters or asked.has_two_models)
+    is_at_hand = detail and list(detail.run.encoded.ids) == ids and has_its_baseline
     run_id = services.store.put(detail.run, detail.run.key) if detail and is_at_hand else None
     prompt = asking.on_reply(found, found.row)
     form = {"text": prompt.get("text") or prompt["messages"][-1]["content"], "mode": prompt["mode"]}
-    place = {"layer": args.layer, "head": "mean" if args.head is None else args.head, "difference": True}
+    place = {"layer": args.layer, "head": "mean" if args.head is None else args.head, "difference": compares}
     token = {"query": len(reply.prompt_ids) + position - 1, "followed": reply.ids[position], "run_id": run_id}
-    dropped = f" Here the baseline is the base model, and not {asked.before.name}." if asked.before.adapters else ""
+    dropped = "" if has_its_baseline else f" Here the baseline is the base model, and not {asked.before.name}."
+    if not compares:
+        dropped = f" Here {asked.after.name} is shown alone."
     arrival = inputs.arrival_in_attention(shown, form, f"From Changes.{dropped}")
     return Goto("attention", arrival | place | token, None if run_id else "restore")
 
@@ -162,14 +172,14 @@ def open_causes(state: ChangesState) -> Goto:
     position = state.chosen(reply)
     model = services.catalogue.model(asked.model)
     adapters = state.choices(asked.after.adapters)
-    if state.is_recorded:
+    if state.is_recorded and adapters:
         adapters[0].label = asked.after.name
     model.vocabulary.check([*reply.prompt_ids, *reply.ids], "token_ids")
     ids = [*reply.prompt_ids, *reply.ids[:position]]
     return Goto("causes", about_a_token(model, ids, reply.ids[position], adapters), "restore")
 
 
-def show_recording(state: ChangesState) -> None:
+def show_recording(state: ChangesState, args: _Recording) -> None:
     lines = state.form.lines
-    state.become(first_view().model_copy(update={"shelf": state.shelf, "bar": state.bar}))
+    state.become(first_view(args.name).model_copy(update={"shelf": state.shelf, "bar": state.bar}))
     state.form.lines = lines

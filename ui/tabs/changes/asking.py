@@ -14,7 +14,7 @@ from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import AdapterUse, Mode, PolicyRequest
 from tokenglass.service.lookup import resolve
 from tokenglass.service.services import services
-from tokenglass.ui.framework.blocks import listed
+from tokenglass.ui.framework.blocks import listed, short_name
 from tokenglass.ui.framework.messages import label_of
 from tokenglass.ui.framework.state import Bar, digest
 from tokenglass.ui.tabs.changes.state import Asked, ChangesForm, ChangesState, Findings, Given, Side, recorded_bar
@@ -23,18 +23,37 @@ from tokenglass.ui.tabs.inputs import mode_for
 _RANGE = re.compile(r"(\d{1,4})(?:\s*(?:-|–|to)\s*(\d{1,4}))?")
 
 
+def model_of(bar: Bar) -> str:
+    return bar.model or services.catalogue.default().spec.id
+
+
+def other_model(state: ChangesState) -> str | None:
+    """The form's, unless the top bar has come to hold the same."""
+    return None if state.form.against_model == model_of(state.bar) else state.form.against_model
+
+
 def compared(state: ChangesState) -> Bar | None:
-    """The top bar's adapters. With none there, the recorded one for as long as its results are shown."""
+    """What is in the top bar. With nothing to compare it with, the recorded adapter while its results are shown."""
     shown = state.findings().shown
-    if state.bar.adapters:
+    if state.bar.adapters or other_model(state):
         return state.bar
     recorded = recorded_bar()
     is_shown = recorded and shown and [use.id for use in shown.after.adapters] == [recorded.adapters[0].id]
     return recorded if is_shown else None
 
 
-def names(state: ChangesState, bar: Bar) -> str:
-    return listed(state.model_copy(update={"bar": bar}).adapter_names(bar.adapters))
+def names(state: ChangesState, bar: Bar) -> tuple[str, str]:
+    """After, and before."""
+    after = listed(state.model_copy(update={"bar": bar}).adapter_names(bar.adapters))
+    before = state.adapter_name(state.form.against) if state.form.against else ""
+    other = other_model(state)
+    if other is None:
+        return after, before or "the base model"
+    first = model_of(bar)
+    if short_name(first) != short_name(other):
+        first = short_name(first)
+        other = short_name(other)
+    return " with ".join(filter(None, [first, after])), " with ".join(filter(None, [other, before]))
 
 
 def fingerprints(state: ChangesState) -> dict[str, str]:
@@ -42,8 +61,10 @@ def fingerprints(state: ChangesState) -> dict[str, str]:
     bar = compared(state)
     inputs = {
         label_of(ChangesState, f"form.{name}"): getattr(form, name)
-        for name in (*SamplingSettings.model_fields, "against")
+        for name in (*SamplingSettings.model_fields, "against", "against_model")
     }
+    if other_model(state):
+        inputs["Model"] = model_of(state.bar)
     inputs |= {"Prompts": form.lines if form.source == "lines" else form.given, "Reward": state.reward}
     return {label: digest(value) for label, value in (inputs | {"Adapters": bar and bar.policy()["adapters"]}).items()}
 
@@ -98,14 +119,14 @@ def question(state: ChangesState, model: Model, bar: Bar) -> Asked:
         reward = [parts.Part(rule="contains")]
     can_score = any(parts.can_score(problem.answer, reward) for problem in problems)
     lineage = resolve(model, PolicyRequest(**bar.policy())).lineage
+    other = other_model(state)
+    if other:  # nothing records what a whole model was trained on
+        lineage = lineage.model_copy(update={"is_complete": False})
+    after, before = names(state, bar)
     return Asked(
         model=model.id,
-        after=Side(adapters=bar.policy()["adapters"], count=len(bar.adapters), name=names(state, bar)),
-        before=Side(
-            adapters=against,
-            count=len(against),
-            name=state.adapter_name(form.against) if form.against else "the base model",
-        ),
+        after=Side(adapters=bar.policy()["adapters"], count=len(bar.adapters), name=after),
+        before=Side(adapters=against, count=len(against), name=before, model=other),
         drawing=drawing,
         problems=problems,
         noun=noun if _holds(noun, problems, lineage) else plain_noun(noun),
@@ -120,12 +141,15 @@ def shown(found: Findings) -> Asked:
         raise Refusal("Nothing is compared yet. Press Compare.")
     if any(len(side.adapters) != side.count for side in (found.shown.after, found.shown.before)):
         raise Refusal("These numbers came without their adapter, so nothing more can be computed from them.")
+    other = found.shown.before.model
+    if other and other not in services.catalogue.offered_ids():
+        raise Refusal(f"This app does not offer {other}, so nothing more can be computed from these numbers.")
     return found.shown
 
 
 def policy(asked: Asked) -> Json:
     after, before = (side.model_dump()["adapters"] for side in (asked.after, asked.before))
-    return {"model": asked.model, "adapters": after, "against": before}
+    return {"model": asked.model, "adapters": after, "against": before, "against_model": asked.before.model}
 
 
 def _mode(asked: Asked) -> Mode:
@@ -178,7 +202,8 @@ def as_ranges(layers: list[int]) -> str:
 
 def arrival(given: list[Given], noun: str, drawing: Json, reward: list[parts.Part]) -> Json:
     """The fields with which another tab opens this one. `noun` is in the singular."""
-    form = SamplingSettings(**drawing).model_dump() | {"source": "given", "given_as": noun, "against": None}
+    form = SamplingSettings(**drawing).model_dump() | {"source": "given", "given_as": noun}
+    form |= {"against": None, "against_model": None}
     most = services.limits.compared_problems
     form["given"] = [problem.model_dump() for problem in given[:most]]
     note = f"Only the first {most} of {len(given):,} came along." if len(given) > most else ""

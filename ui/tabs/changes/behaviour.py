@@ -40,6 +40,8 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
         for at, row in enumerate(rows, first)
     ]
     header = ["Unrelated prompt" if first else "Prompt", "Before", "After"]
+    if found.shown and found.shown.has_two_models:
+        header[1:] = f"Before: {found.shown.before.name}", f"After: {found.shown.after.name}"
     return blocks.table(name, header, cells, found.row - first if found.reply else None)
 
 
@@ -164,7 +166,7 @@ def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]
     names = [*(str(point.tokens) for point in curve[:-1]), "all"]
     data = _with_interval(places, [point.reward for point in curve], BLUE, "the whole reply")
     data.append(figures.line(places, [point.alone for point in curve], GREY, "dot", name="those tokens alone"))
-    x = figures.labelled_axis("tokens that the adapter writes", dict(enumerate(names)))
+    x = figures.labelled_axis(f"tokens that {asked.writer()} writes", dict(enumerate(names)))
     handing = figures.figure(
         "Hand-over", data, x, figures.axis("reward"), 240, shapes=[figures.band(at - 0.1, at + 0.1)], pick=Pick(x="cut")
     )
@@ -175,7 +177,7 @@ def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]
             handing,
             controls.stops(state, "cut", names, fallback=at),
             blocks.box("bubble assistant", sample),
-            caption(f"One sample. The adapter wrote what is underlined, and {asked.before.name} the rest."),
+            caption(f"One sample. {asked.writer('The')} wrote what is underlined, and {asked.before.name} the rest."),
         ),
         _passes(asked, found),
     )

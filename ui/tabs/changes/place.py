@@ -7,28 +7,48 @@ from tokenglass.ui.framework import blocks, controls, figures, prices
 from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption
 from tokenglass.ui.tabs.changes import asking, sentences
-from tokenglass.ui.tabs.changes.state import ChangesState, Findings
+from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
 from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
 
-def draw(state: ChangesState, found: Findings, reply: ChangedReply) -> Iterator[Child]:
+def draw(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Child]:
+    if not reply.is_alike:
+        yield Text(reply.note, "lead")
+        return
     position = state.chosen(reply)
     token = reply.tokens[position]
     inside = state.inside_of(found)
     is_located = bool(token.recovered) and token.can_be_located
     yield Text(sentences.about_layers(token), "lead") if token.recovered else blocks.warning(reply.note)
-    yield blocks.columns(_layers(token) if is_located else None, _lens(token, inside) if inside else None)
+    yield blocks.columns(_layers(asked, token) if is_located else None, _lens(token, inside) if inside else None)
     if inside:
         yield from _heads(state, inside)
     else:
         yield blocks.row(
             caption("The heads and the lens for this token are not at hand."), Button("Compute them", "look_inside")
         )
-    yield from _switching_off(state, found, token, position)
+    yield from _weights(reply) if asked.has_two_models else _switching_off(state, found, token, position)
     yield blocks.row(Button(f"Why “{token.label}”? Open it in Causes", "open_causes", style="quiet"))
 
 
-def _layers(token: ChangedToken) -> Block:
+def _weights(reply: ChangedReply) -> Iterator[Child]:
+    if not reply.weights_moved:
+        yield caption(reply.weights_note)
+        return
+    yield Text(sentences.about_weights(reply.weights_moved), "subtitle")
+    x = figures.index_axis("layer", len(reply.weights_moved))
+    y = figures.axis("relative distance", tickformat=".2~%", rangemode="tozero")
+    yield figures.figure("How far each layer's weights moved", [figures.bars(reply.weights_moved)], x, y, 170)
+    yield caption(
+        "The norm of the difference over the norm before, of the models' own weights. It holds for any token."
+    )
+
+
+def _layers(asked: Asked, token: ChangedToken) -> Block:
+    if asked.has_two_models:
+        patching = f"in {asked.after.name} is written into {asked.before.name}"
+    else:
+        patching = "with the adapter is written into the model without it"
     layers = range(len(token.recovered))
     carrying = sentences.carrying_layers(token)
     data = [
@@ -41,7 +61,7 @@ def _layers(token: ChangedToken) -> Block:
     return blocks.box(
         "stack",
         figures.figure("The change by layer", data, x, y, 220, shapes=shapes),
-        caption("Patching: each layer's output with the adapter is written into the model without it."),
+        caption(f"Patching: each layer's output {patching}."),
     )
 
 

@@ -1,7 +1,7 @@
 """The sentence that answers each question, computed from its numbers."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
@@ -32,7 +32,7 @@ def about_answers(asked: Asked, found: Answers) -> str:
         differs = f"The greedy reply {'differs' if _differing(rows) else 'is the same'}."
     else:
         differs = f"The greedy reply differs on {_differing(rows)} of {counted(len(rows), asked.noun)}."
-    said = [differs, *_about_rewards(asked, rows), _about_training(found)]
+    said = [differs, *_about_rewards(asked, rows), _about_training(asked, found)]
     if count := len(found.unrelated):
         said.append(
             f"Of {count} unrelated {'reply' if count == 1 else 'replies'}, {_differing(found.unrelated)} changed."
@@ -72,13 +72,16 @@ def trained_on(seen: int, count: int) -> str:
     return f"trained on {'all' if seen == count else seen or 'none'} of these {count} prompts"
 
 
-def _about_training(found: Answers) -> str:
+def _about_training(asked: Asked, found: Answers) -> str:
     if found.knows_its_training is None:
         return ""
     seen = sum(row.trained_on for row in found.rows)
     known = f"The adapter {trained_on(seen, len(found.rows))}"
     if found.knows_its_training or seen == len(found.rows):
         return f"{known}."
+    if asked.has_two_models:
+        unknown = "Nothing here records what the two models were trained on."
+        return f"{known}. {unknown}" if seen else unknown
     if seen:
         return f"{known} here, and perhaps on more elsewhere."
     return "The adapter has no full record of what it was trained on."
@@ -171,7 +174,7 @@ def about_skill(asked: Asked, skill: HandOver) -> str:
     share = _share(skill, point)
     opening = counted(point.tokens, "token").removeprefix("1 ")
     return (
-        f"{'Mostly' if share >= _MOST_OF_IT else 'Partly'} a new habit. {rewards} Handed only the adapter's first "
+        f"{'Mostly' if share >= _MOST_OF_IT else 'Partly'} a new habit. {rewards} Handed only {asked.writer()}'s first "
         f"{opening}, {other} finishes for {point.reward.mean:z.2f}, although that opening alone earns "
         f"{point.alone:z.2f}. So {'all' if share >= 1 else f'{share:.0%}'} of the gain comes from how the reply "
         f"begins.{few}"
@@ -185,9 +188,10 @@ def in_short(asked: Asked, skill: HandOver) -> str:
         return ""
     before = skill.curve[0].reward.mean
     after = skill.curve[-1].reward.mean
+    gist = "the gain lies mostly in how a reply begins" if asked.has_two_models else "it mostly learnt how to begin"
     return (
-        f"In short: it mostly learnt how to begin. Given only an opening such as {excerpt(point.opening)}, "
-        f"{asked.before.name} earns {point.reward.mean:z.2f} in place of {before:z.2f}. The adapter earns "
+        f"In short: {gist}. Given only an opening such as {excerpt(point.opening)}, "
+        f"{asked.before.name} earns {point.reward.mean:z.2f} in place of {before:z.2f}. {asked.writer('The')} earns "
         f"{after:z.2f}, on {_counted_problems(asked, skill)}."
     )
 
@@ -256,6 +260,21 @@ def about_layers(token: ChangedToken) -> str:
     if token.recovered[-1] < _NEARLY_ALL:
         sentence += f" {percent(1 - token.recovered[-1])} comes after the last layer."
     return sentence + _rounding(token)
+
+
+def about_weights(moved: Sequence[float]) -> str:
+    least, most = (f"{100 * value:.3g}%" for value in (min(moved), max(moved)))
+    if not any(moved):
+        return "The weights of every layer are the same in both models."
+    if least == most:
+        return f"The weights of each layer differ by {most} of their size."
+    top = [layer for layer, value in enumerate(moved) if f"{100 * value:.3g}%" == most]
+    furthest = (
+        f"The weights differ most in {'layer' if len(top) == 1 else 'layers'} {as_ranges(top)}, by {most} of their size"
+    )
+    if same := moved.count(0):
+        return f"{furthest}. In {same} of the {len(moved)} layers they are the same."
+    return f"{furthest}, and by at least {least} in every layer."
 
 
 def about_remainder(left: Remainder, token: ChangedToken, position: int) -> str:

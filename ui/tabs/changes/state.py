@@ -2,6 +2,7 @@
 
 import json
 from functools import cache
+from pathlib import Path
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
@@ -18,16 +19,17 @@ from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Json, Schema
 from tokenglass.runtime.changes.records import ChangedReply, Inside, Remainder
 from tokenglass.runtime.changes.replies import Changes
-from tokenglass.runtime.requests import AdapterName, AdapterUses, Message, Name, TokenIds, at_most
+from tokenglass.runtime.requests import AdapterName, AdapterUses, Message, ModelName, Name, TokenIds, at_most
 from tokenglass.service.inside import inside
 from tokenglass.service.services import services
 from tokenglass.ui.framework.portable import compact
 from tokenglass.ui.framework.state import AdapterChoice, Bar, Fingerprints, Index, Owners, ResultId, State
 from tokenglass.ui.tabs.results import within
 from tokenglass.ui.tabs.reward_editor import Which
-from tokenglass.ui.viewer.recordings import FOLDER
+from tokenglass.ui.viewer.recordings import FOLDER, offered_as
 
-RECORDING = FOLDER / "changes.json"
+RecordingName = Literal["sums", "tuning"]
+RECORDINGS: dict[RecordingName, Path] = {"sums": FOLDER / "changes.json", "tuning": FOLDER / "tuning.json"}
 RESULTS = ("answers", "reply", "row", "inside", "skill", "remainder")
 
 
@@ -61,6 +63,7 @@ class ChangesForm(SamplingSettings):
     given_as: str = Field("", max_length=100, title="Prompts")  # such as "held-out problems"
     lines: str = Field("", title="Your prompts, one on each line, with any answer after “ | ”")
     against: AdapterName = Field(None, title="Against")
+    against_model: ModelName = Field(None, title="Other model")
     samples: Samples = 8
 
 
@@ -68,6 +71,7 @@ class Side(Schema):
     adapters: AdapterUses = Field(default_factory=list)
     count: Index  # a link may lose some of them
     name: str
+    model: ModelName = None  # only where it is another than the comparison's
 
 
 class Asked(Schema):
@@ -82,6 +86,14 @@ class Asked(Schema):
     reward: Parts
     is_unscorable: bool = False  # there was a reward, but it could score none of the problems
     fingerprints: Fingerprints = Field(default_factory=dict)
+
+    @property
+    def has_two_models(self) -> bool:
+        return self.before.model is not None
+
+    def writer(self, article: str = "the") -> str:
+        """What a sentence calls the side that came after."""
+        return self.after.name if self.has_two_models else f"{article} adapter"
 
 
 class Findings(Schema):
@@ -108,7 +120,7 @@ class ChangesState(State, Findings):
     }
     owners = Owners(
         drafts=("form.lines",),
-        results=("shown", *RESULTS, "is_recorded", "detail_id"),
+        results=("shown", *RESULTS, "is_recorded", "recording_name", "detail_id"),
         selection=("position", "checkpoint", "part", "cut"),
         folds=("all", "unrelated", "settings"),
     )
@@ -116,6 +128,7 @@ class ChangesState(State, Findings):
     form: ChangesForm = Field(default_factory=ChangesForm)
     reward: Parts = Field(default_factory=list, title="Reward")
     is_recorded: bool = False  # what is not here is the recording's, which keeps a link short
+    recording_name: RecordingName = "sums"
     detail_id: ResultId = None
     position: Index | None = None
     checkpoint: Index | None = Field(None, title="Training step")
@@ -135,14 +148,15 @@ class ChangesState(State, Findings):
         if not self.is_recorded:
             return Findings.model_construct(**own)
         replaced = ("row", "reply", "inside", "remainder") if self.reply else ("inside", "remainder")
-        return recording().model_copy(update={name: own[name] for name in replaced if self.reply or own[name]})
+        newer = {name: own[name] for name in replaced if self.reply or own[name]}
+        return recording(self.recording_name).model_copy(update=newer)
 
     def chosen(self, reply: ChangedReply) -> int:
         return reply.largest if self.position is None else within(self.position, len(reply.tokens))
 
     def inside_of(self, found: Findings) -> Inside | None:
         """For the chosen token: as it was kept, or from the runs if those are still here."""
-        if found.reply is None:
+        if found.reply is None or not found.reply.is_alike:
             return None
         position = self.chosen(found.reply)
         detail = services.store.find(self.detail_id or "", Changes)
@@ -158,10 +172,16 @@ class ChangesState(State, Findings):
 
 
 @cache
-def recording() -> Findings:
-    found = Findings.model_validate_json(RECORDING.read_bytes())
-    if found.shown and (bar := recorded_bar()):
-        found.shown.model = bar.model or ""
+def recording(name: RecordingName = "sums") -> Findings:
+    """With its models under the names that they have here."""
+    found = Findings.model_validate_json(RECORDINGS[name].read_bytes())
+    asked = found.shown
+    assert asked is not None
+    if asked.before.model:
+        asked.model = offered_as(asked.model) or asked.model
+        asked.before.model = offered_as(asked.before.model) or asked.before.model
+    elif bar := recorded_bar():
+        asked.model = bar.model or ""
     return found
 
 
@@ -174,8 +194,11 @@ def recorded_bar() -> Bar | None:
     return Bar(model=entry.spec.id, adapters=[AdapterChoice(id=RECORDED_ADAPTER, label="the recorded sums run")])
 
 
-def first_view() -> ChangesState:
-    asked = recording().shown
+def first_view(name: RecordingName = "sums") -> ChangesState:
+    found = recording(name)
+    asked = found.shown
     assert asked is not None
     form = ChangesForm(**asked.drawing.model_dump(), source="given", given=asked.problems, given_as=asked.noun)
-    return ChangesState(is_recorded=True, form=form, reward=asked.reward).model_copy(deep=True)
+    if asked.before.model in services.catalogue.offered_ids():
+        form.against_model = asked.before.model
+    return ChangesState(is_recorded=True, recording_name=name, form=form, reward=asked.reward).model_copy(deep=True)

@@ -10,33 +10,44 @@ from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.tab import Hints, Subject
 from tokenglass.ui.tabs import inputs, results, reward_editor
 from tokenglass.ui.tabs.changes import asking, behaviour, place, sentences
-from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
+from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, RecordingName
 from tokenglass.ui.tabs.results import guarded
+from tokenglass.ui.viewer import recordings
 
-_RECORDED = "A real run of GRPO on sums, recorded earlier."
+_RECORDED: dict[RecordingName, str] = {
+    "sums": "A real run of GRPO on sums, recorded earlier.",
+    "tuning": "What did instruction tuning change? A real comparison, recorded earlier.",
+}
+_SHOW: dict[RecordingName, str] = {"sums": "Show the recorded run", "tuning": "What did instruction tuning change?"}
 
 
 def draw(state: ChangesState) -> Iterator[Child]:
     found = state.findings()
     yield _inputs(state)
     if asked := found.shown:
-        yield results.provenance(_maker(asked), _RECORDED if state.is_recorded else state.current_note())
+        remarks = _RECORDED[state.recording_name], recordings.not_in_the_bar(asked.model, state.bar.model)
+        yield results.provenance(_maker(asked), *(remarks if state.is_recorded else [state.current_note()]))
         if found.skill and (summary := sentences.in_short(asked, found.skill)):
             yield Text(summary, "verdict")
         yield result_card("replies", "What does it say now?", *_answers(state, found, asked))
         yield result_card("tokens", "Which tokens changed?", *_tokens(state, found, asked))
         yield result_card("skill", "A new skill, or a new habit?", *_skill(state, found, asked))
         if reply := found.reply:
-            yield result_card("network", "Where in the network?", *guarded(lambda: place.draw(state, found, reply)))
+            yield result_card(
+                "network", "Where in the network?", *guarded(lambda: place.draw(state, found, asked, reply))
+            )
 
 
 def _maker(asked: Asked) -> str:
+    if asked.has_two_models:
+        return f"{asked.after.name}, against {asked.before.name}"
     return f"{blocks.short_name(asked.model)} with {asked.after.name}, against {asked.before.name}"
 
 
 def subject(state: ChangesState) -> Subject | None:
     asked = state.findings().shown
-    return Subject("", f"{_maker(asked)}. {_RECORDED if state.is_recorded else ''}".strip()) if asked else None
+    origin = _RECORDED[state.recording_name] if state.is_recorded else ""
+    return Subject("", f"{_maker(asked)}. {origin}".strip()) if asked else None
 
 
 def drivers(state: ChangesState, card: str) -> Iterator[Child]:
@@ -59,7 +70,13 @@ def hints(state: ChangesState) -> Hints:
 def _inputs(state: ChangesState) -> Block:
     form = state.form
     bar = asking.compared(state)
-    model = (bar or state.bar).model or services.catalogue.default().spec.id
+    other = asking.other_model(state)
+    model = other or asking.model_of(bar or state.bar)
+    models = {
+        name: blocks.short_name(name)
+        for name in services.catalogue.offered_ids()
+        if name != asking.model_of(state.bar) or name == form.against_model
+    }
     others = {entry.id: entry.label for entry in state.shelf.values() if entry.model == model and not entry.removed}
     is_given = form.source == "given" and bool(form.given)
     given = Button(
@@ -71,14 +88,23 @@ def _inputs(state: ChangesState) -> Block:
     return blocks.box(
         "inputs",
         blocks.row(
-            Text(asking.names(state, bar), "badge") if bar else caption("Train an adapter, or use one from the Shelf."),
-            controls.select(state, "form.against", {None: "the base model"} | others),
+            Text(asking.names(state, bar)[0], "badge")
+            if bar
+            else caption("Train an adapter, or use one from the Shelf."),
+            controls.select(state, "form.against", {None: "the other model" if other else "the base model"} | others),
+            controls.select(state, "form.against_model", {None: "none"} | models, assign={"form.against": None})
+            if models
+            else None,
             caption("on"),
             given if form.given else None,
             Button("Your own prompts", assign={"form.source": "lines"}, style="chip", pressed=not is_given),
             Button("Compare", "run", style="primary"),
             prices.slot("run"),
-            None if state.is_recorded else Button("Show the recorded run", "show_recording", style="quiet"),
+            *(
+                Button(label, "show_recording", {"name": name}, style="quiet")
+                for name, label in _SHOW.items()
+                if not (state.is_recorded and state.recording_name == name)
+            ),
         ),
         None if is_given else controls.textarea(state, "form.lines", rows=2, placeholder="What is 12 + 5? | 17"),
         Slot("seen"),
@@ -87,7 +113,9 @@ def _inputs(state: ChangesState) -> Block:
 
 
 def _settings_title(state: ChangesState) -> str:
-    in_force = results.off_default(state, "form", ignored={"source", "given", "given_as", "lines", "against"})
+    in_force = results.off_default(
+        state, "form", ignored={"source", "given", "given_as", "lines", "against", "against_model"}
+    )
     if state.reward:
         in_force.insert(0, reward_editor.in_words(state.reward))
     return f"Reward and sampling: {', '.join(in_force)}" if in_force else "Reward and sampling"
@@ -135,5 +163,5 @@ def _skill(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child
     elif not asked.reward:
         yield caption("This needs a reward. Give your prompts answers, or choose a reward that needs none.")
     else:
-        about = caption(f"The adapter writes the first few tokens, and {asked.before.name} finishes.")
+        about = caption(f"{asked.writer('The')} writes the first few tokens, and {asked.before.name} finishes.")
         yield blocks.box("row actions", about, Button("Try the hand-over", "test_skill"), prices.slot("test_skill"))
