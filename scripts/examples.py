@@ -90,9 +90,6 @@ def record_tuning() -> None:
     )
     state = ChangesState(bar=Bar(model=SMALL_MODEL), form=form, reward=[Part(rule="contains")])
     finish(actions.run(state))
-    assert state.shown is not None
-    for label in ("Model", "Other model", "Adapters"):  # it is shown whichever models an app has
-        del state.shown.fingerprints[label]
     RECORDINGS["tuning"].write_text(state.findings().model_dump_json(), encoding="utf-8")
 
 

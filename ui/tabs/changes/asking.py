@@ -17,7 +17,16 @@ from tokenglass.service.services import services
 from tokenglass.ui.framework.blocks import listed, short_name
 from tokenglass.ui.framework.messages import label_of
 from tokenglass.ui.framework.state import Bar, digest
-from tokenglass.ui.tabs.changes.state import Asked, ChangesForm, ChangesState, Findings, Given, Side, recorded_bar
+from tokenglass.ui.tabs.changes.state import (
+    Asked,
+    ChangesForm,
+    ChangesState,
+    Findings,
+    Given,
+    Side,
+    first_view,
+    recorded_bar,
+)
 from tokenglass.ui.tabs.inputs import mode_for
 
 _RANGE = re.compile(r"(\d{1,4})(?:\s*(?:-|–|to)\s*(\d{1,4}))?")
@@ -67,6 +76,15 @@ def fingerprints(state: ChangesState) -> dict[str, str]:
         inputs["Model"] = model_of(state.bar)
     inputs |= {"Prompts": form.lines if form.source == "lines" else form.given, "Reward": state.reward}
     return {label: digest(value) for label, value in (inputs | {"Adapters": bar and bar.policy()["adapters"]}).items()}
+
+
+def fingerprints_then(state: ChangesState) -> dict[str, str]:
+    """Of the inputs that the results came from. A recording's are made anew, as its file may lack newer fields."""
+    if not state.is_recorded:
+        return state.shown.fingerprints if state.shown else {}
+    then = fingerprints(first_view(state.recording_name))
+    then.pop("Model", None)  # a recording says for itself that it is of another model than the top bar's
+    return then
 
 
 def _problems(form: ChangesForm) -> tuple[list[Given], str]:

@@ -40,13 +40,13 @@ def _weights(reply: ChangedReply) -> Iterator[Child]:
     y = figures.axis("relative distance", tickformat=".2~%", rangemode="tozero")
     yield figures.figure("How far each layer's weights moved", [figures.bars(reply.weights_moved)], x, y, 170)
     yield caption(
-        "The norm of the difference over the norm before, of the models' own weights. It holds for any token."
+        "The norm of the difference over the norm before, of the models' own weights. It does not depend on the token."
     )
 
 
 def _layers(asked: Asked, token: ChangedToken) -> Block:
     if asked.has_two_models:
-        patching = f"in {asked.after.name} is written into {asked.before.name}"
+        patching = f"in {asked.after.name} is written into {asked.before.name}. Layer 0 includes the embeddings"
     else:
         patching = "with the adapter is written into the model without it"
     layers = range(len(token.recovered))

@@ -57,9 +57,8 @@ def drivers(state: ChangesState, card: str) -> Iterator[Child]:
 
 
 def hints(state: ChangesState) -> Hints:
-    asked = state.findings().shown
     now = asking.fingerprints(state)
-    then = asked.fingerprints if asked else {}
+    then = asking.fingerprints_then(state)
     seen, count = asking.seen_by_the_bar(state)
     return {
         "outdated": results.outdated([label for label in now if then.get(label, now[label]) != now[label]], "Compare"),
