@@ -312,7 +312,7 @@ def _asked(request: Json, prompts: Iterable[str], rest: OnSetRequest | None = No
     return Asked.model_construct(
         model=request.get("model") or "",
         after=Side(count=0, name="this model" if other else "the adapter"),
-        before=Side(count=0, name=before[:100]),
+        before=Side(count=0, name=before[:100], model=other),
         drawing=rest,  # type: ignore[arg-type]
         problems=[
             Given.model_construct(messages=[Message.model_construct(role="user", content=text)]) for text in prompts
@@ -337,7 +337,7 @@ def _changes(endpoint: str, request: Json, reply: Json) -> Drawing:
         yield _title("Which tokens changed?")
         yield from behaviour.tokens(state, found, asked, numbers)
         yield _title("Where in the network?")
-        yield from place.draw(state, found, numbers)
+        yield from place.draw(state, found, asked, numbers)
 
     return draw
 
