@@ -171,7 +171,7 @@ def test_taking_hold_of_a_record_runs_no_second_job(folders, monkeypatch):
         monkeypatch.setattr(gpu, "run", counted)
         glass.trace(text="Hi")._repr_html_()
         glass.changes(text="Hi", steer=[{"id": vector}], max_new_tokens=2)._repr_html_()
-    assert jobs == ["TraceJob", "ChangesJob"]
+    assert jobs == ["TraceJob", "OnBothSides"]
 
 
 def test_tables_convert_to_pandas(made):
