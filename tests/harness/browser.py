@@ -168,7 +168,7 @@ class Visitor:
         return self.panel.locator(f"[data-card={name}]")
 
     def save_figure(self, card, name, kind):
-        self.card(card).locator(".tg-menu > summary").click()
+        self.card(card).locator(".tg-menu > summary", has_text="Download").click()
         return self.download(self.card(card).get_by_role("button", name=f"Download {name} as {kind}")).read_bytes()
 
     def embed(self, card):
