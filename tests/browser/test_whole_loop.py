@@ -55,7 +55,7 @@ def test_train_add_problems_train_on_compare_and_find_it_all_after_a_crash(brows
             visitor.at("start")
             visitor.bar.get_by_role("button", name="Open my work").click()
             assert "to go" in visitor.open("Train").text()
-            visitor.press("Train on").choose("Run", "your lines, GRPO")
+            visitor.press("Train on").choose("Run", "your lines, GRPO 3")
             assert "It has 34 steps" in visitor.text()
             assert (prompts_in(visitor.card("replies")), "Not finished" in visitor.text()) == (held_out, False)
             assert visitor.open("Changes").card("replies").inner_text() == compared

@@ -201,3 +201,9 @@ def test_causes_opens_with_the_model_and_adapter_of_the_reply():
     causes = opened().press("Open it in Causes").follow()
     assert (causes.state["bar"]["model"], causes.state["bar"]["adapters"][0]["id"]) == (SMOL, RECORDED_ADAPTER)
     assert "Changed since" not in causes.text() + opened().assign({"bar": causes.state["bar"]}).text()
+
+
+def test_the_digests_in_a_released_view_still_fit_its_inputs():
+    """The recording of sums was written by the release, with the digests that its links hold."""
+    now = asking.fingerprints(first_view())
+    assert all(recording().shown.fingerprints[label] == now[label] for label in ("Prompts", "Reward"))

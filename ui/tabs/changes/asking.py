@@ -31,6 +31,8 @@ from tokenglass.ui.tabs.inputs import mode_for
 
 _RANGE = re.compile(r"(\d{1,4})(?:\s*(?:-|–|to)\s*(\d{1,4}))?")
 
+_LATER_FIELDS = {"other_answers", "choices", "columns", "function", "tag", "with_reasoning"}
+
 
 def model_of(bar: Bar) -> str:
     return bar.model or services.catalogue.default().spec.id
@@ -65,6 +67,11 @@ def names(state: ChangesState, bar: Bar) -> tuple[str, str]:
     return " with ".join(filter(None, [first, after])), " with ".join(filter(None, [other, before]))
 
 
+def _as_released(item: Given | parts.Part) -> Json:
+    """Released links hold digests that were made without these fields, and must not seem changed."""
+    return item.model_dump(exclude=_LATER_FIELDS - item.model_dump(exclude_defaults=True).keys())
+
+
 def fingerprints(state: ChangesState) -> dict[str, str]:
     form = state.form
     bar = compared(state)
@@ -74,7 +81,8 @@ def fingerprints(state: ChangesState) -> dict[str, str]:
     }
     if other_model(state):
         inputs["Model"] = model_of(state.bar)
-    inputs |= {"Prompts": form.lines if form.source == "lines" else form.given, "Reward": state.reward}
+    inputs["Prompts"] = form.lines if form.source == "lines" else list(map(_as_released, form.given))
+    inputs["Reward"] = list(map(_as_released, state.reward))
     return {label: digest(value) for label, value in (inputs | {"Adapters": bar and bar.policy()["adapters"]}).items()}
 
 
