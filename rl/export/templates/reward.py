@@ -7,6 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
@@ -135,7 +136,10 @@ def _call(name: str, replies: Sequence[Reply], trainer: Mapping[str, Any]) -> li
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         arguments = {key: value for key, value in arguments.items() if key in parameters}
     returned = FUNCTIONS[name](**arguments)
-    scores = asyncio.run(returned) if inspect.iscoroutine(returned) else returned
+    scores = returned
+    if inspect.iscoroutine(returned):
+        with ThreadPoolExecutor(1) as pool:  # this thread may be running a loop already, as in verl or a notebook
+            scores = pool.submit(asyncio.run, returned).result()
     if len(scores) != len(replies):
         raise ValueError(f"The reward function {name} returned {len(scores)} scores for {len(replies)} completions.")
     return [None if each is None or math.isnan(each) else float(each) for each in scores]
