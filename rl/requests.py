@@ -166,7 +166,9 @@ class ScoreRequest(ModelRequest):
     answer: Answer | Annotated[list[Answer], Field(min_length=1, max_length=100)] | None = None
     prompt: PromptText = Field("", description="The user's message, for the owner's function")
     columns: Json = Field(default_factory=dict, description="The rest of the problem's row, for the owner's function")
-    choices: Annotated[list[PromptText], Field(max_length=26)] = Field(default_factory=list)
+    choices: Annotated[list[PromptText], Field(max_length=26)] = Field(
+        default_factory=list, description="The problem's, in the order of their letters"
+    )
     reward: Annotated[Parts, Field(min_length=1)] = Field(default_factory=lambda: [Part(rule="exact")], title="Reward")
     max_new_tokens: Annotated[int, Field(ge=1), at_most("context_gpu")] = 24
 

@@ -43,7 +43,7 @@ def _catalogue(folders, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("app")
     sources = {"llama": folders["llama"]} | folders | {name: name for name in (SMOL, GPT2, VLM)}
     tables = (f"[[models]]\nid = '{name}'\nsource = '{source}'\ndevice = 'cpu'\n" for name, source in sources.items())
-    (scratch / "config.toml").write_text("open_models = false\n" + "".join(tables))
+    (scratch / "config.toml").write_text("open_models = false\nwork = ''\n" + "".join(tables))
     for name in [name for name in os.environ if name.startswith("TOKENGLASS_")]:
         del os.environ[name]
     os.environ["GRADIO_TEMP_DIR"] = str(scratch / "uploads")

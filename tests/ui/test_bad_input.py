@@ -110,9 +110,10 @@ def valid(name):
     if name in ("train_set", "evaluate", "export_project"):
         on_a_set = {"set_id": call("upload_set", **valid("upload_set"))["set_id"], "max_new_tokens": 2, "samples": 1}
         return on_a_set | ({} if name == "evaluate" else {"steps": 1, "group_size": 2, "prompts_per_step": 1})
-    if name in ("log", "log_groups", "open_log_group"):
+    if name in ("log", "log_groups", "open_log_group", "log_report", "rescore"):
         log = {"log_id": call("upload_log", **valid("upload_log"))["log_id"]}
-        return log | ({"index": 0} if name == "open_log_group" else {})
+        more = {"open_log_group": {"index": 0}, "rescore": {"reward": [{"rule": "regex", "pattern": "a"}]}}
+        return log | more.get(name, {})
     if name in ("changes", "switch_off", "changes_on_set", "hand_over"):
         adapted = {"adapter": call("steering_vector", **requests["steering_vector"])["vector"], "max_new_tokens": 2}
         on_a_set = {"set_id": call("upload_set", **valid("upload_set"))["set_id"], "reward": [{"rule": "exact"}]}
