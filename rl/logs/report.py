@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tokenglass.rl.conversations import written
+from tokenglass.rl.conversations import tool_uses, written
 from tokenglass.rl.logs.diagnosis import diagnosis
 from tokenglass.rl.logs.digest import Weights, digest, mean_of
 from tokenglass.rl.logs.formats import format_named
@@ -13,10 +13,12 @@ from tokenglass.rl.logs.metrics import KNOWN
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.series import Curve, series
 from tokenglass.rl.logs.statements import Finding
+from tokenglass.rl.logs.tools import tool_counts
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_BARS = 24
 _MOST_PARTS = 12
+_MOST_TOOLS = 5
 _QUOTED_CHARACTERS = 240
 # An underscore within a word is no emphasis, and trainers' settings are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]<|~$]|&(?=#?\w+;)|(?<![^\W_])_|_(?![^\W_])")
@@ -70,13 +72,24 @@ def _finding(log: Log, finding: Finding, weights: Weights) -> Iterator[str]:
     yield f"### {_plain(finding.kind)}"
     yield _plain(finding.message)
     yield f"*Try:* {_plain(finding.advice)}"
-    if log.has_texts and len(finding.groups):
+    if finding.kind == "tool_errors" and log.has_texts and log.has_rollouts:
+        yield from _tool_errors(log)
+    elif log.has_texts and len(finding.groups):
         group = int(finding.groups[-1])
         row = log.rows(group)[0]
         text = written(log.replies.iloc[row])
         reward = _figure(digest(log, weights).reward[row])
         yield f"The first reply of one such group, at step {log.group_step[group]:,}, with the reward {reward}:"
         yield _quoted(text[:_QUOTED_CHARACTERS] + "…" * (len(text) > _QUOTED_CHARACTERS))
+
+
+def _tool_errors(log: Log) -> Iterator[str]:
+    failing = [(name, tool) for name, tool in tool_counts(log).tools.items() if tool.errors]
+    for name, tool in sorted(failing, key=lambda named: -named[1].errors)[:_MOST_TOOLS]:
+        uses = tool_uses(log.replies.iloc[int(tool.failed_in[0])])
+        error = next((use.result for use in uses if use.failed and use.name == name), None) or ""
+        yield f"{_plain(name)}: an error in {tool.errors:,} of its results, out of {tool.results:,}. The first:"
+        yield _quoted(error[:_QUOTED_CHARACTERS] + "…" * (len(error) > _QUOTED_CHARACTERS))
 
 
 def _curves(log: Log, weights: Weights) -> str:

@@ -29,7 +29,11 @@ def verdict(case: Case, fall: Finding | None) -> Verdict:
         )
     if fall and fall.last_step == reward.steps[-1] and found.trend != "falling":
         headline = "The reward rose, then fell" if found.trend == "rising" else "The reward fell"
-        return Verdict("falling", headline, f"{fall.message} Thirds of the run blur that. {found.sentence}")
+        return Verdict(
+            "falling",
+            headline,
+            f"{fall.message} Comparing thirds of the run, as follows, hides that fall. {found.sentence}",
+        )
     return found
 
 

@@ -173,3 +173,12 @@ def test_the_answers_column_reaches_it_under_the_files_name_too(mine):
     row = {"prompt": "2 + 2?", "reward_model": {"style": "rule", "ground_truth": "4"}}
     set_id = call("upload_set", file=as_upload([row])[0])["set_id"]
     assert call("evaluate", set_id=set_id, samples=1, max_new_tokens=1, reward=OWN)["reward"] == 1
+
+
+def test_the_page_offers_a_function_that_reads_the_sets_columns(mine):
+    mine(COUNTDOWN)
+    rows = [{"prompt": f"{'Rules. ' * 40}Reach {n}. {'Go. ' * 60}", "nums": [n], "target": n} for n in (17, 23)]
+    page = Page("train").do("upload_problems", files=as_upload(rows))
+    assert "Reach 23" in page.text()
+    assert page.press("Use mine").parsed().reward[0].function == "mine"
+    assert "Use mine" not in page.text()

@@ -213,3 +213,14 @@ def test_pasted_lines_open_as_curves():
     assert (found["rollouts"], [row["reward"] for row in found["steps"]]) == (0, [0.1, 0.2, 0.3])
     assert found["metrics"]["actor/entropy"] == {"steps": [1, 2, 3], "values": [1.5] * 3}
     assert "or else" in refused("upload_log")
+
+
+def test_a_report_quotes_each_failing_tools_own_error():
+    def episode(result):
+        asked = {"role": "assistant", "tool_calls": [{"function": {"name": "book", "arguments": "{}"}}]}
+        return [asked, {"role": "tool", "content": result}, {"role": "assistant", "content": "Done"}]
+
+    results = ["booked", *["Error: no seats"] * 3] * 4
+    rows = [{"prompt": f"p{at // 4}", "completion": episode(each), "reward": at % 2} for at, each in enumerate(results)]
+    text = call("log_report", log_id=opened(rows))["markdown"]
+    assert "book: an error in 12 of its results, out of 16. The first:\n\n```text\nError: no seats" in text

@@ -262,8 +262,8 @@ def _finding_marks(
             continue
         room = max(0.5, length / 400)
         edges = {"x0": first - room, "x1": last + room, "yref": yref, "y1": 1}
-        shapes.append({"type": "line", "y0": 1, "line": {"color": ORANGE, "width": 3}} | edges)
-        if finding.kind == look.marked or last - first < length / 2:
+        shapes.append({"type": "line", "y0": 1, "line": {"color": ORANGE, "width": 3, "dash": "dot"}} | edges)
+        if finding.kind == look.marked or last - first < length / 10:
             shade = "rgba(230,120,20,0.22)" if finding.kind == look.marked else "rgba(230,120,20,0.1)"
             shapes.append({"type": "rect", "y0": 0, "line": {"width": 0}, "fillcolor": shade, "layer": "below"} | edges)
         near = next((step for step in numbers if abs(step - last) < length / 12), last)

@@ -102,10 +102,13 @@ def _episode(state: LogState, turns: Sequence[Turn], uses: Sequence[ToolUse], ro
         if at not in left_out:
             yield _turn(turn, numbers[at], [use for use in uses if use.result_turn == at], letters)
         elif at == left_out.start:
-            errors = sum(use.failed for use in uses if use.result_turn is not None and use.result_turn in left_out)
+            failed = [use for use in uses if use.failed and use.result_turn is not None and use.result_turn in left_out]
+            errors = len(failed)
             yield caption(
                 f"[…] {counted(len(left_out), 'message')}" + (f", with {counted(errors, 'error')}" if errors else "")
             )
+            for use in failed[:1]:
+                yield blocks.warning(f"{use.name}: {_ends(use.result or '', _TURN_LETTERS)}")
     if unanswered := [use.name for use in uses if use.result is None]:
         yield caption(f"The log has no result for {blocks.listed(list(dict.fromkeys(unanswered))[:8])}.")
     is_cut = any(

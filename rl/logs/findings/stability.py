@@ -168,7 +168,10 @@ def not_moving(case: Case) -> Answers:
         yield Lack.STEPS if len(steps) else Lack.REWARD
         return
     has_signal = case.curves["level"].values.mean() < 0.9 if "level" in case.curves else np.ptp(case.reward.values) > 0
-    if not has_signal or case.trend.gap.sign or case.fall:
+    if not has_signal:  # standing still would then be no fault of its own, and no virtue either
+        yield Lack.NO_NEED
+        return
+    if case.trend.gap.sign or case.fall:
         return
     facts = [
         f"the reward went from {figure(case.trend.before.value)} to {figure(case.trend.after.value)}, within its noise"

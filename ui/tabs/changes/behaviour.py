@@ -48,7 +48,10 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
 def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers) -> Iterator[Child]:
     yield Text(sentences.about_answers(asked, listed), "lead")
     if asked.has_two_models and asked.drawing.mode == "chat":
-        yield caption(f"Both read the first model's chat template, which {asked.before.name} may not know.")
+        yield blocks.warning(
+            f"Both read the first model's chat template, which {asked.before.name} may not know. So a gain here may "
+            "be one of form, and not of knowledge."
+        )
     is_disturbed = any(row.before != row.after for row in listed.unrelated)
     shows_all = bool(state.open.get("all"))
     shows_unrelated = state.open.get("unrelated", is_disturbed)

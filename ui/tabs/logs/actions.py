@@ -65,7 +65,8 @@ def rescore(state: LogsState) -> Task[None]:
         "lost": found.lost,
     }
     _show(state, found.log, origins.Rescoring(found.sentence, digest(before).reward, listed, tuple(state.reward)))
-    state.view.overlay_id = before_id
+    if len(before.steps) > 1:  # one step has no curve to compare
+        state.view.overlay_id = before_id
 
 
 def report_file(state: LogsState) -> Download:
@@ -76,6 +77,8 @@ def report_file(state: LogsState) -> Download:
 def _show(
     state: LogsState, log: Log, origin: origins.Files | origins.Rescoring | None = None, replacing: str | None = None
 ) -> None:
+    if origins.find(state.log_id, origins.Rescoring):  # its overlay was not the visitor's choice
+        state.view.overlay_id = None
     log_id = keep_log(log)
     if origin:
         origins.keep(log_id, origin)

@@ -1,5 +1,7 @@
 """Which of a set's problems the reward cannot score, and the rule that fits its answers."""
 
+import inspect
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,6 +11,7 @@ from tokenglass.rl.problems.sets import Item, ProblemSet
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.rules import RULES
 from tokenglass.runtime.base.errors import Refusal
+from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks
 from tokenglass.ui.framework.block_types import Button
 from tokenglass.ui.framework.blocks import Child, counted
@@ -63,6 +66,18 @@ def warnings(state: TrainState, problems: ProblemSet) -> Iterator[Child]:
             yield blocks.row(blocks.warning(_sentence(part, found, problems)), offer)
     if not is_offered and state.source.kind != "task":
         yield _proposal(state.reward, problems)
+    yield from _own_functions(state.reward, problems)
+
+
+def _own_functions(reward: list[parts.Part], problems: ProblemSet) -> Iterator[Child]:
+    """One that asks for this set's own columns was written for it."""
+    columns = json.loads(problems.items[0].row).keys()
+    for name, offered in services.config.loaded_rewards.items():
+        read = [each for each in inspect.signature(offered.function).parameters if each in columns]
+        if read and not any(part.rule == "python" for part in reward):
+            sentence = f"This app's function {name} reads {blocks.listed(read)} from each row, which no rule does."
+            use = Button(f"Use {name}", assign={"reward": [parts.Part(rule="python", function=name).model_dump()]})
+            yield blocks.row(blocks.caption(sentence), use)
 
 
 def _proposal(reward: list[parts.Part], problems: ProblemSet) -> Child:

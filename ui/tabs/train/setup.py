@@ -1,6 +1,7 @@
 """The Train tab's inputs: problems and settings."""
 
 from collections.abc import Iterator
+from os.path import commonprefix
 
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.presets import PRESETS, matching_preset
@@ -65,9 +66,11 @@ def preview(state: TrainState) -> Iterator[Child]:
     afresh = _uses(*state.split(problems))
     going_on = _uses(*state.split(problems, state.adapter_in_use()))
     uses = {"Used for": afresh} if going_on == afresh else {"In “Train”": afresh, "In “Train on”": going_on}
+    shown = problems.items[:_SHOWN_PROBLEMS]
+    shared = len(commonprefix([item.question for item in shown])) if len(shown) > 1 else 0
     rows = [
-        (_both_ends(item.question), _expected(item), *(use.get(at, "left out") for use in uses.values()))
-        for at, item in enumerate(problems.items[:_SHOWN_PROBLEMS])
+        (_shortened(item.question, shared), _expected(item), *(use.get(at, "left out") for use in uses.values()))
+        for at, item in enumerate(shown)
     ]
     yield blocks.table("Problems", ["Prompt", "Answer", *uses], rows)
     yield caption(" ".join([_about_the_split(state, problems), *problems.notes]))
@@ -75,8 +78,10 @@ def preview(state: TrainState) -> Iterator[Child]:
     yield from scoring.warnings(state, problems)
 
 
-def _both_ends(text: str) -> str:
-    """Choices stand at the end."""
+def _shortened(text: str, shared: int) -> str:
+    """Keeps where it begins to differ from the other prompts, and its end, where choices stand."""
+    if len(text) > 400 and shared > 60:
+        text = f"… {text[shared - 30 :]}"
     return text if len(text) <= 400 else f"{text[:200]} … {text[-200:]}"
 
 
