@@ -140,7 +140,7 @@ def test_what_follows_from_a_cause_is_one_finding_with_it():
     assert "48 of 48 groups (100%) give no signal; “format” never varies" in dead.message
     columns = {"completion_length": during(9, 60, 1, 900), "entropy": during(9, 60, 0, 0.4)}
     (shrunk,) = diagnosis(curves(reward=during(9, 60, 0, LEVEL), **columns)).findings
-    assert shrunk.message.startswith("The replies shrank from 900 tokens to 1, by step 9. With that,")
+    assert shrunk.message.startswith("The replies shrank from 900 tokens to 1, nearly all of it by step 9. With that,")
     assert shrunk.curves == ("length", "entropy", "reward")
 
 

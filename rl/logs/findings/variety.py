@@ -45,7 +45,8 @@ def _shrunk(case: Case) -> Fault | None:
     if not start or not (is_nothing or (end <= start / 20 and not has_paid)):
         return None
     steps = length.steps[settles_below(length.values, end + (start - end) / 100) :]
-    brief = f"the replies shrank from {figure(start)} {case.length_unit} to {figure(end)}, nearly all of it by step {steps[0]:,}"
+    shrank = f"the replies shrank from {figure(start)} {case.length_unit} to {figure(end)}"
+    brief = f"{shrank}, nearly all of it by step {steps[0]:,}"
     if "actor/reward_kl_penalty" in case.log.metrics:
         cause = (
             "The KL penalty is taken from the reward at every token, so saying nothing costs least. Set "

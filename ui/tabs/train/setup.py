@@ -1,7 +1,6 @@
 """The Train tab's inputs: problems and settings."""
 
 from collections.abc import Iterator
-from os.path import commonprefix
 
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.presets import PRESETS, matching_preset
@@ -67,7 +66,7 @@ def preview(state: TrainState) -> Iterator[Child]:
     going_on = _uses(*state.split(problems, state.adapter_in_use()))
     uses = {"Used for": afresh} if going_on == afresh else {"In “Train”": afresh, "In “Train on”": going_on}
     shown = problems.items[:_SHOWN_PROBLEMS]
-    shared = len(commonprefix([item.question for item in shown])) if len(shown) > 1 else 0
+    shared = _shared_letters([item.question for item in shown])
     rows = [
         (_shortened(item.question, shared), _expected(item), *(use.get(at, "left out") for use in uses.values()))
         for at, item in enumerate(shown)
@@ -76,6 +75,11 @@ def preview(state: TrainState) -> Iterator[Child]:
     yield caption(" ".join([_about_the_split(state, problems), *problems.notes]))
     yield from _as_read(state, problems)
     yield from scoring.warnings(state, problems)
+
+
+def _shared_letters(texts: list[str]) -> int:
+    columns = zip(*texts, strict=False)
+    return next((at for at, letters in enumerate(columns) if len(set(letters)) > 1), 0)
 
 
 def _shortened(text: str, shared: int) -> str:
