@@ -27,6 +27,7 @@ _USUAL = [
     "training",
     "sets",
     "hack",
+    "methods",
     "logs",
     "report",
     "swelling",
@@ -42,6 +43,7 @@ def main() -> None:
     models = [
         ModelSpec(id=SMALL_MODEL, device=device, adapters={RECORDED_ADAPTER: str(RECORDED_FOLDER)}),
         ModelSpec(id="openai-community/gpt2", device=device),
+        ModelSpec(id="HuggingFaceTB/SmolLM2-360M-Instruct", device=device),
         ModelSpec(id="plain", source=SMALL_MODEL, device="cpu", tuned_cpu=False),
         ModelSpec(id="int8", source=SMALL_MODEL, device="cpu", quantization="int8"),
         ModelSpec(id="bfloat16", source=SMALL_MODEL, device="cpu", dtype="bfloat16"),

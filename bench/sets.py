@@ -16,12 +16,12 @@ from bench.measure import Row, call, timed
 from bench.memory import PeakMemory
 from tokenglass.rl.problems.tasks import TASKS
 
-_SEEDS = (1, 2, 3)
+SEEDS = (1, 2, 3)
 _CHECK_EVERY = 5
-_TIMED_STEPS = 3
+TIMED_STEPS = 3
 
 
-def _fields(name: str) -> dict[str, Any]:
+def task_fields(name: str) -> dict[str, Any]:
     task = TASKS[name]
     listed = {
         "reward": [part.model_dump() for part in task.reward],
@@ -33,7 +33,7 @@ def _fields(name: str) -> dict[str, Any]:
 def _until(name: str, seed: int, is_reached: Callable[[Any], bool]) -> tuple[bool, Any]:
     adapter = None
     for _ in range(TASKS[name].steps // _CHECK_EVERY):
-        result = call("train_set", **_fields(name) | {"steps": _CHECK_EVERY}, seed=seed, adapter=adapter)
+        result = call("train_set", **task_fields(name) | {"steps": _CHECK_EVERY}, seed=seed, adapter=adapter)
         adapter = result["adapter"]
         if is_reached(result):
             return True, result["evaluations"]
@@ -41,7 +41,7 @@ def _until(name: str, seed: int, is_reached: Callable[[Any], bool]) -> tuple[boo
 
 
 def lesson(name: str, what: str, is_reached: Callable[[Any], bool]) -> Iterator[Row]:
-    for seed in _SEEDS:
+    for seed in SEEDS:
         with PeakMemory() as memory:
             reached, (first, *_, last) = _until(name, seed, is_reached)
         check = "" if last["check"] is None else f", check {last['check']:.2f},"
@@ -54,11 +54,11 @@ def lesson(name: str, what: str, is_reached: Callable[[Any], bool]) -> Iterator[
         )
 
 
-def _trl_seconds(fields: dict[str, Any]) -> float:
+def trl_seconds(fields: dict[str, Any], trainer: str = "GRPO") -> float:
     """The exported project's own `train_runtime`, which leaves out loading."""
     timing = (
-        "import json, runpy, trl; train = trl.GRPOTrainer.train;"
-        "trl.GRPOTrainer.train = lambda self: json.dump(train(self).metrics, open('metrics.json', 'w'));"
+        f"import json, runpy, trl; kind = trl.{trainer}Trainer; train = kind.train;"
+        "kind.train = lambda self: json.dump(train(self).metrics, open('metrics.json', 'w'));"
         "runpy.run_path('train.py', run_name='__main__')"
     )
     with tempfile.TemporaryDirectory() as folder:
@@ -68,14 +68,14 @@ def _trl_seconds(fields: dict[str, Any]) -> float:
 
 
 def run() -> Iterator[Row]:
-    fields = _fields("sums") | {"steps": _TIMED_STEPS, "held_out": 0}
+    fields = task_fields("sums") | {"steps": TIMED_STEPS, "held_out": 0}
     call("train_set", **fields | {"steps": 1})
     ours = timed(partial(call, "train_set", **fields))[0]
-    theirs = _trl_seconds(fields)
+    theirs = trl_seconds(fields)
     yield Row(
         "A step of sums: 4 prompts × 6 rollouts × 12 tokens, with KL",
-        f"{ours / _TIMED_STEPS:.1f} s, {ours / theirs:.2f} of TRL's",
-        f"{theirs / _TIMED_STEPS:.1f} s for TRL, from the exported project",
+        f"{ours / TIMED_STEPS:.1f} s, {ours / theirs:.2f} of TRL's",
+        f"{theirs / TIMED_STEPS:.1f} s for TRL, from the exported project",
         "0.5",
         ours <= 0.5 * theirs,
     )

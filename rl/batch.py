@@ -17,12 +17,13 @@ class RolloutBatch:
     rewards: Tensor  # [rollouts]; 0 where there is none
     scored: Tensor  # [rollouts]: whether a rollout has a reward
     old_logp: Tensor  # [rollouts, tokens], as are the next four: under the policy that sampled
-    ref_logp: Tensor  # under the reference
+    ref_logp: Tensor  # under the reference, which in distillation is the teacher
     values: Tensor  # the critic's, before each token
     mask: Tensor  # true up to each rollout's end
     loss_mask: Tensor  # true where the loss covers a token
     max_new_tokens: int
     groups: int = 1  # of equal size, one after another
+    teacher_kl: Tensor | None = None  # [rollouts, tokens], once the policy has read them beside a teacher
 
     @property
     def scored_tokens(self) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import torch
 from torch import Tensor
 
 from tokenglass.rl.conversations import Turn
+from tokenglass.rl.episodes import Episode
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.rules import Context, Reply
-from tokenglass.rl.settings import Settings
+from tokenglass.rl.settings import MethodSettings
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.generation.prompts import Prepared
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.text.tokens import Token
@@ -26,6 +29,7 @@ class Problem:
     index: int = 0  # in its set
     turns: tuple[Turn, ...] = ()  # the prompt before the template, for a log
     context: Context = field(default_factory=Context)
+    given: tuple[Episode, ...] = ()  # replies to learn from: a demonstration, or a chosen and a rejected one
 
 
 def as_reply(model: Model, problem: Problem, ids: Sequence[int], max_new_tokens: int) -> Reply:
@@ -70,10 +74,20 @@ class Rollout:
     values: dict[str, np.ndarray] = field(default_factory=dict)  # by critic
     entropy: float = 0.0  # summed over its tokens, where it was sampled here
     trained: np.ndarray | None = None  # for each token, whether the loss covers it; None is all
+    messages: tuple[Json, ...] = ()  # its turns and their results, where it has tools; `text` is the last turn's
 
     @property
     def ids(self) -> tuple[int, ...]:
         return tuple(token.id for token in self.tokens)
+
+    @property
+    def covered(self) -> list[bool]:
+        return [True] * len(self.tokens) if self.trained is None else self.trained.astype(bool).tolist()
+
+    @property
+    def own_ids(self) -> tuple[int, ...]:
+        """Without a tool's and the template's."""
+        return tuple(compress(self.ids, self.covered))
 
 
 @dataclass(frozen=True)
@@ -104,7 +118,7 @@ class Group:
         rows = (np.ones(len(row.tokens)) if row.trained is None else row.trained for row in self.rollouts)
         return padded(rows).bool()
 
-    def expected(self, settings: Settings) -> str:
+    def expected(self, settings: MethodSettings) -> str:
         answer = self.answer if settings.answer is None else settings.answer
         parts.check(settings.parts)
         return answer
@@ -112,7 +126,7 @@ class Group:
     def replies(self, answer: str) -> list[Reply]:
         context = self.context(answer)
         return [
-            Reply(row.text, answer, row.ids, row.ended, self.max_new_tokens, row.reasoning, context)
+            Reply(row.text, answer, row.own_ids, row.ended, self.max_new_tokens, row.reasoning, context)
             for row in self.rollouts
         ]
 
@@ -129,7 +143,7 @@ class Group:
         )
         return replace(self, rollouts=tuple(rollouts))
 
-    def rewards(self, settings: Settings) -> list[float | None]:
+    def rewards(self, settings: MethodSettings) -> list[float | None]:
         """For each rollout: the edited reward, else the imported one, else the rules'. If none has any, all get 0."""
         edited = settings.rewards or [None] * len(self.rollouts)
         if len(edited) != len(self.rollouts):

@@ -61,6 +61,8 @@ class Learner:
         self.history: tuple[StepSummary, ...] = state.history
         self.lineage = start.lineage
         self.has_stepped = False
+        self.teacher: LoadedAdapter | None = None
+        self._reference = state.reference
         self._loaded = LoadedAdapter(network, replace(start, lora=fresh_lora(network.model, seed, rank) | start.lora))
         self.factors = self._loaded.factors
         self.weights = [weight.requires_grad_() for a, b, _ in self.factors.values() for weight in (a, b)]
@@ -70,6 +72,12 @@ class Learner:
 
     def active(self) -> AbstractContextManager[None]:
         return self._loaded.active()
+
+    def reference(self) -> LoadedAdapter:
+        """The policy as it was when its stage began, for a method that compares with that and not with the base."""
+        if self._reference is None:
+            self._reference = self.start.lora
+        return LoadedAdapter(self.network, replace(self.start, lora=self._reference))
 
     def clip(self, gradient: list[Tensor]) -> None:
         """Leaves the gradient on the weights for `step`, at no more than `MAX_GRAD_NORM`."""
@@ -87,5 +95,5 @@ class Learner:
         state = self._optimiser.state_dict()["state"]
         moments = {at: {name: to_numpy(x) for name, x in moment.items()} for at, moment in state.items()}
         log_id = self.start.training.log_id if self.start.training else None
-        training = TrainingState(moments, self.value_head, self.history, log_id)
+        training = TrainingState(moments, self.value_head, self.history, log_id, self._reference)
         return replace(self.start, lora=lora, training=training, lineage=self.lineage)

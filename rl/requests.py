@@ -13,13 +13,14 @@ from tokenglass.rl.settings import (
     Answer,
     Bounded,
     GrpoSettings,
+    MethodSettings,
     PpoSettings,
     PromptText,
     RolloutTokens,
     SamplingSettings,
-    Settings,
     number_as_text,
 )
+from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json, OneOf, S, Schema, parse
 from tokenglass.runtime.requests import (
     Message,
@@ -79,7 +80,7 @@ class Question(Template):
         return Context(tuple((message.role, message.content) for message in messages))
 
     def prompt(self) -> Prompt:
-        shared = self.model_dump(include={"mode", "assistant_prefix", "thinking", "bos"})
+        shared = self.model_dump(include={"mode", "assistant_prefix", "thinking", "bos", "tools", "max_turns"})
         if self.mode == "raw" or not (self.system or self.earlier):
             return Prompt(text=self.prefix, **shared)
         system = [Message(role="system", content=self.system)] if self.system else []
@@ -126,6 +127,8 @@ class Row(Schema):
     tokens: Annotated[list[TokenRow], at_most("context_gpu")] | None = None
     token_ids: Annotated[TokenIds, Field(min_length=1)] | None = None
     ended: bool | None = None
+    trained: Annotated[list[bool], at_most("context_gpu")] | None = None  # beside `logp`; false masks a token
+    messages: Annotated[list[Json], at_most("messages")] | None = None  # as /rollouts gives them; they are not read
 
     @model_validator(mode="before")
     @classmethod
@@ -145,10 +148,12 @@ class Row(Schema):
 
     @model_validator(mode="after")
     def _aligned(self) -> "Row":
-        for name in ("old_logp", "ref_logp", "values", "tokens", "token_ids"):
+        for name in ("old_logp", "ref_logp", "values", "tokens", "token_ids", "trained"):
             column = getattr(self, name)
             if self.logp and column is not None and len(column) != len(self.logp):
                 raise ValueError(f"{name} has {len(column)} entries and logp has {len(self.logp)}; they must match")
+        if self.trained is not None and not any(self.trained):
+            raise ValueError("trained is true for no token")
         return self
 
 
@@ -219,14 +224,22 @@ class TrainSetRequest(SetSchedule, SamplingSettings, PolicyRequest):
     check: Parts = Field(default_factory=list, title="Check", description="Parts that are watched, and not trained on")
 
 
-def with_settings(schema: type[S], data: object) -> tuple[S, Settings]:
+def require_rewards(algorithm: AlgorithmName) -> None:
+    """For what works on one prompt or one group."""
+    if ALGORITHMS[algorithm].learns_from != "rewards":
+        raise Refusal(f"{ALGORITHMS[algorithm].title} trains on a set: use /train_set.", field="algorithm")
+
+
+def with_settings(schema: type[S], data: object) -> tuple[S, MethodSettings]:
     """Splits one flat object into a request and the settings of the algorithm that it names."""
     if not isinstance(data, dict):
         return parse(schema, data), GrpoSettings()
-    request = parse(schema, {name: value for name, value in data.items() if name in schema.model_fields})
+    algorithm = ALGORITHMS.get(str(data.get("algorithm")))
+    given = (algorithm.defaults if algorithm else {}) | data
+    request = parse(schema, {name: value for name, value in given.items() if name in schema.model_fields})
     rest = {name: value for name, value in data.items() if name not in schema.model_fields}
     return request, parse_settings(data.get("algorithm", "grpo"), rest)
 
 
-def parse_settings(algorithm: AlgorithmName, data: object) -> Settings:
+def parse_settings(algorithm: AlgorithmName, data: object) -> MethodSettings:
     return parse(ALGORITHMS[algorithm].settings_type, data)

@@ -12,8 +12,9 @@ from tokenglass.rl.critics import monte_carlo, value_head
 from tokenglass.rl.group import Group, Rollout, Source
 from tokenglass.rl.scoring import Completions, score
 from tokenglass.runtime.base.tasks import Pace, Progress, Task
+from tokenglass.runtime.generation.episodes import Row, play
 from tokenglass.runtime.generation.prompts import Prepared
-from tokenglass.runtime.generation.sampling import Start, sample, working_bytes
+from tokenglass.runtime.generation.sampling import working_bytes
 from tokenglass.runtime.models import memory
 from tokenglass.runtime.models.jobs import Workload
 from tokenglass.runtime.models.model import Model
@@ -32,8 +33,10 @@ def make_rollout(
         logp=logp,
         old_logp=logp,
         ref_logp=logp,
-        ended=ids[-1] in model.end_ids,
+        ended=ids[-1] in model.end_ids and not reading.waits_for_a_tool,
         reasoning=reading.reasoning,
+        trained=None if reading.trained is None else np.array(reading.trained),
+        messages=reading.messages,
     )
 
 
@@ -43,12 +46,10 @@ def draw_groups(
     """A group for each source, in one padded batch. They share the first one's temperature and seed.
 
     There is no filter, whatever the model's generation config says. `live` reports the first group as it grows.
+    Tokens that the model did not write have a log-probability of 0.
     """
-    prompts = [source.problem.prompt for source in sources]
     temperature = sources[0].policy.temperature
-    starts = [Start(at) for at in range(len(sources)) for _ in range(size)]
-    ids: list[list[int]] = [[] for _ in starts]
-    measures: list[list[list[float]]] = [[] for _ in starts]
+    rows = [Row(source.problem.prompt, at) for at, source in enumerate(sources) for _ in range(size)]
     sampling = Sampling(temperature=temperature, seed=sources[0].seed)
     pace = Pace(0.15)
 
@@ -58,20 +59,15 @@ def draw_groups(
 
     def group(at: int, final: bool) -> Group:
         rollouts = []
-        for row in [row for row in range(at * size, (at + 1) * size) if ids[row]]:
-            logp, entropies = np.array(measures[row]).T.copy()
-            rollout = make_rollout(network.model, prompts[at], ids[row], logp, final=final)
+        for row in [row for row in rows[at * size : (at + 1) * size] if row.ids]:
+            logp, entropies = np.array([row.measures.get(place, [0, 0]) for place in range(len(row.ids))]).T.copy()
+            rollout = make_rollout(network.model, row.prompt, row.ids, logp, final=final)
             rollouts.append(replace(rollout, entropy=float(entropies.sum())))
         return Group(tuple(rollouts), max_new_tokens, sources[at].problem.answer, sources[at] if final else None)
 
-    for step in sample(
-        network, [prompt.encoded for prompt in prompts], sampling, max_new_tokens, starts, measure=measure
-    ):
-        for row, token, numbers in zip(step.rows, step.tokens, step.measures, strict=True):
-            ids[row].append(token)
-            measures[row].append(numbers)
+    for fraction in play(network, rows, sampling, max_new_tokens, measure):
         if pace.due():
-            yield Progress("Sampling rollouts", step.fraction, group(0, final=False) if live else None)
+            yield Progress("Sampling rollouts", fraction, group(0, final=False) if live else None)
     return [group(at, final=True) for at in range(len(sources))]
 
 
@@ -90,6 +86,10 @@ class GroupJob:
         length = len(self.source.problem.prompt) + self.max_new_tokens
         passes = 2 * self.size
         tokens = 3 * self.size * length
+        if tools := self.source.problem.prompt.tools:  # each turn reads all before it, and may be any rollout's longest
+            length += tools.usual_tokens
+            passes += self.size + (tools.max_turns - 1) * (self.max_new_tokens + 1)
+            tokens = (3 + tools.max_turns) * self.size * length
         if self.completions:
             tokens = 3 * (len(self.source.problem.prompt) + sum(map(len, self.completions)))
         else:
@@ -115,6 +115,8 @@ class GroupJob:
                     0
                 ].rollouts
             ids = [rollout.ids for rollout in rollouts]
+            if source.problem.prompt.tools and not self.completions:
+                rollouts = self._with_results_scored(network, rollouts)
             forks = None
             if head is not None:
                 rollouts = value_head.annotate(rollouts, head, score(network, Completions.of(source, ids)).features)
@@ -128,6 +130,15 @@ class GroupJob:
                 for rollout, row in zip(rollouts, score(network, Completions.of(source, ids)).logp.numpy(), strict=True)
             )
         return Group(rollouts, self.max_new_tokens, source.problem.answer, source, forks, question=self.question)
+
+    def _with_results_scored(self, network: Network, rollouts: Sequence[Rollout]) -> tuple[Rollout, ...]:
+        """The loss has no use for these numbers, but a group is shown and exported with all its tokens'."""
+        scores = score(network, Completions.of(self.source, [rollout.ids for rollout in rollouts])).logp.numpy()
+        filled = []
+        for rollout, row in zip(rollouts, scores, strict=True):
+            logp = np.where(rollout.covered, rollout.logp, row[: len(rollout.tokens)])
+            filled.append(replace(rollout, logp=logp, old_logp=logp, ref_logp=logp))
+        return tuple(filled)
 
     def _scored(self, network: Network) -> tuple[Rollout, ...]:
         prompt = self.source.problem.prompt

@@ -30,6 +30,7 @@ class Completions:
     prompt_of: Sequence[int]  # for each completion
     ids: Sequence[tuple[int, ...]]
     temperature: float
+    teacher: Tensor | None = None  # [completions, longest, vocabulary]: its log-probabilities
 
     @classmethod
     def of(cls, source: Source, ids: Sequence[tuple[int, ...]]) -> "Completions":
@@ -57,6 +58,7 @@ class Scores:
     logp: Tensor
     entropy: Tensor
     features: Tensor  # [rollouts, longest, hidden]: the state before each token, at unit length
+    teacher_kl: Tensor | None = None  # KL(policy ‖ teacher), where the completions have a teacher
 
 
 def working_bytes(model: Model, prompt_tokens: int, new_tokens: int) -> float:
@@ -76,12 +78,28 @@ def score(network: Network, completions: Completions) -> Scores:
     return result
 
 
+@torch.no_grad()
+def distributions(network: Network, completions: Completions) -> tuple[Tensor, Tensor]:
+    """All log-probabilities before each token, as in `Completions.teacher`, and those of the tokens themselves."""
+    shape = len(completions.ids), completions.longest
+    whole = torch.zeros(*shape, network.model.anatomy.vocabulary, dtype=torch.float32)
+    own = torch.zeros(shape, dtype=torch.float64)
+    for reader in _readers(network, completions):
+        for rows in reader.passes:
+            targets, mask = reader.targets(rows)
+            logp = (reader.logits(rows, targets[:, :-1]).float() / completions.temperature).log_softmax(dim=-1).cpu()
+            whole[rows, : targets.shape[1]] = logp
+            own[rows, : targets.shape[1]] = logp.gather(-1, targets[..., None])[..., 0].double() * mask
+    require_finite(own)
+    return whole, own
+
+
 class Gradient:
     """The gradient of a loss that is a sum over rollouts, gathered from as many passes as memory requires.
 
     with torch.enable_grad():
-        for rows, logp in gradient.passes(completions):
-            gradient.backward(loss_of(rows, logp))
+        for rows, scores in gradient.passes(completions):
+            gradient.backward(loss_of(rows, scores.logp))
     """
 
     def __init__(self, network: Network, weights: list[Tensor]) -> None:
@@ -93,13 +111,13 @@ class Gradient:
 
     def passes(
         self, completions: Completions, only: Collection[int] | None = None
-    ) -> Iterator[tuple[list[int], Tensor]]:
-        """Some rollouts' numbers, and their log-probabilities [rollouts, longest] with a graph to the weights."""
+    ) -> Iterator[tuple[list[int], Scores]]:
+        """Some rollouts' numbers, and their scores with a graph to the weights."""
         for reader in _readers(self._network, completions, only):
             self._prompts = reader.cuts
             self._at_prompts = [torch.zeros_like(cut, dtype=torch.float32) for cut in reader.cuts]
             for rows in reader.passes:
-                yield rows, reader.score(rows).logp
+                yield rows, reader.score(rows)
             if reader.cuts:
                 # From the prompts' keys and values back through the prompts, once for all their rollouts.
                 pairs = zip(reader.states, self._at_prompts, strict=True)
@@ -122,19 +140,28 @@ class _Reader:
         self._network = network
         self._completions = completions
 
-    def score(self, rows: list[int]) -> Scores:
+    def targets(self, rows: list[int]) -> tuple[Tensor, Tensor]:
+        """The ids, and where they are real. Padding comes after each rollout, where a causal model cannot see it."""
         texts = [self._completions.ids[row] for row in rows]
-        longest = self._completions.longest
-        # Padding comes after each rollout, where a causal model cannot see it.
         length = max(map(len, texts))
         targets = torch.tensor([[*ids] + [ids[-1]] * (length - len(ids)) for ids in texts])
-        mask = torch.arange(length) < torch.tensor([len(ids) for ids in texts])[:, None]
+        return targets, torch.arange(length) < torch.tensor([len(ids) for ids in texts])[:, None]
+
+    def score(self, rows: list[int]) -> Scores:
+        targets, mask = self.targets(rows)
+        length = targets.shape[1]
+        longest = self._completions.longest
         with final_hidden(self._network) as states:
-            logits = self._logits(rows, targets[:, :-1])
+            logits = self.logits(rows, targets[:, :-1])
         logp, entropy = _measured(logits, targets.to(logits.device), self._completions.temperature)
         hidden = states[0] if len(states) == 1 else torch.cat([states[0], states[1][:, states[0].shape[1] :]], dim=1)
         features = functional.normalize(hidden.detach()[:, -length:].float(), dim=-1).cpu() * mask[..., None]
+        teacher_kl = None
+        if (teacher := self._completions.teacher) is not None:
+            divergence = _reverse_kl(logits.float() / self._completions.temperature, teacher[rows, :length])
+            teacher_kl = functional.pad(divergence.cpu().double() * mask, (0, longest - length))
         return Scores(
+            teacher_kl=teacher_kl,
             logp=functional.pad(logp.cpu().double() * mask, (0, longest - length)),
             entropy=functional.pad(entropy.cpu().double() * mask, (0, longest - length)),
             features=functional.pad(features, (0, 0, 0, longest - length)),
@@ -143,7 +170,7 @@ class _Reader:
     def _prompts(self, rows: list[int]) -> list[tuple[int, ...]]:
         return [self._completions.prompts[self._completions.prompt_of[row]].ids for row in rows]
 
-    def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
+    def logits(self, rows: list[int], fed: Tensor) -> Tensor:
         ids = torch.cat([torch.tensor(self._prompts(rows)), fed], dim=1)
         with checkpointed(self._network, ids.numel()):
             return forced_logits(self._network, ids, fed.shape[1] + 1)
@@ -165,7 +192,7 @@ class _SharingReader(_Reader):
                     self.cuts.append(state.detach().requires_grad_())
                     setattr(layer, name, self.cuts[-1])
 
-    def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
+    def logits(self, rows: list[int], fed: Tensor) -> Tensor:
         prompts = self._prompts(rows)
         cache = caches.duplicate(self._cache)
         lines = [self._lines.index(prompt) for prompt in prompts]
@@ -197,6 +224,14 @@ def _readers(network: Network, completions: Completions, only: Collection[int] |
         passes = [rows[first : first + size] for first in range(0, len(rows), size)]
         if passes:
             yield (_SharingReader if shares else _Reader)(network, completions, passes)
+
+
+def _reverse_kl(logits: Tensor, teacher: Tensor) -> Tensor:
+    """Two models of one tokenizer may pad their vocabularies to different sizes."""
+    size = min(logits.shape[-1], teacher.shape[-1])
+    own = logits[..., :size].log_softmax(dim=-1)
+    taught = teacher[..., :size].to(own.device).log_softmax(dim=-1)
+    return torch.linalg.vecdot(own.exp(), own - taught)
 
 
 def _measured(logits: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field
 from tokenglass.rl.objectives import OBJECTIVES, PPO, Bounds, Objective
 from tokenglass.rl.rewards.parts import Part, Parts, RuleName
 from tokenglass.runtime.base.schema import OneOf, Schema
-from tokenglass.runtime.requests import Mode, Seed, Template, at_most, characters
+from tokenglass.runtime.requests import Mode, PolicyRequest, Seed, Template, at_most, characters
 
 ObjectiveName = Annotated[str, OneOf(OBJECTIVES)]
 CriticKind = Literal["auto", "monte_carlo", "baseline", "value_head", "pretrained", "imported"]
@@ -83,7 +83,15 @@ class PreviewSettings(Schema):
     reference_drift: Drift = Field(0, title="Reference drift")
 
 
-class Settings(PreviewSettings, LossSettings, GroupEdits, RewardSettings):
+class MethodSettings(GroupEdits, RewardSettings):
+    """What every algorithm has. Where it does not learn from the reward, that still scores the held-out problems."""
+
+    @property
+    def kl_weight(self) -> float:
+        return 0.0
+
+
+class Settings(PreviewSettings, LossSettings, MethodSettings):
     """All four as the one flat object that the API and the page's links have."""
 
 
@@ -116,7 +124,22 @@ class PpoSettings(Settings):
     ) = None
 
 
-AnySettings = GrpoSettings | PpoSettings
+AnySettings = GrpoSettings | PpoSettings  # those that work on one group too
+
+
+class SftSettings(MethodSettings):
+    on_answers: bool = Field(False, title="Teach the bare answers", description="In place of the demonstrations")
+
+
+class DpoSettings(MethodSettings):
+    dpo_beta: float = Field(0.1, gt=0, le=10, title="DPO's β")
+    pairs: Literal["given", "sampled"] = Field(
+        "given", title="Pairs", description="The set's own, or the best and worst by the reward of each sampled group"
+    )
+
+
+class DistillSettings(MethodSettings):
+    teacher: PolicyRequest | None = Field(None, title="Teacher", description="A `model`, its adapters, or both")
 
 
 class SamplingSettings(Template):

@@ -14,7 +14,7 @@ from pydantic import (
 )
 
 from tokenglass.runtime.base.config import in_force
-from tokenglass.runtime.base.limits import MAX_SEED
+from tokenglass.runtime.base.limits import DEFAULT_TURNS, MAX_SEED
 from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Invalid, Schema
 from tokenglass.runtime.text.tokens import Source
@@ -81,6 +81,12 @@ Phrases = Annotated[list[Annotated[str, Field(min_length=1, max_length=200)]], F
 HeadPairs = Annotated[list[Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]], Field(max_length=4096)]
 InspectTokens = Annotated[NonNegativeInt, at_most("inspect_new_tokens")]
 AppendedText = Annotated[str, Field(min_length=1), characters("append_chars")]
+ToolNames = Annotated[
+    list[Name], Field(max_length=32, title="Tools", description="Names from /status, which it may call")
+]
+MaxTurns = Annotated[
+    int, Field(ge=1, title="Most turns", description="How often the model writes, with tools"), at_most("tool_turns")
+]
 
 
 class AdapterUse(Schema):
@@ -119,6 +125,8 @@ class Template(Schema):
     assistant_prefix: Annotated[str, characters("assistant_prefix_chars")] = Field("", title="Assistant prefix")
     thinking: bool = Field(False, title="Thinking")
     bos: Bos = None
+    tools: ToolNames = Field(default_factory=list)
+    max_turns: MaxTurns = DEFAULT_TURNS
 
 
 class Message(Schema):

@@ -8,15 +8,18 @@ import sys
 import tempfile
 import zipfile
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 
+from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export.projects import project
+from tokenglass.rl.problems.lessons import LESSONS
 from tokenglass.rl.problems.tasks import TASKS, problems_of
-from tokenglass.rl.requests import TrainSetRequest
+from tokenglass.rl.requests import TrainSetRequest, with_settings
 from tokenglass.rl.rewards.parts import Part
-from tokenglass.rl.settings import GrpoSettings
+from tokenglass.rl.settings import MethodSettings
 from tokenglass.runtime.adapters import peft_files
 from tokenglass.runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
 from tokenglass.runtime.base.tasks import finish
@@ -37,21 +40,30 @@ _BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TUNING_PROBLEMS = 12
 
 
-def asked(task: str, **fields: object) -> tuple[TrainSetRequest, GrpoSettings]:
-    request = TASKS[task].schedule | {"set_id": keep_set(problems_of(task))} | fields
-    return TrainSetRequest.model_validate(request), GrpoSettings(reward=TASKS[task].reward)
+def asked(task: str, **fields: object) -> tuple[TrainSetRequest, MethodSettings]:
+    given = TASKS[task].schedule | {"set_id": keep_set(problems_of(task)), "reward": TASKS[task].reward}
+    if "algorithm" in fields:  # another method brings its own defaults
+        given |= ALGORITHMS[str(fields["algorithm"])].defaults
+    return with_settings(TrainSetRequest, given | fields)
 
 
-def record_task(task: str) -> None:
-    result = finish(
-        train_set(*asked(task, **({"evaluate_every": 1} if task == "sums" else {})))
-    )  # Start plays each step
-    run = result.log.run
+@cache
+def trained(name: str) -> SetTraining:
+    if lesson := LESSONS.get(name):
+        return finish(train_set(*asked(lesson.task, **lesson.fields)))
+    fields: dict[str, object] = {"evaluate_every": 1} if name == "sums" else {}  # Start plays each step
+    if earlier := TASKS[name].after:
+        fields["adapter"] = trained(earlier).training.adapter_id
+    return finish(train_set(*asked(name, **fields)))
+
+
+def record_run(name: str) -> None:
+    run = trained(name).log.run
     assert run is not None
-    (FOLDER / f"{task}.json").write_text(run.model_dump_json(), encoding="utf-8")
-    print(task, "held out:", ", ".join(f"{found.reward:.2f}" for found in run.evaluations), flush=True)
-    if task == "sums":
-        record_changes(result)
+    (FOLDER / f"{name}.json").write_text(run.model_dump_json(), encoding="utf-8")
+    print(name, "held out:", ", ".join(f"{found.reward:.2f}" for found in run.evaluations), flush=True)
+    if name == "sums":
+        record_changes(trained(name))
 
 
 def record_changes(result: SetTraining) -> None:
@@ -104,16 +116,16 @@ def record_trl() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make examples", description=__doc__)
-    parser.add_argument("only", nargs="*", help=f"any of {', '.join(TASKS)}, {TUNING} and {TRL_LOG}")
+    parser.add_argument("only", nargs="*", help=f"any of {', '.join([*TASKS, *LESSONS])}, {TUNING} and {TRL_LOG}")
     start(load_config(models=[SMALL_MODEL, _BASE_MODEL]))
     FOLDER.mkdir(exist_ok=True)
-    for name in parser.parse_args().only or [*TASKS, TUNING, TRL_LOG]:
+    for name in parser.parse_args().only or [*TASKS, *LESSONS, TUNING, TRL_LOG]:
         if name == TRL_LOG:
             record_trl()
         elif name == TUNING:
             record_tuning()
         else:
-            record_task(name)
+            record_run(name)
 
 
 if __name__ == "__main__":

@@ -81,7 +81,9 @@ def chat(request: ChatRequest, *, beside_base: bool = False, in_one_call: bool =
     prepared = prepare(model, request)
     start = tuple(request.reply_ids)
     model.vocabulary.check(start, "reply_ids")
-    if model.end_ids.intersection(start[:-1]):
+    if prepared.tools and prepared.tools.turns(start)[-1].stop < len(start):
+        raise Refusal("they end inside a tool's result, where the model does not write.", field="reply_ids")
+    if not prepared.tools and model.end_ids.intersection(start[:-1]):
         raise Refusal("nothing may follow an end token.", field="reply_ids")
     length = len(prepared.encoded) + len(start)
     new_tokens = request.max_new_tokens

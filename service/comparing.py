@@ -68,6 +68,8 @@ def remainder(request: RemainderRequest) -> Task[Kept[Remainder]]:
 
 
 def _problems(pair: Pair, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
+    if request.tools:
+        raise Refusal("Changes compares replies of one turn. /evaluate measures a policy with tools.", field="tools")
     problems = get_set(request.set_id)
     most = services.limits.compared_problems
     count = len(problems.items)

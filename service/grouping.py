@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from tokenglass.rl.critics import pretrained
+from tokenglass.rl.critics import monte_carlo, pretrained
 from tokenglass.rl.export.groups import given_rollout
 from tokenglass.rl.group import Group, Policy, Problem, Rollout, Source
 from tokenglass.rl.requests import ImportRequest, Question, RolloutsRequest, Row, Setup
@@ -13,6 +13,7 @@ from tokenglass.runtime.base.tasks import Task
 from tokenglass.runtime.generation.prompts import require_room
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.serving.result_cache import Kept
+from tokenglass.runtime.tools.toolbox import Toolbox, own_tokens
 from tokenglass.service import gpu
 from tokenglass.service.lookup import resolve
 from tokenglass.service.prompts import prepare
@@ -29,13 +30,17 @@ def source_of(model: Model, setup: Setup, max_new_tokens: int) -> Source:
 
 
 def question_of(setup: Setup) -> dict[str, Any]:
-    return setup.model_dump(include=set(Question.model_fields) - {"answer"}) | {"temperature": float(setup.temperature)}
+    unused = {"answer"} if setup.tools else {"answer", "tools", "max_turns"}
+    return setup.model_dump(include=set(Question.model_fields) - unused) | {"temperature": float(setup.temperature)}
 
 
 def _job(model: Model, setup: Setup, size: int, max_new_tokens: int) -> GroupJob:
+    source = source_of(model, setup, max_new_tokens)
+    if setup.critic_samples:
+        monte_carlo.require_one_turn(source)
     return GroupJob(
         model=model.id,
-        source=source_of(model, setup, max_new_tokens),
+        source=source,
         size=size,
         max_new_tokens=max_new_tokens,
         critic_samples=setup.critic_samples,
@@ -57,11 +62,15 @@ def rollouts(request: RolloutsRequest) -> Task[Kept[Group]]:
 def score_completions(request: ImportRequest) -> Task[Kept[Group]]:
     model = yield from services.catalogue.choose(request.model)
     most = request.max_new_tokens or model.context
-    completions = tuple(completion_ids(model, row, f"rollouts[{at}]", most) for at, row in enumerate(request.rollouts))
+    tools = toolbox_of(model, request)
+    completions = tuple(
+        completion_ids(model, row, f"rollouts[{at}]", most, tools) for at, row in enumerate(request.rollouts)
+    )
     check_group_size(sum(map(len, completions)))
-    length = request.max_new_tokens or max(map(len, completions))
+    length = request.max_new_tokens or max(own_tokens(tools, ids) for ids in completions)
     rewards = tuple(row.reward for row in request.rollouts)
     job = replace(_job(model, request, len(completions), length), completions=completions, rewards=rewards)
+    require_room(len(job.source.problem.prompt), max(map(len, completions)), model.context)
     return (yield from services.cache.once(job, Group, _make(job)))
 
 
@@ -81,7 +90,12 @@ def _make(job: GroupJob) -> Task[Group]:
     return group
 
 
-def completion_ids(model: Model, row: Row, name: str, most: int) -> tuple[int, ...]:
+def toolbox_of(model: Model, question: Question) -> Toolbox | None:
+    return Toolbox.of(model, question.tools, question.max_turns, question.thinking) if question.tools else None
+
+
+def completion_ids(model: Model, row: Row, name: str, most: int, tools: Toolbox | None = None) -> tuple[int, ...]:
+    """`most` counts the model's own."""
     if row.token_ids is not None:
         ids = tuple(row.token_ids)
         model.vocabulary.check(ids, f"{name}.token_ids")
@@ -94,13 +108,13 @@ def completion_ids(model: Model, row: Row, name: str, most: int) -> tuple[int, .
         raise Refusal("give its text to have it scored, or its reward and logp.", field=name)
     if not ids:
         raise Refusal("it is empty.", field=f"{name}.text")
-    if model.end_ids.intersection(ids[:-1]):
+    if not tools and model.end_ids.intersection(ids[:-1]):
         raise Refusal("nothing may follow an end token.", field=name)
-    if len(ids) > most:
+    if (length := own_tokens(tools, ids)) > most:
         raise Refusal(
-            f"{len(ids):,} tokens; the limit (max_new_tokens) is {most:,}.",
+            f"{length:,} tokens; the limit (max_new_tokens) is {most:,}.",
             field=name,
-            on_page=f"{len(ids):,} tokens; “Length” allows {most:,}.",
+            on_page=f"{length:,} tokens; “Length” allows {most:,}.",
         )
     return ids
 
@@ -111,7 +125,7 @@ def import_group(request: ImportRequest) -> Task[Kept[Group]]:
         return (yield from score_completions(request))
     rollouts = tuple(given_rollout(row, f"rollouts[{index}]", request) for index, row in enumerate(request.rollouts))
     check_group_size(sum(len(rollout.tokens) for rollout in rollouts))
-    longest = max(len(rollout.tokens) for rollout in rollouts)
+    longest = max(len(rollout.own_ids) for rollout in rollouts)
     length = request.max_new_tokens or longest
     question = question_of(request) if request.prefix else {}
     source = yield from _usable_source(request, rollouts, length)

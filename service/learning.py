@@ -6,7 +6,7 @@ from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.group import Policy
 from tokenglass.rl.logs.run_file import Evaluation
 from tokenglass.rl.preview import batch_of
-from tokenglass.rl.requests import EvaluateRequest, UpdateRequest
+from tokenglass.rl.requests import EvaluateRequest, UpdateRequest, require_rewards
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.settings import AnySettings
 from tokenglass.rl.training import lazy
@@ -25,6 +25,7 @@ from tokenglass.service.stored import get_group, get_set
 
 def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Update]]:
     """The new adapter's id, and what it did. Drift and step size belong to the preview and play no part."""
+    require_rewards(request.algorithm)
     group = get_group(request.group_id)
     if group.source is None:
         raise Refusal(

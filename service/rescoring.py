@@ -8,6 +8,7 @@ import numpy as np
 from tokenglass.rl.conversations import prompt_turns, written
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.rescoring import Rescored, rescored
+from tokenglass.rl.logs.run_file import LoggedRollout
 from tokenglass.rl.logs.summary import number
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.parts import Part
@@ -63,12 +64,14 @@ def _replies(log: Log, reward: Sequence[Part], model: str | None) -> Task[list[R
     longest = max(map(len, ids))
     answers = log.answers.tolist()
     prompts = [tuple((turn.role, turn.content) for turn in prompt_turns(cell)) for cell in log.prompts.tolist()]
+    kept = _kept_rollouts(log)
     replies = []
     pace = Pace()
     for row, (cell, group) in enumerate(zip(cells, log.group.tolist(), strict=True)):
         if pace.due():
             yield Progress("Reading the replies", row / len(cells))
-        said, reasoning = said_and_thought(cell)
+        is_episode = bool(kept and kept[row].messages)  # whose last turn alone was rewarded
+        said, reasoning = (kept[row].text, kept[row].reasoning) if is_episode else said_and_thought(cell)
         others = {name: number(values[row]) for name, values in log.others.items()}
         context = Context(prompts[group], columns=json.dumps(others))
         ended = log.ended is None or log.ended[row] != 0
@@ -77,10 +80,15 @@ def _replies(log: Log, reward: Sequence[Part], model: str | None) -> Task[list[R
     return replies
 
 
+def _kept_rollouts(log: Log) -> list[LoggedRollout]:
+    """Empty for a trainer's log."""
+    steps = sorted(log.run.steps, key=lambda step: step.step) if log.run else []
+    return [rollout for step in steps for group in step.groups for rollout in group.rollouts]
+
+
 def _token_ids(log: Log, model: str | None) -> Task[list[Sequence[int]]]:
     if log.run:
-        steps = sorted(log.run.steps, key=lambda step: step.step)
-        return [rollout.token_ids for step in steps for group in step.groups for rollout in group.rollouts]
+        return [rollout.own_ids for rollout in _kept_rollouts(log)]
     vocabulary = (yield from services.catalogue.choose(model)).vocabulary
     ids: list[Sequence[int]] = []
     pace = Pace()

@@ -11,12 +11,16 @@ from tokenglass.runtime.serving.job_queue import JobQueue
 from tokenglass.runtime.serving.prefix_cache import PrefixCache
 from tokenglass.runtime.serving.result_cache import ResultCache
 from tokenglass.runtime.serving.store import Store
+from tokenglass.runtime.tools import offered
 from tokenglass.service.services import Services, own_services, services
 
 
 def start(config: Config) -> None:
     config.loaded_rewards.update(functions.load("reward function", config.reward_functions))
+    config.loaded_tools.update(functions.load("tool", config.tools))
     put_in_force(config)
+    for name in offered.tools():
+        offered.schema_of(name)  # so that the owner hears of a mistake, and not a visitor
     _fill(services, config)
     if hardware() == "zerogpu":  # a worker that was forked while a model is being built could never build one
         os.register_at_fork(before=building.acquire, after_in_parent=building.release, after_in_child=building.release)

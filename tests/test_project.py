@@ -39,9 +39,11 @@ REQUIREMENTS = {
 }
 # Each layer imports only those before it, and so does each folder or file within a layer.
 ORDER = {
-    "runtime": "base text requests serving models interventions adapters generation attention layers causes changes",
-    "rl": "budget parquet regular_csv tabbed tables conversations objectives rewards settings presets advantages "
-    "group batch scoring critics rollouts learner algorithms requests preview problems logs training changes export",
+    "runtime": "base text requests serving models interventions adapters tools generation attention layers "
+    "causes changes",
+    "rl": "budget parquet regular_csv tabbed tables conversations episodes objectives rewards settings presets "
+    "advantages group batch scoring critics rollouts learner algorithms requests preview problems logs training "
+    "changes export",
     "service": "services startup gpu stored loans followed lookup prompts lens trying chatting inspecting "
     "explaining inside comparing together grouping rescoring learning training",
     "ui": "server framework viewer tabs sharing bar api opening page python report command",

@@ -31,6 +31,9 @@ def _serve(arguments: Sequence[str]) -> None:
         "--reward", action="append", metavar="FILE.py:NAME", help="a reward function with TRL's signature; repeat it"
     )
     parser.add_argument("--share-source", action="store_true", help="let exported projects hold those files")
+    parser.add_argument(
+        "--tool", action="append", metavar="FILE.py:NAME", help="a function that models may call; repeat it"
+    )
     options = parser.parse_args(arguments)
 
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
@@ -45,7 +48,9 @@ def _serve(arguments: Sequence[str]) -> None:
     gc.enable()
 
     try:
-        config = load_config(options.config, options.model or (), options.logs, options.reward or ())
+        config = load_config(
+            options.config, options.model or (), options.logs, options.reward or (), options.tool or ()
+        )
         config.share_source |= options.share_source
         start(config)
         serve(server_name=options.host, server_port=options.port)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Generic, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,15 +13,17 @@ from tokenglass.rl import batch as batches
 from tokenglass.rl.advantages import Gae
 from tokenglass.rl.batch import RolloutBatch
 from tokenglass.rl.critics.values import Values
+from tokenglass.rl.episodes import Episode
 from tokenglass.rl.group import Group, Policy, Problem, Source
 from tokenglass.rl.learner import Learner
-from tokenglass.rl.rollouts import draw_groups
+from tokenglass.rl.rollouts import draw_groups, make_rollout
 from tokenglass.rl.scoring import Completions, score
-from tokenglass.rl.settings import Settings
+from tokenglass.rl.settings import MethodSettings
 from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.base.tasks import Progress, Task
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=MethodSettings)
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,26 @@ class Collected:
     groups: list[Group]
     completions: Completions
     batch: RolloutBatch
-    # Its `old_logp` are the sampler's, which round a little otherwise than a training pass does.
+    # Its `old_logp` will be the training pass's: a sampler's round a little otherwise, and a given reply has none.
     is_from_the_sampler: bool = True
     features: Tensor | None = None  # [rollouts, tokens, hidden], for a critic to learn from
+
+
+def as_given(learner: Learner, problems: Sequence[Problem], replies: Sequence[Sequence[Episode]]) -> Collected:
+    """For each problem equally many replies, which are read at temperature 1 and have no reward."""
+    model = learner.network.model
+    longest = max(len(episode.ids) for episodes in replies for episode in episodes)
+    groups = []
+    for problem, episodes in zip(problems, replies, strict=True):
+        rollouts = (
+            replace(
+                make_rollout(model, problem.prompt, each.ids, np.zeros(len(each.ids))), trained=np.array(each.trained)
+            )
+            for each in episodes
+        )
+        groups.append(Group(tuple(rollouts), longest, problem.answer, Source(problem, Policy(learner.start, 1.0), 0)))
+    batch = batches.joined([batches.of_group(group, [None] * len(group.rollouts)) for group in groups])
+    return Collected(groups, Completions.of_groups(groups), batch)
 
 
 @dataclass(frozen=True)
@@ -65,13 +85,14 @@ class Tokens:
     ref_logp: Tensor
     advantage: Tensor
     loss_mask: Tensor
+    teacher_kl: Tensor | None = None  # KL(policy ‖ teacher) over the vocabulary; it has a gradient too
 
     @staticmethod
     def of(logp: Tensor, batch: RolloutBatch, credit: Credit, rows: Sequence[int] | slice = slice(None)) -> "Tokens":
         mask = batch.loss_mask[rows]
-        return Tokens(
-            logp * mask, batch.old_logp[rows] * mask, batch.ref_logp[rows] * mask, credit.advantage[rows], mask
-        )
+        old_logp = batch.old_logp[rows] * mask
+        teacher_kl = None if batch.teacher_kl is None else batch.teacher_kl[rows] * mask
+        return Tokens(logp * mask, old_logp, batch.ref_logp[rows] * mask, credit.advantage[rows], mask, teacher_kl)
 
 
 @dataclass(frozen=True)
@@ -101,7 +122,9 @@ class Terms:
 
 class Algorithm(ABC, Generic[S]):
     title: ClassVar[str]
-    settings_type: ClassVar[type[Settings]]
+    settings_type: ClassVar[type[MethodSettings]]
+    learns_from: ClassVar[str] = "rewards"  # or "demonstrations", "pairs" or "teacher"
+    defaults: ClassVar[Json] = {}  # its own, for fields of the request
 
     def __init__(self, settings: S) -> None:
         self.settings = settings
@@ -111,19 +134,28 @@ class Algorithm(ABC, Generic[S]):
         """Its name in a run, with the settings that make it a known variant."""
         return self.title
 
+    @property
+    def needs(self) -> str:
+        """Of a problem, to train on it: see `rl/problems/material.py`."""
+        return "reward"
+
     def check(self, sampling: RolloutSettings) -> None:
         """Refuses settings that it cannot train with, before any work."""
         if any(reward is not None for reward in self.settings.rewards or []):
             raise Refusal("edited rewards belong to one group, and training samples new ones.", field="rewards")
 
-    def collect(self, learner: Learner, problems: Sequence[Problem], sampling: RolloutSettings) -> Task[Collected]:
-        """Samples a group for each problem from the policy, rewards it, and reads it with the reference."""
+    def sample(self, learner: Learner, problems: Sequence[Problem], sampling: RolloutSettings) -> Task[list[Group]]:
+        """A group for each problem from the policy, with its rewards."""
         policy = Policy(learner.start, sampling.temperature)
         sources = [Source(problem, policy, sampling.seed) for problem in problems]
         with learner.active():
             groups = yield from draw_groups(learner.network, sources, sampling.group_size, sampling.max_new_tokens)
         yield Progress("Scoring")
-        groups = [group.rewarded(self.settings.parts) for group in groups]
+        return [group.rewarded(self.settings.parts) for group in groups]
+
+    def collect(self, learner: Learner, problems: Sequence[Problem], sampling: RolloutSettings) -> Task[Collected]:
+        """Samples the groups, and reads them with the reference."""
+        groups = yield from self.sample(learner, problems, sampling)
         completions = Completions.of_groups(groups)
         batch = batches.joined([batches.of_group(group, group.rewards(self.settings)) for group in groups])
         reference = score(learner.network, completions)  # with the LoRA off, the same weights are the reference
@@ -138,6 +170,10 @@ class Algorithm(ABC, Generic[S]):
 
     @abstractmethod
     def token_loss(self, tokens: Tokens) -> TokenLoss: ...
+
+    def measures(self, batch: RolloutBatch) -> dict[str, float]:
+        """Curves of its own, by name."""
+        return {}
 
     def after_step(self, learner: Learner, collected: Collected, credit: Credit) -> None:
         """For whatever learns beside the policy."""

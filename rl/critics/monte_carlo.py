@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from tokenglass.rl.group import Forks, Source, as_reply
 from tokenglass.rl.scoring import Completions, score
+from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.limits import MAX_SEED
 from tokenglass.runtime.base.tasks import Task
 from tokenglass.runtime.generation.sampling import Start, generate
@@ -42,9 +43,17 @@ def plan(
     return sorted(prefixes)
 
 
+def require_one_turn(source: Source) -> None:
+    if source.problem.prompt.tools:
+        raise Refusal(
+            "a Monte-Carlo critic cannot follow a rollout through tools. Set it to 0.", field="critic_samples"
+        )
+
+
 def fork(
     network: Network, source: Source, completions: Sequence[tuple[int, ...]], samples: int, max_new_tokens: int
 ) -> Task[Forks]:
+    require_one_turn(source)
     model = network.model
     prompt = source.problem.prompt
     prefixes = sorted({ids[:length] for ids in completions for length in range(len(ids))})

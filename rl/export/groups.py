@@ -30,8 +30,9 @@ def given_rollout(row: Row, name: str, request: ImportRequest) -> Rollout:
     has_rule = request.answer or request.grpo or request.ppo
     if "reward" not in row.model_fields_set and not (row.text is not None and has_rule):
         raise Refusal("this field is missing.", field=f"{name}.reward")
-    if len(row.logp) > (request.max_new_tokens or len(row.logp)):
-        raise Refusal(f"it has {len(row.logp)} tokens, and max_new_tokens is {request.max_new_tokens}.", field=name)
+    length = sum(row.trained) if row.trained else len(row.logp)
+    if length > (request.max_new_tokens or length):
+        raise Refusal(f"it has {length} tokens, and max_new_tokens is {request.max_new_tokens}.", field=name)
     tokens = [
         Token(token.id, token.text, token.label or visible(token.text) or "∅", "manual", token.special, token.split)
         for token in row.tokens or []
@@ -51,6 +52,7 @@ def given_rollout(row: Row, name: str, request: ImportRequest) -> Rollout:
         reasoning=row.reasoning,
         reward=row.reward,
         values=values,
+        trained=np.array(row.trained) if length < len(row.logp) else None,
     )
 
 
@@ -118,6 +120,7 @@ def export_group(result: Preview) -> dict[str, Any]:
             "ended": rollout.ended,
             "tokens": [token.as_json() for token in rollout.tokens],
             **{name: getattr(rollout, name).tolist() for name in ("logp", "old_logp", "ref_logp")},
+            **({} if rollout.trained is None else {"trained": rollout.covered}),
             **({"values": values[index]} if values else {}),
         }
         for index, rollout in enumerate(group.rollouts)

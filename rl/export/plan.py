@@ -3,12 +3,16 @@
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.algorithms.base import Algorithm
+from tokenglass.rl.problems import material
 from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.requests import TrainSetRequest
 from tokenglass.rl.rewards import classifier, functions, parts
 from tokenglass.rl.rewards.parts import Part
-from tokenglass.rl.settings import Settings
+from tokenglass.rl.settings import MethodSettings
 from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.models.model import Model
 
@@ -32,11 +36,12 @@ class Plan:
     model: Model
     problems: ProblemSet
     request: TrainSetRequest
-    settings: Settings
+    settings: MethodSettings
+    teacher: Model | None = None
 
     @property
     def model_name(self) -> str:
-        return self.model.checkpoint.repo or self.model.spec.source or self.model.id
+        return source_of(self.model)
 
     @property
     def is_chat(self) -> bool:
@@ -49,13 +54,20 @@ class Plan:
 
     @cached_property
     def splits(self) -> dict[str, list[int]]:
-        """As in the app, without the problems that the reward cannot score."""
-        items = self.problems.items
+        """As in the app, without the problems that the method cannot use."""
         sides = self.problems.split(self.request.held_out, self.request.seed)
         return {
-            name: [at for at in indices if parts.can_score(items[at].answer, self.settings.parts)]
-            for name, indices in zip(("train", "held_out"), sides, strict=True)
+            name: list(filter(self._is_usable, each)) for name, each in zip(("train", "held_out"), sides, strict=True)
         }
+
+    @cached_property
+    def algorithm(self) -> Algorithm[Any]:
+        return ALGORITHMS[self.request.algorithm](self.settings)
+
+    def _is_usable(self, index: int) -> bool:
+        item = self.problems.items[index]
+        needs = self.algorithm.needs
+        return parts.can_score(item.answer, self.settings.parts) if needs == "reward" else material.has(item, needs)
 
     def for_the_reward(self, index: int, *, with_prompt: bool) -> Json:
         """The rest of the row is one JSON text, since Arrow rejects mixed types and the trainers reserve names."""
@@ -83,6 +95,10 @@ class Plan:
             "answer_marker": markers.answering,
             "starts_in_reasoning": self.problems.problem(0, self.model, self.request).prompt.reader.inside,
         }
+
+
+def source_of(model: Model) -> str:
+    return model.checkpoint.repo or model.spec.source or model.id
 
 
 def _listed(listed: list[Part]) -> list[Json]:

@@ -8,12 +8,15 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Literal
 
+from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export import reward_files, trl_project, verl_project
 from tokenglass.rl.export.plan import Files, Plan, Written
+from tokenglass.rl.export.trainer_configs import require_no_tools
+from tokenglass.rl.problems import material
 from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.requests import TrainSetRequest
 from tokenglass.rl.rewards import parts
-from tokenglass.rl.settings import Settings
+from tokenglass.rl.settings import MethodSettings, Settings
 from tokenglass.rl.training.evaluation import require_scores
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.models.model import Model
@@ -48,11 +51,12 @@ Drop the folder `output` on Tokenglass's Logs tab, or follow it with `tokenglass
 def obstacle(library: Library, algorithm: str, *, is_chat: bool) -> Refusal | None:
     """Why there is no such project."""
     target = TARGETS[library]
+    method = ALGORITHMS[algorithm].title
     if algorithm not in target.algorithms:
         other = next((each for each in TARGETS.values() if algorithm in each.algorithms), None)
         if other is None:
             return Refusal("no trainer has a counterpart to export this algorithm to.", field="algorithm")
-        reason = f"the {target.title} project cannot train with {algorithm.upper()}. For that, choose {other.title}."
+        reason = f"the {target.title} project cannot train with {method}. For that, choose {other.title}."
         return Refusal(reason, field="library")
     if target.needs_chat and not is_chat:
         reason = f"the {target.title} project puts every prompt through the chat template, so it cannot train on"
@@ -62,17 +66,25 @@ def obstacle(library: Library, algorithm: str, *, is_chat: bool) -> Refusal | No
 
 
 def project(
-    model: Model, problems: ProblemSet, request: TrainSetRequest, settings: Settings, library: Library
+    model: Model,
+    problems: ProblemSet,
+    request: TrainSetRequest,
+    settings: MethodSettings,
+    library: Library,
+    teacher: Model | None = None,
 ) -> bytes:
     """A zip."""
-    plan = Plan(model, problems, request, settings)
+    require_no_tools(request)
+    plan = Plan(model, problems, request, settings, teacher)
     if refusal := obstacle(library, request.algorithm, is_chat=plan.is_chat):
         raise refusal
     parts.check(settings.parts)
     parts.check(request.check, "check")
-    require_scores([item.answer for item in problems.items], settings.parts)
+    material.require(problems, plan.algorithm.needs)
+    if plan.algorithm.needs == "reward":
+        require_scores([item.answer for item in problems.items], settings.parts)
     if not plan.splits["train"]:
-        raise Refusal("every problem that the reward can score is held out. Hold out fewer.", field="held_out")
+        raise Refusal("every problem that it could train on is held out. Hold out fewer.", field="held_out")
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as packed:
         for name, content in _files(plan, TARGETS[library]).items():
@@ -86,8 +98,9 @@ def _files(plan: Plan, target: Target) -> Files:
     requirements = [*written.requirements, "google-re2"]
     named = {re.split(r"[\[<=>]", line)[0] for line in requirements}
     requirements += sorted({name for function in functions for name in function.requirements} - named)
+    method = plan.settings.formula.title if isinstance(plan.settings, Settings) else plan.algorithm.title
     readme = _README.format(
-        title=f"{plan.settings.formula.title} with {target.title}",
+        title=f"{method} with {target.title}",
         trained=len(plan.splits["train"]),
         held=len(plan.splits["held_out"]),
         gaps="".join(f"**Before you start.** {function.gap}\n\n" for function in functions if function.gap),

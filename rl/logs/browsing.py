@@ -115,7 +115,11 @@ def _question(log: Log, group: int, model: Model) -> Json:
     cell = log.prompts.iloc[group]
     turns = prompt_turns(cell)
     recipe = log.run.stage_at(int(log.group_step[group])).recipe if log.run else {}
-    question = {name: recipe[name] for name in ("assistant_prefix", "thinking", "bos", "temperature") if name in recipe}
+    question = {
+        name: recipe[name]
+        for name in ("assistant_prefix", "thinking", "bos", "temperature", "tools", "max_turns")
+        if name in recipe
+    }
     is_plain_text = log.format in ("trl", "verl", "swift") and turns[:1] == [Turn("user", cell)]
     if is_plain_text or not model.template or (log.run and log.run.mode == "raw") or not turns:
         return question | {"mode": "raw", "prefix": "\n".join(turn.content for turn in turns)}

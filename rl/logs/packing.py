@@ -153,7 +153,10 @@ def _without_texts(run: RunFile) -> RunFile:
         for rollout in group.rollouts:
             rollout.text = ""
             rollout.reasoning = ""
+            rollout.messages = []
             rollout.token_ids = [0] * len(rollout.token_ids)
+    for step in run.steps:
+        step.example = None
     for evaluation in run.evaluations:
         evaluation.scored = evaluation.scored_problems  # which its rows no longer tell
     for row in (row for evaluation in run.evaluations for row in evaluation.rows):

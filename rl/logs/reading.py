@@ -145,7 +145,7 @@ def _is_our_run(file: Found) -> bool:
 def _our_run(file: Found) -> Log:
     data = parse_json(decode_text(read_bytes(file.path, in_force().limits.log_mb, "run")), "The run's file")
     run = parse(RunFile, check_version(data, VERSION, "The run"), strict=False)
-    if not any(step.groups for step in run.steps):
+    if not any(step.groups or step.measures for step in run.steps):
         raise Refusal("The run has no steps.")
     if not run.reward:
         raise Refusal("The run's file is damaged: its reward has no parts.")

@@ -11,7 +11,7 @@ import pandas as pd
 import pydantic_core
 
 from tokenglass.rl.logs.metrics import Metric
-from tokenglass.rl.logs.run_file import LoggedStep, RunFile
+from tokenglass.rl.logs.run_file import LoggedRollout, LoggedStep, RunFile
 from tokenglass.rl.logs.statements import Diagnosis
 from tokenglass.runtime.base.errors import Refusal
 
@@ -119,7 +119,7 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
     rollouts = [rollout for group in groups for rollout in group.rollouts]
     if any((len(row.parts), len(row.checks)) != (len(run.reward), len(run.check)) for row in rollouts):
         raise Refusal("The run's file is damaged: a rollout does not have a score for each part.")
-    replies = [f"<think>{row.reasoning}</think>{row.text}" if row.reasoning else row.text for row in rollouts]
+    replies = list(map(_reply_of, rollouts))
     return Log(
         name=run.name,
         format="tokenglass",
@@ -128,21 +128,32 @@ def of_run(run: RunFile, notes: tuple[str, ...] = ()) -> Log:
         prompts=pd.Series([pydantic_core.to_json(group.prompt).decode() for group in groups], dtype="str"),
         answers=pd.Series([group.answer for group in groups], dtype="str"),
         replies=pd.Series(replies, dtype="str"),
-        length=np.array([len(row.token_ids) for row in rollouts], dtype=float),
+        length=np.array([len(row.own_ids) for row in rollouts], dtype=float),
         parts={name: np.array([row.parts[at] for row in rollouts], dtype=float) for at, name in enumerate(run.reward)},
         total=_totals_by_stage(run, steps),
         ended=np.array([row.ended for row in rollouts], dtype=float),
         checks={name: np.array([row.checks[at] for row in rollouts], dtype=float) for at, name in enumerate(run.check)},
-        metrics={
-            name: Metric(np.array([step.step for step in steps]), np.array([getattr(step, name) for step in steps]))
-            for name in ("kl", "entropy")
-            if steps
-        },
+        metrics=_metrics_of(steps),
         weights=run.reward,
         length_unit="tokens",
         notes=notes,
         run=run,
     )
+
+
+def _metrics_of(steps: list[LoggedStep]) -> dict[str, Metric]:
+    by_name: dict[str, dict[int, float]] = {}
+    for step in steps:
+        for name, value in ({"kl": step.kl, "entropy": step.entropy} | step.measures).items():
+            if value is not None:
+                by_name.setdefault(name, {})[step.step] = value
+    return {name: Metric(np.array(list(each)), np.array(list(each.values()))) for name, each in by_name.items()}
+
+
+def _reply_of(row: LoggedRollout) -> str:
+    if row.messages:
+        return pydantic_core.to_json(row.messages).decode()
+    return f"<think>{row.reasoning}</think>{row.text}" if row.reasoning else row.text
 
 
 def _totals_by_stage(run: RunFile, steps: list[LoggedStep]) -> np.ndarray | None:

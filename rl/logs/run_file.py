@@ -25,6 +25,14 @@ class LoggedRollout(Schema):
     ended: bool
     parts: Listed[float | None]  # in the order of the run's `reward`, before their weights
     checks: Listed[float | None]
+    # With tools, where `text` is the last turn's:
+    messages: Listed[Json] = Field(default_factory=list)
+    masked: Listed[NonNegativeInt] = Field(default_factory=list)  # the places of tokens that the model did not write
+
+    @property
+    def own_ids(self) -> list[int]:
+        masked = set(self.masked)
+        return [token for at, token in enumerate(self.token_ids) if at not in masked]
 
 
 class LoggedGroup(Schema):
@@ -33,11 +41,39 @@ class LoggedGroup(Schema):
     rollouts: Annotated[Listed[LoggedRollout], Field(min_length=1)]
 
 
+class PushedReply(Schema):
+    """The lists are by token."""
+
+    labels: Listed[str]
+    trained: Listed[bool]
+    push: Listed[float]
+    logp: Listed[float]
+    teacher_logp: Listed[float] = Field(default_factory=list)
+    reward: float | None = None
+    left_out: NonNegativeInt = 0  # tokens at its end
+
+    @model_validator(mode="after")
+    def _aligned(self) -> "PushedReply":
+        lists = (self.trained, self.push, self.logp, self.teacher_logp or self.logp)
+        if {len(each) for each in lists} != {len(self.labels)}:
+            raise ValueError("a reply's numbers do not fit its tokens")
+        return self
+
+
+class LoggedExample(Schema):
+    learns_from: Annotated[str, Field(pattern="^(rewards|demonstrations|pairs|teacher)$")]
+    prompt: str
+    replies: Annotated[Listed[PushedReply], Field(min_length=1, max_length=2)]
+
+
 class LoggedStep(Schema):
     step: NonNegativeInt  # from 1; its rollouts were sampled before its update
-    kl: float
-    entropy: float
-    groups: Listed[LoggedGroup]
+    kl: float | None
+    entropy: float | None
+    groups: Listed[LoggedGroup]  # none, for a method that does not learn from their rewards
+    # Since version 2:
+    measures: Annotated[dict[str, float], Field(max_length=20)] = Field(default_factory=dict)  # the method's own
+    example: LoggedExample | None = None
 
 
 class EvaluatedProblem(Schema):
@@ -68,6 +104,8 @@ class Evaluation(Schema):
     # Since version 2:
     scored: NonNegativeInt | None = None  # how many problems `reward` is the mean of
     checked: NonNegativeInt | None = None  # and `check`
+    kl: float | None = None  # from the base model, for each token of these replies
+    forgetting: float | None = None  # the rise in loss on unrelated text
     series: str = ""  # the same for evaluations with the same problems, reward and sampling
     lazy: Listed[LazyReply] = Field(default_factory=list)  # if they were asked for
 

@@ -134,13 +134,15 @@ class ProblemSet:
         """As the model reads it."""
         messages = self.messages(index, sampling)
         mode = sampling.mode or self.mode
-        asked = sampling.model_dump(include={"assistant_prefix", "thinking", "bos"}) | {"mode": mode}
+        asked = sampling.model_dump(include={"assistant_prefix", "thinking", "bos", "tools", "max_turns"}) | {
+            "mode": mode
+        }
         asked |= {"messages": messages} if mode == "chat" else {"text": "\n".join(turn["content"] for turn in messages)}
         try:
             prompt = prepare(model, parse(Prompt, asked))
             require_room(len(prompt), sampling.max_new_tokens, model.context)
         except Refusal as refusal:
-            if refusal.field == "mode":
+            if refusal.field in ("mode", "tools"):
                 raise
             about = f"Problem {index:,}, counted from 0, cannot be used."
             raise Refusal(f"{about} {refusal}", on_page=f"{about} {refusal.sentence}") from None

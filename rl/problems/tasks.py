@@ -6,12 +6,15 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from itertools import product
+from itertools import combinations, cycle, product
 
+from tokenglass.rl.conversations import Turn
 from tokenglass.rl.problems.sets import Item, ProblemSet
 from tokenglass.rl.rewards.parts import Part
+from tokenglass.rl.settings import DEFAULT_LEARNING_RATE
 from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.requests import Mode
+from tokenglass.runtime.tools.calculator import calculator
 
 _CAPITALS = (
     "France Paris, Germany Berlin, Italy Rome, Spain Madrid, Portugal Lisbon, Greece Athens, Austria Vienna, "
@@ -31,6 +34,13 @@ _SUBJECTS = (
 _PLAYERS = "I am|We are|My friend is|My sister is|The teacher is|The computer is|A child is|The host is|Someone is"
 _REQUESTS = "Guess the number.|Which number is it?|Can you guess it?|What is your guess?|Take a guess.|Guess it!"
 _OPERATIONS = (operator.add, operator.sub, operator.mul)
+_STORIES = {
+    "+": "{name} has {a} {things} and gets {b} more. How many {things} does {name} have now?",
+    "-": "{name} has {a} {things} and gives away {b}. How many {things} are left?",
+    "*": "{name} has {a} boxes with {b} {things} in each. How many {things} is that?",
+}
+_NAMES = "Ada Ben Cleo Dev Eva Finn Gus Hana"
+_THINGS = "apples pencils marbles stamps coins shells cards beads"
 
 
 @dataclass(frozen=True)
@@ -43,11 +53,26 @@ class Task:
     steps: int
     check: list[Part] = field(default_factory=list)
     mode: Mode = "chat"
+    tools: tuple[str, ...] = ()
+    learning_rate: float = DEFAULT_LEARNING_RATE
+    algorithm: str = "grpo"
+    after: str | None = None  # the task whose result its recording trains on
 
     @property
     def schedule(self) -> Json:
         """The fields of /train_set with which it teaches its lesson."""
-        return {"max_new_tokens": self.max_new_tokens, "steps": self.steps, "group_size": 6, "check": list(self.check)}
+        return {
+            "max_new_tokens": self.max_new_tokens,
+            "steps": self.steps,
+            "group_size": 6,
+            "check": list(self.check),
+            "tools": list(self.tools),
+            "learning_rate": self.learning_rate,
+            "algorithm": self.algorithm,
+            # An episode costs several replies, so fewer are evaluated.
+            "samples": 1 if self.tools else 4,
+            "evaluate_every": 4 if self.tools else 5,
+        }
 
 
 def _sums() -> Iterator[Item]:
@@ -67,7 +92,33 @@ def _guesses() -> Iterator[Item]:
 
 def _capitals() -> Iterator[Item]:
     pairs = (pair.split() for pair in _CAPITALS.split(", "))
-    return (Item(f"What is the capital of {country}? One word only.", capital) for country, capital in pairs)
+    for country, capital in pairs:
+        word = (Turn("assistant", capital),)
+        sentence = (Turn("assistant", f"The capital of {country} is {capital}."),)
+        question = f"What is the capital of {country}? One word only."
+        yield Item(question, capital, demonstration=word, chosen=word, rejected=sentence)
+
+
+def _arithmetic(seed: int) -> Iterator[tuple[int, str, int]]:
+    """Two-digit numbers, no pair twice, and no result below 1."""
+    pairs = random.Random(seed).sample(list(combinations(range(11, 100), 2)), 240)
+    for at, ((smaller, larger), sign) in enumerate(zip(pairs, cycle(_STORIES))):
+        yield (larger, sign, smaller) if sign == "-" or at % 2 else (smaller, sign, larger)
+
+
+def _calculations() -> Iterator[Item]:
+    for a, sign, b in _arithmetic(0):
+        expression = f"{a} {sign} {b}"
+        result = calculator(expression)
+        shown = (Turn("assistant", f"calc({expression})"), Turn("tool", result), Turn("assistant", f"It is {result}."))
+        yield Item(f"What is {expression}?", result, demonstration=shown)
+
+
+def _word_problems() -> Iterator[Item]:
+    draw = random.Random(0)
+    for a, sign, b in _arithmetic(1):
+        story = _STORIES[sign].format(a=a, b=b, name=draw.choice(_NAMES.split()), things=draw.choice(_THINGS.split()))
+        yield Item(story, calculator(f"{a} {sign} {b}"))
 
 
 TASKS = {
@@ -106,6 +157,27 @@ TASKS = {
         max_new_tokens=16,
         steps=20,
         mode="raw",
+    ),
+    "calculator": Task(
+        title="Calculator",
+        lesson="Demonstrations teach the form of a call. The result is the tool's, so the loss leaves it out.",
+        items=_calculations,
+        reward=[Part(rule="number")],
+        max_new_tokens=48,
+        steps=16,
+        algorithm="sft",
+        tools=("calculator",),
+    ),
+    "word_problems": Task(
+        title="Word problems",
+        lesson="Train on from Calculator. Once a model can write a call, the reward teaches it which one to write.",
+        items=_word_problems,
+        reward=[Part(rule="number")],
+        max_new_tokens=48,
+        steps=12,
+        tools=("calculator",),
+        learning_rate=3e-4,
+        after="calculator",
     ),
 }
 

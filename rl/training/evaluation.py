@@ -36,6 +36,10 @@ class EvaluationPlan:
         longest = max(len(problem.prompt) for problem in self.problems)
         passes = (self.max_new_tokens + 2) * math.ceil(rows / _ROWS_AT_ONCE)
         tokens = len(self.problems) * longest + rows * self.max_new_tokens
+        if tools := self.problems[0].prompt.tools:  # each turn reads all before it
+            longest += tools.usual_tokens
+            passes *= tools.max_turns
+            tokens = tools.max_turns * rows * (longest + self.max_new_tokens)
         return Workload(passes, tokens, working_bytes(model, longest + self.max_new_tokens, rows))
 
     def take(self, network: Network, policy: Policy) -> Task[list[Group]]:

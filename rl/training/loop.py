@@ -20,6 +20,7 @@ from tokenglass.rl.logs.run_file import LoggedGroup, LoggedRollout, LoggedStep, 
 from tokenglass.rl.rewards import parts
 from tokenglass.rl.rewards.parts import Part
 from tokenglass.rl.scoring import Gradient
+from tokenglass.rl.training.examples import example
 from tokenglass.runtime.adapters.lineage import prompt_key
 from tokenglass.runtime.adapters.training_state import StepSummary
 from tokenglass.runtime.base.limits import MAX_SEED
@@ -39,7 +40,8 @@ def train_step(learner: Learner, recipe: Recipe, problems: Sequence[Problem]) ->
     algorithm = recipe.algorithm
     sampling = replace(recipe.sampling, seed=step_seed(recipe.sampling.seed, len(learner.history)))
     collected = yield from algorithm.collect(learner, problems, sampling)
-    groups = [_logged(group, problem, recipe) for group, problem in zip(collected.groups, problems, strict=True)]
+    by_rewards = algorithm.learns_from == "rewards"
+    groups = [_logged(*each, recipe) for each in zip(collected.groups, problems, strict=True)] if by_rewards else []
     credit = algorithm.credit(collected.batch)
     epochs = []
     for _ in range(recipe.epochs):
@@ -48,10 +50,18 @@ def train_step(learner: Learner, recipe: Recipe, problems: Sequence[Problem]) ->
         epochs.append(terms)
     algorithm.after_step(learner, collected, credit)
 
-    summary = _summary(len(learner.history) + 1, collected, epochs)
+    summary = _summary(len(learner.history) + 1, collected, epochs, algorithm.learns_from)
     learner.history += (summary,)
     learner.lineage = learner.lineage.after_a_step(map(_key, problems))
-    return LoggedStep(step=summary.step, kl=summary.kl, entropy=summary.entropy, groups=groups)
+    batch = collected.batch
+    return LoggedStep(
+        step=summary.step,
+        kl=summary.kl,
+        entropy=summary.entropy,
+        groups=groups,
+        measures=({} if by_rewards else {"loss": summary.loss}) | algorithm.measures(batch),
+        example=example(collected, batch.old_logp, algorithm.pushes(batch.old_logp, batch)[1], algorithm.learns_from),
+    )
 
 
 @torch.enable_grad()
@@ -62,15 +72,19 @@ def update(
     batch = collected.batch
     gradient = Gradient(learner.network, learner.weights)
     all_logp = batch.old_logp.clone()
+    teacher_kl = None if collected.completions.teacher is None else torch.zeros_like(all_logp)
     with learner.active():
-        for rows, logp in gradient.passes(collected.completions, _rows_to_read(algorithm, collected, credit)):
-            tokens = Tokens.of(logp, batch, credit, rows)
+        for rows, scores in gradient.passes(collected.completions, _rows_to_read(algorithm, collected, credit)):
+            tokens = replace(Tokens.of(scores.logp, batch, credit, rows), teacher_kl=scores.teacher_kl)
             if collected.is_from_the_sampler:  # this policy has just sampled them, so every ratio is exactly 1
                 tokens = replace(tokens, old_logp=tokens.logp.detach())
             loss = (credit.weight[rows] * algorithm.token_loss(tokens).loss).sum()
             gradient.backward(loss)
-            all_logp[rows] = logp.detach()
+            all_logp[rows] = scores.logp.detach()
+            if teacher_kl is not None and scores.teacher_kl is not None:
+                teacher_kl[rows] = scores.teacher_kl.detach()
 
+    batch = replace(batch, teacher_kl=teacher_kl)
     if collected.is_from_the_sampler:
         batch = replace(batch, old_logp=all_logp)
     terms = algorithm.terms(all_logp, batch, credit)
@@ -103,17 +117,18 @@ def _key(problem: Problem) -> str:
     return prompt_key(turn.content for turn in problem.turns if turn.role != "system")
 
 
-def _summary(step: int, collected: Collected, epochs: Sequence[Terms]) -> StepSummary:
+def _summary(step: int, collected: Collected, epochs: Sequence[Terms], learns_from: str) -> StepSummary:
     batch = collected.batch
     trained = batch.loss_mask
     rollouts = [rollout for group in collected.groups for rollout in group.rollouts]
+    is_sampled = learns_from in ("rewards", "teacher")
     return StepSummary(
         step=step,
-        reward=batch.rewards[batch.scored].mean().item(),
-        kl=k3(batch.old_logp, batch.ref_logp)[trained].mean().item(),
-        entropy=sum(rollout.entropy for rollout in rollouts) / trained.sum().item(),
+        reward=batch.rewards[batch.scored].mean().item() if batch.scored.any() else None,
+        kl=k3(batch.old_logp, batch.ref_logp)[trained].mean().item() if learns_from == "rewards" else None,
+        entropy=sum(rollout.entropy for rollout in rollouts) / trained.sum().item() if is_sampled else None,
         length=trained.sum().item() / len(rollouts),
-        clip_fraction=float(np.mean([epoch.clipped[trained].double().mean().item() for epoch in epochs])),
+        clip_fraction=float(np.mean([epoch.clipped[trained].double().mean().nan_to_num().item() for epoch in epochs])),
         loss=epochs[-1].loss.item(),
         samples=tuple(zip((rollout.text for rollout in rollouts), batch.listed_rewards(), strict=True)),
     )
@@ -129,6 +144,8 @@ def _logged(group: Group, problem: Problem, recipe: Recipe) -> LoggedGroup:
             ended=rollout.ended,
             parts=list(rollout.part_scores),
             checks=[scores[at] for scores in checked],
+            messages=list(rollout.messages),
+            masked=[place for place, is_own in enumerate(rollout.covered) if not is_own],
         )
         for at, rollout in enumerate(group.rollouts)
     ]

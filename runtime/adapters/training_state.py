@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tokenglass.runtime.adapters.lora import Lora
+
 
 @dataclass(frozen=True)
 class StepSummary:
     step: int
-    reward: float
-    kl: float
-    entropy: float
+    reward: float | None  # these three are None where the method does not measure them
+    kl: float | None
+    entropy: float | None
     length: float
     clip_fraction: float
     loss: float
@@ -23,3 +25,4 @@ class TrainingState:
     value_head: np.ndarray | None = None
     history: tuple[StepSummary, ...] = ()
     log_id: str | None = None  # of the run so far, if it was on a set
+    reference: Lora | None = None  # the LoRA that a stage of DPO began with

@@ -65,6 +65,7 @@ class Config(Schema):
     critic: CriticSpec | None = None
     reward_models: list[str] = Field(default_factory=lambda: [SENTIMENT_MODEL])  # Hub ids or folders
     reward_functions: list[str] = Field(default_factory=list)  # each as FILE.py:NAME
+    tools: list[str] = Field(default_factory=list)  # likewise
     share_source: bool = False  # whether a visitor's exported project may hold those files
     logs: str | None = None  # a trainer's output folder, which the Logs tab follows
     views: str = "views"  # a folder of saved views, which a link can name
@@ -116,7 +117,11 @@ def hardware() -> Hardware:
 
 
 def load_config(
-    path: str | None = None, models: Sequence[str] = (), logs: str | None = None, rewards: Sequence[str] = ()
+    path: str | None = None,
+    models: Sequence[str] = (),
+    logs: str | None = None,
+    rewards: Sequence[str] = (),
+    tools: Sequence[str] = (),
 ) -> Config:
     """The arguments are the command line's. Where one is left out, its environment variable counts."""
     path = path or os.getenv("TOKENGLASS_CONFIG")
@@ -126,6 +131,7 @@ def load_config(
     config.work = os.getenv("TOKENGLASS_WORK", config.work)
     config.logs = logs or config.logs
     config.reward_functions += rewards
+    config.tools += tools
     if config.logs and not Path(config.logs).expanduser().is_dir():
         raise Refusal(f"There is no folder {config.logs} to read logs from.")
     for field in ("open_models", "examples"):
@@ -148,6 +154,7 @@ def read_config(path: Path) -> Config:
             if spec.chat_template and "{" not in spec.chat_template:
                 spec.chat_template = decode_text((path.parent / spec.chat_template).read_bytes())
         config.reward_functions = [str(path.parent / Path(place).expanduser()) for place in config.reward_functions]
+        config.tools = [str(path.parent / Path(place).expanduser()) for place in config.tools]
     except (OSError, tomllib.TOMLDecodeError, Refusal) as error:
         raise Refusal(f"Mistake in the config file {path.name}: {error}") from None
     return config

@@ -1,10 +1,11 @@
 """Every limit, with its default. The owner changes them in the config file's `[limits]` table."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from tokenglass.runtime.base.schema import Schema
 
 MAX_SEED = 2**32 - 1
+DEFAULT_TURNS = 4
 MEGABYTE = 1_000_000
 GIGABYTE = 1_000_000_000
 
@@ -32,6 +33,8 @@ class Limits(Schema):
     chat_new_tokens: PositiveInt = 2048
     inspect_new_tokens: PositiveInt = 128
     rollout_new_tokens: PositiveInt = 256
+    tool_turns: int = Field(8, ge=DEFAULT_TURNS)  # of the model, in one episode
+    tool_result_chars: PositiveInt = 1000
     beams: PositiveInt = 8
     embed_texts: PositiveInt = 16
     pairs: PositiveInt = 32

@@ -22,6 +22,7 @@ from tokenglass.runtime.models.network import Network
 from tokenglass.runtime.requests import Sampling
 from tokenglass.runtime.text.replies import Reader, Reading
 from tokenglass.runtime.text.tokens import Speller
+from tokenglass.runtime.tools.toolbox import Toolbox, own_tokens, tools_of
 
 DEFAULT_NEW_TOKENS = 256
 _REPLAYED_ROWS = 256
@@ -78,11 +79,33 @@ class _Transcript:
         return tuple(token.id for token in self._speller.tokens)
 
     @property
-    def has_ended(self) -> bool:
-        tokens = self._speller.tokens
+    def written(self) -> int:
+        """By the model itself, after the tokens that were given."""
+        tools = self._job.tools
+        return own_tokens(tools, self.ids) - own_tokens(tools, self.ids[: self._given])
+
+    @property
+    def met_a_stop(self) -> bool:
         reader = self._job.reader
-        met_a_stop = bool(reader.stops) and reader.read(tokens).stopped
-        return met_a_stop or (bool(tokens) and tokens[-1].id in self._model.end_ids)
+        return bool(reader.stops) and reader.read(self._speller.tokens).stopped
+
+    @property
+    def has_ended(self) -> bool:
+        """Its turn, that is. The results of tools may yet follow."""
+        tokens = self._speller.tokens
+        return self.met_a_stop or (bool(tokens) and tokens[-1].id in self._model.end_ids)
+
+    def results(self) -> tuple[int, ...]:
+        """Of the calls that its last turn made, if it may go on after them. The limits count from the given tokens."""
+        tools = self._job.tools
+        if tools is None or self.written >= self._job.max_new_tokens:
+            return ()
+        reading = self._job.reader.read(self._speller.tokens)
+        turns_taken = len(tools.turns(self.ids)) - len(tools.turns(self.ids[: self._given])) + 1
+        if not reading.waits_for_a_tool or turns_taken >= tools.max_turns:
+            return ()
+        room = self._model.chat_context - len(self._job.prompt) - len(self._odds)
+        return tools.answer(self._model, reading.text, room)
 
     def add(self, token_id: int, chances: Odds) -> None:
         self._speller.push(token_id, "predicted")
@@ -94,14 +117,15 @@ class _Transcript:
         settings = self._job.options
         seconds = time.perf_counter() - self._began
         first = seconds if self._first is None else self._first
-        streamed = len(self._odds) - self._given
+        streamed = self.written
         has_pace = streamed > 1 and settings.num_beams == 1
-        reason: Literal["stop", "length"] = "stop" if self.has_ended else "length"
+        reading = self._job.reader.read(self._speller.finish() if final else self._speller.tokens, final=final)
+        reason: Literal["stop", "length"] = "stop" if self.has_ended and not reading.waits_for_a_tool else "length"
         return Reply(
             model=self._model.id,
             prompt=self._job.prompt,
             ids=self.ids,
-            reading=self._job.reader.read(self._speller.finish() if final else self._speller.tokens, final=final),
+            reading=reading,
             odds=tuple(self._odds),
             finish_reason=reason if final else None,
             seed=settings.seed,
@@ -127,11 +151,18 @@ class ChatJob:
     def options(self) -> Sampling:
         return Sampling.model_validate(self.settings)
 
+    @property
+    def tools(self) -> Toolbox | None:
+        return tools_of(self.reader)
+
     def workload(self, model: Model) -> Workload:
         width = self.options.num_beams
         given = max(len(speaker.start) for speaker in self.speakers)
-        length = len(self.prompt) + given + self.max_new_tokens
-        left = len(self.speakers) * (given + self.max_new_tokens) - sum(len(reply.ids) for reply in self.earlier)
+        length = len(self.prompt) + given + self.max_new_tokens + (self.tools.usual_tokens if self.tools else 0)
+        had = sum(own_tokens(self.tools, reply.ids) for reply in self.earlier)
+        left = len(self.speakers) * (given + self.max_new_tokens) - had
+        if self.tools:  # results are read twice
+            left += len(self.speakers) * 2 * self.tools.max_turns
         peak = width * sampling.row_bytes(model, length) + memory.layer_bytes(model, length)
         return Workload(
             passes=left - len(self.speakers) * (given - 2),
@@ -164,25 +195,46 @@ class ChatJob:
         before: tuple[Reply, ...],
         deadline: float,
     ) -> Task[Reply]:
-        network = policy.network
-        settings = self.options
         if start and not transcript.ids:
             logits, transcript.reused = yield from turns.scored(policy, self.prompt.extended(start[:-1]), len(start))
-            _add_until_the_end(transcript, start, _replayed(logits, start))
+            for token_id, chances in zip(start, _replayed(logits, start), strict=True):
+                transcript.add(token_id, chances)
+                if transcript.met_a_stop:
+                    break
+        while self.max_new_tokens:
+            if not transcript.has_ended and not (yield from self._write(policy, transcript, before, deadline)):
+                return transcript.reply(final=False)
+            results = transcript.results()
+            if not results:
+                break
+            logits, _ = yield from turns.scored(
+                policy, self.prompt.extended(transcript.ids + results[:-1]), len(results)
+            )
+            for token_id, chances in zip(results, _replayed(logits, results), strict=True):
+                transcript.add(token_id, chances)
+            yield Progress("Writing", partial=Replies((*before, transcript.reply(final=False))))
+        return transcript.reply(final=True)
+
+    def _write(
+        self, policy: LoadedAdapter, transcript: _Transcript, before: tuple[Reply, ...], deadline: float
+    ) -> Task[bool]:
+        """One turn. False if the time ran out first."""
+        network = policy.network
+        settings = self.options
         prompt = self.prompt.extended(transcript.ids)
-        drawn = len(transcript.ids) - len(start)
-        if transcript.has_ended or not self.max_new_tokens:
-            return transcript.reply(final=True)
+        drawn = transcript.written
+        given = len(transcript.ids) - drawn
+        most = min(self.max_new_tokens, drawn + network.model.chat_context - len(prompt))
         if settings.num_beams > 1:
             with policy.active():
-                best = yield from beams.search(network, prompt, settings, self.max_new_tokens - drawn)
+                best = yield from beams.search(network, prompt, settings, most - drawn)
             _add_until_the_end(transcript, best.ids, best.chances)
-            return transcript.reply(final=True)
+            return True
 
-        uniforms = sampling.uniforms(settings, self.max_new_tokens, 1)
+        uniforms = sampling.uniforms(settings, self.max_new_tokens, 1)[:most]
         sampler = sampling.Sampler(network, settings, [sampling.Start()], uniforms, odds.measure)
         pace = Pace()
-        with closing(turns.Turns(policy, prompt, self.max_new_tokens - drawn)) as text:
+        with closing(turns.Turns(policy, prompt, most - drawn)) as text:
             yield from text.begin()
             if transcript.reused is None:
                 transcript.reused = text.reused
@@ -194,11 +246,11 @@ class ChatJob:
                 drawn += 1
                 if transcript.has_ended:
                     break
-                if drawn < self.max_new_tokens and time.monotonic() > deadline:
-                    return transcript.reply(final=False)
-                if pace.due(slower=1 + (len(start) + drawn) / 200):  # a snapshot holds the whole reply
+                if drawn < most and time.monotonic() > deadline:
+                    return False
+                if pace.due(slower=1 + (given + drawn) / 200):  # a snapshot holds the whole reply
                     yield Progress("Writing", partial=Replies((*before, transcript.reply(final=False))))
-        return transcript.reply(final=True)
+        return True
 
 
 def _replayed(logits: Tensor, start: tuple[int, ...]) -> Iterator[Odds]:

@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
-import jinja2
-
-from tokenglass.runtime.base.errors import Refusal, summary
+from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.generation.media import Media
+from tokenglass.runtime.models import templates
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.models.vision import Picture, encode_with_images, image_token_id
 from tokenglass.runtime.requests import Message, Prompt
 from tokenglass.runtime.text.replies import Reader
+from tokenglass.runtime.tools import forms
+from tokenglass.runtime.tools.toolbox import EpisodeReader, Toolbox, tools_of
+
+_MARK = "⟦reply⟧"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ class Prepared:
     def __len__(self) -> int:
         return len(self.encoded)
 
+    @property
+    def tools(self) -> Toolbox | None:
+        return tools_of(self.reader)
+
 
 def prepare(model: Model, prompt: Prompt, media: Mapping[str, Media] | None = None) -> Prepared:
     """`media` has the pictures that the messages name, for a model that sees."""
@@ -54,6 +61,8 @@ def prepare(model: Model, prompt: Prompt, media: Mapping[str, Media] | None = No
     if not any(message.content.strip() or message.media for message in messages):
         raise Refusal("the prompt is empty. Type some text.", field="text" if prompt.messages is None else "messages")
     if prompt.mode == "raw":
+        if prompt.tools:
+            raise Refusal("they need chat mode, and a model with a chat template.", field="tools")
         text = messages[0].content + prompt.assistant_prefix
         return Prepared(text, Encoded(model.encode_raw(text, prompt.bos)), Reader(model.markers))
 
@@ -61,18 +70,42 @@ def prepare(model: Model, prompt: Prompt, media: Mapping[str, Media] | None = No
     most = model.limits.conversation_chars
     if size > most:
         raise Refusal(f"{size:,} characters in all; the limit is {most:,}.", "trim", field="messages")
+    tools = Toolbox.of(model, prompt.tools, prompt.max_turns, prompt.thinking) if prompt.tools else None
+    schemas = list(tools.schemas.values()) if tools and tools.framing.form != "plain" else []
+    if tools and not schemas:
+        messages = _with_system_text(messages, forms.description(tools.schemas))
     frames = [[frame for name in message.media for frame in (media or {})[name].frames] for message in messages]
     images = [frame for group in frames for frame in group]
     if len(images) > model.limits.images:
         reason = f"{len(images)} images and video frames in all; the limit is {model.limits.images}."
         raise Refusal(reason, "trim", field="media")
-    head = _render(model, messages, [len(group) for group in frames], prompt.thinking)
+    head = _render(model, messages, [len(group) for group in frames], prompt.thinking, schemas)
     text = head + prompt.assistant_prefix
     # The template brings its own special tokens, so the tokenizer adds none.
     encoded = Encoded(*encode_with_images(model, text, images)) if images else Encoded(model.vocabulary.encode(text))
     if not encoded.ids:
         raise Refusal("the chat template made no text of these messages.", field="messages")
-    return Prepared(text, encoded, Reader(model.markers, _ends_in_reasoning(model, head, prompt.assistant_prefix)))
+    inside = _ends_in_reasoning(model, head, prompt.assistant_prefix)
+    reader = EpisodeReader(model.markers, inside, tools=tools) if tools else Reader(model.markers, inside)
+    return Prepared(text, encoded, reader)
+
+
+def _with_system_text(messages: list[Message], text: str) -> list[Message]:
+    first, *others = messages
+    if first.role == "system":
+        return [first.model_copy(update={"content": f"{first.content}\n\n{text}"}), *others]
+    return [Message.model_construct(role="system", content=text, media=[]), *messages]
+
+
+def after_a_reply(model: Model, message: str) -> tuple[int, ...]:
+    """From the token that ends the model's turn, through the user's next message, to where the model writes again."""
+    turns = [("user", "Hello"), ("assistant", _MARK), ("user", message)]
+    text = templates.render(model, [templates.message(model, *turn) for turn in turns], False)
+    ids = model.vocabulary.encode_continuation(text.partition(_MARK)[2])
+    end = next((at for at, token in enumerate(ids) if token in model.end_ids), None)
+    if end is None:
+        raise Refusal(f"The chat template of {model.id} ends a reply with no end token, so none can be taught.")
+    return tuple(ids[end:])
 
 
 def require_room(count: int, new_tokens: int, context: int, setting: str = "") -> None:
@@ -85,21 +118,12 @@ def require_room(count: int, new_tokens: int, context: int, setting: str = "") -
         raise Refusal(f"{size}{source}; {limit}", "trim", on_page=f"{size}{named}; {limit}")
 
 
-def _render(model: Model, messages: list[Message], image_counts: list[int], thinking: bool) -> str:
-    if not model.template:
-        raise Refusal(
-            f"the model {model.id} is a base model with no chat template. Use raw mode instead.", field="mode"
-        )
-    turns: list[dict[str, Any]] = []
-    for message, count in zip(messages, image_counts, strict=True):
-        parts = [*[{"type": "image"}] * count, {"type": "text", "text": message.content}]
-        turns.append({"role": message.role, "content": parts if model.processor else message.content})
-    try:
-        return model.vocabulary.tokenizer.apply_chat_template(
-            turns, chat_template=model.template, tokenize=False, add_generation_prompt=True, enable_thinking=thinking
-        )
-    except jinja2.TemplateError as error:
-        raise Refusal(f"the chat template refused them: {summary(error)}", field="messages") from None
+def _render(
+    model: Model, messages: list[Message], image_counts: list[int], thinking: bool, tools: Sequence[Json] = ()
+) -> str:
+    counted = zip(messages, image_counts, strict=True)
+    turns = [templates.message(model, message.role, message.content, count) for message, count in counted]
+    return templates.render(model, turns, thinking, tools)
 
 
 def _ends_in_reasoning(model: Model, head: str, assistant_prefix: str) -> bool:

@@ -33,6 +33,7 @@ class Start:
 
     prompt: int = 0
     script: Sequence[int] = ()
+    most: int | None = None  # tokens, where it has room for fewer than the others
 
 
 @dataclass(frozen=True)
@@ -230,7 +231,7 @@ class Sampler:
             line_of = {
                 row: branches.setdefault((line_of[row], token), len(branches))
                 for row, token in zip(rows, tokens, strict=True)
-                if token not in ends
+                if token not in ends and position + 1 != self.starts[row].most
             }
             if not line_of or position + 1 == length:
                 return

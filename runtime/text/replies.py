@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.text.tokens import REPLACEMENT, Token, visible
 
 
@@ -38,6 +39,13 @@ class Reading:
     reasoning_tokens: int
     tokens: tuple[Token, ...]  # without any part of a stop string
     stopped: bool  # a stop string was met
+    # With tools:
+    trained: tuple[bool, ...] | None = None  # for each token, whether the model itself wrote it
+    messages: tuple[Json, ...] = ()  # all its turns and the results, as chat templates take them
+
+    @property
+    def waits_for_a_tool(self) -> bool:
+        return bool(self.messages) and "tool_calls" in self.messages[-1]
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from tokenglass.rl.learner import Diverged, Learner, fresh_lora
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import Evaluation, LoggedStep
 from tokenglass.rl.scoring import working_bytes
+from tokenglass.rl.training import drift
 from tokenglass.rl.training.evaluation import EvaluationPlan, marked
 from tokenglass.rl.training.loop import Recipe, train_step
-from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.adapter import Adapter, LoadedAdapter
 from tokenglass.runtime.adapters.training_state import StepSummary, TrainingState
 from tokenglass.runtime.base.errors import NotFinite, Refusal
 from tokenglass.runtime.base.functions import FunctionFailed
@@ -46,6 +47,7 @@ class Plan:
     evaluation_plan: EvaluationPlan | None = None  # on the held-out problems
     evaluate_every: int = 1
     evaluate_first: bool = False
+    teacher: Adapter | None = None  # on its own model
 
 
 @dataclass(frozen=True)
@@ -92,14 +94,30 @@ class _Piece:
             sampling.max_new_tokens * (1 + 2 * prompts if sampling.critic_samples else 1) + 8 * plan.recipe.epochs + 8
         )
         tokens = prompts * (prompt + sampling.group_size * sampling.max_new_tokens) * (3 + 3 * plan.recipe.epochs)
+        if tools := plan.problems[0][0].prompt.tools if plan.problems else None:  # each turn reads all before it
+            prompt += tools.usual_tokens
+            passes *= tools.max_turns
+            tokens += tools.max_turns * prompts * sampling.group_size * (prompt + sampling.max_new_tokens)
+        given = [len(episode.ids) for step in plan.problems for problem in step for episode in problem.given]
+        if given:  # nothing is sampled
+            passes = 16
+            tokens = 5 * (prompt * len(given) + sum(given)) // steps
+        longest = max(given, default=sampling.max_new_tokens)
         evaluation_plan = plan.evaluation_plan.workload(model) if plan.evaluation_plan else Workload(0, 0)
         evaluations = 2 + steps // plan.evaluate_every
-        peak = max(working_bytes(model, prompt, sampling.max_new_tokens), evaluation_plan.memory)
+        peak = max(working_bytes(model, prompt, longest), evaluation_plan.memory)
+        if plan.teacher:
+            rows = prompts * sampling.group_size
+            tokens += prompts * prompt + rows * longest
+            peak += 4 * rows * longest * model.anatomy.vocabulary  # its whole distributions
         return Workload(
-            passes * steps + evaluation_plan.passes * evaluations,
-            tokens * steps + evaluation_plan.tokens * evaluations,
+            passes * steps + (evaluation_plan.passes + 3) * evaluations,
+            tokens * steps + (2 * evaluation_plan.tokens + drift.READ_TOKENS) * evaluations,
             peak,
             self.seconds,
+            beside=services.catalogue.model(plan.teacher.model)
+            if plan.teacher and plan.teacher.model != model.id
+            else None,
         )
 
     def run(self, network: Network) -> Task[_PieceEnd]:
@@ -110,6 +128,10 @@ class _Piece:
         plan = self.plan
         budget = self.seconds or 0
         learner = Learner(network, plan.start, plan.learning_rate, seed=recipe.sampling.seed, rank=plan.rank)
+        if plan.teacher:
+            learner.teacher = LoadedAdapter(
+                (yield from services.catalogue.resident(plan.teacher.model, self.model)), plan.teacher
+            )
         last = len(learner.history) + len(self.plan.problems)
         try:
             if self.plan.evaluate_first:
@@ -140,9 +162,15 @@ class _Piece:
         if evaluation_plan is not None:
             with learner.active():
                 groups = yield from evaluation_plan.take(network, Policy(learner.start, recipe.sampling.temperature))
-            yield Progress(
-                "Evaluating", 1, marked(groups, recipe.algorithm.settings.parts, recipe.check, len(learner.history))
-            )
+            found = marked(groups, recipe.algorithm.settings.parts, recipe.check, len(learner.history))
+            is_base = not (learner.has_stepped or learner.start.steering) and _is_fresh(learner.start)
+            found.kl = 0.0 if is_base else drift.kl_from_base(network, groups)
+            found.forgetting = 0.0 if is_base else drift.forgetting(learner)
+            yield Progress("Evaluating", 1, found)
+
+
+def _is_fresh(adapter: Adapter) -> bool:
+    return not any(factors.b.any() for factors in adapter.lora.values())
 
 
 def _within_step(step: str, fraction: float, progress: Progress) -> Progress:

@@ -13,10 +13,11 @@ from tokenglass.rl.conversations import Turn
 from tokenglass.rl.group import Problem
 from tokenglass.rl.logs.record import Log, of_run
 from tokenglass.rl.logs.run_file import RunFile, RunStage
+from tokenglass.rl.problems import material
 from tokenglass.rl.problems.sets import Item, ProblemSet, chosen_for_steps, some_of
-from tokenglass.rl.requests import TrainRequest, TrainSetRequest
+from tokenglass.rl.requests import TrainRequest, TrainSetRequest, require_rewards
 from tokenglass.rl.rewards import parts
-from tokenglass.rl.settings import SamplingSettings, Settings
+from tokenglass.rl.settings import MethodSettings, SamplingSettings
 from tokenglass.rl.training import stages
 from tokenglass.rl.training.evaluation import EvaluationPlan, require_scores
 from tokenglass.rl.training.loop import Recipe
@@ -34,6 +35,7 @@ from tokenglass.service.services import services
 from tokenglass.service.stored import get_set
 from tokenglass.service.training.checkpoints import CheckpointKeeper
 from tokenglass.service.training.pieces import Plan, Training, piece_seconds, train_in_pieces
+from tokenglass.service.training.teachers import teacher_of
 
 _NOT_IN_A_RECIPE = {"set_id", "adapter", "adapter_scale", "adapters", "steer", "seconds", "answer", "rewards", "values"}
 _PRIVATE_TEXTS = ("system", "assistant_prefix")
@@ -47,8 +49,9 @@ class SetTraining:
     held_out: list[int]
 
 
-def train(request: TrainRequest, settings: Settings) -> Task[SetTraining]:
+def train(request: TrainRequest, settings: MethodSettings) -> Task[SetTraining]:
     """One prompt is a set of one, with none held out, and ends with its first piece."""
+    require_rewards(request.algorithm)
     answer = request.answer or ""
     parts.check(settings.parts)
     parts.check_answer(answer, settings.parts)
@@ -67,23 +70,33 @@ def train(request: TrainRequest, settings: Settings) -> Task[SetTraining]:
 
 
 def usable_split(
-    problems: ProblemSet, share: float, seed: int, reward: Sequence[parts.Part], lineage: Lineage | None = None
+    problems: ProblemSet,
+    share: float,
+    seed: int,
+    reward: Sequence[parts.Part],
+    lineage: Lineage | None = None,
+    needs: str = "reward",
 ) -> tuple[list[int], list[int]]:
-    """The set's split, without the problems that the reward cannot score."""
+    """The set's split, without the problems that lack what the method `needs`, or that it could not be measured on."""
 
     @cache
     def can_score(answer: str) -> bool:
         return parts.can_score(answer, reward)
 
+    def can_train_on(item: Item) -> bool:
+        return can_score(item.answer) if needs == "reward" else material.has(item, needs)
+
     trained_on, held_out = problems.split(share, seed, lineage)
+    # With no reward to measure, the held-out problems still show their replies and the drift.
+    any_is_scored = needs == "reward" or any(can_score(problems.items[index].answer) for index in held_out)
     return (
-        [index for index in trained_on if can_score(problems.items[index].answer)],
-        [index for index in held_out if can_score(problems.items[index].answer)],
+        [index for index in trained_on if can_train_on(problems.items[index])],
+        [index for index in held_out if can_score(problems.items[index].answer) or not any_is_scored],
     )
 
 
 def train_set(
-    request: TrainSetRequest, settings: Settings, *, in_one_call: bool = False, in_place: bool = False
+    request: TrainSetRequest, settings: MethodSettings, *, in_one_call: bool = False, in_place: bool = False
 ) -> Task[SetTraining]:
     """Given the adapter of an earlier run, its log goes on too: under new ids, or `in_place` under its own."""
     if settings.answer is not None:
@@ -92,7 +105,12 @@ def train_set(
 
 
 def _run(
-    problems: ProblemSet, request: TrainSetRequest, settings: Settings, *, in_one_call: bool, in_place: bool = False
+    problems: ProblemSet,
+    request: TrainSetRequest,
+    settings: MethodSettings,
+    *,
+    in_one_call: bool,
+    in_place: bool = False,
 ) -> Task[SetTraining]:
     algorithm = ALGORITHMS[request.algorithm](settings)
     sampling = RolloutSettings(
@@ -101,11 +119,19 @@ def _run(
     parts.check(settings.parts)
     parts.check(request.check, "check")
     algorithm.check(sampling)
+    material.require(problems, algorithm.needs)
+    if request.epochs > 1 and algorithm.learns_from != "rewards":
+        raise Refusal(f"{algorithm.title} takes one update on each batch. Take more steps instead.", field="epochs")
     model = yield from services.catalogue.choose(request.model)
     model.require_gradients()
     yield from parts.load_models([*settings.parts, *request.check])
     start = resolve(model, request)
-    trained_on, held_out = usable_split(problems, request.held_out, request.seed, settings.parts, start.lineage)
+    teacher = yield from teacher_of(model, settings, start)
+    trained_on, held_out = usable_split(
+        problems, request.held_out, request.seed, settings.parts, start.lineage, algorithm.needs
+    )
+    if not trained_on and algorithm.needs != "reward":
+        raise Refusal(f"the only problems that {algorithm.title} can use are held out. Lower it.", field="held_out")
     if not trained_on:
         require_scores([item.answer for item in problems.items], settings.parts)
         raise Refusal("the only problems that the reward can score are held out. Lower it.", field="held_out")
@@ -117,21 +143,24 @@ def _run(
     if in_place and state.log_id:
         adapter_id = request.stack()[0].id
         log_id = state.log_id
-    run = _run_so_far(model, problems, request, algorithm, start)
+    run = _run_so_far(model, problems, request, algorithm, start, teacher)
     stage = _stage(run.stages[-1])
     lineage = start.lineage.beginning(stage, (problems.keys[index] for index in held_out))
+    if not lineage.stages[-1].steps:
+        state = _for_a_new_stage(state, start.lineage, algorithm)
     adapter = replace(start, training=replace(state, log_id=log_id), lineage=lineage)
 
     @cache
     def prepared(index: int) -> Problem:
-        return problems.problem(index, model, request)
+        return material.prepared(problems, index, model, request, algorithm.needs)
 
     chosen = chosen_for_steps(trained_on, range(done, done + request.steps), request.prompts_per_step, request.seed)
-    examined = [prepared(index) for index in some_of(held_out, request.evaluated, request.seed)]
+    examined = [problems.problem(index, model, request) for index in some_of(held_out, request.evaluated, request.seed)]
     series = _series(examined, run.recipe)
     measured_at = [found.step for found in run.evaluations if found.series == series]
     plan = Plan(
         start=adapter,
+        teacher=teacher,
         recipe=Recipe(algorithm, sampling, request.epochs, request.check),
         learning_rate=request.learning_rate,
         rank=request.rank,
@@ -164,9 +193,20 @@ def _run(
     return result((yield from with_partials(task, result)))
 
 
-def _recipe(request: TrainSetRequest, settings: Settings, start: Adapter) -> Json:
+def _for_a_new_stage(state: TrainingState, before: Lineage, algorithm: Algorithm[Any]) -> TrainingState:
+    """Adam's moments from another kind of loss would be of the wrong size for hundreds of steps."""
+    trained = [ALGORITHMS.get(str(stage.settings.get("algorithm"))) for stage in before.stages if stage.steps]
+    earlier = trained[-1].learns_from if trained and trained[-1] else "rewards"
+    return replace(state, reference=None, moments=state.moments if earlier == algorithm.learns_from else {})
+
+
+def _recipe(request: TrainSetRequest, settings: MethodSettings, start: Adapter, teacher: Adapter | None) -> Json:
     """With the rank that is really trained: an adapter keeps its own."""
     recipe = request.model_dump(exclude=_NOT_IN_A_RECIPE) | settings.model_dump(exclude=_NOT_IN_A_RECIPE)
+    if teacher:  # a run may be passed on, and an adapter's id is private
+        recipe["teacher"] = teacher.model + (
+            "" if teacher.is_base else f" with adapter {teacher.fingerprint().hex()[:6]}"
+        )
     return recipe | {"reward": [part.model_dump() for part in settings.parts], "rank": rank_of(start) or request.rank}
 
 
@@ -196,14 +236,19 @@ def _weights(listed: Sequence[parts.Part]) -> dict[str, float]:
 
 
 def _run_so_far(
-    model: Model, problems: ProblemSet, request: TrainSetRequest, algorithm: Algorithm[Any], start: Adapter
+    model: Model,
+    problems: ProblemSet,
+    request: TrainSetRequest,
+    algorithm: Algorithm[Any],
+    start: Adapter,
+    teacher: Adapter | None,
 ) -> RunFile:
     settings = algorithm.settings
     stage = RunStage(
         first_step=len(start.history) + 1,
         problems=problems.name,
         method=algorithm.method,
-        recipe=_recipe(request, settings, start),
+        recipe=_recipe(request, settings, start, teacher),
         problems_key=problems.key,
         reward=_weights(settings.parts),
         check=_weights(request.check),

@@ -65,8 +65,8 @@ def update(name, plain):
         weights = [factors.b.requires_grad_() for factors in live.values()]
         gradient = scoring.Gradient(network, weights)
         with torch.enable_grad():
-            for _, logp in gradient.passes(completions):
-                gradient.backward(logp.sum())
+            for _, scores in gradient.passes(completions):
+                gradient.backward(scores.logp.sum())
     found = gradient.total
     theirs = [torch.zeros_like(factors.b, requires_grad=True) for factors in live.values()]
     with Hooks() as hooks:

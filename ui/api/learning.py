@@ -34,6 +34,8 @@ def _group(group: Group, group_id: str | None = None, cached: bool = False) -> J
             "tokens": [token.as_json() for token in rollout.tokens],
             "logp": rollout.logp.tolist(),
             "ended": rollout.ended,
+            "trained": rollout.covered,
+            **({"messages": list(rollout.messages)} if rollout.messages else {}),
         }
         for rollout in group.rollouts
     ]

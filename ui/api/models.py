@@ -14,6 +14,7 @@ from tokenglass.runtime.generation import media
 from tokenglass.runtime.generation.chat import Replies
 from tokenglass.runtime.models.description import architecture_card
 from tokenglass.runtime.requests import ChatRequest, EmbedRequest, ModelRequest, Name, PrepareRequest, at_most
+from tokenglass.runtime.tools import offered
 from tokenglass.service import chatting, prompts, stored
 from tokenglass.service.followed import offered_adapters
 from tokenglass.service.inspecting import embed as embedding
@@ -45,6 +46,7 @@ def status(_: Schema) -> Json:
         "tasks": list(TASKS),
         "reward_models": services.config.reward_models,
         "reward_functions": list(services.config.loaded_rewards),
+        "tools": list(offered.tools()),
         "stored_bytes": services.store.bytes_used,
         "hooks": sum(network.hooks for entry in services.catalogue.offered() if (network := entry.network)),
         "models": [
@@ -98,11 +100,16 @@ def _reply(replies: Replies, cached: bool = False) -> Json:
         }
         for token, odds in zip(reply.reading.tokens, reply.odds, strict=False)
     ]
+    trained = reply.reading.trained
+    episode = (
+        {} if trained is None else {"trained": list(trained[: len(tokens)]), "messages": list(reply.reading.messages)}
+    )
     return {
         "model": reply.model,
         "text": reply.reading.text,
         "reasoning": reply.reading.reasoning,
         "tokens": tokens,
+        **episode,
         "finish_reason": reply.finish_reason,
         "message": replies.interruption,
         "seed": reply.seed,

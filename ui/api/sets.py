@@ -15,7 +15,7 @@ from tokenglass.rl.problems.given import Given, Said, make_set
 from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.problems.tasks import TASKS, problems_of
 from tokenglass.rl.rewards import parts
-from tokenglass.rl.settings import Settings
+from tokenglass.rl.settings import MethodSettings
 from tokenglass.runtime.base.schema import Json, OneOf, Schema
 from tokenglass.runtime.base.tasks import Task, with_partials
 from tokenglass.runtime.requests import Mode, Name, at_most
@@ -24,6 +24,7 @@ from tokenglass.service import learning
 from tokenglass.service.services import services
 from tokenglass.service.stored import get_set, keep_set
 from tokenglass.service.training import runs
+from tokenglass.service.training.teachers import plain_teacher
 from tokenglass.service.trying import scoring, taking
 from tokenglass.ui.api.endpoint import Endpoint
 from tokenglass.ui.api.learning import training_json
@@ -142,27 +143,31 @@ def _set_training(result: runs.SetTraining) -> Json:
     reply = training_json(result)
     rows = {row["step"]: row for row in step_rows(result.log)}
     return reply | {
-        "history": [rows[step["step"]] | step for step in reply["history"]],
+        "history": [rows.get(step["step"], {}) | step for step in reply["history"]],
         "log_id": result.log_id,
         "held_out": result.held_out,
         "evaluations": [found.model_dump(exclude={"rows"}) for found in result.log.run.evaluations],
     }
 
 
-def train_set(request: requests.TrainSetRequest, settings: Settings) -> Task[Json]:
+def train_set(request: requests.TrainSetRequest, settings: MethodSettings) -> Task[Json]:
     """Stream a run on a set, with evaluations on its held-out problems. Pass its `adapter` back in to go on."""
     return _set_training((yield from with_partials(runs.train_set(request, settings), _set_training)))
 
 
 def evaluate(request: requests.EvaluateRequest) -> Task[Json]:
     """A policy's mean reward on some of a set's problems, with a 95% interval and pass@k."""
-    return (yield from learning.evaluate(request)).record.model_dump(exclude={"step", "check", "checked", "series"})
+    return (yield from learning.evaluate(request)).record.model_dump(
+        exclude={"step", "check", "checked", "series", "kl", "forgetting"}
+    )
 
 
-def export_project(request: _ExportProject, settings: Settings) -> Json:
+def export_project(request: _ExportProject, settings: MethodSettings) -> Json:
     """The run of /train_set as a project for TRL or verl: a zip, in base64."""
     model = services.catalogue.model(request.model)
-    archive = projects.project(model, get_set(request.set_id), request, settings, request.library)
+    archive = projects.project(
+        model, get_set(request.set_id), request, settings, request.library, plain_teacher(settings)
+    )
     return {"zip_base64": base64.b64encode(archive).decode()}
 
 

@@ -14,6 +14,7 @@ PAGES = {
     "causes": "Causes",
     "rl": "RL mathematics",
     "training": "Training",
+    "methods": "Methods",
     "logs": "Logs",
     "changes": "Changes",
     "sharing": "Sharing",

@@ -12,6 +12,7 @@ from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import AnalyzeRequest, Bos, InspectTokens, Mode, PrepareRequest, Prompt
 from tokenglass.runtime.serving.derived import derive
 from tokenglass.runtime.serving.result_cache import fingerprint
+from tokenglass.runtime.tools import offered
 from tokenglass.service.prompts import prepare
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls, prices
@@ -76,6 +77,21 @@ def template_controls(state: State) -> list[Child]:
         controls.select(state, "form.mode", _MODES),
         controls.check(state, "form.thinking") if model and model.can_think else None,
     ]
+
+
+def tool_controls(state: State, chosen: Sequence[str]) -> list[Child]:
+    """For `form.tools`. One that a link names and this app lacks is listed too, so that it can be turned off."""
+    buttons = [
+        Button(
+            name,
+            assign={"form.tools": [other for other in chosen if other != name] if name in chosen else [*chosen, name]},
+            style="quiet",
+            pressed=name in chosen,
+            hint="Let the model call this tool",
+        )
+        for name in dict.fromkeys([*offered.tools(), *chosen])
+    ]
+    return [blocks.row(blocks.caption("Tools"), *buttons), controls.number(state, "form.max_turns") if chosen else None]
 
 
 def first_token_control(state: State, mode: Mode) -> Block:

@@ -22,7 +22,7 @@ KIND_NAMES = {"mixed": "mixed", "all_high": "all high", "all_low": "all low"}
 
 _GREEN = "rgb(30,150,120)"
 _RED = "rgb(214,48,49)"
-_PENS = ((BLUE, "solid"), (PURPLE, "dash"), (_GREEN, "dot"), (GREY, "dashdot"))  # one for each run
+PENS = ((BLUE, "solid"), (PURPLE, "dash"), (_GREEN, "dot"), (GREY, "dashdot"))  # one for each run
 _KIND_COLOURS = (BLUE, _GREEN, GREY)
 # In pixels:
 _LARGE = 230
@@ -145,7 +145,7 @@ def _title(runs: Sequence[Plotted], key: str, yref: str) -> Spec:
 
 def _panel(runs: Sequence[Plotted], key: str, look: Look) -> Iterator[Spec]:
     quantity = _quantity(runs, key)
-    for run, (colour, dash) in zip(runs, _PENS, strict=False):
+    for run, (colour, dash) in zip(runs, PENS, strict=False):
         beside = next((other for other in runs if other is not run), None)
         prefix = f"{figures.escaped(told_apart(run.name, beside.name), 36)}: " if beside else ""
         own = run.offered.get(key)

@@ -58,12 +58,13 @@ def evidence(finding: Finding, offered: Mapping[str, Quantity]) -> list[str]:
     return [key for key in keys if key in offered]
 
 
-def usual(offered: Mapping[str, Quantity], found: Sequence[Finding]) -> list[str]:
+def usual(offered: Mapping[str, Quantity], found: Sequence[Finding], *, is_ours: bool = False) -> list[str]:
     """Below the reward: each finding's most telling curve, and then the common ones."""
     telling = [key for finding in found for key in evidence(finding, offered)[:1] if key not in ON_TOP]
     checks = [key for key in offered if key.startswith("check:")]
     parts = [key for key in offered if key.startswith("part:")]
-    common = [*checks, GROUPS if GROUPS in offered else "level", *_USUAL, *(parts if len(parts) > 1 else [])]
+    own = ["loss", *(key for key in offered if key.endswith("log-ratio"))] if is_ours else []
+    common = [*own, *checks, GROUPS if GROUPS in offered else "level", *_USUAL, *(parts if len(parts) > 1 else [])]
     keys = [key for key in dict.fromkeys([*telling, *common]) if key in offered]
     if not keys and not offered.keys() & ON_TOP:
         keys = list(offered)

@@ -6,6 +6,7 @@ from functools import cache
 from tokenglass.rl.logs.files import Found
 from tokenglass.rl.logs.reading import read_files
 from tokenglass.rl.logs.record import Log
+from tokenglass.rl.problems.lessons import LESSONS
 from tokenglass.rl.problems.tasks import TASKS
 from tokenglass.runtime.base.tasks import finish
 from tokenglass.service.services import services
@@ -15,7 +16,9 @@ from tokenglass.ui.server.assets import ASSETS
 FOLDER = ASSETS / "recordings"
 TRL_LOG = "trl"
 TRL_TASK = "capitals"
-TITLES = {name: task.title for name, task in TASKS.items()} | {TRL_LOG: f"{TASKS[TRL_TASK].title}, in TRL"}
+TITLES = {name: each.title for table in (TASKS, LESSONS) for name, each in table.items()} | {
+    TRL_LOG: f"{TASKS[TRL_TASK].title}, in TRL"
+}
 
 
 @cache

@@ -38,11 +38,11 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool) 
         return result_card(
             "reward", "Reward", *said, caption(f"There is one step, and so no curve. Its groups: {kinds}.")
         )
-    found = diagnosis(log, weights).findings
+    found = [] if log.run and not log.has_rollouts else diagnosis(log, weights).findings
     offered = dict(run.offered)
     for other_run in runs[1:]:
         offered |= {key: each for key, each in other_run.offered.items() if key not in offered and key != GROUPS}
-    chosen = usual(run.offered, found) if view.curves is None else view.curves
+    chosen = usual(run.offered, found, is_ours=log.run is not None) if view.curves is None else view.curves
     keys = [key for key in dict.fromkeys(chosen) if key in offered and key not in ON_TOP]
     span = (view.span[0], view.span[1]) if view.span else None
     look = Look(view.smoothing, span, view.step, found, view.marked, Zoom("view.span"))
@@ -55,25 +55,29 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool) 
         *map(caption, sentences.stages(log.run) if log.run else []),
         caption(" ".join(_remarks(run, keys, look, weights))),
         # An embed of this card has no list of groups.
-        Text("Click a step for its groups.", "caption in-company") if run.step_field else None,
+        Text(f"Click a step for its {'groups' if log.has_rollouts else 'example'}.", "caption in-company")
+        if run.step_field
+        else None,
     )
 
 
 def _plotted(name: str, log: Log, weights: Weights = None) -> Plotted:
     summed = digest(log, weights) if log.has_rollouts else None
-    return Plotted(name, log, summed, "view.step" if log.has_rollouts and log.has_texts else None)
+    return Plotted(name, log, summed, "view.step" if (log.has_rollouts or log.run) and log.has_texts else None)
 
 
 def _outcomes(runs: Sequence[Plotted], weights: Weights, follows_verdict: bool) -> Iterator[Child]:
     run = runs[0]
-    if run.summed and (run.log.run or (len(run.log.steps) == 1 and not run.log.metrics)):
+    if run.log.run and not run.summed:
+        yield Text(sentences.without_rewards(run.log.run), "lead")
+    elif run.summed and (run.log.run or (len(run.log.steps) == 1 and not run.log.metrics)):
         yield Text(sentences.outcome(run.log, run.summed), "lead")
     else:
         yield Text(diagnosis(run.log, weights).verdict.sentence, "lead when-alone" if follows_verdict else "lead")
     for other in runs[1:]:
         if other.summed and len(other.evaluations) > 1:
             yield caption(f"{other.name}: {sentences.outcome(other.log, other.summed)}")
-    if len(runs) > 1:
+    if len(runs) > 1 and not any(each.log.run and not each.summed for each in runs):
         yield Text(differences([each.log for each in runs]), "verdict")
 
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.logs.digest import Digest, mean_of
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import Evaluation, RunFile, RunStage
 from tokenglass.rl.requests import TrainSetRequest
-from tokenglass.rl.settings import GrpoSettings, PpoSettings
 from tokenglass.rl.training.stages import settings_of
+from tokenglass.runtime.base.schema import Schema
 from tokenglass.ui.framework.blocks import counted, listed
 from tokenglass.ui.framework.fields import title_of
 
@@ -35,6 +36,17 @@ def outcome(log: Log, summed: Digest) -> str:
     sentence = f"The mean training reward was {early:.3g} in the first third of the steps, and {late:.3g} in the last."
     is_staged = log.run and len(log.run.stages) > 1
     return sentence + left_out + (" Its stages differ, so those may not be comparable." if is_staged else "")
+
+
+def without_rewards(run: RunFile) -> str:
+    """For a method that learns from demonstrations, pairs or a teacher."""
+    held_out = _on_held_out_problems(run) if len(run.comparable_evaluations) > 1 else ""
+    first_step = run.stages[-1].first_step
+    losses = [step.measures["loss"] for step in run.steps if step.step >= first_step and "loss" in step.measures]
+    if len(losses) < 2:
+        return held_out or "There are too few steps to say anything yet."
+    loss = f"The loss was {losses[0]:.3g} at step {first_step} and {losses[-1]:.3g} at the last, each on its own batch."
+    return f"{held_out} {loss}".strip()
 
 
 def _course(values: Sequence[float]) -> str:
@@ -95,7 +107,8 @@ def _changed(before: RunStage, stage: RunStage) -> list[str]:
     changed = ["the problems"] if before.problems_key != stage.problems_key else []
     for name, value in settings_of(stage.recipe).items():
         if name not in _IN_THE_METHODS_NAME and before.recipe.get(name, value) != value:
-            titles = (title_of(schema, name) for schema in (TrainSetRequest, GrpoSettings, PpoSettings))
+            schemas: list[type[Schema]] = [TrainSetRequest, *(each.settings_type for each in ALGORITHMS.values())]
+            titles = (title_of(schema, name) for schema in schemas)
             title = next(filter(None, titles), name)
             changed.append(f"{title} {value:g}" if type(value) in (int, float) else title)
     return changed

@@ -48,6 +48,8 @@ class Viewing(Cut, Filter):
     marked: Annotated[str, Field(max_length=40)] | None = None  # the kind of finding that stands out on the curves
     among: Among | None = None  # only these groups of a log that was scored again
     failing_tool: Annotated[str, Field(max_length=200)] | None = None  # only groups in which it gave an error
+    reply: Index = 0  # of a step's example, and the token in it
+    token: Index | None = None
     colour: Literal["none", "logprobs", "entropies"] = Field("logprobs", title="Colour the replies by")
 
     def overlays(self, beside: str | None) -> list[str]:

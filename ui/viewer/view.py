@@ -1,6 +1,7 @@
 """Draws a log: its diagnosis, its curves, and then its groups."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from tokenglass.rl.logs.agreement import agreement, fitting_weights
@@ -8,7 +9,7 @@ from tokenglass.rl.logs.diagnosis import diagnosis
 from tokenglass.rl.logs.digest import ESTIMATORS, Weights, usual_estimator
 from tokenglass.rl.logs.formats import format_named
 from tokenglass.rl.logs.record import Log
-from tokenglass.rl.logs.run_file import EvaluatedProblem, RunFile
+from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation, RunFile
 from tokenglass.rl.training.evaluation import mean_reward
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.ui.framework import blocks, breakdown, controls
@@ -17,8 +18,8 @@ from tokenglass.ui.framework.blocks import Child, caption, counted, fold, short_
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Subject
-from tokenglass.ui.viewer import findings_card, groups, recordings, reward_card, transcripts
-from tokenglass.ui.viewer.state import FOLDER_ID, OVERLAYS, LogState, Viewing
+from tokenglass.ui.viewer import example_card, findings_card, groups, methods_card, recordings, reward_card, transcripts
+from tokenglass.ui.viewer.state import FOLDER_ID, OVERLAYS, LogState, Viewing, log_named
 
 _FOLLOW_SECONDS = 3
 _HOW_TO_LOG_REPLIES = (
@@ -58,7 +59,10 @@ def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) 
     weights = state.view.weights_for(log)
     findings = findings_card.draw(state, log, weights, extras.in_diagnosis(log), with_verdict=findings_first)
     curves = reward_card.draw(state, log, weights, follows_verdict=findings_first)
-    if not findings_first:
+    yield methods_card.draw(_evaluated_runs(state))
+    if log.run and not log.has_rollouts:  # the findings are of learning from rewards
+        yield curves
+    elif not findings_first:
         yield from (curves, findings)
     elif diagnosis(log, weights).findings:
         yield blocks.box("columns wide-right", findings, curves)
@@ -66,16 +70,30 @@ def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) 
         yield from (findings, curves)
     if not log.has_texts:
         yield caption("This run came without its prompts and replies.")
+    elif log.run:
+        yield _before_and_after(state, log) if len(log.run.comparable_evaluations) > 1 else None
+        yield example_card.draw(state, log.run)
     elif not log.has_rollouts:
         yield caption(_HOW_TO_LOG_REPLIES)
-    else:
-        if log.run and len(log.run.comparable_evaluations) > 1:
-            yield _before_and_after(state, log)
+    if log.has_texts and log.has_rollouts:
         yield transcripts.tools(log)
         yield groups.browser(state, log, weights)
         yield fold("weights", _weights_title(state, log, weights), state.open, lambda: _weights(state, log, weights))
     yield from extras.below(log)
     yield fold("files", "Save the run", state.open, lambda: [_files(log)])
+
+
+def _evaluated_runs(state: LogState) -> methods_card.Runs:
+    names = state.known_logs()
+    runs: dict[str, list[Evaluation]] = {}
+    for log_id in (state.log_id or "", *state.view.overlays(beside=state.log_id)):
+        with suppress(Refusal):  # the curves' card says that it has expired
+            log = log_named(log_id)
+            name = names.get(log_id, log.name).removeprefix("Recorded: ")
+            runs[f"{name} ({len(runs) + 1})" if name in runs else name] = (
+                log.run.comparable_evaluations if log.run else []
+            )
+    return runs
 
 
 def subject(state: LogState) -> Subject | None:
@@ -119,7 +137,9 @@ def _description(state: LogState, log: Log) -> str:
 def _contents(log: Log) -> str:
     sizes = counted(len(log.steps), "step"), counted(len(log.sizes), "group"), counted(len(log.length), "rollout")
     ends = [int(step) for metric in log.metrics.values() for step in (*metric.steps[:1], *metric.steps[-1:])]
-    if log.run or not ends:
+    if log.run:
+        return blocks.listed([counted(len(log.run.steps), "step"), *(sizes[1:] if log.has_rollouts else ())])
+    if not ends:
         return blocks.listed(sizes)
     steps = f"steps {min(ends):,} to {max(ends):,}" if min(ends) < max(ends) else f"step {ends[0]:,}"
     metrics = f"{counted(len(log.metrics), 'metric')} of {steps}"

@@ -61,6 +61,8 @@ def main() -> None:
         # The check is logged like a reward, with no weight.
         options["reward_weights"] = [part["weight"] for part in SETTINGS["reward"]] + [0.0] * len(SETTINGS["check"])
         arguments["reward_funcs"] = reward_functions()
+    if "teacher_model" in options:
+        arguments["teacher_model"] = options.pop("teacher_model")
     config = getattr(trl, f"{TRAINER['name']}Config")(**options)
     batch = config.per_device_train_batch_size * config.gradient_accumulation_steps * config.world_size
     trainer = getattr(trl, f"{TRAINER['name']}Trainer")(

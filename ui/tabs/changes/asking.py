@@ -78,6 +78,7 @@ def fingerprints(state: ChangesState) -> dict[str, str]:
     inputs = {
         label_of(ChangesState, f"form.{name}"): getattr(form, name)
         for name in (*SamplingSettings.model_fields, "against", "against_model")
+        if name not in ("tools", "max_turns")  # which this tab does not have
     }
     if other_model(state):
         inputs["Model"] = model_of(state.bar)
@@ -230,6 +231,7 @@ def arrival(given: list[Given], noun: str, drawing: Json, reward: list[parts.Par
     """The fields with which another tab opens this one. `noun` is in the singular."""
     form = SamplingSettings(**drawing).model_dump() | {"source": "given", "given_as": noun}
     form |= {"against": None, "against_model": None}
+    form["tools"] = []  # Changes compares replies of one turn
     most = services.limits.compared_problems
     form["given"] = [problem.model_dump() for problem in given[:most]]
     note = f"Only the first {most} of {len(given):,} came along." if len(given) > most else ""

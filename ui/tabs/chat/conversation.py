@@ -1,5 +1,9 @@
 """From the turns on the page to a prompt, and from the model's reply back into a turn."""
 
+import json
+from collections.abc import Iterator
+
+from tokenglass.rl.conversations import reply_turns
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.base.tasks import Task, with_partials
@@ -11,7 +15,7 @@ from tokenglass.service.services import services
 from tokenglass.ui.framework.tab import Again
 from tokenglass.ui.tabs.chat import editions
 from tokenglass.ui.tabs.chat.reply_figures import usage
-from tokenglass.ui.tabs.chat.state import ChatState, Cut, Turn
+from tokenglass.ui.tabs.chat.state import Aside, ChatState, Cut, Turn
 from tokenglass.ui.tabs.inputs import mode_for
 
 
@@ -25,7 +29,7 @@ def prompt_of(turns: list[Turn]) -> Json:
             {"role": "user", "content": turn.message, "media": turn.media},
             {"role": "assistant", "content": turn.reply},
         ]
-    fields = asked.model_dump(exclude={"system"})
+    fields = asked.model_dump(exclude={"system"} if asked.tools else {"system", "tools", "max_turns"})
     if asked.mode == "chat":
         return fields | {"messages": messages[:-1]}
     if any(turn.media for turn in exchanges):
@@ -37,9 +41,21 @@ def _cut(reply: Reply) -> Cut:
     return None if reply.finish_reason == "stop" else reply.finish_reason or "stopped"
 
 
+def _asides(reply: Reply) -> Iterator[Aside]:
+    for turn in reply_turns(json.dumps(reply.reading.messages[:-1])):
+        if turn.role == "tool":
+            yield Aside(kind="result", text=turn.content)
+            continue
+        if words := "\n".join(filter(None, [turn.reasoning, turn.content])):
+            yield Aside(kind="words", text=words)
+        if turn.calls:
+            yield Aside(kind="call", text=turn.calls)
+
+
 def _fill(turn: Turn, replies: Replies, key: str | None, cached: bool = False) -> None:
     reply, *base = replies.each
     turn.reply = reply.reading.text
+    turn.asides = list(_asides(reply))
     turn.reasoning = reply.reading.reasoning
     turn.reasoning_tokens = reply.reading.reasoning_tokens
     turn.ids = list(reply.ids)

@@ -50,7 +50,8 @@ def _prompt_ids(turns: list[Turn]) -> list[int]:
 def least_expected(reply: Reply, first_position: int) -> tuple[int, str]:
     """Its place in the reply, and a sentence. An end token is left out: what comes after it tells nothing."""
     tokens = reply.reading.tokens
-    odds = {at: reply.odds[at].prob for at, token in enumerate(tokens) if not token.special}
+    is_own = reply.reading.trained or (True,) * len(tokens)
+    odds = {at: reply.odds[at].prob for at, token in enumerate(tokens) if is_own[at] and not token.special}
     if len(odds) < 2:
         return next(iter(odds), 0), ""
     at = min(odds, key=odds.__getitem__)
@@ -98,6 +99,8 @@ def why_this_token(state: ChatState, args: TurnChoice) -> Goto:
 
 def see_changes(state: ChatState, args: TurnChoice) -> Goto:
     turn = args.of(state)
+    if turn.asked.tools:
+        raise Refusal("Changes compares replies of one turn, without tools.")
     most = services.limits.rollout_new_tokens
     prompt = prompt_of(state.turns[: args.turn + 1])
     given = parse(Given, {"messages": prompt.get("messages") or [{"role": "user", "content": prompt["text"]}]})
@@ -136,6 +139,8 @@ def use_as_prompt(state: ChatState, args: TurnChoice) -> Goto:
         "assistant_prefix": "",
         "mode": turn.asked.mode if model and model.template else state.form.mode,  # a base model left no choice
         "thinking": turn.asked.thinking,
+        "tools": turn.asked.tools,
+        "max_turns": turn.asked.max_turns,
         "answer": "",
     }
     cleared = dict.fromkeys(("shown", "group_id", "origin", "scored", "numbers", "update_id", "measured"))

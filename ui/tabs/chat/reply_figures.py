@@ -50,9 +50,16 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
         shades = np.array([token_odds.prob - 1 for token_odds in odds])
         key = "where the token was less likely"
     numbers = {name: np.array([getattr(token_odds, name) for token_odds in odds]) for name in ("prob", "entropy")}
-    strip = blocks.strip(tokens, "Reply tokens", shades, field="position", selected=position, numbers=numbers)
+    is_own = (reply.reading.trained or (True,) * len(tokens))[: len(tokens)]
+    marks = ["" if own else "masked" for own in is_own]
+    shades = np.where(is_own, shades, 0)
+    strip = blocks.strip(
+        tokens, "Reply tokens", shades, field="position", selected=position, marks=marks, numbers=numbers
+    )
     if position is None or position >= len(tokens):
         return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
+    if not is_own[position]:
+        return [strip, caption(f"{quoted(tokens[position])} is a tool's or the template's: the model only read it.")]
     vocabulary = services.catalogue.model(reply.model).vocabulary
     chosen = odds[position]
     place = {"turn": turn, "position": position}

@@ -4,17 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
+from tokenglass.runtime.base.limits import DEFAULT_TURNS
 from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Json, Schema
 from tokenglass.runtime.generation.chat import DEFAULT_NEW_TOKENS, Replies, Reply
 from tokenglass.runtime.requests import (
     AdapterUses,
     Decoding,
+    MaxTurns,
     MediaIds,
     Mode,
     ModelName,
     Name,
     TokenIds,
+    ToolNames,
     at_most,
 )
 from tokenglass.service.services import services
@@ -28,6 +31,8 @@ class ChatForm(Decoding):
     system: str = Field("", title="System prompt")
     mode: Mode = Field("chat", title="Mode")
     thinking: bool = Field(False, title="Thinking")
+    tools: ToolNames = Field(default_factory=list)
+    max_turns: MaxTurns = DEFAULT_TURNS
     max_new_tokens: Annotated[int, Field(ge=1), at_most("chat_new_tokens")] | None = Field(
         DEFAULT_NEW_TOKENS, title="Longest reply"
     )
@@ -48,6 +53,8 @@ class Asked(Schema):
     system: str = ""
     mode: Mode = "chat"
     thinking: bool = False
+    tools: ToolNames = Field(default_factory=list)
+    max_turns: MaxTurns = DEFAULT_TURNS
 
 
 class Exchange(Schema):
@@ -62,9 +69,17 @@ class Exchange(Schema):
         return digest([self.message, len(self.media), self.reply])  # a saved view gives its pictures new ids
 
 
+class Aside(Schema):
+    """What came before a reply with tools: a turn of the model's, or a result."""
+
+    kind: Literal["words", "call", "result"]
+    text: str
+
+
 class Turn(Exchange):
     """An exchange, and how its reply was made."""
 
+    asides: list[Aside] = Field(default_factory=list)
     reasoning: str = ""
     reasoning_tokens: NonNegativeInt = 0
     ids: Annotated[TokenIds, Role.TOKENS] = Field(default_factory=list)
@@ -107,7 +122,8 @@ class ChatState(State):
     reply_as_opened: str = ""  # a digest of what that box first held, as the reply may have grown since
 
     def asking(self) -> Asked:
-        return Asked(**self.bar.policy(), system=self.form.system, mode=self.form.mode, thinking=self.form.thinking)
+        template = self.form.model_dump(include={"system", "mode", "thinking", "tools", "max_turns"})
+        return Asked(**self.bar.policy(), **template)
 
 
 def stored_reply(turn: Turn) -> Reply | None:

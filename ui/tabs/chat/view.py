@@ -15,7 +15,7 @@ from tokenglass.ui.framework.tab import Subject
 from tokenglass.ui.tabs import inputs, results
 from tokenglass.ui.tabs.chat import editions
 from tokenglass.ui.tabs.chat.reply_figures import token_view
-from tokenglass.ui.tabs.chat.state import ChatState, Cut, Turn, stored_reply
+from tokenglass.ui.tabs.chat.state import Aside, ChatState, Cut, Turn, stored_reply
 
 _NEW_CHAT = {"turns": [], "is_example": False, "note": "", "editing": None}
 _CUTS = {
@@ -123,6 +123,14 @@ def _edit(index: int, turn: Turn) -> Button:
     return Button("Edit", assign=editing | {"reply_as_opened": digest(turn.reply)}, style="quiet")
 
 
+def _aside(aside: Aside) -> Block:
+    if aside.kind == "words":
+        return Text(aside.text, "message faint")
+    if aside.kind == "call":
+        return blocks.box("turn", Text("Call", "heading"), Text(aside.text, "code"))
+    return blocks.box("turn heard", Text("Result", "heading"), Text(aside.text or "(empty)", "code"))
+
+
 def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
     target = {"turn": index}
     is_examined = state.examined == index and bool(turn.ids)
@@ -131,6 +139,7 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
     names = turn.adapter_names if has_lost_adapters else state.adapter_names(turn.asked.adapters)
     if turn.usage != "edited" and (names or turn.base_reply is not None):
         yield Text(f"With {' + '.join(names) or 'an adapter'}", "heading")
+    yield from map(_aside, turn.asides)
     if turn.reasoning:
         title = f"Reasoning ({counted(turn.reasoning_tokens, 'token')})"
         yield fold(f"reasoning{index}", title, state.open, lambda: [_written(turn, turn.reasoning)])
@@ -172,6 +181,7 @@ def _settings_title(state: ChatState) -> str:
 
 def _settings(state: ChatState) -> Iterator[Child]:
     yield controls.textarea(state, "form.system")
+    yield blocks.row(*inputs.tool_controls(state, state.form.tools))
     yield blocks.box(
         "grid",
         controls.slider(state, "form.temperature", 0.05),

@@ -18,7 +18,7 @@ from tokenglass.runtime.adapters.training_state import StepSummary
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.models.model import Model
-from tokenglass.service.grouping import completion_ids, question_of, source_of
+from tokenglass.service.grouping import completion_ids, question_of, source_of, toolbox_of
 
 ByToken = list[list[Bounded]]  # by rollout, then token
 _MISFIT = "The numbers that came with this view do not fit its rollouts."
@@ -51,7 +51,8 @@ class GroupNumbers(Schema):
 
     def group(self, model: Model, recipe: ImportRequest) -> Group:
         """From the recipe's tokens. The model is not run."""
-        all_ids = [completion_ids(model, row, "rollouts", model.context) for row in recipe.rollouts]
+        tools = toolbox_of(model, recipe)
+        all_ids = [completion_ids(model, row, "rollouts", model.context, tools) for row in recipe.rollouts]
         lengths = list(map(len, all_ids))
         if any(list(map(len, rows)) != lengths for rows in (self.logp, self.ref_logp, self.values or self.logp)):
             raise Refusal(_MISFIT)

@@ -15,6 +15,8 @@ from tokenglass.ui.tabs.reward_editor import titles_of
 
 Selection = tuple[int, int]  # a rollout, and a position in it
 
+_MASKED = " Grey tokens are a tool's or the template's: the model reads them, and the loss leaves them out."
+
 
 def strips(
     group: Group, values: np.ndarray, selection: Selection, name: str, clipped: np.ndarray | None = None
@@ -24,7 +26,11 @@ def strips(
     result: list[Block] = []
     for index, rollout in enumerate(group.rollouts):
         length = len(rollout.tokens)
-        marks = None if clipped is None else ["clipped" if flag else "" for flag in clipped[index, :length].tolist()]
+        is_clipped = [False] * length if clipped is None else clipped[index, :length].tolist()
+        marks = [
+            "masked" if not is_own else "clipped" if flag else ""
+            for is_own, flag in zip(rollout.covered, is_clipped, strict=True)
+        ]
         result.append(
             blocks.strip(
                 rollout.tokens,
@@ -45,7 +51,7 @@ def rollout_rows(
 ) -> list[Block]:
     columns = result.columns()
     shaded = strips(result.group, columns[column].numpy(), selection, column, columns["clipped"].numpy())
-    means = (columns["advantage"].sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
+    means = (columns["advantage"].sum(dim=1) / result.batch.loss_mask.sum(dim=1)).tolist()
     header = ["", "Rollout", "Reward", "Adv."]
     rows = [
         blocks.box(
@@ -61,7 +67,7 @@ def rollout_rows(
         blocks.box("rollouts", blocks.box("rollout", *(Text(name, "heading") for name in header)), *rows),
         caption(
             f"Blue tokens have a positive {column} and orange ones a negative one; struck ones are clipped. Click "
-            "a token, or edit a reward."
+            "a token, or edit a reward." + (_MASKED if (result.batch.mask != result.batch.loss_mask).any() else "")
         ),
     ]
 
@@ -92,7 +98,8 @@ def reasons(result: Preview) -> Block:
 
 
 def group_advantages(result: Preview, selection: Selection) -> list[Block]:
-    advantages = result.terms.advantage[:, 0].tolist()
+    first_trained = result.batch.loss_mask.int().argmax(dim=1, keepdim=True)
+    advantages = result.terms.advantage.gather(1, first_trained)[:, 0].tolist()
     rewards = result.batch.rewards
     index = selection[0]
     data = [figures.bars(advantages, hovertemplate="rollout %{x}: %{y:+.4f}<extra></extra>")]
@@ -103,13 +110,14 @@ def group_advantages(result: Preview, selection: Selection) -> list[Block]:
         return [figure, caption(f"Rollout {index} has no reward, so it is left out of the comparison and gets 0.")]
     known = rewards[result.batch.scored]
     gap = f"{rewards[index]:g} − {known.mean():.3g}"
+    tokens = "every token" if all(result.group.rollouts[index].covered) else "every token that the model wrote"
     spread = known.std() if len(known) > 1 else 0
     formula = f"({gap}) / ({spread:.3g} + 0.0001)" if result.settings.normalize else gap
     return [
         figure,
         caption(
             f"Each reward is compared with the group's mean. Rollout {index} gets {formula} = "
-            f"{advantages[index]:+.3f}, on every token."
+            f"{advantages[index]:+.3f}, on {tokens}."
         ),
     ]
 

@@ -14,6 +14,7 @@ from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.base.tasks import Task, with_partials
 from tokenglass.runtime.serving.result_cache import Kept
 from tokenglass.runtime.text.tokens import Vocabulary
+from tokenglass.runtime.tools.toolbox import own_tokens
 from tokenglass.service import grouping
 from tokenglass.service.services import services
 from tokenglass.ui.framework.state import Origin
@@ -98,7 +99,9 @@ def _scoring(fields: Json, rows: list[Row]) -> Task[ImportRequest]:
     request = parse(ImportRequest, _setup_of(fields) | {"rollouts": rows})
     model = yield from services.catalogue.choose(request.model)
     most = model.context
-    lengths = (len(grouping.completion_ids(model, row, f"rollouts[{at}]", most)) for at, row in enumerate(rows))
+    tools = grouping.toolbox_of(model, request)
+    all_ids = (grouping.completion_ids(model, row, f"rollouts[{at}]", most, tools) for at, row in enumerate(rows))
+    lengths = (own_tokens(tools, ids) for ids in all_ids)
     request.max_new_tokens = max(fields["max_new_tokens"], *lengths)
     return request
 

@@ -94,14 +94,15 @@ def see_changes(state: Experiment) -> Goto:
     given = [Given.of(item) for item in like(form.prefix, form.answer, _COMPARED_PROBLEMS)]
     given[0].messages[:0] = form.earlier
     drawing = form.model_dump(include=set(SamplingSettings.model_fields))
-    note = _left_behind(state, {"the rewards that were edited or imported": _has_own_rewards(state)})
+    dropped = {"the rewards that were edited or imported": _has_own_rewards(state), "the tools": form.tools}
+    note = _left_behind(state, dropped)
     return Goto("changes", arrival(given, "problem", drawing, settings.parts) | note, "arrive")
 
 
 def chat_with_result(state: Experiment) -> Goto:
     """With the prompt that was trained on, and the template too, or the adapter would meet another text."""
     form, _ = _trained_on(state)
-    template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking")}
+    template = {f"form.{name}": getattr(form, name) for name in ("system", "mode", "thinking", "tools", "max_turns")}
     dropped = {
         "the earlier messages": form.earlier,
         "the assistant prefix": form.assistant_prefix,

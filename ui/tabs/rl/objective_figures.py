@@ -74,7 +74,7 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
         shapes=[figures.band(low, high)] if settings.clipping and not is_cispo else [],
         pick=Pick(custom=["rollout", "position"]),
     )
-    counts = f"{int(columns['clipped'].sum())} of {blocks.counted(int(result.batch.mask.sum()), 'token')}"
+    counts = f"{int(columns['clipped'].sum())} of {blocks.counted(int(result.batch.loss_mask.sum()), 'token')}"
     how = (
         "CISPO caps a token's weight but never drops it"
         if is_cispo
@@ -193,7 +193,7 @@ def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list
     sides = []
     for name, result in named:
         shaded = strips(result.group, result.push.numpy(), selection, "push", result.terms.clipped.numpy())
-        means = (result.push.sum(dim=1) / result.batch.mask.sum(dim=1)).tolist()
+        means = (result.push.sum(dim=1) / result.batch.loss_mask.sum(dim=1)).tolist()
         rows = [
             blocks.box("rollout short", strip, Text(f"{mean:+.4f}", "figure"))
             for strip, mean in zip(shaded, means, strict=True)

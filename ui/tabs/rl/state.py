@@ -181,7 +181,8 @@ class Experiment(State):
         return preview(group, self.settings_for(group, over))
 
     def sampling(self) -> Json:
-        return self.form.model_dump() | self.bar.policy()
+        # A Monte-Carlo critic cannot follow a rollout through tools.
+        return self.form.model_dump() | self.bar.policy() | ({"critic_samples": 0} if self.form.tools else {})
 
     def train_request(self) -> TrainRequest:
         # Monte-Carlo values cost more than the step itself, so training uses them only when they are chosen by name.

@@ -83,11 +83,12 @@ def _sampling(state: Experiment) -> Block:
         controls.number(state, "form.max_new_tokens"),
         controls.slider(state, "form.temperature", 0.05),
         controls.number(state, "form.seed"),
-        controls.number(state, "form.critic_samples") if state.algorithm == "ppo" else None,
+        controls.number(state, "form.critic_samples") if state.algorithm == "ppo" and not state.form.tools else None,
         controls.text(state, "form.assistant_prefix"),
         controls.text(state, "form.system"),
         *inputs.template_controls(state),
         inputs.first_token_control(state, state.form.mode),
+        *inputs.tool_controls(state, state.form.tools),
     )
 
 

@@ -8,7 +8,7 @@ from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer.actions import VIEWER_ACTIONS
 from tokenglass.ui.viewer.view import subject
 
-_INPUTS = ("form", "reward", "check", "grpo", "ppo")
+_INPUTS = ("form", "reward", "check", "grpo", "ppo", "sft", "dpo", "teacher")
 
 TAB = Tab(
     name="train",
@@ -20,6 +20,7 @@ TAB = Tab(
     subject=subject,
     actions=by_name(
         Action(actions.choose_task),
+        Action(actions.choose_method),
         Action(actions.choose_own),
         Action(actions.upload_problems),
         Action(actions.fetch_problems),

@@ -2,12 +2,13 @@
 
 from functools import partial
 
+from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export import projects
 from tokenglass.rl.problems.files import open_table, table_on_the_hub
 from tokenglass.rl.problems.layout import layout_of
 from tokenglass.rl.problems.sets import ProblemSet, some_of
 from tokenglass.rl.problems.tasks import TASKS
-from tokenglass.rl.requests import EvaluateRequest, TrainSetRequest
+from tokenglass.rl.requests import AlgorithmName, EvaluateRequest, TrainSetRequest
 from tokenglass.rl.settings import SamplingSettings
 from tokenglass.rl.tables import Table
 from tokenglass.rl.training import evaluation
@@ -21,6 +22,7 @@ from tokenglass.service import learning
 from tokenglass.service.lookup import stored_adapter
 from tokenglass.service.services import services
 from tokenglass.service.training import runs
+from tokenglass.service.training.teachers import plain_teacher
 from tokenglass.ui.framework.blocks import listed
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.state import Bar
@@ -29,7 +31,7 @@ from tokenglass.ui.server.uploads import Uploads
 from tokenglass.ui.tabs.changes.asking import arrival
 from tokenglass.ui.tabs.changes.state import Given
 from tokenglass.ui.tabs.train import scoring
-from tokenglass.ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainState
+from tokenglass.ui.tabs.train.state import OwnKind, OwnSetup, TaskName, TrainForm, TrainState
 from tokenglass.ui.viewer.state import Viewing
 
 _TRIED_PROBLEMS = 8
@@ -41,6 +43,10 @@ class _TaskChoice(Schema):
 
 class _SourceChoice(Schema):
     kind: OwnKind
+
+
+class _MethodChoice(Schema):
+    algorithm: AlgorithmName
 
 
 class _LibraryChoice(Schema):
@@ -67,6 +73,17 @@ def choose_task(state: TrainState, args: _TaskChoice) -> None:
     if not state.log_id or state.log_id.startswith(PUBLIC_MARK):
         state.log_id = PUBLIC_MARK + args.task
         state.view = Viewing()
+
+
+def choose_method(state: TrainState, args: _MethodChoice) -> None:
+    """A setting that the visitor has not changed follows the method's own default."""
+    old = ALGORITHMS[state.form.algorithm].defaults
+    new = ALGORITHMS[args.algorithm].defaults
+    usual = TrainForm().model_dump() | (TASKS[state.source.task].schedule if state.source.kind == "task" else {})
+    for name in {*old, *new}:
+        if getattr(state.form, name) == (usual | old)[name]:
+            setattr(state.form, name, (usual | new)[name])
+    state.form.algorithm = args.algorithm
 
 
 def choose_own(state: TrainState, args: _SourceChoice) -> None:
@@ -140,7 +157,8 @@ def train_on(state: TrainState) -> Task[Again | None]:
 
 def _train(state: TrainState, policy: Json, steps_left: int = 0) -> Task[Again | None]:
     """An unfinished run goes on under its own ids. On ZeroGPU each piece is a press of its own, with a fresh token."""
-    scoring.require_a_fitting_rule(state, state.problems())
+    if state.algorithm.needs == "reward":
+        scoring.require_a_fitting_rule(state, state.problems())
     model = yield from services.catalogue.choose(state.bar.model)
     request = _request(state, model, policy | ({"steps": steps_left} if steps_left else {}))
     made_from = state.fingerprints()
@@ -184,6 +202,7 @@ def chat_with_result(state: TrainState) -> Goto:
     }
     dropped = listed([name for name, value in left_behind.items() if value])
     assign = {"form.system": system, "form.mode": form.mode or problems.mode, "form.thinking": form.thinking}
+    assign |= {"form.tools": form.tools, "form.max_turns": form.max_turns}
     assign |= {"note": dropped and f"This problem came from Train without its {dropped}.", "note_basis": ""}
     return Goto("chat", assign, add={"draft": question.content})
 
@@ -201,7 +220,10 @@ def see_changes(state: TrainState) -> Goto:
     drawing = form.model_dump(include=set(SamplingSettings.model_fields)) | {"mode": form.mode or problems.mode}
     noun = "held-out problem" if held_out and adapter and adapter.lineage.is_complete else "problem"
     given = [Given.of(problems.items[index]) for index in chosen]
-    return Goto("changes", arrival(given, noun, drawing, state.reward), "arrive")
+    without_tools = {"note": "Changes compares replies of one turn, so these are without the tools."}
+    return Goto(
+        "changes", arrival(given, noun, drawing, state.reward) | (without_tools if form.tools else {}), "arrive"
+    )
 
 
 def adapter_file(state: TrainState) -> Download:
@@ -211,5 +233,7 @@ def adapter_file(state: TrainState) -> Download:
 
 def project_file(state: TrainState, args: _LibraryChoice) -> Download:
     model = services.catalogue.model(state.bar.model)
-    archive = projects.project(model, state.problems(), _request(state, model, {}), state.settings, args.library)
+    archive = projects.project(
+        model, state.problems(), _request(state, model, {}), state.settings, args.library, plain_teacher(state.settings)
+    )
     return Download(f"{args.library}-project.zip", archive)

@@ -13,7 +13,7 @@ from tokenglass.ui.framework.block_types import Button, Slot, Text, Upload
 from tokenglass.ui.framework.blocks import Child, caption, counted
 from tokenglass.ui.tabs import inputs
 from tokenglass.ui.tabs.results import guarded, off_default
-from tokenglass.ui.tabs.train import scoring
+from tokenglass.ui.tabs.train import method, scoring
 from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer import tables
 
@@ -74,6 +74,7 @@ def preview(state: TrainState) -> Iterator[Child]:
     yield blocks.table("Problems", ["Prompt", "Answer", *uses], rows)
     yield caption(" ".join([_about_the_split(state, problems), *problems.notes]))
     yield from _as_read(state, problems)
+    yield method.lack(state, problems)
     yield from scoring.warnings(state, problems)
 
 
@@ -122,7 +123,8 @@ def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
         f"{counted(len(problems.items), 'problem')}: {len(trained_on):,} to train on and {len(held_out):,} held out."
     ]
     if left_out := len(problems.items) - len(trained_on) - len(held_out):
-        sentences.append(f"That leaves out {left_out:,} that the reward cannot score.")
+        or_else = "" if state.algorithm.needs == "reward" else ", or the method cannot use"
+        sentences.append(f"That leaves out {left_out:,} that the reward cannot score{or_else}.")
     if trained_on and not held_out:
         sentences.append("With none held out, the run cannot show whether it generalises.")
     adapter = state.adapter_in_use()
@@ -146,7 +148,9 @@ def settings_title(state: TrainState) -> str:
     phrases = [
         ALGORITHMS[form.algorithm](settings).method,
         *([f"β {settings.kl_weight:g}"] if settings.kl_weight and state.has_own_settings else []),
-        f"{form.prompts_per_step} prompts × {form.group_size} rollouts of {form.max_new_tokens} tokens",
+        f"{form.prompts_per_step} prompts × {form.group_size} rollouts of {form.max_new_tokens} tokens"
+        if state.algorithm.needs in ("reward", "prompt")
+        else f"{counted(form.prompts_per_step, 'problem')} a step",
         f"rank {form.rank}",
         *off_default(state, "form", _ALWAYS_IN_THE_TITLE),
     ]
@@ -176,7 +180,6 @@ def settings(state: TrainState) -> Iterator[Child]:
         for name, preset in PRESETS.get(algorithm, {}).items()
     )
     yield blocks.row(
-        controls.select(state, "form.algorithm", {name: each.title for name, each in ALGORITHMS.items()}),
         *presets,
         controls.check(state, f"{algorithm}.kl") if state.has_own_settings else None,
         controls.number(state, f"{algorithm}.beta") if state.has_own_settings else None,
@@ -192,4 +195,5 @@ def settings(state: TrainState) -> Iterator[Child]:
         controls.text(state, "form.system"),
         controls.text(state, "form.assistant_prefix"),
         controls.check(state, "form.thinking") if model and model.can_think else None,
+        *inputs.tool_controls(state, state.form.tools),
     )

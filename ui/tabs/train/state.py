@@ -1,17 +1,27 @@
 """What the browser holds for the Train tab."""
 
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.algorithms.base import Algorithm
 from tokenglass.rl.problems import reading
 from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.problems.tasks import TASKS, problems_of
 from tokenglass.rl.requests import AlgorithmName, SetSchedule
 from tokenglass.rl.rewards.parts import Part, Parts
-from tokenglass.rl.settings import GrpoSettings, PpoSettings, SamplingSettings, Settings
+from tokenglass.rl.settings import (
+    DistillSettings,
+    DpoSettings,
+    GrpoSettings,
+    MethodSettings,
+    PpoSettings,
+    SamplingSettings,
+    Settings,
+    SftSettings,
+)
 from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.roles import Role
@@ -22,7 +32,7 @@ from tokenglass.service.lookup import resolve
 from tokenglass.service.services import services
 from tokenglass.service.training.runs import usable_split
 from tokenglass.ui.framework.messages import label_of
-from tokenglass.ui.framework.state import Fingerprints, Index, Owners, PrivateId, ResultId, digest
+from tokenglass.ui.framework.state import Bar, Fingerprints, Index, Owners, PrivateId, ResultId, digest
 from tokenglass.ui.tabs.inputs import known_model
 from tokenglass.ui.tabs.reward_editor import Which
 from tokenglass.ui.viewer.state import FOLDS, LogState
@@ -78,6 +88,9 @@ class TrainState(LogState):
     form: TrainForm = Field(default_factory=TrainForm)
     grpo: GrpoSettings = Field(default_factory=GrpoSettings)
     ppo: PpoSettings = Field(default_factory=PpoSettings)
+    sft: SftSettings = Field(default_factory=SftSettings)
+    dpo: DpoSettings = Field(default_factory=DpoSettings)
+    teacher: Bar | None = Field(None, title="Teacher")
     own_setup: OwnSetup | None = None
     tried_id: PrivateId = None
     tried_from: Fingerprints = Field(default_factory=dict)  # as `fingerprints` gives them
@@ -90,14 +103,21 @@ class TrainState(LogState):
 
     @property
     def has_own_settings(self) -> bool:
-        """An algorithm's settings can be changed here if this state has a field of its name."""
-        return self.form.algorithm in type(self).model_fields
+        """Whether it has clipping and a KL penalty that can be changed here."""
+        return isinstance(getattr(self, self.form.algorithm, None), Settings)
 
     @property
-    def settings(self) -> Settings:
+    def settings(self) -> MethodSettings:
+        """From this state's field of the algorithm's name, or else its defaults."""
         name = self.form.algorithm
-        chosen = getattr(self, name) if self.has_own_settings else ALGORITHMS[name].settings_type()
+        chosen = getattr(self, name, None) or ALGORITHMS[name].settings_type()
+        if name == "distill" and self.teacher:
+            chosen = DistillSettings(teacher=PolicyRequest(**self.teacher.policy()))
         return chosen.model_copy(update={"reward": self.reward})
+
+    @property
+    def algorithm(self) -> Algorithm[Any]:
+        return ALGORITHMS[self.form.algorithm](self.settings)
 
     def problems(self) -> ProblemSet:
         source = self.source
@@ -111,7 +131,8 @@ class TrainState(LogState):
         return derive((reading.from_table, self.table_id, *prompts, source.answer_field), read)
 
     def split(self, problems: ProblemSet, start: Adapter | None = None) -> tuple[list[int], list[int]]:
-        return usable_split(problems, self.form.held_out, self.form.seed, self.reward, start.lineage if start else None)
+        lineage = start.lineage if start else None
+        return usable_split(problems, self.form.held_out, self.form.seed, self.reward, lineage, self.algorithm.needs)
 
     def adapter_in_use(self) -> Adapter | None:
         """The top bar's adapters as one, if they are at hand."""

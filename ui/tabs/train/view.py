@@ -16,7 +16,7 @@ from tokenglass.ui.framework.messages import in_page_words
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Hints
 from tokenglass.ui.tabs import results
-from tokenglass.ui.tabs.train import export, reward, setup, signal
+from tokenglass.ui.tabs.train import export, method, reward, setup, signal
 from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer import view
 
@@ -30,6 +30,8 @@ def draw(state: TrainState) -> Iterator[Child]:
         _sources(state),
         caption(note) if (note := state.current_note()) else None,
         *([caption(TASKS[state.source.task].lesson)] if is_task else setup.own_problems(state)),
+        method.lessons(state),
+        *method.choice(state),
         _buttons(state),
         fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
         fold("reward", reward.title(state), state.open, lambda: reward.editors(state)),

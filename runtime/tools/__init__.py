@@ -1,0 +1,1 @@
+"""Tools that a model may call, and the tokens that stand between two of its turns."""

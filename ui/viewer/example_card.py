@@ -1,0 +1,85 @@
+"""One example of a step, with how its method pushes each token."""
+
+import math
+
+from tokenglass.rl.logs.run_file import LoggedExample, PushedReply, RunFile
+from tokenglass.ui.framework import blocks
+from tokenglass.ui.framework.block_types import Block, Strip, Text
+from tokenglass.ui.framework.blocks import Child, caption, counted, percent
+from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.viewer.state import LogState
+
+_HOW = {
+    "rewards": "A reply that did better than expected is pushed up, and one that did worse is pushed down.",
+    "demonstrations": "Every token of the demonstration is pushed up alike, so the least likely ones move most.",
+    "pairs": "The chosen reply is pushed up and the rejected one down, less so as their margin grows.",
+    "teacher": "The student wrote these tokens. Each is pushed toward what the teacher expects in its place.",
+}
+
+
+def draw(state: LogState, run: RunFile) -> Child:
+    examples = {step.step: step.example for step in run.steps if step.example}
+    if not examples:
+        return None
+    step = state.view.step if state.view.step in examples else max(examples)
+    assert step is not None
+    example = examples[step]
+    top = max((abs(push) for reply in example.replies for push in reply.push), default=0)
+    rows = []
+    for at, reply in enumerate(example.replies):
+        rows += [caption(_name(example, at)), _strip(state, example, at, top), _about_the_token(state, reply, at)]
+    return result_card(
+        "example",
+        f"One example of step {step}, token by token",
+        Text(f"{run.stage_at(step).method}. {sentence(example)}", "lead"),
+        Text(example.prompt, "code"),
+        *rows,
+        caption("The shade is the push, against the strongest here. Click a token, or another step on the curves."),
+    )
+
+
+def sentence(example: LoggedExample) -> str:
+    pushes = [push for reply in example.replies for push, own in zip(reply.push, reply.trained, strict=True) if own]
+    masked = sum(reply.trained.count(False) for reply in example.replies)
+    up = sum(push > 0 for push in pushes)
+    down = sum(push < 0 for push in pushes)
+    if not up and not down:
+        said = "Nothing is pushed in this step: no reply did better than another."
+    else:
+        said = f"{_HOW[example.learns_from]} Of the {counted(len(pushes), 'token')} here, {up} up and {down} down."
+    return said + (f" It reads {counted(masked, 'token')} that it did not write, with no push." if masked else "")
+
+
+def _name(example: LoggedExample, at: int) -> str:
+    reply = example.replies[at]
+    names = {"demonstrations": ["Demonstration"] * 2, "pairs": ["Chosen", "Rejected"]}
+    name = names.get(example.learns_from, ["A sample", "Another sample"])[at]
+    reward = f", with the reward {reply.reward:.3g}" if reply.reward is not None else ""
+    return name + reward + (f" ({counted(reply.left_out, 'later token')} not shown)" if reply.left_out else "")
+
+
+def _strip(state: LogState, example: LoggedExample, at: int, top: float) -> Block:
+    reply = example.replies[at]
+    return Strip(
+        f"Reply {at + 1} of the example",
+        labels=reply.labels,
+        marks=["" if own else "masked" for own in reply.trained],
+        shades=[round(100 * push / top) if top else 0 for push in reply.push],
+        field="view.token",
+        selected=state.view.token if state.view.reply == at else None,
+        assign={"view.reply": at},
+        numbers={"push": reply.push, "logp": reply.logp},
+    )
+
+
+def _about_the_token(state: LogState, reply: PushedReply, at: int) -> Child:
+    token = state.view.token
+    if state.view.reply != at or token is None or token >= len(reply.labels):
+        return None
+    label = blocks.excerpt(reply.labels[token])
+    if not reply.trained[token]:
+        return Text(f"{label} is masked: the model reads it, and is not trained to write it.", "verdict")
+    chance = f"The model gave {label} {percent(math.exp(min(reply.logp[token], 0)))}"
+    if reply.teacher_logp:
+        chance += f", and the teacher {percent(math.exp(min(reply.teacher_logp[token], 0)))}"
+    return Text(f"{chance}. Its push is {reply.push[token]:+.3g}.", "verdict")
