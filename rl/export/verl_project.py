@@ -7,7 +7,7 @@ import pandas as pd
 from tokenglass.rl.export import trainer_configs
 from tokenglass.rl.export.plan import GPUS, Files, Plan, Written
 from tokenglass.rl.rewards.rules import RULES
-from tokenglass.rl.settings import GrpoSettings
+from tokenglass.rl.settings import GrpoSettings, Settings
 from tokenglass.runtime.base.schema import Json
 
 ALGORITHMS = ("grpo", "ppo")
@@ -36,6 +36,11 @@ python reward.py || exit
 {command} \\
     "$@"
 """
+
+
+def _settings(plan: Plan) -> Settings:
+    assert isinstance(plan.settings, Settings)  # as those of `ALGORITHMS` are
+    return plan.settings
 
 
 def write(plan: Plan) -> Written:
@@ -70,7 +75,7 @@ def _options(plan: Plan) -> Json:
     items = plan.problems.items
     longest = max(range(len(items)), key=lambda at: sum(len(turn.content) for turn in items[at].turns))
     model_path = json.dumps(plan.model_name, ensure_ascii=False)  # Hydra has a grammar of its own for bare values
-    options = trainer_configs.verl_options(plan.model, request, plan.settings) | {
+    options = trainer_configs.verl_options(plan.model, request, _settings(plan)) | {
         "data.train_files": "data/train.parquet",
         "data.val_files": f"data/{'held_out' if plan.splits['held_out'] else 'train'}.parquet",
         "data.train_batch_size": request.prompts_per_step,
@@ -109,4 +114,4 @@ def _notes(plan: Plan, copies: int) -> list[str]:
         notes.append("verl hands over a reply's text alone. Its tokens are found again from that, and can differ.")
     if any(token in plan.model.markers.closing for token in plan.reward_settings()["special_tokens"]):
         notes.append("verl drops the special tokens that mark this model's reasoning, so rules read that as the reply.")
-    return notes + [f"No counterpart: {note}" for note in trainer_configs.verl_differences(plan.settings)]
+    return notes + [f"No counterpart: {note}" for note in trainer_configs.verl_differences(_settings(plan))]
