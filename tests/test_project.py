@@ -45,7 +45,7 @@ ORDER = {
     "advantages group batch scoring critics rollouts learner algorithms requests preview problems logs training "
     "changes export",
     "service": "services startup gpu stored loans followed lookup prompts lens trying chatting inspecting "
-    "explaining inside comparing together grouping rescoring learning training",
+    "explaining inside pairs comparing together grouping rescoring learning training",
     "ui": "server framework viewer tabs sharing bar api opening page python report command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}

@@ -38,7 +38,8 @@ def test_a_recording_is_small_drawn_and_labelled(name):
     assert max(path.stat().st_size for path in recordings.FOLDER.iterdir()) < 3e6
     if name in TASKS:
         run = recordings.recorded(name).run
-        assert (run.problems_key, len(run.steps)) == (problems_of(name).key, TASKS[name].steps)
+        own_steps = len(run.steps) - run.stages[-1].first_step + 1
+        assert (run.problems_key, own_steps) == (problems_of(name).key, TASKS[name].steps)
 
 
 def test_each_lesson_is_what_its_recording_shows():
@@ -48,6 +49,11 @@ def test_each_lesson_is_what_its_recording_shows():
     assert logs["sums"].run.evaluations[-1].reward > 0.7
     assert "reward_hacking" in [finding.kind for finding in findings(logs["guess"])]
     assert not logs["capitals"].parts["exact"].any()
+    too_far = recordings.recorded("capitals-dpo-too-far").run
+    assert too_far.steps[-1].measures["loss"] < 0.01
+    assert too_far.evaluations[-1].reward < too_far.evaluations[0].reward
+    assert recordings.recorded("sentiment-no-kl").run.evaluations[-1].kl > logs["sentiment"].run.evaluations[-1].kl
+    assert "lies above all the others" in Page("train").do("choose_task", task="capitals").press("Compare them").text()
 
 
 def test_train_train_on_overlay_and_open_a_group():
