@@ -138,9 +138,11 @@ def test_a_rescored_log_lists_what_changed():
     scored = {"gains": [("a", 0), ("b", 0)], "loses": [("b", 1), ("b", 0)], "stays": [("a", 1), ("b", 0)]}
     rows = [{"prompt": key, "completion": text, "reward": score} for key in scored for text, score in scored[key]]
     page = Page("logs", reward=[{"rule": "regex", "pattern": "a"}], open={"rescore": True})
-    before = page.do("upload", files=as_upload(rows)).state["log_id"]
+    before = page.do("upload", files=as_upload(healthy_rows())).state["log_id"]
+    assert page.press("Rescore").state["view"]["overlay_id"] == before
+    page.do("upload", files=as_upload(rows))
     assert "2 of 6 rewards changed" in words(page.press("Rescore"))
-    assert page.state["view"]["overlay_id"] == before
+    assert page.state["view"]["overlay_id"] is None  # one step has no curve, and the earlier overlay is gone
     for label, prompts in {"gained": ["gains"], "lost": ["loses"], "whose rewards": ["gains", "loses"]}.items():
         table = next(block for block in blocks_of(page.press(label), "table") if block["name"] == "Groups")
         assert [cells[1]["label"].strip("“”") for cells in table["rows"]] == prompts
