@@ -11,6 +11,7 @@ const OUR_WORDS = ["question", "title", "lead", "subtitle", "caption"];
 export function text(block) {
   const element = make(HEADINGS[block.style] ?? "p", classes(block.style));
   if (block.style === "alert") element.role = "alert";
+  if (block.style === "code shared") element.tabIndex = 0; // a long link scrolls, also by keyboard
   if (!OUR_WORDS.includes(block.style)) {
     element.dir = "auto";
     return { element, update: (now) => setText(element, now.text) };
