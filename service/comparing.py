@@ -71,17 +71,10 @@ def _problems(pair: Pair, request: OnSetRequest) -> Task[tuple[Problem, ...]]:
     if request.tools:
         raise Refusal("Changes compares replies of one turn. /evaluate measures a policy with tools.", field="tools")
     problems = get_set(request.set_id)
-    most = services.limits.compared_problems
-    count = len(problems.items)
-    if request.indices is None and count > most:
-        raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
-    if request.indices and max(request.indices) >= count:
-        raise Refusal(
-            f"{max(request.indices)} is out of range; the set has {count:,}, counted from 0.", field="indices"
-        )
+    indices = problems.chosen(request.indices, services.limits.compared_problems)
     parts.check(request.reward)
     yield from parts.load_models(request.reward)
-    chosen = tuple(problems.problem(index, pair.after, request) for index in request.indices or range(count))
+    chosen = tuple(problems.problem(index, pair.after, request) for index in indices)
     if not pair.is_one_model:
         require_room(max(len(problem.prompt) for problem in chosen), request.max_new_tokens, pair.context)
     return chosen

@@ -47,16 +47,9 @@ def update(request: UpdateRequest, settings: AnySettings) -> Task[tuple[str, Upd
 
 def _evaluation_plan(model: Model, request: EvaluateRequest) -> EvaluationPlan:
     problems = get_set(request.set_id)
-    most = services.limits.evaluated_problems
-    count = len(problems.items)
-    if request.indices is None and count > most:
-        raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
-    if request.indices and max(request.indices) >= count:
-        raise Refusal(
-            f"{max(request.indices)} is out of range; the set has {count:,} problems, counted from 0.", field="indices"
-        )
+    indices = problems.chosen(request.indices, services.limits.evaluated_problems)
     parts.check(request.reward)
-    encoded = tuple(problems.problem(index, model, request) for index in request.indices or range(count))
+    encoded = tuple(problems.problem(index, model, request) for index in indices)
     require_scores([problem.answer for problem in encoded], request.reward)
     return EvaluationPlan(encoded, request.samples, request.max_new_tokens, request.seed)
 

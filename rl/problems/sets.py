@@ -124,6 +124,16 @@ class ProblemSet:
         sought = set(keys)
         return {family for family, key in zip(self.families.tolist(), self.keys, strict=True) if key in sought}
 
+    def chosen(self, indices: Sequence[int] | None, most: int) -> Sequence[int]:
+        """A request's `indices`, checked. None is all of them, if they are at most so many."""
+        count = len(self.items)
+        if indices is None and count > most:
+            raise Refusal(f"the set has {count:,} problems; choose at most {most:,} of them.", field="indices")
+        if indices and max(indices) >= count:
+            reason = f"{max(indices)} is out of range; the set has {count:,} problems, counted from 0."
+            raise Refusal(reason, field="indices")
+        return indices or range(count)
+
     def messages(self, index: int, sampling: SamplingSettings) -> list[Json]:
         turns = self.items[index].turns
         has_own_system = turns[0].role == "system" or (sampling.mode or self.mode) == "raw"
