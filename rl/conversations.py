@@ -163,10 +163,6 @@ def _turns_of_reply(cell: str, items: list[Json] | None) -> list[Turn]:
     return turns
 
 
-def without_reasoning(text: str) -> str:
-    return _with_reasoning_apart(Turn("assistant", text)).content
-
-
 def _with_reasoning_apart(turn: Turn) -> Turn:
     thought, closed, rest = turn.content.partition("</think>")
     if turn.reasoning or not (closed or thought.lstrip().startswith("<think>")):
