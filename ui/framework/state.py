@@ -39,6 +39,11 @@ class Owners:
     edits: Mapping[str, str] = field(default_factory=dict)  # a field of the visitor's, and the result that it edits
     folds: tuple[str, ...] = ()  # the names in `open`, where one may be followed by a number
 
+    def __or__(self, other: "Owners") -> "Owners":
+        """For a state that is made of two parts."""
+        lists = {name: value + getattr(other, name) for name, value in vars(self).items() if name != "edits"}
+        return Owners(edits={**self.edits, **other.edits}, **lists)
+
 
 class AdapterChoice(AdapterUse):
     label: Name = "adapter"

@@ -2,7 +2,7 @@
 
 from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
 from tokenglass.ui.framework.tab import Action, Tab, by_name
-from tokenglass.ui.tabs.causes import actions, examples, view
+from tokenglass.ui.tabs.causes import actions, examples, steering_actions, view
 from tokenglass.ui.tabs.causes.state import CausesState
 
 TAB = Tab(
@@ -20,8 +20,7 @@ TAB = Tab(
         Action(actions.sweep, on_result=True, is_priced=True),
         Action(actions.check_cell, on_result=True),
         Action(actions.apply_circuit, on_result=True, is_priced=True),
-        Action(actions.make_vector, needs=("steer",), is_priced=True),
-        Action(actions.chat_with_vector),
+        *steering_actions.ACTIONS,
         Action(actions.open_attention),
         Action(examples.example, is_public=True),
         *EXPIRY_ACTIONS,

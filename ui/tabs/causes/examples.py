@@ -11,8 +11,9 @@ from tokenglass.service.services import services
 from tokenglass.ui.framework.state import Bar
 from tokenglass.ui.server.assets import examples
 from tokenglass.ui.tabs import inputs
-from tokenglass.ui.tabs.causes import actions, asking
-from tokenglass.ui.tabs.causes.state import CausesForm, CausesState, PatchingForm, SteerForm
+from tokenglass.ui.tabs.causes import actions, asking, steering_actions
+from tokenglass.ui.tabs.causes.state import CausesForm, CausesState, PatchingForm
+from tokenglass.ui.tabs.causes.steering_state import SteerForm
 
 
 def _form_for(model: Model, chosen: dict[str, Any]) -> CausesForm:
@@ -34,7 +35,7 @@ def example(state: CausesState, args: inputs.ExampleChoice) -> Task[None]:
     if "steer" in chosen:
         trial.steer = SteerForm(**chosen["steer"] | ({} if is_offered else {"layer": None}))
         trial.open["steer"] = True
-        yield from actions.make_vector(trial)
+        yield from steering_actions.make_vector(trial)
         state.become(trial)
         return
     trial.form = _form_for(model, chosen)

@@ -7,11 +7,12 @@ from pydantic import Field
 from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.causes.attribution import Attributed
-from tokenglass.runtime.causes.records import Attribution, Circuit, Steering, Sweep
+from tokenglass.runtime.causes.records import Attribution, Circuit, Sweep
 from tokenglass.runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
-from tokenglass.runtime.requests import Bos, HeadPairs, Mode, Strength
+from tokenglass.runtime.requests import Bos, HeadPairs, Mode
 from tokenglass.service.services import services
-from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State
+from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId
+from tokenglass.ui.tabs.causes.steering_state import SteeringState
 
 MLP = -1  # in place of a head's number
 
@@ -32,14 +33,6 @@ class PatchingForm(Patching):
     method: Method = Field("auto", title="Method")
 
 
-class SteerForm(Schema):
-    positive: str = Field("", title="Texts to steer toward, one on each line")
-    negative: str = Field("", title="Texts to steer away from, one on each line")
-    layer: Index | None = Field(None, title="Layer")
-    scale: Strength = Field(1.5, title="Strength")
-    trial: str = Field("", title="A text to continue")
-
-
 class Part(Schema):
     layer: Index = 0
     head: int = Field(0, ge=MLP, lt=2**31)
@@ -50,19 +43,13 @@ class Spot(Schema):
     position: Index = 0
 
 
-class CausesState(State):
-    needed_by: ClassVar = {"swept": ("patching",), "tested": ("circuit",), "steering": ("steer",)}
-    owners = Owners(
-        drafts=(
-            *("form.clean", "form.corrupt", "form.right", "form.wrong", "form.more"),
-            *("steer.positive", "steer.negative", "steer.trial"),
-        ),
-        results=(
-            *("shown", "origin", "maker", "attribution", "unavailable", "detail_id", "swept", "checked", "tested"),
-            *("steering", "vector_id", "steered_model"),
-        ),
+class CausesState(SteeringState):
+    needed_by: ClassVar = {"swept": ("patching",), "tested": ("circuit",), **SteeringState.needed_by}
+    owners = SteeringState.owners | Owners(
+        drafts=("form.clean", "form.corrupt", "form.right", "form.wrong", "form.more"),
+        results=("shown", "origin", "maker", "attribution", "unavailable", "detail_id", "swept", "checked", "tested"),
         selection=("part", "spot"),
-        folds=("pairs", "steer"),
+        folds=("pairs",),
     )
 
     form: CausesForm = Field(default_factory=CausesForm)
@@ -82,10 +69,6 @@ class CausesState(State):
     circuit: Cells = Field(default_factory=list)
     circuit_kind: Kind = Field("zero", title="Replace them with")
     tested: Circuit | None = None
-    steer: SteerForm = Field(default_factory=SteerForm)
-    steering: Steering | None = None
-    vector_id: ResultId = None
-    steered_model: str = ""
 
     @property
     def holds_its_numbers(self) -> bool:
