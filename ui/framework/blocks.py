@@ -40,6 +40,11 @@ def fold(name: str, title: str, opened: Mapping[str, bool], content: Callable[[]
     return Fold(f"open.{name}", title, present(content()) if opened.get(name) else [])
 
 
+def takeaway(content: str) -> Text:
+    """The finding with which a tab opens."""
+    return Text(content, "takeaway")
+
+
 def caption(content: str) -> Text:
     return Text(content, "caption")
 
