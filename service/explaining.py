@@ -13,8 +13,16 @@ from tokenglass.runtime.causes import pairs, patching
 from tokenglass.runtime.causes.attribution import Attributed, AttributeJob, extremes, mean_over_pairs
 from tokenglass.runtime.causes.circuits import CircuitJob
 from tokenglass.runtime.causes.pairs import Ids
-from tokenglass.runtime.causes.records import Circuit, Scored, Steering, Sweep
-from tokenglass.runtime.causes.requests import AttributeRequest, Cell, CircuitRequest, PatchRequest, SteeringRequest
+from tokenglass.runtime.causes.records import Circuit, FoundCircuit, PatchedEdges, Scored, Steering, Sweep
+from tokenglass.runtime.causes.requests import (
+    AttributeRequest,
+    Cell,
+    CircuitRequest,
+    FindCircuitRequest,
+    PatchEdgesRequest,
+    PatchRequest,
+    SteeringRequest,
+)
 from tokenglass.runtime.causes.steering import MadeVector, SteeringJob
 from tokenglass.runtime.causes.sweeps import SweepJob
 from tokenglass.runtime.generation.prompts import require_room
@@ -73,6 +81,15 @@ def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
     exact = SweepJob(model.id, adapter, encoded, request.site, request.kind, "exact", ablations(model, request.ablate))
     job = _fitting(model, exact, request.method)
     return (yield from services.cache.once(job, Sweep, gpu.run(job)))
+
+
+def find_circuit(request: FindCircuitRequest) -> Task[Kept[FoundCircuit]]:
+    """Its partial results have all the edges, and a curve that grows."""
+    raise NotImplementedError
+
+
+def patch_edges(request: PatchEdgesRequest) -> Task[Kept[PatchedEdges]]:
+    raise NotImplementedError
 
 
 def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:

@@ -38,6 +38,8 @@ class Limits(Schema):
     beams: PositiveInt = 8
     embed_texts: PositiveInt = 16
     pairs: PositiveInt = 32
+    answer_tokens: PositiveInt = 1000  # in one list of right or wrong tokens
+    circuit_edges: PositiveInt = 200_000
     steering_texts: PositiveInt = 64
     compared_problems: PositiveInt = 32
     checkpoints: NonNegativeInt = 5  # of one training run
