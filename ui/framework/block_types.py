@@ -4,7 +4,7 @@ A `field` is a dotted path into the tab's state, and an `assign` sets such field
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 Assign = Mapping[str, Any]
@@ -13,10 +13,27 @@ ControlKind = Literal["text", "textarea", "number", "slider", "check", "select"]
 Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss", "go", "tour", "edges"]
 Mend = Literal["quota_free", "drop_expired"]
 
+_SERVERS_OWN = ("about", "numbers")
 
+
+@dataclass(frozen=True)
+class About:
+    """What a figure says of itself where it stands alone, in an embed or a download. The tab adds prompt and model."""
+
+    name: str  # in links, so it never changes: small letters and hyphens, and no other figure of its card has it
+    subject: str  # what is shown, with the selection. It is the title unless the author gives one.
+    method: str  # how the numbers were made, and from how many samples
+    scale: str  # what colours, bands and marks mean
+    top: float | None = None  # the value of a full shade, for the key of a coloured text or grid
+
+
+@dataclass(frozen=True)
 class Block:
+    _: KW_ONLY
+    about: About | None = None  # makes it a figure, which can be embedded or downloaded alone
+
     def as_json(self) -> dict[str, Any]:
-        given = {name: value for name, value in vars(self).items() if value is not None and name != "numbers"}
+        given = {name: value for name, value in vars(self).items() if value is not None and name not in _SERVERS_OWN}
         return {"type": type(self).__name__.lower()} | given
 
 

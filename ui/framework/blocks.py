@@ -8,7 +8,19 @@ import numpy as np
 from PIL import Image
 
 from tokenglass.runtime.text.tokens import Token
-from tokenglass.ui.framework.block_types import Assign, Block, Box, Chip, Fold, Meter, Picture, Strip, Table, Text
+from tokenglass.ui.framework.block_types import (
+    About,
+    Assign,
+    Block,
+    Box,
+    Chip,
+    Fold,
+    Meter,
+    Picture,
+    Strip,
+    Table,
+    Text,
+)
 
 Child = Block | None
 Cell = str | Block
@@ -19,8 +31,8 @@ def present(children: Iterable[Child]) -> list[Block]:
     return [child for child in children if child]
 
 
-def box(style: str, *children: Child) -> Box:
-    return Box(style, present(children))
+def box(style: str, *children: Child, about: About | None = None) -> Box:
+    return Box(style, present(children), about=about)
 
 
 def row(*children: Child) -> Box:
@@ -64,6 +76,7 @@ def strip(
     marks: Sequence[str] | None = None,
     tinted: bool | None = None,
     numbers: Mapping[str, np.ndarray] | None = None,
+    about: About | None = None,
 ) -> Strip:
     """Tokens to click, shaded from -1 to 1."""
     return Strip(
@@ -76,6 +89,7 @@ def strip(
         assign=assign,
         tinted=tinted,
         numbers={name: values.tolist() for name, values in numbers.items()} if numbers else None,
+        about=about,
     )
 
 

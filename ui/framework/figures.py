@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tokenglass.runtime.text.tokens import Token
-from tokenglass.ui.framework.block_types import Figure, Pick, Zoom
+from tokenglass.ui.framework.block_types import About, Figure, Pick, Zoom
 
 # Blue and orange stay apart for colour-blind readers. Zero is transparent, so that one scale serves light and dark.
 BLUE = "rgb(37,122,235)"
@@ -31,6 +31,7 @@ def figure(
     y: Spec,
     height: int = 300,
     *,
+    about: About | None = None,
     shapes: Sequence[Spec] = (),
     pick: Pick | None = None,
     zoom: Zoom | None = None,
@@ -51,7 +52,7 @@ def figure(
         "yaxis": common | y,
         "shapes": list(shapes),
     }
-    return Figure(name, list(data), layout, pick, zoom)
+    return Figure(name, list(data), layout, pick, zoom, about=about)
 
 
 def axis(title: str, **settings: Any) -> Spec:

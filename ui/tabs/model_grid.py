@@ -1,11 +1,12 @@
 """A number for each head, on a picture of the model: a column for each layer."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tokenglass.ui.framework import blocks
-from tokenglass.ui.framework.block_types import Heads
+from tokenglass.ui.framework.block_types import About, Heads
 
 Grid = Sequence[Sequence[float]]
 
@@ -22,6 +23,8 @@ def model_grid(
     selected: tuple[int, int | str],
     marked: Collection[tuple[int, int]] = (),
     mlp: Sequence[float] = (),
+    *,
+    about: About | None = None,
 ) -> Heads:
     """A click sets `layer` and `head` inside `field`. An MLP is head -1."""
     cells = {(layer, head): value for layer, row in enumerate(heads) for head, value in enumerate(row)}
@@ -37,4 +40,5 @@ def model_grid(
         name=name,
         numbers=values.tolist(),
         field=field,
+        about=about and replace(about, top=float(np.abs(values).max())),
     )
