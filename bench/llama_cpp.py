@@ -1,4 +1,4 @@
-"""Decoding against llama.cpp in float32, where that is installed, and one step against reading the weights once."""
+"""Decoding against llama.cpp, where that is installed, and one step against reading the weights once."""
 
 import json
 import shutil
@@ -21,9 +21,13 @@ _PROMPT_TOKENS = 40
 _NEW_TOKENS = 64
 _REPEATS = 3
 _PROGRAM = "llama-batched-bench"
+_PRECISIONS = {
+    "float32": (SMALL_MODEL, gguf.GGMLQuantizationType.F32),
+    "int8": ("int8", gguf.GGMLQuantizationType.Q8_0),
+}
 
 
-def _write_gguf(path: Path) -> None:
+def _write_gguf(path: Path, kind: gguf.GGMLQuantizationType) -> None:
     """For timing only: it has no tokenizer, and the rows of q and k are not in llama.cpp's order."""
     module = services.catalogue.network(SMALL_MODEL).module
     config = module.config
@@ -39,7 +43,9 @@ def _write_gguf(path: Path) -> None:
     writer.add_tokenizer_model("none")
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
     for name, weight in module.named_parameters():
-        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)) or name, weight.cpu().numpy())
+        stored = kind if weight.ndim == 2 else gguf.GGMLQuantizationType.F32
+        values = gguf.quantize(weight.cpu().numpy(), stored)
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight",)) or name, values, raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -54,11 +60,11 @@ def _theirs(path: Path, sequences: int) -> float:
     return json.loads(printed[printed.index("{") :])["speed_tg"]
 
 
-def _ours(sequences: int) -> float:
+def _ours(sequences: int, model: str = SMALL_MODEL) -> float:
     """Whole chats, with sampling, alternatives and snapshots, from each one's first token on."""
 
     def chat(seed: int) -> float:
-        request = {"text": "Tell me a long story about a lighthouse keeper.", "seed": seed}
+        request = {"model": model, "text": "Tell me a long story about a lighthouse keeper.", "seed": seed}
         return going_on("chat", **request, max_new_tokens=_NEW_TOKENS)["timings"]["tokens_per_second"]
 
     services.cache.forget_jobs()
@@ -85,12 +91,21 @@ def run() -> Iterator[Row]:
     if shutil.which(_PROGRAM) is None:
         yield Row("Against llama.cpp", f"not measured: {_PROGRAM} is not installed")
         return
+    for precision in _PRECISIONS:
+        yield from _against(precision)
+
+
+def _against(precision: str) -> Iterator[Row]:
+    model, kind = _PRECISIONS[precision]
+    call("chat", model=model, text="Hi", max_new_tokens=4)
     with tempfile.TemporaryDirectory() as folder:
-        _write_gguf(path := Path(folder) / "model.gguf")
+        _write_gguf(path := Path(folder) / "model.gguf", kind)
         for sequences, what in ((1, "One chat"), (8, "Eight chats")):
-            rounds = [(_ours(sequences), _theirs(path, sequences)) for _ in range(_REPEATS)]
+            rounds = [(_ours(sequences, model), _theirs(path, sequences)) for _ in range(_REPEATS)]
             ours, theirs = map(statistics.median, zip(*rounds, strict=True))
             row = Row(
-                f"{what} against llama.cpp", f"{ours:.1f} tokens/s, {ours / theirs:.2f}×", f"{theirs:.1f} tokens/s"
+                f"{what} in {precision}, against llama.cpp's {kind.name}",
+                f"{ours:.1f} tokens/s, {ours / theirs:.2f}×",
+                f"{theirs:.1f} tokens/s",
             )
             yield row._replace(target="0.8×", met=ours >= 0.8 * theirs) if sequences == 1 else row

@@ -1,5 +1,8 @@
 """The "int8" quantisation. The owner chooses it by name, so `tuned_cpu` does not switch it."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,7 +10,14 @@ from torch.nn import functional
 _INT8_ROWS = 16
 
 
-class _Int8Linear(nn.Module):
+def _product(rows: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
+    """[rows, inputs] to [rows, outputs]. The int8 kernel is quick only in bfloat16, and only on few rows."""
+    if len(rows) > _INT8_ROWS:
+        return functional.linear(rows, (codes * scales.float()[:, None]).to(rows.dtype))
+    return torch._weight_int8pack_mm(rows.bfloat16().contiguous(), codes, scales).to(rows.dtype)
+
+
+class Int8Linear(nn.Module):
     """Weights in int8 with a scale for each row. Activations stay floating-point, since they have large outliers."""
 
     codes: Tensor
@@ -25,18 +35,21 @@ class _Int8Linear(nn.Module):
         return self.codes * self.scales.float()[:, None]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        width = inputs.shape[-1]
-        if inputs.numel() > _INT8_ROWS * width:
-            product = functional.linear(inputs, self.weight.to(inputs.dtype))
-        else:
-            rows = inputs.reshape(-1, width).bfloat16().contiguous()
-            product = torch._weight_int8pack_mm(rows, self.codes, self.scales)
-            product = product.to(inputs.dtype).view(*inputs.shape[:-1], -1)
+        product = _product(inputs.reshape(-1, inputs.shape[-1]), self.codes, self.scales)
+        product = product.view(*inputs.shape[:-1], -1)
         return product if self.bias is None else product + self.bias
+
+
+def joined(linears: Sequence[Int8Linear]) -> Callable[[Tensor], Tensor]:
+    """Layers of the same input, as one product. Their codes become views of one tensor."""
+    codes = torch.cat([linear.codes for linear in linears])
+    for linear, rows in zip(linears, codes.split([len(linear.codes) for linear in linears]), strict=True):
+        linear.codes = rows
+    return partial(_product, codes=codes, scales=torch.cat([linear.scales for linear in linears]))
 
 
 def quantize_int8(module: nn.Module) -> None:
     for path, part in list(module.named_modules()):
         # The int8 kernel reads 16 inputs at a time.
         if type(part) is nn.Linear and part.in_features % 16 == 0:
-            module.set_submodule(path, _Int8Linear(part))
+            module.set_submodule(path, Int8Linear(part))

@@ -4,12 +4,15 @@ For a small model, the operations around the weights' products take as long as t
 the rotary angles are the model's own; prefills, and steps that anything looks into, take transformers' way.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from tokenglass.runtime.models import attention_function
+from tokenglass.runtime.models.cpu import int8
 from tokenglass.runtime.models.cpu.kernels import SplitLinear, attend_one_query, split_matmul
 
 
@@ -72,24 +75,35 @@ class _Layer:
 
 
 class _Product:
-    """Linear layers of the same input, as one product. Their weights become views of one tensor."""
+    """Linear layers of the same input, as one product where they allow it."""
 
     def __init__(self, linears: list[Any], may_join: bool) -> None:
         self.linears = linears
         self._hooks = [hooks for linear in linears for hooks in (linear._forward_hooks, linear._forward_pre_hooks)]
-        is_plain = all(isinstance(one, SplitLinear) and one.bias is None for one in linears)
-        self._weights = [linear.weight for linear in linears] if is_plain else []
-        if is_plain and may_join:
-            joined = torch.cat(self._weights)
-            for linear, rows in zip(linears, joined.split([one.out_features for one in linears]), strict=True):
-                linear.weight.data = rows
-            self._weights = [joined]
+        self._parts = _products(linears, may_join)
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if not self._weights or any(self._hooks):  # an adapter is a hook
+        if not self._parts or any(self._hooks):  # an adapter is a hook
             return torch.cat([linear(inputs[:, None])[:, 0] for linear in self.linears], dim=1)
-        products = [split_matmul(inputs, weight) for weight in self._weights]
+        products = [multiply(inputs) for multiply in self._parts]
         return torch.cat(products, dim=1) if len(products) > 1 else products[0]
+
+
+def _products(linears: list[Any], may_join: bool) -> list[Callable[[Tensor], Tensor]]:
+    """The fewest bare products that stand for these layers, or none if the layers themselves must be called."""
+    if any(linear.bias is not None for linear in linears):
+        return []
+    if all(isinstance(linear, int8.Int8Linear) for linear in linears):
+        return [int8.joined(linears)]
+    if not all(isinstance(linear, SplitLinear) for linear in linears):
+        return []
+    weights = [linear.weight for linear in linears]
+    if may_join:
+        joined = torch.cat(weights)
+        for linear, rows in zip(linears, joined.split([one.out_features for one in linears]), strict=True):
+            linear.weight.data = rows
+        weights = [joined]
+    return [partial(split_matmul, weight=weight) for weight in weights]
 
 
 class _Norm:
