@@ -2,6 +2,7 @@
 
 import argparse
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +36,10 @@ def _serve(arguments: Sequence[str]) -> None:
         "--tool", action="append", metavar="FILE.py:NAME", help="a function that models may call; repeat it"
     )
     options = parser.parse_args(arguments)
+
+    # oneDNN keeps a plan for each shape of product, and so for each length of text. Its default of 1,024 takes 500 MB.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "128")
 
     # Imported late, so that --help answers at once. The libraries' objects live for good, and going through them in
     # every full collection would stall all visitors for a fifth of a second.

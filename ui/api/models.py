@@ -48,6 +48,7 @@ def status(_: Schema) -> Json:
         "reward_functions": list(services.config.loaded_rewards),
         "tools": list(offered.tools()),
         "stored_bytes": services.store.bytes_used,
+        "prefix_bytes": services.prefixes.bytes_used,
         "hooks": sum(network.hooks for entry in services.catalogue.offered() if (network := entry.network)),
         "models": [
             {
