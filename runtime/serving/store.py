@@ -22,6 +22,7 @@ from tokenglass.runtime.serving.disk import Disk
 T = TypeVar("T")
 
 SHARED = "shared-"  # begins the id of what all readers of a link or a file hold together
+_IN_VIEW_SECONDS = 60
 
 
 def size_of(value: object) -> int:
@@ -44,6 +45,7 @@ class _Entry(NamedTuple):
     session: tuple[str, str]
     irreplaceable: bool  # it cannot be computed again: an adapter, a picture
     shared: dict[str, int]  # the bytes of `size` that lie in memory that other records may hold too, by its name
+    opened: float = -math.inf  # when it was last asked for
 
 
 def _entry(record: object, size: int, irreplaceable: bool = False) -> _Entry:
@@ -85,6 +87,17 @@ def _protected(entries: dict[str, _Entry], order: list[str], room: float) -> set
             protected.add(key)
             room -= entries[key].size
     return protected
+
+
+def _in_view(entries: dict[str, _Entry], room: float, since: float) -> set[str]:
+    """The result that each address has just been clicking on, the smallest first, as far as they fit `room`."""
+    latest = {entry.address: key for key, entry in entries.items() if entry.opened >= since and not entry.irreplaceable}
+    in_view = set()
+    for key in sorted(latest.values(), key=lambda key: entries[key].size):
+        room -= entries[key].size
+        if room >= 0:
+            in_view.add(key)
+    return in_view
 
 
 class Store:
@@ -161,7 +174,8 @@ class Store:
             )
         excess = sum(entry.size for entry in entries.values()) + newcomer.size - capacity
         displaced = []
-        for key in sorted(order, key=lambda key: key in protected):
+        in_view = _in_view(entries, capacity / 4, self._entries.timer() - _IN_VIEW_SECONDS)
+        for key in sorted(order, key=lambda key: (key in protected, key in in_view)):
             if excess <= 0:
                 break
             displaced.append(key)
@@ -173,7 +187,7 @@ class Store:
             self._entries.expire()
             entry = self._entries.get(key)
             if entry is not None and isinstance(entry.record, kind):
-                self._entries[key] = entry  # using a result renews its time
+                self._entries[key] = entry._replace(opened=self._entries.timer())  # using a result renews its time
                 return entry.record
         record = self.disk.read(key, kind) if self.disk and key and entry is None else None
         if record is not None:

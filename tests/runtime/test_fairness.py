@@ -141,6 +141,20 @@ def test_eviction_equals_taking_from_the_heaviest_one_at_a_time(puts):
         assert list(factor._entries) == list(expected)
 
 
+@pytest.mark.parametrize(("idle_seconds", "stays"), [(5, True), (90, False)])
+def test_a_result_in_view_outlasts_idle_ones_though_its_owner_holds_an_adapter(idle_seconds, stays):
+    now = [0]
+    store = Store(1, 1000, clock=lambda: now[0])
+    acting_as("trainer", partial(store.put, np.zeros(300_000, np.uint8), irreplaceable=True), "a")
+    idle = [keep(store, 100, name, name) for name in "bcdef"]
+    clicked = keep(store, 100, "trainer", "a")
+    store.find(clicked, np.ndarray)
+    now[0] += idle_seconds
+    keep(store, 200, "newcomer", "g")
+    assert kept(store, [clicked]) == [stays]
+    assert sum(kept(store, idle)) == 5 - stays
+
+
 def test_a_growing_result_replaces_itself_and_nothing_else():
     store = Store(1, 100)
     other, growing = keep(store, 400, "other"), keep(store, 400, "local")
