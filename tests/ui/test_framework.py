@@ -63,9 +63,8 @@ def test_every_path_that_a_tab_names_exists(tab):
 def test_the_browser_types_each_block_as_python_does(kind):
     source = (ROOT / "assets/web/types.js").read_text()
     described = re.search(rf'\{{\{{type: "{kind.__name__.lower()}",(.*?)\}}\}} {kind.__name__}\b', source, re.DOTALL)
-    assert set(re.findall(r"(\w+)\??:", described[1])) == {field.name for field in dataclasses.fields(kind)} - {
-        "numbers"
-    }
+    sent = {field.name for field in dataclasses.fields(kind)} - {"about", "numbers"}
+    assert set(re.findall(r"(\w+)\??:", described[1])) == sent
 
 
 def test_a_drawing_leaves_out_what_the_browser_has():
