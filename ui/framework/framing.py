@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokenglass.ui.framework import blocks, cards
-from tokenglass.ui.framework.block_types import Block, Text
+from tokenglass.ui.framework.block_types import Block, Box, Text
 from tokenglass.ui.framework.state import State
 from tokenglass.ui.framework.tab import Tab
 
@@ -12,17 +12,23 @@ _PROMPT_LETTERS = 400
 
 def view_of(tab: Tab[Any], state: State, card: str | None = None) -> list[Block]:
     state = state.without_drafts()
+    if card and isinstance(drawn := tab.card(state, card), Box):
+        return _alone(tab, state, drawn)
     if card in state.owners.folds and card not in cards.named(blocks.present(tab.draw(state))):
         state = state.model_copy(update={"open": state.open | {card: True}})
     view = blocks.present(tab.draw(state))
-    subject = _subject(tab, state)
     named = cards.named(view)
     if card in named:
-        drivers = blocks.present(tab.drivers(state, card))
-        return [blocks.box("stack alone", subject, *drivers, cards.alone(named[card]))]
+        return _alone(tab, state, named[card])
+    subject = _subject(tab, state)
     is_unknown = card and len(named) > 1
     missing = blocks.warning(f"This view has no card “{card}”, so all of it is shown.") if is_unknown else None
     return blocks.present([Text(tab.question, "question") if tab.question else None, missing, subject, *view])
+
+
+def _alone(tab: Tab[Any], state: State, card: Box) -> list[Block]:
+    drivers = tab.drivers(state, card.card or "")
+    return [blocks.box("stack alone", _subject(tab, state), *drivers, cards.alone(card))]
 
 
 def _subject(tab: Tab[Any], state: State) -> Block | None:

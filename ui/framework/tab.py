@@ -100,6 +100,7 @@ class Tab(Generic[S]):
     question: str = ""  # that the tab answers
     subject: Callable[[S], Subject | None] = lambda _: None
     drivers: Callable[[S, str], Iterable[Child]] = lambda *_: ()  # the controls outside a card that it depends on
+    card: Callable[[S, str], Child] = lambda *_: None  # draws one card, where that is much quicker than all of them
     example: Callable[[str], S] | None = None  # the first view, on the model named
     recorded: Callable[[], S] | None = None  # a first view that needs no model
     from_link: Callable[[S, Mapping[str, Any]], None] | None = None  # applies a link's plain parameters

@@ -1,7 +1,6 @@
 """What the page asks when a visitor shares it."""
 
 import html
-import os
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -31,22 +30,13 @@ _THEME = "It follows the reader's theme. For a site that is always light, add &_
 class _Sharing(Schema):
     tab: TabName
     state: Json
-    address: Annotated[str, Field(pattern=r"^https?://[^?#\s]+$", max_length=500)]
+    address: links.Address
     embed: bool = False
     card: Annotated[str, Field(pattern=r"^[a-z]{1,40}$")] | None = None
     height: int = Field(640, ge=1, le=100_000)  # in pixels, as the browser has measured it
 
     def valid_state(self) -> State:
         return salvage(TABS[self.tab].state, self.state)[0]
-
-
-def _address(request: _Sharing) -> str:
-    """A reader's login counts for their quota only on huggingface.co's own page, which cannot be put in a frame."""
-    space = os.getenv("SPACE_ID")
-    host = os.getenv("SPACE_HOST", "").partition(",")[0]
-    if request.embed:
-        return f"https://{host}/" if host else request.address
-    return f"https://huggingface.co/spaces/{space}" if space else request.address
 
 
 def share(payload: Any) -> Json:
@@ -57,13 +47,14 @@ def share(payload: Any) -> Json:
     preview = framing.view_of(tab, state, request.card) if request.embed else None
     query, missing = links.write(request.tab, state, request.card)
     services.cache.publish(result_ids(state))
-    url = f"{_address(request)}?{query}"
+    address = links.app_address(request.address, embed=request.embed)
+    url = f"{address}?{query}"
     title = "Embed this card" if request.card else "Embed this view"
     snippet = (
         f'<iframe src="{html.escape(url)}&amp;embed=1" title="Tokenglass: {tab.title}" width="100%" '
         f'height="{request.height}" style="border:0" loading="lazy" allow="clipboard-write"></iframe>'
     )
-    script = f'<script src="{html.escape(_address(request))}tokenglass/web/embed.js" async></script>'
+    script = f'<script src="{html.escape(address)}tokenglass/web/embed.js" async></script>'
     keeping = caption(
         "The height fits a column of 700 pixels. This line, once in your page, keeps it right at any width:"
     )

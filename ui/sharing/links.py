@@ -2,6 +2,7 @@
 
 import base64
 import json
+import os
 import re
 import zlib
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ from tokenglass.ui.sharing.adoption import adopt
 from tokenglass.ui.tabs.registry import TABS, TabName
 
 VERSION = 1
+Address = Annotated[str, Field(pattern=r"^https?://[^?#\s]+$", max_length=500)]
 
 _MOST_UNPACKED = 1_000_000
 _MOST_ROLLOUTS = 6000  # more would not unpack within that
@@ -56,6 +58,15 @@ class Link:
     state: State | None = None
     parameters: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
+
+
+def app_address(page: str, *, embed: bool = False) -> str:
+    """A reader's login counts for their quota only on huggingface.co's own page, which cannot be put in a frame."""
+    space = os.getenv("SPACE_ID")
+    host = os.getenv("SPACE_HOST", "").partition(",")[0]
+    if embed:
+        return f"https://{host}/" if host else page
+    return f"https://huggingface.co/spaces/{space}" if space else page
 
 
 def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[str]]:
