@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from scripts.openings import OPENINGS, record_opening
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export.projects import project
 from tokenglass.rl.problems.lessons import LESSONS
@@ -116,12 +117,16 @@ def record_trl() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make examples", description=__doc__)
-    parser.add_argument("only", nargs="*", help=f"any of {', '.join([*TASKS, *LESSONS])}, {TUNING} and {TRL_LOG}")
+    parser.add_argument(
+        "only", nargs="*", help=f"any of {', '.join([*TASKS, *LESSONS, *OPENINGS])}, {TUNING} and {TRL_LOG}"
+    )
     start(load_config(models=[SMALL_MODEL, _BASE_MODEL]))
     FOLDER.mkdir(exist_ok=True)
-    for name in parser.parse_args().only or [*TASKS, *LESSONS, TUNING, TRL_LOG]:
+    for name in parser.parse_args().only or names:
         if name == TRL_LOG:
             record_trl()
+        elif name in OPENINGS:
+            record_opening(OPENINGS[name], SMALL_MODEL)
         elif name == TUNING:
             record_tuning()
         else:

@@ -17,6 +17,7 @@ from tokenglass.runtime.models import memory
 from tokenglass.runtime.models.jobs import Job, Workload, become_a_worker
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.serving.job_queue import in_background
+from tokenglass.service import replaying
 from tokenglass.service.services import services
 
 T = TypeVar("T")
@@ -121,6 +122,8 @@ def expected_seconds(model: Model, workload: Workload) -> float:
 
 def run(job: Job[T]) -> Task[T]:
     model = services.catalogue.model(job.model)
+    if not visitor.get().may_spend and (recorded := replaying.result_of(model, job)) is not None:
+        return recorded  # only for an example or a link: a press of the visitor's own is computed
     workload = job.workload(model)
     needed = workload.memory + _second_weights(model, workload.beside)
     memory.require_memory(model, needed, services.catalogue.packed_bytes())

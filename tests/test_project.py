@@ -44,7 +44,7 @@ ORDER = {
     "rl": "budget parquet regular_csv tabbed tables conversations episodes objectives rewards settings presets "
     "advantages group batch scoring critics rollouts learner algorithms requests preview problems logs training "
     "changes export",
-    "service": "services startup gpu stored loans followed lookup prompts lens trying chatting inspecting "
+    "service": "services startup replaying gpu stored loans followed lookup prompts lens trying chatting inspecting "
     "explaining inside pairs comparing together grouping rescoring learning training",
     "ui": "server framework viewer tabs sharing bar api opening page python report command",
 }
@@ -296,6 +296,7 @@ def test_the_notebook_runs_from_the_wheel_and_shows_with_no_kernel(installed, tm
 
 
 def test_a_port_that_is_taken_is_a_message(monkeypatch):
+    monkeypatch.setattr(page.opening, "prepare", lambda: None)
     monkeypatch.setattr(page.opening, "warm_up", lambda: None)
     monkeypatch.setattr("tokenglass.service.startup.start", lambda _: None)
     monkeypatch.setattr(services.catalogue, "prepare", lambda: None)

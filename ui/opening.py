@@ -2,6 +2,9 @@
 
 import logging
 import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from pydantic import Field
@@ -9,10 +12,12 @@ from pydantic import Field
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.limits import MEGABYTE
 from tokenglass.runtime.base.schema import Json, Schema, parse
-from tokenglass.runtime.base.tasks import Task, finish
+from tokenglass.runtime.base.tasks import finish
+from tokenglass.service import replaying
+from tokenglass.service.gpu import Quote
 from tokenglass.service.services import services
 from tokenglass.ui import bar
-from tokenglass.ui.framework import events
+from tokenglass.ui.framework import events, framing
 from tokenglass.ui.framework.messages import notice
 from tokenglass.ui.framework.salvage import salvage
 from tokenglass.ui.framework.state import Bar, State
@@ -23,6 +28,8 @@ from tokenglass.ui.sharing import links
 from tokenglass.ui.tabs.registry import GROUPS, TABS
 
 _SHARED = {"bar", "shelf"}
+_RECORDED = "It was recorded earlier, from a real run."
+_HEAD_START_SECONDS = 3
 _log = logging.getLogger("tokenglass")
 
 
@@ -39,25 +46,48 @@ def _first_view(tab: Tab[Any]) -> State:
     if entry is None or tab.example is None or not services.config.examples:
         return tab.state()
     try:
-        return tab.example(entry.spec.id)
+        state = tab.example(entry.spec.id)
     except Refusal as refusal:
         return tab.state(note=refusal.message)
+    if entry.model and replaying.has_recording(entry.model, tab.name):
+        state.note = f"{state.note} {_RECORDED}"
+    return state
+
+
+def prepare() -> None:
+    """Before the server listens: opens and draws each recorded example once. No model runs, and none is loaded."""
+    entry = services.catalogue.quota_free()
+    if entry is None or not services.config.examples:
+        return
+    with _logging_a_refusal():
+        services.catalogue.model(entry.spec.id)
+    for tab in TABS.values():
+        state = _first_view(tab)
+        restoring = tab.actions["restore"].run(state, {})
+        with _logging_a_refusal(), suppress(Quote):  # what is not recorded is computed when it is first opened
+            finish(as_visitor(restoring, visit="local", may_spend=False, is_public=True, only_asks_price=True))
+            framing.view_of(tab, state)
 
 
 def warm_up() -> None:
-    """Load the default model and compute every tab's opening example, so that visitors find them in the cache."""
-    steps: list[Task[Any]] = [services.catalogue.open(None)]
-    steps += (tab.actions["restore"].run(_first_view(tab), {}) for tab in TABS.values())
-    for step in steps:
-        try:
-            finish(as_visitor(step, visit="local", is_public=True))
-        except Refusal as refusal:
-            _log.warning("%s", refusal)
+    """Loads the weights that a first press will need, once whoever waited for the start has had the page."""
+    time.sleep(_HEAD_START_SECONDS)
+    with _logging_a_refusal():
+        finish(as_visitor(services.catalogue.open(None), visit="local"))
+    if services.config.examples and (free := services.catalogue.quota_free()):
+        with _logging_a_refusal():
+            finish(as_visitor(services.catalogue.open(free.spec.id), visit="local"))
     for entry in services.catalogue.offered():  # so that one that cannot be loaded is listed as such before it is tried
-        try:
+        with _logging_a_refusal():
             services.catalogue.model(entry.spec.id)
-        except Refusal as refusal:
-            _log.warning("%s", refusal)
+
+
+@contextmanager
+def _logging_a_refusal() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        _log.warning("%s", refusal)
 
 
 def _from_link(link: links.Link) -> dict[str, Json]:

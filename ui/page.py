@@ -53,6 +53,7 @@ def serve(**options: Any) -> None:
     work.keep_on_disk()
     services.catalogue.prepare()
     classifier.preload()
+    opening.prepare()
     page = launch(options)
     # Not before: a process cannot end while its model works.
     threading.Thread(target=opening.warm_up, name="warm-up", daemon=True).start()

@@ -12,6 +12,7 @@ from tokenglass.ui.command import main
 
 def test_the_server_stops_when_gradios_own_check_fails(monkeypatch):
     warmed = []
+    monkeypatch.setattr(page.opening, "prepare", lambda: None)
     monkeypatch.setattr(page.opening, "warm_up", lambda: warmed.append(True))
     monkeypatch.setattr("tokenglass.service.startup.start", lambda _: None)
     monkeypatch.setattr(page.work, "keep_on_disk", lambda: None)
