@@ -19,18 +19,6 @@ const LIVE = ["box", "menu", "fold", "slot", "control", "button"];
 
 const SCROLLING = ["conversation", "replies", "reading"];
 
-/** For blocks that belong to no panel. @type {T.Surface} */
-export const INERT = {
-  value: () => null,
-  slot: () => [],
-  messagesFor: () => [],
-  can: () => true,
-  assign() {},
-  press() {},
-  redraw() {},
-  async send() {},
-};
-
 /** @param {Element} parent @param {T.Block[]} given @param {T.Surface} surface */
 export function render(parent, given, surface) {
   const blocks = given.flatMap((block) => withMessage(block, surface));
