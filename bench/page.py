@@ -68,7 +68,7 @@ def _preview(visitor: Any, title: str) -> Row:
     file = {"name": "group.json", "mimeType": "application/json", "buffer": json.dumps(rows).encode()}
     visitor.open(title).unfold("Bring your own").panel.locator("input[type=file]").set_input_files(file)
     visitor.panel.locator(".tg-badge", has_text="Imported numbers").wait_for()
-    visitor.idle().choose("Colour by", "Push").field("Drift").scroll_into_view_if_needed()
+    visitor.idle().choose("Colour by", "Push").unfold("From an advantage").field("Drift").scroll_into_view_if_needed()
     moves = [(visitor.field("Drift"), 0.2 * (step + 1)) for step in range(_CLICKS)]
     return _repaints(f"Move a {title} slider, 16 rollouts of 256 tokens", moves, 200)
 

@@ -80,13 +80,13 @@ class Preview:
         mask = self.batch.mask
         if (self.terms.ratio[mask] == 1).all():
             notes.append(
-                "Before any update the policy is the sampler, so every ratio is 1 and nothing is clipped. "
+                "The model has not changed since it wrote these rollouts, so every ratio is 1 and nothing is clipped. "
                 "Try some drift."
             )
             if abs(self.terms.loss) < 1e-9 and self.push.any():
-                notes.append("The loss is 0 because the advantages cancel. Its slope, the push, is not.")
+                notes.append("The loss is 0 because the advantages cancel in its sum, but each token is still pushed.")
         if isinstance(self.settings, PpoSettings) and self.settings.kl and not self.terms.kl.any():
-            notes.append("The KL is exactly 0 while the sampler is the reference. Try some reference drift.")
+            notes.append("The KL is 0, since the base model wrote these rollouts. Try some reference drift.")
         if self.critic and self.group.critic_note:
             notes.append(self.group.critic_note)
         return notes

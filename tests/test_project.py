@@ -264,9 +264,8 @@ def test_the_installed_command_serves_every_tab(source, installed, tmp_path, fol
     with server, Visitor(browser, server.url) as visitor:
         assert server.call("status")["limits"]["beams"] == 3
         for title in TABS:
-            expect(
-                visitor.open(title).panel.locator(".tg-strip" if title == "Chat" else ".main-svg, .tg-heads").first
-            ).to_be_visible()
+            picture = ".tg-strip" if title in ("Chat", "GRPO") else ".main-svg, .tg-heads"
+            expect(visitor.open(title).panel.locator(picture).first).to_be_visible()
 
 
 def test_the_notebook_runs_from_the_wheel_and_shows_with_no_kernel(installed, tmp_path, folders, browser):

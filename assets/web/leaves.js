@@ -5,7 +5,7 @@ import { withTerms } from "./terms.js";
 
 /** @type {Record<string, "h1" | "h2" | "h3" | undefined>} */
 const HEADINGS = { headline: "h1", question: "h2", title: "h3" };
-const OUR_WORDS = ["question", "title", "lead", "subtitle", "caption"];
+const OUR_WORDS = ["question", "title", "takeaway", "lead", "subtitle", "caption"];
 
 /** @param {Text} block @returns {Part<Text>} */
 export function text(block) {
@@ -44,11 +44,13 @@ export function chip(block, surface) {
 /** @returns {Part<Meter>} */
 export function meter() {
   const [bar, label] = [make("i"), make("span")];
+  const element = make("div", "tg-meter", bar, label);
   const update = (/** @type {Meter} */ now) => {
-    bar.style.width = `${100 * now.fraction}%`;
+    element.className = classes(`meter${now.signed ? " signed" : ""}${now.fraction < 0 ? " negative" : ""}`);
+    bar.style.width = `${now.signed ? 50 * Math.abs(now.fraction) : 100 * now.fraction}%`;
     setText(label, now.label);
   };
-  return { element: make("div", "tg-meter", bar, label), update };
+  return { element, update };
 }
 
 /** @returns {Part<Picture>} */

@@ -15,8 +15,9 @@
 /** @typedef {{type: "box", style: string, children: Block[], name?: string, follow?: boolean, card?: string}} Box */
 /** @typedef {{type: "menu", label: string, children: Block[]}} Menu */
 /** @typedef {{type: "prose", nodes: any[], style: string}} Prose */
-/** @typedef {{step: number, reward: number, score: string, rows: Values[]}} PlayedStep */
-/** @typedef {{type: "player", frames: PlayedStep[], measure: string}} Player */
+/** @typedef {{prompt: string, reply: string, earlier: string, reward: string, is_right: boolean | null}} PlayedRow */
+/** @typedef {{step: number, label: string, reward: number, score: string, check?: number, rows: PlayedRow[]}} PlayedStep */
+/** @typedef {{type: "player", frames: PlayedStep[], measure: string, levels: [number, string][], plays: boolean}} Player */
 /** @typedef {{type: "fold", field: string, title: string, children: Block[]}} Fold */
 /** @typedef {{type: "slot", name: string}} Slot */
 /** @typedef {{type: "text", text: string, style: string}} Text */
@@ -41,7 +42,7 @@
  *   selected?: number, assign?: Fields, tinted?: boolean, arcs?: [number, number][]}} Strip
  */
 /** @typedef {{type: "chip", label: string, shade: number, assign?: Fields, hint?: string}} Chip */
-/** @typedef {{type: "meter", fraction: number, label: string}} Meter */
+/** @typedef {{type: "meter", fraction: number, label: string, signed?: boolean}} Meter */
 /** @typedef {{type: "table", name: string, header: string[], rows: (string | Block)[][], selected?: number}} Table */
 /** @typedef {{type: "picture", source: string, label: string, overlay?: number[][]}} Picture */
 /** @typedef {{type: "pick", x?: string, y?: string, rows?: number[], custom?: string[], action?: string}} Pick */

@@ -87,7 +87,7 @@ def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):
     assert "The closest are" in visitor.text()
 
     visitor.open("GRPO").press("Sampling options").fill("Group size", 3).fill("Length", 6).press("Sample")
-    visitor.fill("Reward of rollout 1", 5).fill("Drift", 2).pick(0, "Rollout 1")
+    visitor.fill("Reward of rollout 1", 5).unfold("From an advantage").fill("Drift", 2).pick(0, "Rollout 1")
     assert "is clipped" in visitor.text()
     visitor.press("DAPO").choose("Compare with", "CISPO")
     assert "under DAPO and" in visitor.text()
@@ -98,7 +98,7 @@ def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):
 
     visitor.button("Open in PPO").click()
     assert "Group baseline" in visitor.at("ppo").text()
-    visitor.fill("Value here", 0.25).fill("λ", 0)
+    visitor.unfold("Change the critic").fill("Value here", 0.25).fill("λ", 0)
     assert "with your edits" in visitor.text()
     visitor.fill("Steps", 100).button("Train").click()
     expect(visitor.bar).to_contain_text("PPO training, step 2")
@@ -167,6 +167,7 @@ def test_text_from_a_link_stays_text(browser, server, folders, tab):
         elif tab == "grpo":
             visitor.unfold("Bring your own").panel.get_by_label("Completions").fill(f"{HOSTILE}\n<b>x</b>")
             assert "".join(visitor.press("Score them").tokens("Rollout 0").all_inner_texts()).startswith(HOSTILE)
+            visitor.unfold("From an advantage")
         else:
             assert HOSTILE in "".join(visitor.tokens().all_inner_texts())
         visitor.bar.get_by_role("button", name="Share", exact=True).click()

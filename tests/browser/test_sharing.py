@@ -32,11 +32,10 @@ def explore(visitor, title):
     elif title in ("Train", "Logs"):
         visitor.choose("Run", "Recorded: Guess the number").choose("Overlay", "Recorded: Sums").fill("Step", 20)
     else:
-        visitor.fill("Prompt", "Hello").press("Sample").fill("Reward of rollout 2", 3).fill("Drift", 0.5).pick(
-            1, "Rollout 2"
-        )
+        visitor.fill("Prompt", "Hello").press("Sample").fill("Reward of rollout 2", 3)
+        visitor.unfold("From an advantage").fill("Drift", 0.5).pick(1, "Rollout 2")
         if title == "PPO":
-            visitor.fill("Value here", 0.4)
+            visitor.unfold("Change the critic").fill("Value here", 0.4)
 
 
 def seen(visitor):

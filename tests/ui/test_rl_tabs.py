@@ -1,13 +1,21 @@
 """What the GRPO and PPO tabs say of a visitor's own group."""
 
+import numpy as np
 import pytest
 
 from tests.harness.server import SMOL
-from tests.helpers import Page, call
+from tests.helpers import Page, call, close
+from tests.ui.test_links import opened
 from tokenglass.rl.critics.monte_carlo import plan
+from tokenglass.rl.presets import PRESETS
+from tokenglass.rl.preview import preview
+from tokenglass.rl.settings import GrpoSettings, PpoSettings
 from tokenglass.runtime.adapters.training_state import StepSummary
 from tokenglass.runtime.base.tasks import finish
-from tokenglass.ui.tabs.rl import groups
+from tokenglass.service.stored import get_group
+from tokenglass.ui.framework import cards, framing
+from tokenglass.ui.sharing import links
+from tokenglass.ui.tabs.rl import groups, push_steps, sentences
 from tokenglass.ui.tabs.rl.learning_figures import outcome
 from tokenglass.ui.tabs.rl.state import PpoState
 
@@ -83,7 +91,7 @@ def test_a_sum_shows_its_parts_and_a_removed_rule_stays_away():
 def test_closed_folds_name_what_is_in_force():
     text = sampled(system="Be brief").assign({"settings.beta": 0.5}).text()
     assert "System prompt “Be brief”" in text
-    assert "Clipping, KL and step size: β 0.5" in text
+    assert "From an advantage to a push: β 0.5" in text
 
 
 def test_a_way_to_another_tab_says_what_it_drops():
@@ -103,3 +111,68 @@ def test_the_outcome_of_training_says_what_it_counted():
     assert "stood out" not in outcome([step(1, 1)], "ppo")
     assert "leaves out 1 of 2 samples" in outcome([step(1, None)], "ppo")
     assert outcome([step(None, None)], "grpo") == "No sample could be scored."
+
+
+def previewed(settings, rewards, values=None):
+    rows = [{"reward": reward, "logp": [-1, -0.5, -2], "tokens": ["a", "b", "c"]} for reward in rewards]
+    for row, own in zip(rows, values or [], strict=False):
+        row["values"] = own
+    return preview(get_group(call("import_group", rollouts=rows)["group_id"]), settings)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "drift", "words"),
+    [
+        ([1, 0, 0], 0, "Of 3 rollouts, 1 earned more than the group's mean reward of 0.333, and 2 earned less."),
+        ([0.1, 0.2, 0.3], 0, "1 earned more than the group's mean reward of 0.2, and 1 earned less."),
+        ([1, 0, 0], 3, "overrules that for 3 tokens."),
+        ([1, 1], 0, "no signal"),
+    ],
+)
+def test_grpos_finding_counts_the_rollouts(rewards, drift, words):
+    said = sentences.finding(previewed(GrpoSettings(drift=drift), rewards))
+    assert words in said
+    assert ("overrules" in said) == bool(drift)
+
+
+@pytest.mark.parametrize(
+    ("values", "settings", "words"),
+    [
+        ([[0.5, 0.6, 0.6], [0.5, 0.5, 0]], {}, "“b” in rollout 1, where the prediction falls from 0.50 to 0.00."),
+        ([[0.5, 1, 1], [0.5, 0.5, 0]], {}, "rises from 0.50 to 1.00. It moves as far at 1 other token."),
+        ([[0.5] * 3, [0.2] * 3], {}, "This critic expects the same reward all along"),
+        ([[0.5, 1, 1], [0.5, 0.5, 0]], {"critic": False}, "With no critic"),
+    ],
+)
+def test_ppos_finding_is_where_the_critic_changes_its_mind(values, settings, words):
+    assert words in sentences.finding(previewed(PpoSettings(**settings), [1, 0], values))
+
+
+@pytest.mark.parametrize("drift", [0, 0.1, 3, -3])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *(GrpoSettings(**preset | {"cispo_cap": 2}) for preset in PRESETS["grpo"].values()),
+        PpoSettings(gamma=0.9, normalize=True, reference_drift=1),
+    ],
+)
+def test_the_steps_of_a_push_end_at_the_gradient(settings, drift):
+    result = previewed(settings.model_copy(update={"drift": drift}), [1, 0, 0.2], [[0.5, 0.7, 0.1]] * 3)
+    for token in np.ndindex(3, 3):
+        *_, earlier, before, push = push_steps.steps(result, token)
+        close(before.value * result.terms.weight[token], result.push[token], 1e-9)
+        assert push.value == result.push[token]
+        if before.name == "Plus the KL penalty":
+            gap = result.prob_before[token].log() - result.batch.ref_logp[token]
+            close(before.value - earlier.value, -settings.beta * (1 - (-gap).exp()), 1e-9)
+
+
+@pytest.mark.parametrize("tab", ["grpo", "ppo"])
+def test_a_tab_opens_with_its_finding_and_a_link_unfolds_its_card(tab):
+    page = sampled(tab).assign({"rewards": {"0": 2}})
+    assert sentences.finding(page.parsed().preview()) in page.text()
+    assert "objective" not in cards.named(framing.view_of(page.tab, page.parsed()))
+    for card in ("rollouts", "advantages", "objective", "update", "training"):
+        linked = opened(links.write(tab, page.parsed(), card)[0]).do("open")
+        assert card in cards.named(framing.view_of(linked.tab, linked.parsed()))
+        assert linked.text()

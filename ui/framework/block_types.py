@@ -10,7 +10,7 @@ from typing import Any, Literal
 Assign = Mapping[str, Any]
 ButtonStyle = Literal["primary", "quiet", "chip", "tool"]
 ControlKind = Literal["text", "textarea", "number", "slider", "check", "select"]
-Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss", "go", "tour", "edges"]
+Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss", "go", "edges"]
 Mend = Literal["quota_free", "drop_expired"]
 
 _SERVERS_OWN = ("about", "numbers")
@@ -69,10 +69,12 @@ class Prose(Block):
 
 @dataclass(frozen=True)
 class Player(Block):
-    """A recorded run. A frame has its `step`, its `reward`, and `rows` of a `prompt`, a `reply` and `is_right`."""
+    """A run to play. ui/viewer/player_card.py makes its frames."""
 
     frames: Sequence[Mapping[str, Any]]
     measure: str  # what the reward is of
+    levels: Sequence[tuple[float, str]]  # of the reward's axis, from the lowest
+    plays: bool = False  # by itself, once it is seen; otherwise it rests on its last frame
 
 
 @dataclass(frozen=True)
@@ -178,6 +180,7 @@ class Chip(Block):
 class Meter(Block):
     fraction: float
     label: str
+    signed: bool | None = None  # the fraction runs from -1 to 1, and the bar from the middle
 
 
 @dataclass(frozen=True)

@@ -84,8 +84,9 @@ def _one(block: Block | None) -> str:
                 _tag("code", escape(block.label), f"padding:1px 4px;white-space:pre-wrap;{_ground(block.shade)}") + " "
             )
         case Meter():
-            width = round(80 * min(max(block.fraction, 0), 1))
-            return _tag("span", "", f"display:inline-block;height:8px;width:{width}px;{_ground(100)}") + escape(
+            width = round(80 * min(abs(block.fraction), 1))
+            ground = _ground(-100 if block.fraction < 0 else 100)
+            return _tag("span", "", f"display:inline-block;height:8px;width:{width}px;{ground}") + escape(
                 f" {block.label}"
             )
         case Table():

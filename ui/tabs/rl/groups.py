@@ -64,8 +64,8 @@ def _replace_group(state: Experiment, recipe: _Recipe) -> Task[None]:
     yield from _load(state, recipe)
     state.rewards = {}
     state.values = {}
-    state.rollout = 0
-    state.position = 0
+    state.rollout = None
+    state.position = None
     state.origin = state.inputs()
     state.scored = None
     state.update_id = None
@@ -315,6 +315,8 @@ def first_view(kind: type[Experiment], model: str) -> Experiment:
 
 def from_link(state: Experiment, parameters: Mapping[str, Any]) -> None:
     inputs.take_linked_prompt(state.form, parameters, "prefix")
+    if (card := parameters.get("card")) in state.owners.folds:
+        state.open[card] = True
     for name in parameters.keys() & {"answer", "seed"}:
         setattr(state.form, name, parameters[name])
     if parameters.keys() & {"text", "mode", "model", "seed"}:

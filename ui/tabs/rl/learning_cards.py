@@ -12,7 +12,7 @@ from tokenglass.ui.framework.block_types import Button
 from tokenglass.ui.framework.blocks import Child, caption
 from tokenglass.ui.tabs import inputs, results
 from tokenglass.ui.tabs.rl import learning_figures
-from tokenglass.ui.tabs.rl.group_figures import Selection
+from tokenglass.ui.tabs.rl.sentences import Selection
 from tokenglass.ui.tabs.rl.state import Experiment
 
 _PREVIEW_ONLY = {"drift", "reference_drift", "step_size"}
@@ -35,8 +35,8 @@ def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Ch
         return
     start = results.made_by(state, group.source.policy.model, state.shown)
     yield caption(
-        "All of the above is idealised: it moves each token alone, and may pretend drift. This takes real optimiser "
-        f"steps on a LoRA of your own, starting from {start}, and measures what happened."
+        f"Nothing above changes a weight. This really updates {start} on these rollouts, in a LoRA of your own, and "
+        "measures how each token's probability moved. The Drift slider plays no part in it."
     )
     if applied := state.applied(group):
         yield from results.outdated(_changed_since_update(state, group, applied), "Apply")
@@ -69,13 +69,13 @@ def training(state: Experiment) -> Iterator[Child]:
         Button("Open the run in Logs", "open_run", style="quiet") if state.trained_id else None,
         Button("See what changed", "see_changes", style="quiet") if state.bar.adapters else None,
         Button("Chat with the result", "chat_with_result", style="quiet") if state.bar.adapters else None,
-        caption(
-            f"From {results.made_by(state, model.id, state.bar)}, for at most {piece_seconds(model):.0f} s. Stop keeps "
-            "the progress."
-        )
-        if model
-        else None,
     )
+    if model:
+        yield caption(
+            "Each step samples a new group, rewards it and updates the model. It starts from "
+            f"{results.made_by(state, model.id, state.bar)}, and runs for at most {piece_seconds(model):.0f} s. Stop "
+            "keeps the progress."
+        )
     yield from results.guarded(lambda: _curves(state))
 
 

@@ -11,10 +11,11 @@ from tokenglass.rl.settings import GrpoSettings
 from tokenglass.rl.training.update import Update
 from tokenglass.runtime.adapters.training_state import StepSummary
 from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Text
+from tokenglass.ui.framework.block_types import About, Block, Text
 from tokenglass.ui.framework.blocks import caption, counted, percent, quoted
 from tokenglass.ui.tabs.rl.carried import History
-from tokenglass.ui.tabs.rl.group_figures import Selection, strips
+from tokenglass.ui.tabs.rl.group_figures import strips
+from tokenglass.ui.tabs.rl.sentences import Selection
 from tokenglass.ui.viewer import curves
 
 
@@ -26,21 +27,31 @@ def measured_update(group: Group, update: Update, selection: Selection) -> list[
     pushed = int(np.count_nonzero(update.push))
     token = group.rollouts[selection[0]].tokens[selection[1]]
     sides = (
-        blocks.box("rollouts", Text(title, "heading"), *strips(group, values, selection, title, clipped))
-        for title, values, clipped in (
-            ("The push", update.push, None),
-            ("The measured change in log-probability", update.measured, update.epochs[-1].clipped),
+        blocks.box(
+            "rollouts",
+            Text(title, "heading"),
+            *strips(group, values, selection, title, clipped),
+            about=About(name, title, _method(update), "Blue is up, and orange is down.", float(np.abs(values).max())),
+        )
+        for name, title, values, clipped in (
+            ("push", "The push", update.push, None),
+            ("measured", "The measured change in log-probability", update.measured, update.epochs[-1].clipped),
         )
     )
+    why = " That can happen, because all tokens share the same weights." if against else ""
     return [
+        Text(f"{against} of {counted(pushed, 'pushed token')} moved against their push.{why}", "lead"),
         blocks.columns(*sides),
         caption(
-            f"{quoted(token)} had a push of {update.push[selection]:+.4f} and moved by "
-            f"{update.measured[selection]:+.4f}. {against} of {counted(pushed, 'pushed token')} "
-            f"moved against their push{', as can happen where all tokens share the weights' if against else ''}."
+            f"Blue is up, and orange is down. {quoted(token)} had a push of {update.push[selection]:+.4f}, and its "
+            f"log-probability moved by {update.measured[selection]:+.4f}."
         ),
         *_epochs(update),
     ]
+
+
+def _method(update: Update) -> str:
+    return f"One real update of a LoRA, in {counted(len(update.epochs), 'epoch')} on these rollouts."
 
 
 def _epochs(update: Update) -> list[Block]:
@@ -70,22 +81,28 @@ def _epochs(update: Update) -> list[Block]:
         shapes = [figures.band(*settings.clip_range, along="y")]
         fractions = [0.0, *(epoch.clip_fraction for epoch in update.epochs)]
         sentence = (
-            f"Clipping sets in as ratios leave the band. After the last epoch, {percent(fractions[-1])} of the tokens "
-            "are clipped."
+            "Clipping sets in where a ratio leaves the grey band. After the last epoch, "
+            f"{percent(fractions[-1])} of the tokens are clipped."
         )
     steps = figures.axis("epochs done", dtick=1)
+    ratio = "A token's ratio says how many times as likely it is now as when it was sampled."
+    of_ratios = About("ratios", "How far the tokens moved, by epoch", _method(update), f"{ratio} {sentence}")
+    of_clipping = About("clipped", "The share of clipped tokens, by epoch", _method(update), sentence)
     return [
         blocks.columns(
-            figures.figure("Ratios by epoch", spread, steps, figures.axis("ratio"), 200, shapes=shapes),
+            figures.figure(
+                "Ratios by epoch", spread, steps, figures.axis("ratio"), 200, shapes=shapes, about=of_ratios
+            ),
             figures.figure(
                 "Clipping by epoch",
                 [figures.bars(fractions)],
                 steps,
                 figures.axis("clipped", tickformat=".0%", rangemode="nonnegative"),
                 200,
+                about=of_clipping,
             ),
         ),
-        caption(sentence),
+        caption(f"{ratio} {sentence}"),
     ]
 
 

@@ -1,14 +1,15 @@
-"""The objective: every token on the clipping curve, and one token's own arithmetic."""
+"""The objective: every token on the clipping curve, and its pushes under two settings."""
 
 import numpy as np
 import torch
 
 from tokenglass.rl.preview import Preview
-from tokenglass.rl.settings import AnySettings, GrpoSettings, PpoSettings
+from tokenglass.rl.settings import AnySettings, GrpoSettings
 from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Pick, Text
-from tokenglass.ui.framework.blocks import caption, quoted
-from tokenglass.ui.tabs.rl.group_figures import Selection, strips
+from tokenglass.ui.framework.block_types import About, Block, Pick, Text
+from tokenglass.ui.framework.blocks import caption
+from tokenglass.ui.tabs.rl.group_figures import strips
+from tokenglass.ui.tabs.rl.sentences import Selection
 
 _DISTINCT_POINTS = 120  # along each curve; tokens closer than that are drawn as one dot
 
@@ -34,7 +35,7 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
     curve = np.unique(np.clip([*span, *corners], *span))
 
     data = []
-    for sign, colour, name in ((1.0, figures.BLUE, "advantage > 0"), (-1.0, figures.ORANGE, "advantage < 0")):
+    for sign, colour, name in ((1.0, figures.BLUE, "good tokens"), (-1.0, figures.ORANGE, "bad tokens")):
         data.append(
             figures.line(
                 curve.tolist(), _height(curve, sign, settings), colour, mode="lines", name=name, hoverinfo="skip"
@@ -65,133 +66,34 @@ def clipping_curve(result: Preview, selection: Selection) -> list[Block]:
     data.append(
         figures.line(selected_ratio.tolist(), height, mode="markers", marker=ring, hoverinfo="skip", showlegend=False)
     )
+    clipped = f"{int(columns['clipped'].sum())} of {blocks.counted(int(result.batch.loss_mask.sum()), 'token')}"
+    key = "Each dot is a token, and the ring marks the selected one. A good token is one with a positive advantage. "
+    if is_cispo:
+        key += "CISPO limits how much a token counts, but never drops it."
+    else:
+        key += f"Training pushes each dot uphill. Where its line is flat, it is clipped: that holds for {clipped}."
+    loss = f"The loss, which training lowers, is {_rounded(result.terms.loss.item())}."
     figure = figures.figure(
         "Clipped objective",
         data,
-        figures.axis("ratio: p now / p when sampled"),
-        figures.axis("weight on log p" if is_cispo else "objective / |advantage|"),
-        260,
+        figures.axis("ratio: times as likely as when it was sampled"),
+        figures.axis("how much it counts" if is_cispo else "objective, for an advantage of ±1"),
+        300,
         shapes=[figures.band(low, high)] if settings.clipping and not is_cispo else [],
         pick=Pick(custom=["rollout", "position"]),
+        about=About("clipping", "Every token on the clipped objective", loss, key),
     )
-    counts = f"{int(columns['clipped'].sum())} of {blocks.counted(int(result.batch.loss_mask.sum()), 'token')}"
-    how = (
-        "CISPO caps a token's weight but never drops it"
-        if is_cispo
-        else f"On a flat part a token's advantage gives it no push. That holds for {counts}"
-    )
-    return [
-        figure,
-        caption(
-            f"Dots are tokens, and the ring is the selected one. {how}. The loss is "
-            f"{_rounded(result.terms.loss.item())}."
-        ),
-    ]
+    return [figure, caption(f"{key} {loss}")]
 
 
 def _rounded(value: float) -> str:
     return f"{round(value, 9) + 0.0:.4g}"
 
 
-def token_arithmetic(result: Preview, selection: Selection) -> list[Block]:
-    numbers = {name: values[selection].item() for name, values in result.columns().items()}
-    settings = result.settings
-    terms = result.terms
-    ratio = numbers["ratio"]
-    advantage = numbers["advantage"]
-    (low, high) = settings.clip_range
-    steps = _gae_steps(result, settings, selection) if isinstance(settings, PpoSettings) else []
-    sampled = result.batch.old_logp[selection].exp().item()
-    how = (
-        "the rollout's geometric mean"
-        if settings.formula.has_rollout_ratio
-        else f"{numbers['prob_before']:.4g} / {sampled:.4g}"
-    )
-    steps.append(("ratio ρ", how, ratio))
-    if isinstance(settings, GrpoSettings) and settings.formula.is_capped:
-        weight = f"min({ratio:.4g}, {settings.cispo_cap:g})" if settings.clipping else f"{ratio:.4g}"
-        how = f"−{weight} × {advantage:.4g} × log {numbers['prob_before']:.4g}"
-    elif settings.clipping:
-        how = f"−min({ratio:.4g} × {advantage:.4g}, clip({ratio:.4g}, {low:.6g}, {high:.6g}) × {advantage:.4g})"
-    else:
-        how = f"−{ratio:.4g} × {advantage:.4g}"
-    steps.append(("policy term", how, terms.policy[selection].item()))
-    if isinstance(settings, GrpoSettings):
-        steps.append(("KL term", f"{settings.kl_weight:g} × {numbers['kl']:.4g}", settings.kl_weight * numbers["kl"]))
-    weight = f"1/{1 / terms.weight[selection].item():.0f}"
-    steps.append(("push", f"−{weight} (its share of the loss) × the slope of that in log p", numbers["push"]))
-    steps.append(
-        (
-            "probability",
-            f"{numbers['prob_before']:.4g}, after an idealised step of {settings.step_size:g}",
-            numbers["prob_after"],
-        )
-    )
-    token = quoted(result.group.rollouts[selection[0]].tokens[selection[1]])
-    rows = [(name, how, _rounded(value)) for name, how, value in steps]
-    return [
-        blocks.table("This token", [token, "How", "Value"], rows),
-        Text(f"{token} {_verdict(numbers, settings)}", "verdict"),
-    ]
-
-
-def _gae_steps(result: Preview, settings: PpoSettings, selection: Selection) -> list[tuple[str, str, float]]:
-    gae = result.terms.gae
-    assert gae is not None
-    index, position = selection
-
-    def pair(values: torch.Tensor) -> tuple[float, float]:
-        """At this token and the next."""
-        return values[index, position].item(), values[index, position + 1 : position + 2].sum().item()
-
-    (reward, _), (value, next_value), (delta, _), (estimate, following) = map(
-        pair, (gae.reward, gae.value, gae.delta, gae.unwhitened)
-    )
-    steps = [
-        (
-            "TD error δ",
-            f"r + γV′ − V = {reward + 0.0:.3g} + {settings.gamma:g} × {next_value:.3g} − {value:.3g}",
-            delta,
-        ),
-        (
-            "advantage",
-            f"δ + γλA′ = {delta:.3g} + {settings.gamma * settings.gae_lambda:.3g} × {following:.3g}",
-            estimate,
-        ),
-    ]
-    if settings.normalize:
-        steps.append(("whitened", "(A − mean) / std over all tokens", gae.advantage[selection].item()))
-    return steps
-
-
-def _verdict(numbers: dict[str, float], settings: AnySettings) -> str:
-    advantage = numbers["advantage"]
-    push = numbers["push"]
-    direction = "up" if push > 0 else "down"
-    if numbers["clipped"]:
-        rest = f" Only the KL term still pushes it {direction}." if push else ""
-        moved = "risen" if advantage > 0 else "fallen"
-        subject = "its rollout, per token," if settings.formula.has_rollout_ratio else "it"
-        return (
-            f"is clipped: {subject} has already {moved} to {numbers['ratio']:.5g} times its old probability, so its "
-            f"advantage no longer pushes it.{rest}"
-        )
-    if not push:
-        return "is held: " + (
-            "the pulls on it cancel." if advantage else "its advantage is 0, and nothing else pulls on it."
-        )
-    if advantage * push <= 0:
-        return f"is pushed {direction} by the KL term, back towards the reference model."
-    did = "better" if advantage > 0 else "worse"
-    if isinstance(settings, GrpoSettings):
-        return f"is pushed {direction}, because its rollout did {did} than the group's mean."
-    return f"is pushed {direction}, because it did {did} than {'average' if settings.normalize else 'expected'}."
-
-
 def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list[Block]:
     """The push of each token under two settings."""
     sides = []
-    for name, result in named:
+    for side, (name, result) in zip(("left", "right"), named, strict=True):
         shaded = strips(result.group, result.push.numpy(), selection, "push", result.terms.clipped.numpy())
         means = (result.push.sum(dim=1) / result.batch.loss_mask.sum(dim=1)).tolist()
         rows = [
@@ -199,9 +101,19 @@ def side_by_side(named: list[tuple[str, Preview]], selection: Selection) -> list
             for strip, mean in zip(shaded, means, strict=True)
         ]
         heading = Text(f"{name}: loss {_rounded(result.terms.loss.item())}", "heading")
-        sides.append(blocks.box("rollouts", heading, *rows))
+        about = About(
+            side,
+            f"The push on each token under {name}",
+            "The push is how fast the loss falls as a token's log-probability rises. A number is its rollout's mean.",
+            "Blue tokens are made more likely, and orange ones less.",
+            float(result.push.abs().max()),
+        )
+        sides.append(blocks.box("rollouts", heading, *rows, about=about))
     pushes = " and ".join(f"{result.push[selection]:+.4f} under {name}" for name, result in named)
     return [
         blocks.columns(*sides),
-        caption(f"Colour is the push, on each side's own scale; numbers are means. The selected token gets {pushes}."),
+        caption(
+            "Blue tokens are pushed up and orange ones down, on each side's own scale. A number is its rollout's mean "
+            f"push. The selected token gets {pushes}."
+        ),
     ]

@@ -1,6 +1,6 @@
-"""Cards 1 to 4: rollouts, rewards, advantages and the objective, with the controls of each."""
+"""The cards that need no training: the finding with its picture, and on request the steps behind it."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tokenglass.rl.critics import values
 from tokenglass.rl.group import Group
@@ -11,18 +11,18 @@ from tokenglass.rl.rewards.rules import RULES
 from tokenglass.rl.settings import GrpoSettings, PpoSettings
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.ui.framework import blocks, controls
-from tokenglass.ui.framework.block_types import Block, Button
+from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, fold
-from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.cards import result_card, result_fold
 from tokenglass.ui.framework.messages import in_page_words
 from tokenglass.ui.tabs import results, reward_editor
-from tokenglass.ui.tabs.rl import group_figures, objective_figures
-from tokenglass.ui.tabs.rl.group_figures import Selection
+from tokenglass.ui.tabs.rl import group_figures, objective_figures, push_steps, sentences
+from tokenglass.ui.tabs.rl.sentences import Selection
 from tokenglass.ui.tabs.rl.state import Experiment
 
-# The settings whose controls are in the objective's fold. A preset sets `objective`, which may match none afterwards.
-_FOLDED = {
-    "objective",
+# The settings whose controls are in each fold. A preset sets `objective`, which may match none afterwards.
+_OF_THE_OBJECTIVE = {"objective", "drift"}
+_OF_THE_LIMITS = {
     "clipping",
     "epsilon",
     "epsilon_high",
@@ -33,36 +33,45 @@ _FOLDED = {
     "reference_drift",
     "step_size",
 }
+_OF_THE_CRITIC = {"gae_lambda", "gamma", "critic", "critic_kind", "normalize"}
 
 
-def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Child]:
-    result = None
-    problem: Child = None
+def preview_or_why_not(state: Experiment) -> tuple[Preview | None, Child]:
     try:
         parts.check(state.settings.parts)
         if parts.is_ready(state.settings.parts):
-            result = state.preview()
-        else:  # drawing never waits for a download
-            problem = blocks.row(reward_editor.load_button("reward"))
+            return state.preview(), None
     except Refusal as refusal:  # the controls stay, so that the setting can be put right
-        problem = blocks.warning(in_page_words(type(state), refusal)[0])
-    listed = state.settings.reward
-    yield blocks.box(
-        "columns wide-left",
-        result_card(
-            "rollouts",
-            "1. Rollouts and rewards",
-            _reward_controls(state),
-            *(reward_editor.editor(state, "settings.reward", "reward", listed) if listed else []),
-            problem,
-            *(_rollouts(state, result, selection) if result else []),
-        ),
-        result_card(
+        return None, blocks.warning(in_page_words(type(state), refusal)[0])
+    return None, blocks.row(reward_editor.load_button("reward"))  # drawing never waits for a download
+
+
+def draw(state: Experiment, group: Group, result: Preview | None, problem: Child) -> Iterator[Child]:
+    selection = state.selection(group, result)
+    finding = blocks.takeaway(sentences.finding(result)) if result else None
+    is_ppo = isinstance(state.settings, PpoSettings)
+    if is_ppo:
+        yield result_card(
             "advantages",
-            "2. Advantages",
-            *(_advantages(result, selection) if result else []),
-            *_advantage_controls(state, group, result, selection),
-        ),
+            "The critic, token by token",
+            finding,
+            *(group_figures.along_rollout(result, selection) if result else []),
+            fold(
+                "critic",
+                _naming(state, "Change the critic, λ and γ", _OF_THE_CRITIC),
+                state.open,
+                lambda: _critic_controls(state, group, result, selection),
+            ),
+        )
+    listed = state.settings.reward
+    yield result_card(
+        "rollouts",
+        "Rollouts and rewards",
+        None if is_ppo else finding,
+        problem,
+        *(_rollouts(state, result, selection) if result else []),
+        _reward_controls(state),
+        *(reward_editor.editor(state, "settings.reward", "reward", listed) if listed else []),
     )
     if result and state.versus in PRESETS[state.algorithm]:
         in_use = _preset_in_use(state) or "Your settings"
@@ -72,24 +81,30 @@ def draw(state: Experiment, group: Group, selection: Selection) -> Iterator[Chil
             "Side by side",
             *objective_figures.side_by_side([(in_use, result), (state.versus, other)], selection),
         )
-    yield result_card(
-        "objective",
-        "3. Objective",
-        _presets(state),
-        *(_objective(result, selection) if result else []),
-        fold("objective", _objective_title(state), state.open, lambda: [_objective_controls(state)]),
-        fold(
-            "tokens",
-            "Token table",
+    if not is_ppo:
+        yield result_fold(
+            "advantages",
+            _naming(state, "From a reward to an advantage", {"normalize"}),
             state.open,
-            lambda: [group_figures.token_table(result, selection) if result else None],
-        ),
+            lambda: [
+                *(group_figures.group_advantages(result, selection) if result else []),
+                controls.check(state, "settings.normalize"),
+            ],
+        )
+    title = _naming(state, "From an advantage to a push", _OF_THE_OBJECTIVE | _OF_THE_LIMITS)
+    yield result_fold("objective", title, state.open, lambda: _objective(state, result, selection))
+    yield fold(
+        "tokens",
+        "Token table",
+        state.open,
+        lambda: [group_figures.token_table(result, selection) if result else None],
     )
 
 
-def _objective_title(state: Experiment) -> str:
-    in_force = results.off_default(state, "settings", ignored=type(state.settings).model_fields.keys() - _FOLDED)
-    return "Clipping, KL and step size" + (f": {', '.join(in_force)}" if in_force else "")
+def _naming(state: Experiment, title: str, settings: Collection[str]) -> str:
+    """A fold's title, with those of its settings that were changed."""
+    in_force = results.off_default(state, "settings", ignored=type(state.settings).model_fields.keys() - settings)
+    return f"{title}: {', '.join(in_force)}" if in_force else title
 
 
 def _back_to_one_rule(listed: list[parts.Part]) -> Child:
@@ -126,6 +141,7 @@ def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Itera
         return controls.number(state, f"rewards.{index}", label=label, fallback=reward, bare=True, placeholder="none")
 
     yield from group_figures.rollout_rows(result, selection, state.colour, editor)
+    yield Text(sentences.about_token(result, selection), "verdict")
     if len(result.settings.parts) > 1:
         yield group_figures.reward_parts(result, selection)
     given = sum(rollout.reward is not None for rollout in result.group.rollouts)
@@ -137,34 +153,38 @@ def _rollouts(state: Experiment, result: Preview, selection: Selection) -> Itera
             caption(f"{given} of the rewards came with the file, so the rule and the answer do not change them."),
             Button("Use the rule instead", "use_rule", style="quiet") if has_texts else None,
         )
-    if note := result.no_signal():
+    if result.critic and (note := result.no_signal()):  # for GRPO, that is the finding
         yield blocks.warning(note)
 
 
-def _advantages(result: Preview, selection: Selection) -> list[Block]:
-    return (group_figures.along_rollout if result.critic else group_figures.group_advantages)(result, selection)
-
-
-def _advantage_controls(
-    state: Experiment, group: Group, result: Preview | None, selection: Selection
-) -> Iterator[Child]:
-    if not isinstance(state.settings, PpoSettings):
-        yield controls.check(state, "settings.normalize")
-        return
+def _critic_controls(state: Experiment, group: Group, result: Preview | None, selection: Selection) -> Iterator[Child]:
+    assert isinstance(state.settings, PpoSettings)
     kinds = {"auto": "Best available"} | {kind: values.NAMES[kind] for kind in values.available(group)}
     kinds.setdefault(state.settings.critic_kind, f"{values.NAMES.get(state.settings.critic_kind)} (not at hand)")
     value = round(result.batch.values[selection].item(), 4) if result else None
     is_off = not state.settings.critic
+    index, position = selection
     yield blocks.row(
         controls.slider(state, "settings.gae_lambda", 0.05), controls.slider(state, "settings.gamma", 0.01)
+    )
+    yield caption(
+        "At λ = 0, a token answers only for the change that it made itself. At λ = 1, it also answers for all that "
+        "follows. A γ below 1 makes a reward count for less, the later it comes."
     )
     yield blocks.row(
         controls.check(state, "settings.critic"),
         controls.select(
             state, "settings.critic_kind", kinds, bare=True, disabled=is_off, fallback=state.settings.critic_kind
         ),
-        controls.number(state, f"values.{selection[0]}:{selection[1]}", fallback=value, disabled=is_off),
-        controls.check(state, "settings.normalize"),
+        controls.number(
+            state,
+            f"values.{index}:{position}",
+            fallback=value,
+            disabled=is_off,
+            hint="The critic's prediction before the selected token",
+            assign={"rollout": index, "position": position},  # or the edit might move the selection
+        ),
+        controls.check(state, "settings.normalize", hint="Scale all advantages to a mean of 0 and a spread of 1"),
     )
 
 
@@ -182,19 +202,25 @@ def _presets(state: Experiment) -> Block:
             for name, preset in presets.items()
         ),
         controls.select(state, "versus", {"": "nothing"} | {name: name for name in presets}),
-        controls.slider(state, "settings.drift", 0.1),
     )
 
 
-def _objective(result: Preview, selection: Selection) -> Iterator[Child]:
-    yield blocks.columns(
-        blocks.box("stack", *objective_figures.clipping_curve(result, selection)),
-        blocks.box("stack", *objective_figures.token_arithmetic(result, selection)),
+def _objective(state: Experiment, result: Preview | None, selection: Selection) -> Iterator[Child]:
+    yield Text(
+        "A token's push is how hard the update tries to change its probability. Clipping and the KL penalty are "
+        "brakes, which only act once the model has moved. Move Drift to see them after some earlier updates.",
+        "lead",
     )
-    notes = result.notes()
-    if drift := result.settings.drift:
-        notes.insert(0, f"These ratios include a pretended drift of {drift:g}.")
-    yield caption(" ".join(notes))
+    yield controls.slider(state, "settings.drift", 0.1)
+    if result:
+        yield blocks.columns(
+            blocks.box("stack", *push_steps.draw(result, selection)),
+            blocks.box("stack", *objective_figures.clipping_curve(result, selection)),
+        )
+        yield from map(caption, result.notes())
+    yield _presets(state)
+    title = _naming(state, "Clipping, KL and step size", _OF_THE_LIMITS)
+    yield fold("limits", title, state.open, lambda: [_objective_controls(state)])
 
 
 def _objective_controls(state: Experiment) -> Block:

@@ -22,8 +22,9 @@ from tokenglass.service.services import services
 from tokenglass.service.stored import get_group
 from tokenglass.ui.framework.portable import compact
 from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId, State, speaker
-from tokenglass.ui.tabs.results import made_by
+from tokenglass.ui.tabs.results import made_by, within
 from tokenglass.ui.tabs.rl.carried import GroupNumbers, History, Measured
+from tokenglass.ui.tabs.rl.sentences import Selection, telling_token
 
 
 def _kind_of_recipe(recipe: Any) -> str:
@@ -74,7 +75,7 @@ class Experiment(State):
         selection=("rollout", "position", "colour", "versus", "step"),
         passing=("streaming",),
         edits={"rewards": "shown", "values": "shown"},
-        folds=("sampling", "objective", "tokens", "own", "export"),
+        folds=("sampling", "advantages", "critic", "objective", "limits", "tokens", "own", "export"),
     )
 
     form: RolloutsForm = Field(default_factory=RolloutsForm)
@@ -87,8 +88,8 @@ class Experiment(State):
     streaming: Annotated[list[str], at_most("imported_rollouts"), Role.VISIT] = Field(default_factory=list)
     rewards: _Rewards = Field(default_factory=dict)  # by rollout
     values: _Values = Field(default_factory=dict)  # by "rollout:position"
-    rollout: Index = 0
-    position: Index = 0
+    rollout: Index | None = None  # None leaves the choice to the finding
+    position: Index | None = None
     colour: Literal["advantage", "push"] = Field("advantage", title="Colour by")
     versus: str = Field("", title="Compare with")
     completions: str = Field("", title="Completions, of the prompt above, one on each line (\\n is a line break)")
@@ -179,6 +180,12 @@ class Experiment(State):
     def preview(self, over: Mapping[str, Any] | None = None) -> Preview:
         group = self.group()
         return preview(group, self.settings_for(group, over))
+
+    def selection(self, group: Group, result: Preview | None) -> Selection:
+        told_index, told_position = telling_token(result) if result else (0, 0)
+        index = within(told_index if self.rollout is None else self.rollout, len(group.rollouts))
+        position = told_position if self.position is None else self.position
+        return index, within(position, len(group.rollouts[index].tokens))
 
     def sampling(self) -> Json:
         # A Monte-Carlo critic cannot follow a rollout through tools.

@@ -1,4 +1,4 @@
-"""Draws the GRPO and PPO tabs, from top to bottom as the algorithm runs."""
+"""Draws the GRPO and PPO tabs: what the algorithm makes of one group, and then real training."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from tokenglass.ui.framework.blocks import Child, card, fold
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.tab import Hints, Subject
 from tokenglass.ui.tabs import inputs, results
-from tokenglass.ui.tabs.results import guarded, within
+from tokenglass.ui.tabs.results import guarded
 from tokenglass.ui.tabs.rl import group_figures, learning_cards, preview_cards
 from tokenglass.ui.tabs.rl.downloads import config_text
 from tokenglass.ui.tabs.rl.state import Experiment
@@ -43,7 +43,7 @@ def draw(state: Experiment) -> Iterator[Child]:
         yield results.pending()
     yield result_card(
         "training",
-        "Train: sample, reward and update, again and again",
+        "Train on this prompt",
         *learning_cards.training(state),
         style=_style(state.trained_id or state.history),
     )
@@ -111,23 +111,18 @@ def drivers(state: Experiment, card: str) -> Iterator[Child]:
 def _rollouts_to_click(state: Experiment) -> Iterator[Child]:
     result = state.preview()
     values = result.columns()[state.colour].numpy()
-    selection = _selection(state, result.group)
+    selection = state.selection(result.group, result)
     yield blocks.box("rollouts", *group_figures.strips(result.group, values, selection, state.colour))
 
 
-def _selection(state: Experiment, group: Group) -> group_figures.Selection:
-    index = within(state.rollout, len(group.rollouts))
-    return index, within(state.position, len(group.rollouts[index].tokens))
-
-
 def _result(state: Experiment, group: Group) -> Iterator[Child]:
-    selection = _selection(state, group)
+    result, problem = preview_cards.preview_or_why_not(state)
     yield results.provenance(state.maker(), state.current_note())
-    yield from preview_cards.draw(state, group, selection)
+    yield from preview_cards.draw(state, group, result, problem)
     yield result_card(
         "update",
-        "4. Update",
-        *learning_cards.update(state, group, selection),
+        "Take one real step",
+        *learning_cards.update(state, group, state.selection(group, result)),
         style=_style(state.update_id or state.measured),
     )
 
