@@ -34,6 +34,7 @@ from tokenglass.service.training.runs import SetTraining, train_set
 from tokenglass.ui.framework.state import Bar
 from tokenglass.ui.tabs.changes import actions
 from tokenglass.ui.tabs.changes.state import RECORDINGS, ChangesForm, ChangesState, Given, recorded_bar
+from tokenglass.ui.tabs.start import prediction
 from tokenglass.ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
 
 TUNING = "tuning"
@@ -117,9 +118,8 @@ def record_trl() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make examples", description=__doc__)
-    parser.add_argument(
-        "only", nargs="*", help=f"any of {', '.join([*TASKS, *LESSONS, *OPENINGS])}, {TUNING} and {TRL_LOG}"
-    )
+    names = [*TASKS, *LESSONS, *OPENINGS, prediction.NAME, TUNING, TRL_LOG]
+    parser.add_argument("only", nargs="*", help=f"any of {', '.join(names)}")
     start(load_config(models=[SMALL_MODEL, _BASE_MODEL]))
     FOLDER.mkdir(exist_ok=True)
     for name in parser.parse_args().only or names:
@@ -127,6 +127,8 @@ def main() -> None:
             record_trl()
         elif name in OPENINGS:
             record_opening(OPENINGS[name], SMALL_MODEL)
+        elif name == prediction.NAME:
+            prediction.PATH.write_text(finish(prediction.record()).model_dump_json(), encoding="utf-8")
         elif name == TUNING:
             record_tuning()
         else:

@@ -11,8 +11,7 @@ export const commands = {
   undo: ({ page }) => page.travel("undo"),
   redo: ({ page }) => page.travel("redo"),
   share: ({ page }, { embed = null, card = null }) => page.share.show(embed, card),
-  go: ({ page }, { tab }) => page.show(tab),
-  tour: ({ page }) => page.tour.go(0),
+  go: ({ page }, { tab, assign = {}, action = null, args = {} }) => page.go({ tab, assign, action, args, add: {} }),
   edges: (panel) => {
     document.body.classList.toggle("tg-edges");
     panel.paint();

@@ -1,4 +1,5 @@
 // The page as a whole: it reads the link once, and holds the panels and what they share.
+/** @import { Stop } from "./trail.js" */
 /** @import { Goto, Host, Values } from "./types.js" */
 import { isGuest, linkQuery } from "./address.js";
 import { make } from "./dom.js";
@@ -12,8 +13,7 @@ import { hideRepeats } from "./repeats.js";
 import { Share } from "./share.js";
 import { Shared, TabState } from "./tab_state.js";
 import { learnTerms } from "./terms.js";
-import { guidedTour } from "./tour.js";
-import { Trail } from "./trail.js";
+import { currentEntry, Trail } from "./trail.js";
 import { forgetVisit, keepForReturn, recall } from "./visit.js";
 
 const UNDONE = "Undo put this tab back as it was before its last change. Redo makes the change again.";
@@ -46,7 +46,6 @@ export class Page {
     /** @type {Record<string, string>} */
     this.titles = Object.fromEntries(first.groups.flatMap((/** @type {any[]} */ [, tabs]) => tabs));
     this.navigation = navigation(first.groups, this.show.bind(this), this.#toggleGuide.bind(this));
-    this.tour = guidedTour(this, first.tour);
     const shared = new Shared(first.shared);
     for (const [name, values] of Object.entries(first.states)) {
       const tabHistory = new History(histories[name]?.past, histories[name]?.future);
@@ -60,14 +59,32 @@ export class Page {
   /** Takes the browser's history and its lasting storage into use. @param {string} link @param {Values} place */
   settleIn(link, place) {
     this.keeper = new Keeper(this, place);
-    this.#trail = new Trail({ tab: this.#shown, link }, (tab) => Object.hasOwn(this.titles, tab) && this.show(tab));
+    const entry = currentEntry();
+    if (entry?.tab === this.#shown) this.#openLesson(entry); // Back from another site may skip to any entry
+    this.#trail = new Trail(this.#stop, link, (stop) => {
+      if (!Object.hasOwn(this.titles, stop.tab)) return;
+      this.#shown = stop.tab;
+      this.#openLesson(stop);
+      this.show(stop.tab);
+    });
+  }
+
+  /** @returns {Stop} */
+  get #stop() {
+    return { tab: this.#shown, lesson: this.current.value("lesson") ?? null };
+  }
+
+  /** @param {Stop} stop */
+  #openLesson({ tab, lesson = null }) {
+    if (tab === "start") this.panels.start.assign({ lesson });
   }
 
   /** Shows other work in place of this. @param {Values} first as from `boot` @param {string} visit */
   become({ tab, states, shared }, visit) {
     this.visit = visit;
+    const trail = this.#trail;
+    this.#trail = null; // or each change on the way would be a step
     this.isReturning = true;
-    this.tour.leave();
     this.panels.bar.state.replace({ bar: shared.bar, shelf: { ...this.current.value("shelf"), ...shared.shelf } });
     for (const panel of this.#tabs) {
       panel.notify(null);
@@ -75,8 +92,9 @@ export class Page {
       panel.press({ action: "open" });
     }
     this.panels.bar.notify(null);
-    this.#trail?.replace(tab);
     this.show(tab);
+    trail?.replace(this.#stop);
+    this.#trail = trail;
   }
 
   /** @param {string} link */
@@ -114,9 +132,7 @@ export class Page {
 
   /** A tab is attached when it is first shown, so one that nobody opens computes nothing. @param {string} tab */
   show(tab) {
-    this.tour.leave();
     this.#shown = tab;
-    this.#trail?.step(tab);
     this.navigation.select(tab);
     for (const [name, { element, host }] of this.#mounted) {
       element.hidden = name !== tab && name !== "bar";
@@ -132,9 +148,7 @@ export class Page {
   mount(name, element, host) {
     this.#mounted.set(name, { element, host });
     if (name === "bar" || name === this.#shown) this.show(this.#shown);
-    if (name !== "bar") return;
-    element.prepend(this.navigation.element, this.keeper?.element ?? "");
-    element.append(this.tour.element);
+    if (name === "bar") element.prepend(this.navigation.element, this.keeper?.element ?? "");
   }
 
   #toggleGuide() {
@@ -175,6 +189,7 @@ export class Page {
 
   /** The bar's Undo, Redo and link are about the tab that is showing. */
   changed() {
+    this.#trail?.step(this.#stop);
     this.panels.bar?.paint();
     this.share.refresh();
     this.keeper?.changed();

@@ -128,7 +128,6 @@ export class Panel {
     this.state.assign(fields, gradual);
     this.#isTyping = false;
     if (!Object.keys(fields).every((field) => this.state.isView(field))) this.page.workedIn(this);
-    this.page.tour.assigned(fields);
   }
 
   /** Ends this tab's jobs. @returns {Promise<void>} once they have ended */

@@ -1,9 +1,10 @@
-// The browser's history: an entry for each tab that is shown, so that Back and Forward step through them.
+// The browser's history: an entry for each tab and each lesson that is shown, so that Back and Forward step through them.
 //
-// A link's parameters stay on the entry that it opened. Every later entry names only its tab.
+// A link's parameters stay on the entry that it opened. Every later entry names only its tab and its lesson.
 import { HUB, isOnSpacePage } from "./address.js";
 
-/** @typedef {{tab: string, link: string}} Entry `link` is the query that the page was opened with. */
+/** @typedef {{tab: string, lesson?: string | null}} Stop */
+/** @typedef {Stop & {link: string}} Entry `link` is the query that the page was opened with. */
 
 /** Gradio's and the Hub's own, such as the theme and a private Space's signature. @param {[string, string]} parameter */
 const isPlatforms = ([name]) => name.startsWith("__");
@@ -11,10 +12,10 @@ const isPlatforms = ([name]) => name.startsWith("__");
 /** Gradio empties it when it shows the API's page. @returns {Entry | undefined} */
 export const currentEntry = () => history.state?.tokenglass;
 
-/** @param {string} tab */
-export function addressOf(tab) {
+/** @param {string} tab @param {string | null} [lesson] */
+export function addressOf(tab, lesson) {
   const lasting = [...new URLSearchParams(location.search)].filter(isPlatforms);
-  return `?${new URLSearchParams([["tab", tab], ...lasting])}`;
+  return `?${new URLSearchParams([["tab", tab], ...(lesson ? [["card", lesson]] : []), ...lasting])}`;
 }
 
 /** The Hub puts this query into the address of the Space's page. */
@@ -26,32 +27,33 @@ function tellSpacePage() {
 export class Trail {
   #entry;
 
-  /** @param {Entry} first @param {(tab: string) => void} onTravel */
-  constructor(first, onTravel) {
-    this.#entry = first;
-    history.replaceState({ tokenglass: first }, "");
+  /** @param {Stop} first @param {string} link @param {(stop: Stop) => void} onTravel */
+  constructor(first, link, onTravel) {
+    this.#entry = { ...first, link };
+    history.replaceState({ tokenglass: this.#entry }, "");
     addEventListener("popstate", () => {
-      const tab = currentEntry()?.tab ?? new URLSearchParams(location.search).get("tab") ?? first.tab;
-      this.#entry = { ...first, tab };
-      onTravel(tab);
+      const query = new URLSearchParams(location.search);
+      const tab = query.get("tab") ?? first.tab;
+      this.#entry = currentEntry() ?? { tab, lesson: tab === "start" ? query.get("card") : null, link };
+      onTravel(this.#entry);
       tellSpacePage();
     });
   }
 
-  /** @param {string} tab */
-  step(tab) {
-    if (tab !== this.#entry.tab) this.#write("pushState", tab);
+  /** @param {Stop} stop */
+  step(stop) {
+    if (stop.tab !== this.#entry.tab || stop.lesson !== (this.#entry.lesson ?? null)) this.#write("pushState", stop);
   }
 
-  /** For when the page no longer shows what its link says. @param {string} tab */
-  replace(tab) {
-    this.#write("replaceState", tab);
+  /** For when the page no longer shows what its link says. @param {Stop} stop */
+  replace(stop) {
+    this.#write("replaceState", stop);
   }
 
-  /** @param {"pushState" | "replaceState"} how @param {string} tab */
-  #write(how, tab) {
-    this.#entry = { ...this.#entry, tab };
-    history[how]({ tokenglass: this.#entry }, "", addressOf(tab));
+  /** @param {"pushState" | "replaceState"} how @param {Stop} stop */
+  #write(how, stop) {
+    this.#entry = { ...this.#entry, ...stop };
+    history[how]({ tokenglass: this.#entry }, "", addressOf(stop.tab, stop.lesson));
     tellSpacePage();
   }
 }

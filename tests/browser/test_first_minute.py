@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.harness.blog import post
 from tests.harness.browser import TABS, Visitor
 from tests.harness.server import ROOT
-from tokenglass.ui.server.assets import SENTENCE, teaching
+from tokenglass.ui.server.assets import SENTENCE
 
 AXE = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
@@ -57,16 +57,25 @@ def test_start_plays_a_run_and_leads_in_three_ways(visitor):
     expect(visitor.bar.get_by_role("heading", name="What does GRPO really teach a model?")).to_be_visible()
 
 
-def test_the_tour_shows_one_card_a_step_and_can_be_left(visitor):
-    visitor.button("Take the tour").click()
-    for step in teaching()["tour"]:
-        assert visitor.at(step["tab"]).panel.locator("[data-card]").count() == 1
-        expect(visitor.card(step["card"])).to_be_visible()
-        visitor.page.keyboard.press("Enter")
-    assert visitor.idle().panel.locator("[data-card]").count() == 4
-    visitor.open("Start").button("Take the tour").click()
-    visitor.at("chat").in_bar("Leave the tour")
-    expect(visitor.field("Message")).to_be_visible()
+def test_a_lesson_is_guessed_by_keys_and_back_and_forward_step_through_the_course(visitor):
+    visitor.press("1. How a model predicts")
+    assert visitor.page.url.endswith("?tab=start&card=predict")
+    assert visitor.panel.locator(".tg-takeaway").count() == 0
+    visitor.field("Your guess, in percent").press("End")
+    visitor.button("Show the answer").press("Enter")
+    assert "You guessed 100%" in visitor.idle().text()
+    visitor.press("Next: Learning from examples").panel.locator(".tg-options > button").first.click()
+    visitor.idle().page.evaluate(AXE)
+    assert visitor.page.evaluate(SERIOUS) == []
+    assert not visitor.page.evaluate("window.Plotly")
+    visitor.button("Run SFT yourself in Train").click()
+    assert visitor.at("train").state()["form"]["algorithm"] == "sft"
+    for card in ("sft", "predict", "run"):
+        visitor.page.go_back()
+        expect(visitor.at("start").card(card)).to_be_visible()
+    visitor.page.go_forward()
+    expect(visitor.card("predict")).to_be_visible()
+    assert "You guessed 100%" in visitor.reload().text()
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -183,6 +192,7 @@ def test_the_offline_page_names_its_intervention_and_has_no_dead_control(browser
 
 def test_a_post_with_three_embeds_fits_a_laptop_and_a_phone(browser, server, visitor, tmp_path):
     cards = {"GRPO": "advantages", "Train": "reward", "Changes": "tokens"}
+    visitor.open("GRPO").unfold("From a reward")
     snippets = [visitor.open(title).embed(card) for title, card in cards.items()]
     script = f'<script src="{server.url}tokenglass/web/embed.js" async></script>'
     for body, device in (("<p>Text.".join(snippets), {}), ("<p>Text.".join(snippets) + script, PHONE)):

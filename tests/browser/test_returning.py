@@ -144,16 +144,14 @@ def test_a_notice_is_shown_once_and_goes_with_its_cause(browser, tiny_server):
         assert "as it was before its last change" in visitor.press("New chat").in_bar("Undo").text()
 
 
-def test_on_a_phone_the_header_is_low_the_tour_can_be_followed_and_stop_covers_nothing(browser, tiny_server):
+def test_on_a_phone_the_header_is_low_a_lesson_can_be_followed_and_stop_covers_nothing(browser, tiny_server):
     with Visitor(browser, tiny_server.url, height=720, **PHONE) as visitor:
         assert visitor.at("chat").panel.bounding_box()["y"] < 200
-        visitor.open("Start").button("Take the tour").click()
-        expect(visitor.at("chat").tokens("Reply tokens").first).to_be_in_viewport()
-        for tab in ("attention", "grpo", "grpo", "train"):
-            visitor.bar.get_by_role("button", name="Next").click()
-            visitor.at(tab)
-        visitor.card("reward").locator(".nsewdrag").first.tap()
-        expect(visitor.card("groups")).to_be_visible()
+        visitor.open("Start").press("4. Learning from rewards")
+        expect(visitor.panel.locator(".tg-options > button").first).to_be_in_viewport()
+        visitor.panel.locator(".tg-options > button").last.tap()
+        expect(visitor.idle().panel.locator(".tg-verdict")).to_be_in_viewport()
+        assert visitor.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert visitor.open("Attention").panel.get_by_placeholder("Your own text").bounding_box()["width"] > 150
 
         start_a_long_reply(visitor.open("Chat"))

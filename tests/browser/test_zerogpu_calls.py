@@ -11,7 +11,8 @@ from tests.browser.test_zerogpu import gpu_calls
 from tests.harness.browser import TABS, Visitor
 from tests.harness.scheduler import Scheduler
 from tests.harness.server import Server
-from tokenglass.ui.server.assets import examples, teaching
+from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs.start.course import TOPICS
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
 
@@ -53,12 +54,13 @@ def paste_problems(visitor, steps):
     return visitor.idle().unfold("Training:").fill("Length", 2).fill("Steps", steps)
 
 
-def test_the_tour_the_examples_and_the_embeds_make_no_gpu_call(browser, space):
+def test_the_course_the_examples_and_the_embeds_make_no_gpu_call(browser, space):
     with gpu_calls(space, 0), Visitor(browser, space.url, bare=True) as visitor:
-        visitor.at("start").button("Take the tour").click()
-        for step in teaching()["tour"]:
-            expect(visitor.at(step["tab"]).card(step["card"])).to_be_visible()
-            visitor.page.keyboard.press("Enter")
+        visitor.at("start")
+        for number, topic in enumerate(TOPICS.values(), 1):
+            visitor.press(f"{number}. {topic.title}")
+            visitor.panel.locator(".tg-options > button, .tg-estimate > button").first.click()
+            expect(visitor.panel.locator(".tg-takeaway")).to_be_visible()
         for title in ("Attention", "Causes", "GRPO", "PPO"):
             visitor.open(title)
             for example in examples(title.lower()):

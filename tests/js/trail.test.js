@@ -25,10 +25,15 @@ function framedBy(origin, search) {
 
 test("a Space's page is told the tab, without the link's state or the Hub's signature", () => {
   const told = framedBy("https://huggingface.co", "?tab=chat&text=Hi&s=1.abc&__sign=secret");
-  const trail = new Trail({ tab: "chat", link: location.search }, () => {});
-  trail.step("chat");
-  trail.step("train");
-  assert.deepEqual(told, [[{ queryString: "tab=train" }, "https://huggingface.co"]]);
+  const trail = new Trail({ tab: "chat", lesson: null }, location.search, () => {});
+  trail.step({ tab: "chat", lesson: null });
+  trail.step({ tab: "start", lesson: "sft" });
+  trail.step({ tab: "start", lesson: "sft" });
+  trail.step({ tab: "train", lesson: null });
+  assert.deepEqual(told, [
+    [{ queryString: "tab=start&card=sft" }, "https://huggingface.co"],
+    [{ queryString: "tab=train" }, "https://huggingface.co"],
+  ]);
   assert.deepEqual([location.search, isGuest()], ["?tab=train&__sign=secret", false]);
 });
 

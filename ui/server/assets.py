@@ -22,5 +22,5 @@ def examples(tab: str) -> list[dict[str, Any]]:
 
 @cache
 def teaching() -> dict[str, Any]:
-    """The tour's steps, and the terms that explain themselves."""
+    """The terms that explain themselves."""
     return tomllib.loads(read_asset("teaching.toml"))
