@@ -1,7 +1,9 @@
 // A Plotly figure that reports clicks and zooms, can be walked by the arrow keys, and follows its box's width.
+// Until Plotly has loaded, and where it is not wanted, the server's sketch stands in.
 /** @import { Figure, Part, Surface, Values } from "./types.js" */
 import { changeDetector, make, setAttribute } from "./dom.js";
-import { choose, walking } from "./picking.js";
+import { choose, isPickedAlongX, walking, zoomTo } from "./picking.js";
+import { sketched } from "./sketch.js";
 
 const UNSEEN_DELAY_MS = 1500;
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
@@ -16,20 +18,16 @@ const plotly = () => Reflect.get(window, "Plotly");
 /** Under a finger, a drag scrolls the page and does not zoom. */
 const isTouched = () => matchMedia("(pointer: coarse)").matches;
 
-/** On curves where only the place along x is picked, a click need not hit a point. @param {Figure} figure */
-function reach({ pick, data }) {
-  const isAlongX = pick?.x && !pick.y && !pick.custom?.length;
-  return isAlongX && data.every(({ type = "scatter" }) => type === "scatter")
-    ? { hovermode: "x", hoverdistance: -1 }
-    : {};
-}
+/** @param {Surface} surface */
+export const needsSketches = (surface) => !(surface.wantsPlotly && plotly());
 
-/** Plotly is large, so it loads only when the first figure is drawn. */
+/** Plotly is large, so it loads only once the first sketch has been painted. */
 export async function loadPlotly() {
   loading ??= plotly()
     ? Promise.resolve()
     : new Promise((onload, onerror) => {
-        document.head.append(Object.assign(make("script"), { src: plotlyAddress(), onload, onerror }));
+        const script = Object.assign(make("script"), { src: plotlyAddress(), onload, onerror });
+        requestAnimationFrame(() => setTimeout(() => document.head.append(script)));
       });
   await loading;
   return plotly();
@@ -50,9 +48,10 @@ export function figure(block, surface) {
 
   // A figure that is out of sight waits until it is scrolled to or the page rests, which keeps every click quick.
   const draw = async (hasWaited = false) => {
+    if (!width || (block.sketch && !surface.wantsPlotly)) return;
     await loadPlotly();
     clearTimeout(later);
-    if (!(isStale || hasOldShapes) || !width || !element.isConnected) return;
+    if (!(isStale || hasOldShapes) || !element.isConnected) return;
     if (!(inView || isNew || hasWaited)) {
       later = setTimeout(draw, UNSEEN_DELAY_MS, true);
       return;
@@ -62,7 +61,9 @@ export function figure(block, surface) {
     if (onlyShapes) return plotly().relayout(plot, { shapes: structuredClone(block.layout.shapes) });
     const { data, layout } = structuredClone(block);
     const dragmode = isTouched() ? false : layout.dragmode;
-    await plotly().react(plot, data, { ...layout, width, dragmode, ...reach(block) }, CONFIG);
+    const reach = isPickedAlongX(block) ? { hovermode: "x", hoverdistance: -1 } : {};
+    if (needsListeners) plot.replaceChildren();
+    await plotly().react(plot, data, { ...layout, width, dragmode, ...reach }, CONFIG);
     if (needsListeners && element.isConnected) listen(plot, () => block, surface);
   };
   const resizing = new ResizeObserver(([{ contentRect }]) => {
@@ -89,7 +90,8 @@ export function figure(block, surface) {
     block = now;
     setAttribute(plot, "tabindex", now.pick ? 0 : null);
     setAttribute(plot, "aria-description", now.pick ? "The arrow keys move the selection." : null);
-    element.style.height = `${now.layout.height}px`;
+    element.style.minHeight = `${now.layout.height}px`;
+    if (now.sketch && needsSketches(surface)) plot.replaceChildren(sketched(now, now.sketch, surface));
     const { shapes, ...frame } = now.layout;
     if ([dataHasChanged(now.data), frameHasChanged(frame)].includes(true)) isStale = true;
     if (shapesHaveChanged(shapes)) hasOldShapes = true;
@@ -106,9 +108,6 @@ function listen(plot, current, surface) {
   plot.on("plotly_relayout", (/** @type {Values} */ change) => {
     const { zoom } = current();
     if (!zoom || !Object.keys(change).some((name) => name.includes("range["))) return;
-    /** @param {{range: number[]}} axis */
-    const cells = ({ range }) => [Math.round(Math.min(...range)), Math.ceil(Math.max(...range) + 0.5)];
-    const edges = [...cells(plot.layout.xaxis), ...cells(plot.layout.yaxis)];
-    surface.assign({ ...zoom.assign, [zoom.field]: edges.map((edge) => Math.max(0, edge)) });
+    zoomTo(zoom, plot.layout.xaxis.range, plot.layout.yaxis.range, surface);
   });
 }

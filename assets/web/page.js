@@ -41,6 +41,8 @@ export class Page {
     this.largestRequest = first.largestRequest;
     /** @type {boolean} */
     this.isReturning = first.returning;
+    /** @type {boolean} */
+    this.isEmbed = first.embed;
     /** @type {string} */
     this.#shown = first.tab;
     /** @type {Record<string, string>} */

@@ -4,6 +4,7 @@
 /** @import { Block, Chosen, Fields, Frame, Goto, Host, Notice, Press, Upload, Values } from "./types.js" */
 import { canRun, commands } from "./commands.js";
 import { deliver, make } from "./dom.js";
+import { needsSketches } from "./figure.js";
 import { Jobs } from "./jobs.js";
 import { CUT_OFF, LOST, noticeOf, STOPPED } from "./notices.js";
 import { overlaps, same } from "./paths.js";
@@ -87,6 +88,10 @@ export class Panel {
 
   get isShown() {
     return Boolean(this.element.offsetParent);
+  }
+
+  get wantsPlotly() {
+    return !this.page.isEmbed;
   }
 
   get isDrawn() {
@@ -270,6 +275,7 @@ export class Panel {
           visit: this.page.visit,
           known,
           card: this.card,
+          sketches: needsSketches(this),
         });
         if (view) this.view = this.#savings.restored(view);
         if (slots) Object.assign(this, { slots, problems });

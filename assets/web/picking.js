@@ -1,5 +1,5 @@
 // Selecting a point of a figure, by pointer or by the arrow keys.
-/** @import { Fields, Figure, Pick, Surface, Values } from "./types.js" */
+/** @import { Fields, Figure, Pick, Surface, Values, Zoom } from "./types.js" */
 
 /** @type {Record<string, [number, number] | undefined>} */
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
@@ -13,6 +13,17 @@ export function choose({ x, y, rows, custom = [], action }, point, surface) {
   if (y) assign[y] = rows ? rows[Math.round(point.y)] : Math.round(point.y);
   if (point.customdata) for (const [index, field] of custom.entries()) assign[field] = point.customdata[index];
   if (Object.keys(assign).length) surface.assign(assign);
+}
+
+/** On curves where only the place along x is picked, a click need not hit a point. @param {Figure} figure */
+export function isPickedAlongX({ pick, data }) {
+  return Boolean(pick?.x && !pick.y && !pick.custom?.length) && data.every(({ type }) => type === "scatter");
+}
+
+/** @param {Zoom} zoom @param {number[]} across the dragged range of x @param {number[]} up @param {Surface} surface */
+export function zoomTo({ field, assign }, across, up, surface) {
+  const edges = [across, up].flatMap((range) => [Math.round(Math.min(...range)), Math.ceil(Math.max(...range) + 0.5)]);
+  surface.assign({ ...assign, [field]: edges.map((edge) => Math.max(0, edge)) });
 }
 
 /** Where the first trace's points or cells lie, along x and along y. @param {Figure} figure @returns {number[][]} */

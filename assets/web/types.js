@@ -47,7 +47,16 @@
 /** @typedef {{type: "picture", source: string, label: string, overlay?: number[][]}} Picture */
 /** @typedef {{type: "pick", x?: string, y?: string, rows?: number[], custom?: string[], action?: string}} Pick */
 /** @typedef {{type: "zoom", field: string, assign?: Fields}} Zoom */
-/** @typedef {{type: "figure", name: string, data: Values[], layout: Values, pick?: Pick, zoom?: Zoom}} Figure */
+/** @typedef {[string, Record<string, string | number>, ...any[]]} SvgNode A tag, its attributes and its children. */
+/** @typedef {{low: number, high: number, start: number, end: number, isLog: boolean}} SketchAxis */
+/**
+ * @typedef {{nodes: SvgNode[], legend: [SvgNode, string][], left: number, right: number, height: number,
+ *   axes: Record<string, SketchAxis>}} Sketch As in ui/framework/plots.py.
+ */
+/**
+ * @typedef {{type: "figure", name: string, data: Values[], layout: Values, pick?: Pick, zoom?: Zoom,
+ *   sketch?: Sketch}} Figure
+ */
 /**
  * @typedef {{type: "heads", heads: [number, number][], selected: [number, number | string], ablated: number[],
  *   sprite?: string, values?: string[], shades?: number[], name?: string, field?: string}} Heads
@@ -73,6 +82,7 @@
  * @property {(name: string) => Block[]} slot
  * @property {(field: string) => Block[]} messagesFor
  * @property {(command: string) => boolean} can
+ * @property {boolean} [wantsPlotly] Its sketches give way to Plotly, once that has loaded.
  */
 
 /**

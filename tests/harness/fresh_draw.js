@@ -41,8 +41,9 @@ async (name) => {
 
   for (const panel of [page.panels[name], page.panels.bar]) {
     const before = JSON.stringify(panel.state.values);
+    const sketches = Boolean(panel.element.querySelector(":scope > .tg-stack .tg-sketch"));
     const { view, slots, problems } = JSON.parse(
-      await panel.host.server.draw({ state: panel.state.values, visit: page.visit, card: panel.card }),
+      await panel.host.server.draw({ state: panel.state.values, visit: page.visit, card: panel.card, sketches }),
     );
     slots.keeping = panel.slot("keeping");
     if (panel.name === "bar" && page.share.embed !== null) {
@@ -67,7 +68,11 @@ async (name) => {
     for (const [index, figure] of figuresIn(view).entries()) {
       const { top, bottom } = plots[index].parentElement.getBoundingClientRect();
       const isInSight = bottom > Math.max(top, 5) && top < innerHeight - 5;
-      if (isInSight && points(plots[index].data ?? []) !== points(figure.data)) return "painting";
+      const sketch = plots[index].querySelector(".tg-plot > svg");
+      const isFresh = sketch
+        ? sketch.isEqualNode(fresh.querySelectorAll(".tg-plot > svg")[index])
+        : points(plots[index].data ?? []) === points(figure.data);
+      if (isInSight && !isFresh) return "painting";
     }
   }
   return null;

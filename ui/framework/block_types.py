@@ -222,6 +222,7 @@ class Figure(Block):
     layout: Mapping[str, Any]
     pick: Pick | None = None
     zoom: Zoom | None = None
+    sketch: Mapping[str, Any] | None = None  # it as drawn without Plotly, where the browser asks for that
 
 
 @dataclass(frozen=True)

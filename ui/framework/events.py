@@ -23,6 +23,7 @@ from tokenglass.ui.framework.fields import title_of
 from tokenglass.ui.framework.figure_numbers import at_path, csv_of
 from tokenglass.ui.framework.salvage import Problem, salvage
 from tokenglass.ui.framework.savings import without_known_parts
+from tokenglass.ui.framework.sketching import sketched
 from tokenglass.ui.framework.state import Bar, State
 from tokenglass.ui.framework.tab import Action, Again, Download, Goto, Outcome, Tab
 from tokenglass.ui.server.visits import as_visitor
@@ -41,6 +42,7 @@ class _Event(Schema):
     visit: Name | None = None
     known: list[Name] | None = None  # the digests of the large parts that the browser has
     card: Name | None = None  # to draw alone
+    sketches: bool = False  # the browser has no Plotly
     ticket: Name = "none"  # the browser's name for a job, by which it can stop it
 
 
@@ -62,6 +64,8 @@ def draw(tab: Tab[Any], payload: Any) -> Json:
     event = parse(_Event, payload)
     state, problems = salvage(tab.state, event.state)
     view = framing.view_of(tab, state, event.card)
+    if event.sketches:
+        view = sketched(view)
     sent = view if event.known is None else without_known_parts(view, set(event.known), as_text)
     return {"view": sent} | _hints(tab, state, problems, event.visit)
 

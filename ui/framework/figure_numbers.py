@@ -1,17 +1,15 @@
 """A figure's numbers as CSV."""
 
-import base64
 import html
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from tokenglass.rl.export.curves import as_cell, as_csv
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.ui.framework.block_types import Block, Box, Figure, Fold, Heads, Strip
 from tokenglass.ui.framework.cards import walk
+from tokenglass.ui.framework.figures import values_of
 
 Rows = Iterator[Sequence[object]]
 _HARMLESS = re.compile(r"[A-Za-z][\w ,.:()@%-]*|0|[1-9]\d{0,8}|")
@@ -51,8 +49,7 @@ def _plot(figure: Figure) -> Rows:
     across, up = (axis.get("title", {}).get("text") or name for axis, name in ((x, "x"), (y, "y")))
     if figure.data and figure.data[0]["type"] == "heatmap":
         trace = figure.data[0]
-        packed = figure.data[0]["z"]
-        values = np.frombuffer(base64.b64decode(packed["bdata"]), "<f4").reshape(*map(int, packed["shape"].split(",")))
+        values = values_of(trace)
         rows, columns = (
             [trace.get(f"{name}0", 0) + at * trace.get(f"d{name}", 1) for at in range(count)]
             for name, count in zip("yx", values.shape, strict=True)

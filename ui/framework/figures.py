@@ -105,6 +105,12 @@ def heatmap(values: np.ndarray, hover: str, *, top: float | None = None, signed:
     } | settings
 
 
+def values_of(heatmap: Mapping[str, Any]) -> np.ndarray:
+    """[rows, columns]"""
+    shape = [int(size) for size in heatmap["z"]["shape"].split(",")]
+    return np.frombuffer(base64.b64decode(heatmap["z"]["bdata"]), "<f4").reshape(shape)
+
+
 def cells(name: str, start: int, size: int) -> Spec:
     """Places pooled cells of `size` positions on the x or y axis."""
     return {f"{name}0": start + (size - 1) / 2, f"d{name}": size}

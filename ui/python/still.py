@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 
+from tokenglass.ui.framework import plots
 from tokenglass.ui.framework.block_types import (
     Block,
     Box,
@@ -24,7 +25,6 @@ from tokenglass.ui.framework.block_types import (
     Table,
     Text,
 )
-from tokenglass.ui.python import plots
 
 _RULE = "1px solid rgba(128,136,150,0.35)"
 _TEXTS = {
