@@ -18,6 +18,7 @@ from tokenglass.service.gpu import Quote
 from tokenglass.service.services import services
 from tokenglass.ui import bar
 from tokenglass.ui.framework import events, framing
+from tokenglass.ui.framework.excerpts import Excerpt
 from tokenglass.ui.framework.messages import notice
 from tokenglass.ui.framework.salvage import salvage
 from tokenglass.ui.framework.state import Bar, State
@@ -152,7 +153,7 @@ def boot(payload: Any) -> Json:
         "tab": link.tab,
         "returning": bool(shown),
         "embed": link.parameters.get("embed", False),
-        "card": link.parameters.get("card"),
+        "excerpt": {name: link.parameters[name] for name in Excerpt.model_fields if name in link.parameters},
         "groups": [[name, [[tab.name, tab.title] for tab in tabs]] for name, tabs in GROUPS.items()],
         **teaching(),
         "shared": {"bar": states[link.tab]["bar"], "shelf": states[link.tab]["shelf"] | shelf},

@@ -16,6 +16,7 @@ from starlette.staticfiles import StaticFiles
 from tokenglass.rl.rewards import classifier
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.base.limits import MEGABYTE
+from tokenglass.runtime.base.schema import Json
 from tokenglass.service.services import own_services, services
 from tokenglass.ui import bar, opening
 from tokenglass.ui.api import routes
@@ -24,6 +25,7 @@ from tokenglass.ui.server import work
 from tokenglass.ui.server.assets import ASSETS, read_asset
 from tokenglass.ui.server.body_limit import BodyLimit
 from tokenglass.ui.server.head import OwnHead
+from tokenglass.ui.server.light_page import LightPage
 from tokenglass.ui.server.own_services import WithServices
 from tokenglass.ui.sharing import dialog, forgetting
 from tokenglass.ui.tabs.registry import TABS
@@ -32,18 +34,18 @@ _UPLOAD_SWEEP_SECONDS = 20
 _THREADS = 256  # mostly asleep: each waiting visitor has one
 
 
-def build() -> gr.Blocks:
+def build() -> tuple[gr.Blocks, dict[str, Json]]:
+    """The page, and how an embed reaches each of its panels."""
     with gr.Blocks(
         title="Tokenglass",
         fill_width=True,
         analytics_enabled=False,
         delete_cache=(_UPLOAD_SWEEP_SECONDS, services.limits.upload_seconds),
     ) as page:
-        panel.mount(bar.TAB, opening.boot, dialog.share, dialog.save, forgetting.forget)
-        for tab in TABS.values():
-            panel.mount(tab)
+        calls = (opening.boot, dialog.share, dialog.save, dialog.numbers, forgetting.forget)
+        panels = {"bar": panel.mount(bar.TAB, *calls)} | {name: panel.mount(tab) for name, tab in TABS.items()}
         routes.register(page)
-    return page.queue(max_size=_THREADS)  # on ZeroGPU the default is 1
+    return page.queue(max_size=_THREADS), panels  # on ZeroGPU the default is 1
 
 
 def serve(**options: Any) -> None:
@@ -62,9 +64,9 @@ def serve(**options: Any) -> None:
 
 def launch(options: dict[str, Any]) -> gr.Blocks:
     """Serves the services in force, and returns at once."""
-    page = build()
+    page, panels = build()
     try:
-        _launch(page, options)
+        _launch(page, panels, options)
     except Exception as error:
         # Gradio checks its server only once that runs, and leaves it running if the check fails.
         page.close(verbose=False)
@@ -72,7 +74,7 @@ def launch(options: dict[str, Any]) -> gr.Blocks:
     return page
 
 
-def _launch(page: gr.Blocks, options: dict[str, Any]) -> None:
+def _launch(page: gr.Blocks, panels: dict[str, Json], options: dict[str, Any]) -> None:
     mounts = [
         Mount("/tokenglass/web", StaticFiles(directory=ASSETS / "web")),
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
@@ -85,7 +87,12 @@ def _launch(page: gr.Blocks, options: dict[str, Any]) -> None:
         services.limits.log_mb,
         services.limits.set_file_mb,
     )
-    middleware = [Middleware(WithServices, own_services.get()), Middleware(BodyLimit), Middleware(OwnHead)]
+    middleware = [
+        Middleware(WithServices, own_services.get()),
+        Middleware(BodyLimit),
+        Middleware(LightPage, panels),
+        Middleware(OwnHead),
+    ]
     options = {"mcp_server": os.getenv("GRADIO_MCP_SERVER", "true").lower() == "true"} | options
     page.launch(
         theme=gr.themes.Base(

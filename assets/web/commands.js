@@ -3,26 +3,20 @@
 /** @import { Panel } from "./panel.js" */
 /** @import { Values } from "./types.js" */
 import { saveFile } from "./dom.js";
-import { saveFigure } from "./exporting.js";
 import { offlinePage } from "./offline.js";
 
 /** @type {Record<string, (panel: Panel, args: Values) => unknown>} */
 export const commands = {
   undo: ({ page }) => page.travel("undo"),
   redo: ({ page }) => page.travel("redo"),
-  share: ({ page }, { embed = null, card = null }) => page.share.show(embed, card),
+  share: ({ page }, chosen) => (chosen.way ? page.share.show(chosen) : page.share.close()),
   go: ({ page }, { tab, assign = {}, action = null, args = {} }) => page.go({ tab, assign, action, args, add: {} }),
   edges: (panel) => {
     document.body.classList.toggle("tg-edges");
     panel.paint();
   },
-  download: (panel, args) =>
-    args.kind === "CSV"
-      ? panel.call("numbers", {
-          state: panel.state.values,
-          args: { card: args.card, path: args.path, name: args.name },
-        })
-      : saveFigure(panel.view, args),
+  download: (panel, { name, kind }) =>
+    kind === "CSV" ? panel.call("numbers", panel.page.share.request) : panel.page.share.download(name, kind),
   copy: (panel, { field }) => (field ? copyField(panel, field) : panel.page.share.copy()),
   save: (panel) => panel.call("save", panel.page.share.request),
   dismiss: (panel) => panel.notify(null),

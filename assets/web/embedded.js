@@ -8,7 +8,7 @@ export function embed(bar, page) {
   const root = bar.closest("gradio-app") ?? document.body;
   root.classList.add("tg-embed");
   const full = new URL(linkQuery(), appAddress());
-  full.searchParams.delete("embed");
+  for (const name of ["embed", "figure", "title", "caption"]) full.searchParams.delete(name);
   const link = make("a", "tg-full-app", "Open in Tokenglass ↗");
   bar.after(wayBack(root, page), Object.assign(link, { href: full, target: "_blank", rel: "noopener" }));
   tellHeight(/** @type {HTMLElement} */ (bar.closest(".column")));

@@ -150,7 +150,9 @@ export class Page {
   mount(name, element, host) {
     this.#mounted.set(name, { element, host });
     if (name === "bar" || name === this.#shown) this.show(this.#shown);
-    if (name === "bar") element.prepend(this.navigation.element, this.keeper?.element ?? "");
+    if (name !== "bar") return;
+    element.prepend(this.navigation.element, this.keeper?.element ?? "");
+    element.append(this.share.element);
   }
 
   #toggleGuide() {
@@ -234,8 +236,8 @@ async function boot(element, host) {
   Object.assign(window, { tokenglass: page }); // for the console and the tests
   learnTerms(first.terms);
   if (first.embed) embed(element, page);
-  if (first.card && first.embed) page.current.showOnly(first.card);
-  else if (first.card && !first.returning) page.current.reveal(first.card);
+  if (first.embed) page.current.showOnly(first.excerpt.card ?? null, first.excerpt);
+  else if (first.excerpt.card && !first.returning) page.current.reveal(first.excerpt.card);
   // The first format did not say where the visitor had worked.
   if (!first.embed && !isGuest()) page.settleIn(link, place ?? { worked: first.returning ? [first.tab] : [] });
   addEventListener("pagehide", () => page.leave(link));

@@ -29,8 +29,8 @@ export class Panel {
   host = null;
   /** @type {HTMLElement} */
   element = make("div");
-  /** The card that is shown alone. @type {string | null} */
-  card = null;
+  /** What an embed shows alone: `Excerpt` in ui/framework/excerpts.py. @type {Values} */
+  excerpt = { card: null };
   /** The card to scroll to, once it is there. @type {string | null} */
   #wanted = null;
   /** @type {Element | null} */
@@ -110,7 +110,7 @@ export class Panel {
   /** @param {string} name */
   slot(name) {
     if (name === "keeping") return this.page.keeper?.blocks ?? [];
-    return this.slots[name] ?? this.page.share.slots[name] ?? [];
+    return this.slots[name] ?? [];
   }
 
   /** @param {string} field */
@@ -185,10 +185,11 @@ export class Panel {
     this.#jobs.receive(frame);
   }
 
-  /** @param {string | null} card */
-  showOnly(card) {
-    if (card === this.card) return;
-    this.card = card;
+  /** @param {string | null} card @param {Values} more the rest of an excerpt */
+  showOnly(card, more = {}) {
+    const excerpt = { ...more, card };
+    if (same(excerpt, this.excerpt)) return;
+    this.excerpt = excerpt;
     this.view = [];
     this.paint();
     this.redraw();
@@ -274,7 +275,7 @@ export class Panel {
           state: this.state.values,
           visit: this.page.visit,
           known,
-          card: this.card,
+          ...this.excerpt,
           sketches: needsSketches(this),
         });
         if (view) this.view = this.#savings.restored(view);

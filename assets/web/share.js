@@ -1,11 +1,13 @@
-// The card with the link. While it is open, it follows whatever is on screen.
+// The dialog that links to, embeds or downloads a view, a card or a figure. While open, it follows what is on screen.
 /** @import { Page } from "./page.js" */
-/** @import { Block, Surface } from "./types.js" */
+/** @import { Block, Fields, Surface, Values } from "./types.js" */
 import { appAddress } from "./address.js";
 import { make } from "./dom.js";
+import { lookingAt, saveFigure } from "./exporting.js";
 import { render } from "./render.js";
 
 const AROUND_AN_EMBED = 44; // pixels, for the margins and the link to the app
+const WHOLE_VIEW = { card: null, figure: null, title: "", caption: "" };
 
 /** In a post's column. @param {Block[]} view @param {Surface} surface */
 function heightOf(view, surface) {
@@ -19,63 +21,78 @@ function heightOf(view, surface) {
 }
 
 export class Share {
-  /** @type {Record<string, Block[]>} */
-  slots = {};
-  /** Whether the open card is for embedding; null while it is closed. @type {boolean | null} */
-  embed = null;
-  /** The card to embed, if not the whole view. @type {string | null} */
-  #card = null;
+  #form = make("div", "tg-stack");
+  #preview = Object.assign(make("div", "tg"), { inert: true });
+  #paper = make("div", "tg-paper tg-preview", this.#preview);
+  element = Object.assign(make("dialog", "tg-dialog", this.#form, this.#paper), { ariaLabel: "Share" });
+  /** The fields of `Sharing` in ui/sharing/dialog.py that the visitor chooses. @type {Values} */
+  #chosen = { way: "link", width: 400, ...WHOLE_VIEW };
+  /** The author's title and caption for each card, so that closing loses neither. @type {Map<string, Values>} */
+  #words = new Map();
   #height = 640;
-  /** That card as it is drawn alone. @type {Block[] | null} */
-  #alone = null;
+  /** @type {{form: Block[], preview: Block[]}} */
+  #drawn = { form: [], preview: [] };
+  /** @type {Block[]} */
+  #copied = [];
   #isDue = false;
   /** @type {Promise<void> | null} */
   #refreshing = null;
   #page;
+  /** @type {Surface} */
+  #surface;
 
   /** @param {Page} page */
   constructor(page) {
     this.#page = page;
+    this.#surface = {
+      ...lookingAt({ value: (field) => this.#chosen[field], slot: () => this.#copied }),
+      assign: (fields) => this.#choose(fields),
+      press: ({ assign, ...press }) => (assign ? this.#choose(assign) : page.panels.bar.press(press)),
+    };
+    this.element.onkeydown = (event) => {
+      if (event.key === "Escape") this.close();
+    };
   }
 
   get isIdle() {
     return !this.#refreshing;
   }
 
-  /** What the open card is about. */
+  /** What the dialog is about. */
   async view() {
     await this.#refreshing;
-    return (this.#card && this.#alone) || this.#page.current.view;
+    return this.#chosen.card ? this.#drawn.preview : this.#page.current.view;
   }
 
+  /** @returns {Values} */
   get request() {
     const { name, state } = this.#page.current;
-    return {
-      tab: name,
-      state: state.values,
-      address: appAddress(),
-      embed: Boolean(this.embed),
-      card: this.#card,
-      height: this.#height,
-    };
+    return { tab: name, state: state.values, address: appAddress(), height: this.#height, ...this.#chosen };
   }
 
-  /** @param {boolean | null} embed @param {string | null} card */
-  show(embed, card) {
-    [this.embed, this.#card] = [embed, card];
-    this.#paint({});
+  /** @param {Values} chosen the way, and the card and figure if not the whole view */
+  async show(chosen) {
+    this.#turnTo(chosen);
+    this.#drawn = { form: [], preview: [] };
+    this.#paint();
+    this.element.show();
     this.refresh();
-    if (card) this.#page.panels.bar.element.scrollIntoView({ block: "start" });
+    await this.#refreshing;
+    /** @type {HTMLElement | null} */ (this.#form.querySelector("[aria-pressed=true]"))?.focus();
+  }
+
+  close() {
+    this.element.close();
   }
 
   /** A card belongs to its tab. */
   leaveCard() {
-    this.#card = null;
+    this.#turnTo({});
   }
 
   refresh() {
     this.#isDue = true;
-    if (this.embed === null) return;
+    if (!this.element.open) return;
     this.#refreshing ??= this.#catchUp().finally(() => {
       this.#refreshing = null;
     });
@@ -83,7 +100,7 @@ export class Share {
 
   async copy() {
     await this.#refreshing;
-    const shown = this.#page.panels.bar.element.querySelector(".tg-shared");
+    const shown = this.#form.querySelector(".tg-shared");
     if (!shown) return;
     // Selected in any case: inside a frame the clipboard may be closed to us, and then Ctrl+C still works.
     getSelection()?.selectAllChildren(shown);
@@ -93,23 +110,52 @@ export class Share {
     } catch {
       text = "Press Ctrl+C.";
     }
-    this.#paint({ ...this.slots, copied: [{ type: "text", style: "caption", text }] });
+    this.#copied = [{ type: "text", style: "caption", text }];
+    this.#paint();
+  }
+
+  /** @param {string} name @param {string} kind SVG or PNG */
+  async download(name, kind) {
+    await this.#refreshing;
+    await saveFigure(this.#drawn.preview, this.#page.current, { name, kind, width: this.#chosen.width });
+  }
+
+  get #place() {
+    return `${this.#page.current.name} ${this.#chosen.card}`;
+  }
+
+  /** @param {Values} chosen */
+  #turnTo(chosen) {
+    Object.assign(this.#chosen, WHOLE_VIEW, chosen);
+    Object.assign(this.#chosen, this.#words.get(this.#place));
+  }
+
+  /** @param {Fields} fields */
+  #choose(fields) {
+    const { title, caption } = Object.assign(this.#chosen, fields);
+    this.#words.set(this.#place, { title, caption });
+    this.refresh();
   }
 
   async #catchUp() {
-    while (this.#isDue && this.embed !== null) {
+    while (this.#isDue && this.element.open) {
       this.#isDue = false;
-      const { card = [], preview } = await this.#page.panels.bar.call("share", this.request);
-      this.#alone = preview;
-      const height = preview ? heightOf(preview, this.#page.current) : this.#height;
-      if (height !== this.#height) [this.#height, this.#isDue] = [height, true];
-      else if (this.embed !== null) this.#paint({ share: card });
+      const { form, preview, hasFailed } = await this.#page.panels.bar.call("share", this.request);
+      if (hasFailed) return this.close(); // the page says why
+      const isEmbed = this.#chosen.way === "embed";
+      const height = isEmbed ? heightOf(preview, lookingAt(this.#page.current)) : this.#height;
+      this.#isDue ||= height !== this.#height;
+      this.#height = height;
+      this.#drawn = { form, preview };
+      this.#copied = [];
+      this.#paint();
     }
   }
 
-  /** @param {Record<string, Block[]>} slots */
-  #paint(slots) {
-    this.slots = slots;
-    this.#page.panels.bar.paint();
+  #paint() {
+    const preview = this.#chosen.card && this.#chosen.way !== "link" ? this.#drawn.preview : [];
+    render(this.#form, this.#drawn.form, this.#surface);
+    this.#paper.hidden = !preview.length;
+    render(this.#preview, preview, lookingAt(this.#page.current));
   }
 }

@@ -1,7 +1,6 @@
 // Draws a view that was saved as an offline page. Figures still answer the pointer and download; nothing asks a server.
 
 import { make } from "./dom.js";
-import { saveFigure } from "./exporting.js";
 import { render } from "./render.js";
 import { learnTerms } from "./terms.js";
 
@@ -16,7 +15,7 @@ render(body, view, {
   messagesFor: () => [],
   can: () => true,
   assign() {},
-  press: ({ args = {} }) => saveFigure(view, args),
+  press() {},
   redraw() {},
   async send() {},
 });

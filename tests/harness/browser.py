@@ -59,6 +59,7 @@ class Visitor:
         self.page.goto(url if bare or not url.endswith("/") else f"{url}?tab=chat")
         self.root = self.page.wait_for_selector("iframe").content_frame() if frame else self.page
         self.bar = self.root.locator(".tg[data-tab=bar]")
+        self.dialog = self.bar.get_by_role("dialog")
         self.name = "chat"
 
     def __enter__(self):
@@ -159,7 +160,7 @@ class Visitor:
         return self.at(self.name)
 
     def share(self, kind="Share"):
-        self.bar.get_by_role("button", name=kind, exact=True).click()
+        self.bar.get_by_role("button", name=kind, exact=True).first.click()
         shared = self.idle().bar.locator(".tg-shared").inner_text()
         self.bar.get_by_role("button", name="Close").click()
         return shared
@@ -167,14 +168,30 @@ class Visitor:
     def card(self, name):
         return self.panel.locator(f"[data-card={name}]")
 
-    def save_figure(self, card, name, kind):
-        self.card(card).locator(".tg-menu > summary", has_text="Download").click()
-        return self.download(self.card(card).get_by_role("button", name=f"Download {name} as {kind}")).read_bytes()
+    def choose_figure(self, card, figure, way):
+        """Opens the dialog on a card. `figure` is a figure's name, or None for the whole card."""
+        self.card(card).locator(".tg-tools > button").first.click()
+        self.idle().in_dialog(way)
+        choice = self.dialog.get_by_label("What", exact=True)
+        for index in range(choice.locator("option").count()):
+            if self.root.evaluate("window.tokenglass.share.request.figure") != figure:
+                choice.select_option(index=index)
+        assert self.idle().root.evaluate("window.tokenglass.share.request.figure") == figure
+        return self
 
-    def embed(self, card):
-        self.card(card).locator(".tg-tools > button").click()
-        snippet = self.idle().bar.locator(".tg-shared").inner_text()
-        self.in_bar("Close")
+    def in_dialog(self, label):
+        self.dialog.get_by_role("button", name=label, exact=True).click()
+        return self.idle()
+
+    def save_figure(self, card, figure, kind):
+        self.choose_figure(card, figure, "Download")
+        saved = self.download(self.dialog.get_by_role("button", name=kind, exact=True)).read_bytes()
+        self.in_dialog("Close")
+        return saved
+
+    def embed(self, card, figure=None):
+        snippet = self.choose_figure(card, figure, "Embed").dialog.locator(".tg-shared").inner_text()
+        self.in_dialog("Close")
         return snippet
 
     def download(self, button):

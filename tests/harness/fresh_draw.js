@@ -43,14 +43,14 @@ async (name) => {
     const before = JSON.stringify(panel.state.values);
     const sketches = Boolean(panel.element.querySelector(":scope > .tg-stack .tg-sketch"));
     const { view, slots, problems } = JSON.parse(
-      await panel.host.server.draw({ state: panel.state.values, visit: page.visit, card: panel.card, sketches }),
+      await panel.host.server.draw({ state: panel.state.values, visit: page.visit, ...panel.excerpt, sketches }),
     );
     slots.keeping = panel.slot("keeping");
-    if (panel.name === "bar" && page.share.embed !== null) {
-      slots.share = JSON.parse(await panel.host.server.share(page.share.request)).card;
-      slots.copied = page.share.slots.copied;
-    }
+    const dialog = panel.name === "bar" && page.share.element.open ? page.share : null;
+    const { form = [] } = dialog ? JSON.parse(await panel.host.server.share(dialog.request)) : {};
     if (before !== JSON.stringify(panel.state.values) || !panel.isIdle) return "moving";
+    const address = form.find(({ style }) => style === "code shared")?.text;
+    if (address !== dialog?.element.querySelector(".tg-shared")?.textContent) return "the dialog's address is stale";
     const fresh = document.createElement("div");
     fresh.className = "tg-stack";
     render(fresh, view, {

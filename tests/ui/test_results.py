@@ -241,10 +241,10 @@ def test_on_a_space_a_link_goes_through_the_hub_and_an_embed_to_the_host(monkeyp
     monkeypatch.setenv("SPACE_ID", "owner/name")
     monkeypatch.setenv("SPACE_HOST", "owner-name.hf.space")
     link, embed = (
-        dialog.share({"tab": "chat", "state": {}, "address": "http://127.0.0.1/", "embed": embed})["card"][0]
-        .children[1]
-        .text
-        for embed in (False, True)
+        block.text
+        for way in ("link", "embed")
+        for block in dialog.share({"tab": "chat", "state": {}, "address": "http://127.0.0.1/", "way": way})["form"]
+        if getattr(block, "style", "") == "code shared"
     )
     assert link.startswith("https://huggingface.co/spaces/owner/name?tab=chat")
     assert 'src="https://owner-name.hf.space/?tab=chat' in embed

@@ -51,8 +51,8 @@ def draw(state: BarState) -> Iterator[Child]:
             Button("Token edges", command="edges", hint="Show where each token begins and ends"),
             Button("Undo", command="undo", hint="The last change in this tab (Ctrl+Z)"),
             Button("Redo", command="redo", hint="Ctrl+Shift+Z"),
-            Button("Share", command="share", args={"embed": False}),
-            Button("Embed", command="share", args={"embed": True}),
+            Button("Share", command="share", args={"way": "link"}),
+            Button("Embed", command="share", args={"way": "embed"}),
             Link("Duplicate", f"https://huggingface.co/spaces/{space}?duplicate=true") if space else None,
         ),
     )
@@ -66,7 +66,6 @@ def draw(state: BarState) -> Iterator[Child]:
         yield blocks.card("Shelf", *shelf.draw(state))
     if state.open.get("guide"):
         yield blocks.box("card", *guide.draw(state))
-    yield Slot("share")
 
 
 def _in_use(state: BarState) -> Iterator[Block]:

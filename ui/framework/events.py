@@ -8,19 +8,19 @@ from contextlib import closing
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field
 
 from tokenglass.runtime.base.errors import Refusal, explain
-from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.base.tasks import Pace, Task, finish
 from tokenglass.runtime.requests import Name
 from tokenglass.service.services import services
-from tokenglass.ui.framework import cards, framing, messages, prices
+from tokenglass.ui.framework import messages, prices
 from tokenglass.ui.framework.block_types import Block, Mend
 from tokenglass.ui.framework.blocks import present
+from tokenglass.ui.framework.excerpts import Excerpt, excerpt_of
 from tokenglass.ui.framework.expiry import drop_expired
 from tokenglass.ui.framework.fields import title_of
-from tokenglass.ui.framework.figure_numbers import at_path, csv_of
 from tokenglass.ui.framework.salvage import Problem, salvage
 from tokenglass.ui.framework.savings import without_known_parts
 from tokenglass.ui.framework.sketching import sketched
@@ -32,7 +32,9 @@ _FRAME_SECONDS = 0.1
 _stops: dict[str, threading.Event] = {}
 
 
-class _Event(Schema):
+class _Event(Excerpt):
+    """Its excerpt is what is drawn, in an embed."""
+
     state: Json = Field(default_factory=dict)
     action: Name = "none"
     args: Json = Field(default_factory=dict)
@@ -41,7 +43,6 @@ class _Event(Schema):
     returning: bool = False  # the page was reloaded, so what it opens with is the visitor's own
     visit: Name | None = None
     known: list[Name] | None = None  # the digests of the large parts that the browser has
-    card: Name | None = None  # to draw alone
     sketches: bool = False  # the browser has no Plotly
     ticket: Name = "none"  # the browser's name for a job, by which it can stop it
 
@@ -63,25 +64,11 @@ def _plain(value: Any) -> Json:
 def draw(tab: Tab[Any], payload: Any) -> Json:
     event = parse(_Event, payload)
     state, problems = salvage(tab.state, event.state)
-    view = framing.view_of(tab, state, event.card)
+    view = excerpt_of(tab, state, event)
     if event.sketches:
         view = sketched(view)
     sent = view if event.known is None else without_known_parts(view, set(event.known), as_text)
     return {"view": sent} | _hints(tab, state, problems, event.visit)
-
-
-class _FigureChoice(Schema):
-    card: Name
-    path: list[NonNegativeInt]
-    name: Name
-
-
-def numbers(tab: Tab[Any], payload: Any) -> Json:
-    event = parse(_Event, payload)
-    chosen = parse(_FigureChoice, event.args)
-    state = salvage(tab.state, event.state)[0]
-    card = cards.named(framing.view_of(tab, state, chosen.card)).get(chosen.card)
-    return file_reply(Download(f"{chosen.name}.csv", csv_of(at_path(card, chosen.path)).encode(errors="replace")))
 
 
 def hints(tab: Tab[Any], payload: Any) -> Json:

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenglass.rl.export.curves import as_cell, as_csv
-from tokenglass.runtime.base.errors import Refusal
-from tokenglass.ui.framework.block_types import Block, Box, Figure, Fold, Heads, Strip
+from tokenglass.ui.framework.block_types import Block, Figure, Heads, Strip
 from tokenglass.ui.framework.cards import walk
 from tokenglass.ui.framework.figures import values_of
 
@@ -15,16 +14,12 @@ Rows = Iterator[Sequence[object]]
 _HARMLESS = re.compile(r"[A-Za-z][\w ,.:()@%-]*|0|[1-9]\d{0,8}|")
 
 
-def at_path(card: Block | None, path: Sequence[int]) -> Block:
-    block = card
-    for at in path:
-        block = block.children[at] if isinstance(block, Box | Fold) and at < len(block.children) else None
-    if block is None:
-        raise Refusal("That figure is no longer on the page.")
-    return block
+def has_numbers(figure: Block) -> bool:
+    return any(isinstance(block, Figure) or getattr(block, "numbers", None) for block in walk([figure]))
 
 
-def csv_of(block: Block) -> str:
+def csv_of(figure: Block) -> str:
+    block = next((block for block in walk([figure]) if isinstance(block, Figure | Heads)), figure)
     rows = _plot(block) if isinstance(block, Figure) else _heads(block) if isinstance(block, Heads) else _texts(block)
     return as_csv(list(map(str, next(rows))), rows)
 

@@ -15,7 +15,7 @@ from tokenglass.ui.framework import events
 from tokenglass.ui.framework.messages import notice
 from tokenglass.ui.framework.tab import Tab
 from tokenglass.ui.server.assets import read_asset
-from tokenglass.ui.server.gradio_internals import sent_with
+from tokenglass.ui.server.gradio_internals import component_id, sent_with
 
 Call = Callable[[Any], Json]
 
@@ -33,13 +33,14 @@ def _answering(name: str, call: Call) -> Callable[[Any], str]:
     return answer
 
 
-def mount(tab: Tab[Any], *more_calls: Call) -> None:
+def mount(tab: Tab[Any], *more_calls: Call) -> Json:
+    """Returns what a page without Gradio's script needs to reach the tab."""
+
     def act(event: gr.EventData) -> Iterator[str]:
         yield from map(events.as_text, events.frames(tab, sent_with(event)))
 
     calls: dict[str, Call] = {
-        function.__name__: partial(function, tab)
-        for function in (events.draw, events.hints, events.quick, events.numbers)
+        function.__name__: partial(function, tab) for function in (events.draw, events.hints, events.quick)
     }
     calls |= {function.__name__: function for function in (events.stop, events.running, *more_calls)}
     panel = gr.HTML(
@@ -49,7 +50,7 @@ def mount(tab: Tab[Any], *more_calls: Call) -> None:
         apply_default_css=False,
         server_functions=[_answering(name, call) for name, call in calls.items()],
     )
-    panel.act(
+    acting = panel.act(
         act,
         None,
         panel,
@@ -58,3 +59,4 @@ def mount(tab: Tab[Any], *more_calls: Call) -> None:
         concurrency_limit=None,
         api_visibility="private",
     )
+    return {"component": component_id(panel), "act": acting["id"], "calls": list(calls)}

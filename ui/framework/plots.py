@@ -166,7 +166,7 @@ def _y_ticks(y: Axis) -> list[tuple[float, str]]:
 
 
 def _y_margin(y: Axis) -> float:
-    return 8 + LETTER * _letters(_y_ticks(y)) + _LINE * bool(y.title)
+    return 12 + LETTER * _letters(_y_ticks(y)) + _LINE * bool(y.title)
 
 
 def _y_axis(y: Axis, margin: float, uprights: Sequence[float]) -> Node:

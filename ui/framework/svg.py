@@ -6,7 +6,7 @@ from typing import Any
 
 Node = list[Any]  # a tag, its attributes, and then its texts and nodes
 
-LETTER = 6.3  # pixels, of an average one at the plots' size
+LETTER = 6.6  # pixels, of an average one at the plots' size
 
 _MARKUP = re.compile(r'(</?b>|</span>|<span style="color:[^"]*">)')
 

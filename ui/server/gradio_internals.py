@@ -15,6 +15,11 @@ def sent_with(event: Any) -> Any:
     return event._data
 
 
+def component_id(component: Any) -> int:
+    """By which assets/web/host.js calls its functions. That file speaks Gradio's HTTP protocol itself."""
+    return component._id
+
+
 def _from_context(name: str) -> Any:
     context = sys.modules.get("gradio.context")
     return getattr(context.LocalContext, name).get(None) if context else None

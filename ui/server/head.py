@@ -3,15 +3,13 @@
 import html
 import os
 import re
-from functools import cache
 
-from starlette.datastructures import URL, MutableHeaders, QueryParams
+from starlette.datastructures import URL, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokenglass.ui.server.assets import ASSETS, SENTENCE
+from tokenglass.ui.server.assets import SENTENCE, early_files
 
 _GRADIOS_PREVIEW = re.compile(r'<meta\s+(?:property="og:|name="twitter:)[^>]*>')
-_NOT_ON_THE_PAGE = ("embed.js", "viewer.js", "types.js")
 
 
 class OwnHead:
@@ -32,7 +30,7 @@ class OwnHead:
         headers = MutableHeaders(scope=start)
         if headers.get("content-type", "").startswith("text/html") and "content-encoding" not in headers:
             body = _GRADIOS_PREVIEW.sub("", body.decode()).encode()
-            body = body.replace(b"<style>", f"{_preview(scope)}{_early_files(scope)}<style>".encode(), 1)
+            body = body.replace(b"<style>", f"{_preview(scope)}{early_files('page.js')}<style>".encode(), 1)
             headers["content-length"] = str(len(body))
         await send(start)
         return await send({"type": "http.response.body", "body": body})
@@ -46,16 +44,3 @@ def _preview(scope: Scope) -> str:
     tags += [("name", f"twitter:{name}", text) for name, text in (facts | {"card": "summary_large_image"}).items()]
     tags.append(("name", "description", SENTENCE))
     return "".join(f'<meta {kind}="{name}" content="{html.escape(text)}" />' for kind, name, text in tags)
-
-
-@cache
-def _modules() -> list[str]:
-    return sorted(path.name for path in (ASSETS / "web").glob("*.js") if path.name not in _NOT_ON_THE_PAGE)
-
-
-def _early_files(scope: Scope) -> str:
-    links = [f'<link rel="modulepreload" href="tokenglass/web/{name}" />' for name in _modules()]
-    links.append('<link rel="preload" as="style" href="tokenglass/web/style.css" />')
-    if "embed" in QueryParams(scope["query_string"]):
-        links.append('<link rel="prefetch" href="tokenglass/plotly/plotly.min.js" />')
-    return "".join(links)

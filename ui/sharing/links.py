@@ -16,10 +16,11 @@ from pydantic import Field
 from tokenglass.rl.logs.packing import numbers_in
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.roles import Role
-from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.requests import Mode, Name, Seed, characters
 from tokenglass.service.services import services
 from tokenglass.ui.framework import portable
+from tokenglass.ui.framework.excerpts import Excerpt
 from tokenglass.ui.framework.state import Index, State, labelled_dump
 from tokenglass.ui.sharing import logs, published, saved_views
 from tokenglass.ui.sharing.adoption import adopt
@@ -37,9 +38,8 @@ _SHOWN_WITHOUT_ADAPTER = "These numbers came with the link, but their adapter co
 _DAMAGED = "This link is damaged, perhaps cut short; what could be read is shown."
 
 
-class _Plain(Schema):
+class _Plain(Excerpt):
     tab: TabName = "chat"
-    card: Annotated[str, Field(pattern=r"^[a-z]{1,40}$")] = ""
     view: Name = ""
     model: Name | None = None
     mode: Mode = "chat"
@@ -69,8 +69,11 @@ def app_address(page: str, *, embed: bool = False) -> str:
     return f"https://huggingface.co/spaces/{space}" if space else page
 
 
-def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[str]]:
-    """The query string, and what it cannot carry. Where all is too much, it holds what the card needs."""
+def write(tab: str, state: State, card: str | None = None, more: Json | None = None) -> tuple[str, list[str]]:
+    """The query string, and what it cannot carry. Where all is too much, it holds what the card needs.
+
+    `more` are further plain parameters.
+    """
     kind = type(state)
     data = portable.without_results(kind, labelled_dump(state))
     missing = []
@@ -82,7 +85,7 @@ def write(tab: str, state: State, card: str | None = None) -> tuple[str, list[st
         missing.append("a trained or uploaded adapter")
         data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
         data["note_basis"] = ""
-    place = {"tab": tab} | ({"card": card} if card else {})
+    place = {"tab": tab} | ({"card": card} if card else {}) | (more or {})
     most = services.limits.link_chars
     lengths = []
     for content, lost in _ever_smaller(state, data, card):
