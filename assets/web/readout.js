@@ -26,8 +26,9 @@ export function pointsAt(figure, axes, place) {
   return figure.data
     .filter(({ hoverinfo }) => hoverinfo !== "skip")
     .flatMap((trace) => {
+      const x = axes[trace.xaxis ?? "x"];
       const y = axes[trace.yaxis ?? "y"];
-      return trace.type === "heatmap" ? cellAt(trace, axes.x, y, place) : nearest(trace, axes.x, y, place, isAlongX);
+      return trace.type === "heatmap" ? cellAt(trace, x, y, place) : nearest(trace, x, y, place, isAlongX);
     })
     .sort((one, other) => one.distance - other.distance);
 }

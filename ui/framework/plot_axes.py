@@ -58,7 +58,7 @@ class Axis:
     def _round_values(self, most: int) -> list[float]:
         low, high = sorted((self.low, self.high))
         if not self.is_log:
-            return _multiples(low, high, most, self.spec.get("dtick", 0))
+            return _multiples(low, high, most, self.spec.get("dtick") or 0)
         if high - low < 0.7:
             return _multiples(10**low, 10**high, most, int(self.spec.get("dtick") == 1))
         powers = range(math.floor(low), math.ceil(high) + 1, math.ceil((high - low) / max(most, 4)))

@@ -1,13 +1,15 @@
-"""The page's Plotly figures, drawn without Plotly: lines, bands, bars and heatmaps, in panels over one x axis.
+"""The page's Plotly figures, drawn without Plotly: lines, bands, bars and heatmaps, in a grid of panels.
 
 Plotly is megabytes of script. A sketch serves until it has loaded, and wherever it never does: in embeds, downloads,
 files and notebooks. Places along x are shares of the width, so one sketch fits any width.
 """
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from tokenglass.ui.framework.plot_axes import Axis, Spec, fitted
 from tokenglass.ui.framework.svg import LETTER, Node, markup, node, percent, pinned, plain, text
 
 _GRID = "rgba(128,136,150,0.2)"
-_X_TICKS = 6
+_X_TICKS = 6  # across the whole width
 # In pixels:
 _FONT = 11
 _TOP = 8
@@ -26,6 +28,7 @@ _LINE = 18  # of a title, or of a row of labels
 _Y_TICK = 40
 _NARROWEST = 280  # plot, without its margins
 _NOTEBOOK = 640
+_WIDTH = Axis({})
 
 
 @dataclass(frozen=True)
@@ -40,15 +43,15 @@ class Sketch:
 
 @dataclass(frozen=True)
 class _Frame:
-    x: Axis
-    panels: Mapping[str, Axis]
+    xs: Mapping[str, Axis]  # by Plotly's names for them
+    ys: Mapping[str, Axis]
     whole: Axis  # the height of all panels, from 0 to 1
 
     def axes_of(self, item: Spec) -> tuple[Axis, Axis]:
         """On which a shape or an annotation is placed."""
         name, _, domain = item.get("yref", "y").partition(" ")
-        y = self.panels.get(name, self.whole)
-        x = self.x if item.get("xref", "x") == "x" else Axis({})
+        y = self.ys.get(name, self.whole)
+        x = self.xs.get(item.get("xref", "x"), _WIDTH)
         return x, Axis({}, start=y.start, end=y.end) if domain else y
 
 
@@ -67,26 +70,24 @@ def _without_shapes(as_json: str) -> tuple[Sketch, _Frame]:
     traces = _side_by_side(list(_stacked(data)), layout.get("barmode", "group"))
     named = [trace for trace in traces if layout["showlegend"] and "name" in trace and trace.get("showlegend", True)]
     height = layout["height"] - _LINE * bool(named)
-    x = fitted(layout["xaxis"], traces, "x", 0, 1)
-    x_ticks = x.ticks(_X_TICKS)
-    slant = _slant(x, x_ticks)
-    below = _LINE * (bool(x_ticks) + bool(x.title)) + (0.87 * LETTER * _letters(x_ticks) - 6 if slant else 0)
-    whole = Axis({}, start=max(height - max(below, 4), height / 3), end=_TOP)
-    panels = dict(_panels(layout, traces, whole))
-    frame = _Frame(x, panels, whole)
-    left = max(map(_y_margin, panels.values()))
-    has_x_grid = x.spec.get("showgrid", True) and all(trace["type"] == "scatter" for trace in traces)
+    xs = dict(_axes(layout, traces, "x", _WIDTH))
+    whole = Axis({}, start=max(height - max(map(_x_margin, xs.values())), height / 3), end=_TOP)
+    ys = dict(_axes(layout, traces, "y", whole))
+    frame = _Frame(xs, ys, whole)
+    left = max(map(_y_margin, ys.values()))
+    has_uprights = all(trace["type"] == "scatter" for trace in traces)
     nodes = [
-        *(_y_axis(y, left, [place for place, _ in x_ticks if has_x_grid]) for y in panels.values()),
-        _x_axis(x, x_ticks, slant, whole.start, height),
-        *(plot_marks.marks(trace, x, panels[trace.get("yaxis", "y")]) for trace in traces),
+        *(_grid(x, y, has_uprights) for x, y in product(xs.values(), ys.values())),
+        *(_x_labels(x, whole.start, height) for x in xs.values()),
+        *(_y_labels(y, left) for y in ys.values()),
+        *(plot_marks.marks(trace, xs[trace.get("xaxis", "x")], ys[trace.get("yaxis", "y")]) for trace in traces),
         *(_annotation(note, *frame.axes_of(note)) for note in layout.get("annotations", ())),
     ]
     scales = (trace for trace in traces if trace["type"] == "heatmap" and trace.get("showscale", True))
     right = max((22 + LETTER * _letters(plot_marks.colour_axis(trace, whole).ticks(6)) for trace in scales), default=12)
     axes = {
         name: {"low": axis.low, "high": axis.high, "start": axis.start, "end": axis.end, "isLog": axis.is_log}
-        for name, axis in ({"x": x} | panels).items()
+        for name, axis in (xs | ys).items()
     }
     legend = [(plot_marks.sign(trace), plain(trace["name"])) for trace in named]
     return Sketch(nodes, legend, round(left), round(right), height, axes), frame
@@ -133,32 +134,44 @@ def _side_by_side(traces: list[Spec], mode: str) -> list[Spec]:
     return [{**trace, "among": (bars.index(at), len(bars))} if at in bars else trace for at, trace in enumerate(traces)]
 
 
-def _panels(layout: Mapping[str, Spec], traces: Sequence[Spec], whole: Axis) -> Iterator[tuple[str, Axis]]:
+def _axes(layout: Mapping[str, Spec], traces: Sequence[Spec], along: str, whole: Axis) -> Iterator[tuple[str, Axis]]:
     for key, spec in layout.items():
-        if key.startswith("yaxis"):
+        if key.startswith(f"{along}axis"):
             name = key.replace("axis", "")
-            own = [trace for trace in traces if trace.get("yaxis", "y") == name]
-            start, end = whole.at(spec.get("domain", (0, 1))).round(1).tolist()
-            yield name, fitted(spec, own, "y", start, end)
+            own = [trace for trace in traces if trace.get(f"{along}axis", along) == name]
+            start, end = whole.at(spec.get("domain", (0, 1))).round(2).tolist()
+            yield name, fitted(spec, own, along, start, end)
 
 
 def _letters(ticks: Sequence[tuple[float, str]]) -> int:
     return max((len(plain(label)) for _, label in ticks), default=0)
 
 
-def _slant(x: Axis, ticks: Sequence[tuple[float, str]]) -> int:
+def _x_ticks(x: Axis) -> list[tuple[float, str]]:
+    return x.ticks(math.ceil(_X_TICKS * (x.end - x.start)))
+
+
+def _slant(x: Axis) -> int:
     """In degrees. Named ticks that would run into each other on a phone are slanted too."""
+    ticks = _x_ticks(x)
     is_crowded = "ticktext" in x.spec and LETTER * _letters(ticks) * len(ticks) > _NARROWEST
     return x.spec.get("tickangle", -60 if is_crowded else 0)
 
 
-def _x_axis(x: Axis, ticks: Sequence[tuple[float, str]], slant: int, bottom: float, height: float) -> Node:
-    if slant:
+def _x_margin(x: Axis) -> float:
+    ticks = _x_ticks(x)
+    slanted = 6 + LETTER * _letters(ticks) * abs(math.sin(math.radians(_slant(x))))
+    return max(slanted, _LINE * bool(ticks)) + _LINE * bool(x.title)
+
+
+def _x_labels(x: Axis, bottom: float, height: float) -> Node:
+    ticks = _x_ticks(x)
+    if slant := _slant(x):
         labels = [pinned(at, bottom + 6, text(name, 0, 4, "end", transform=f"rotate({slant})")) for at, name in ticks]
     else:
         labels = [text(name, percent(at), bottom + 14) for at, name in ticks]
     shrinking = f"font-size:min({_FONT}px,{100 / max(len(ticks), 1):.2f}cqw)"
-    return node("g", node("g", *labels, style=shrinking), text(x.title, "50%", height - 4))
+    return node("g", node("g", *labels, style=shrinking), text(x.title, percent((x.start + x.end) / 2), height - 4))
 
 
 def _y_ticks(y: Axis) -> list[tuple[float, str]]:
@@ -169,16 +182,21 @@ def _y_margin(y: Axis) -> float:
     return 12 + LETTER * _letters(_y_ticks(y)) + _LINE * bool(y.title)
 
 
-def _y_axis(y: Axis, margin: float, uprights: Sequence[float]) -> Node:
+def _y_labels(y: Axis, margin: float) -> Node:
     ticks = _y_ticks(y)
     size = round(min(_FONT, (y.start - y.end) / max(len(ticks), 1)), 1)
-    levels = [round(place, 1) for place, _ in ticks if y.spec.get("showgrid", True)]
+    labels = node("g", *(text(label, -5, place + size / 3, "end") for place, label in ticks), font_size=size)
+    return node("g", labels, text(y.title, round(-(y.start + y.end) / 2), _FONT - margin, transform="rotate(-90)"))
+
+
+def _grid(x: Axis, y: Axis, has_uprights: bool) -> Node:
+    levels = [round(place, 1) for place, _ in _y_ticks(y) if y.spec.get("showgrid", True)]
+    uprights = [percent(place) for place, _ in _x_ticks(x) if x.spec.get("showgrid", has_uprights)]
     return node(
         "g",
-        *(node("line", x1=0, x2="100%", y1=level, y2=level, stroke=_GRID) for level in levels),
-        *(node("line", x1=percent(at), x2=percent(at), y1=y.start, y2=y.end, stroke=_GRID) for at in uprights),
-        node("g", *(text(label, -5, place + size / 3, "end") for place, label in ticks), font_size=size),
-        text(y.title, round(-(y.start + y.end) / 2), _FONT - margin, transform="rotate(-90)"),
+        *(node("line", x1=percent(x.start), x2=percent(x.end), y1=level, y2=level) for level in levels),
+        *(node("line", x1=upright, x2=upright, y1=y.start, y2=y.end) for upright in uprights),
+        stroke=_GRID,
     )
 
 

@@ -3,11 +3,13 @@
 import html
 import os
 import re
+from functools import cache
 
 from starlette.datastructures import URL, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokenglass.ui.server.assets import SENTENCE, early_files
+from tokenglass.ui.server.assets import SENTENCE
+from tokenglass.ui.server.bundling import modules_of
 
 _GRADIOS_PREVIEW = re.compile(r'<meta\s+(?:property="og:|name="twitter:)[^>]*>')
 
@@ -30,7 +32,7 @@ class OwnHead:
         headers = MutableHeaders(scope=start)
         if headers.get("content-type", "").startswith("text/html") and "content-encoding" not in headers:
             body = _GRADIOS_PREVIEW.sub("", body.decode()).encode()
-            body = body.replace(b"<style>", f"{_preview(scope)}{early_files('page.js')}<style>".encode(), 1)
+            body = body.replace(b"<style>", f"{_preview(scope)}{_early_files()}<style>".encode(), 1)
             headers["content-length"] = str(len(body))
         await send(start)
         return await send({"type": "http.response.body", "body": body})
@@ -44,3 +46,9 @@ def _preview(scope: Scope) -> str:
     tags += [("name", f"twitter:{name}", text) for name, text in (facts | {"card": "summary_large_image"}).items()]
     tags.append(("name", "description", SENTENCE))
     return "".join(f'<meta {kind}="{name}" content="{html.escape(text)}" />' for kind, name, text in tags)
+
+
+@cache
+def _early_files() -> str:
+    links = [f'<link rel="modulepreload" href="tokenglass/web/{name}" />' for name in modules_of("page.js")]
+    return "".join([*links, '<link rel="preload" as="style" href="tokenglass/web/style.css" />'])

@@ -1,0 +1,36 @@
+"""Joins a module of assets/web and all that it imports into one script, which is one request in place of fifty.
+
+It knows only the forms that those modules use: named imports without a circle, and `export` before a declaration.
+"""
+
+import re
+from functools import cache
+from graphlib import TopologicalSorter
+
+from tokenglass.ui.server.assets import read_asset
+
+_IMPORT = re.compile(r'^import (\{[^}]*\}) from "\./([\w.]+)";$', re.MULTILINE)
+_EXPORT = re.compile(r"^export ((?:async )?(?:function\*?|class|const) (\w+))", re.MULTILINE)
+
+
+def modules_of(entry: str) -> list[str]:
+    """Each stands after those that it imports."""
+    imports: dict[str, list[str]] = {}
+    wanted = [entry]
+    while wanted:
+        name = wanted.pop()
+        imports[name] = [other for _, other in _IMPORT.findall(read_asset(f"web/{name}"))]
+        wanted += (other for other in imports[name] if other not in imports)
+    return list(TopologicalSorter(imports).static_order())
+
+
+@cache
+def bundle(entry: str) -> str:
+    return "const modules = {};\n" + "".join(map(_enclosed, modules_of(entry)))
+
+
+def _enclosed(name: str) -> str:
+    source = read_asset(f"web/{name}")
+    exported = ", ".join(declared for _, declared in _EXPORT.findall(source))
+    body = _IMPORT.sub(r'const \1 = modules["\2"];', _EXPORT.sub(r"\1", source))
+    return f'modules["{name}"] = (() => {{\n{body}return {{ {exported} }};\n}})();\n'
