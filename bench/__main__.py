@@ -21,6 +21,7 @@ _USUAL = [
     "changes",
     "wrapping",
     "page",
+    "embeds",
     "critic",
     "refusals",
     "memory",

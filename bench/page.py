@@ -85,10 +85,6 @@ def run() -> Iterator[Row]:
                 "From the command to a listening server", f"{started:.1f} s", f"{floor:.1f} s to import the libraries"
             )
             yield _opening("Start, in a fresh profile", browser, server.url, ".tg-answer", 1.5)
-            embed = f"{server.url}?tab=train&card=reward&embed=1"
-            yield _opening(
-                "An embedded card with its curves, in a fresh profile", browser, embed, ".scatterlayer .point", 2
-            )
             visitor = Visitor(browser, server.url).at("chat")
             with visitor:
                 yield from (_preview(visitor, title) for title in ("GRPO", "PPO"))
