@@ -1,5 +1,5 @@
 // A run to play: the replies change as the reward moves. It is drawn by hand, as Plotly is slow to load.
-/** @import { Part, PlayedRow, Player } from "./types.js" */
+/** @import { Part, PlayedRow, Player, Surface } from "./types.js" */
 
 import { changeDetector, drawing, make, setText } from "./dom.js";
 
@@ -7,8 +7,8 @@ const WHOLE_MS = 10_000;
 const LONGEST_FRAME_MS = 1400;
 const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [400, 220, 40, 10, 8, 22];
 
-/** @param {Player} block @returns {Part<Player>} */
-export function player(block) {
+/** @param {Player} block @param {Surface} surface @returns {Part<Player>} */
+export function player(block, surface) {
   const [rows, score, measure, step] = [make("div", "tg-answers"), make("strong"), make("span"), make("output")];
   const chart = drawing("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, "aria-hidden": "true" });
   const slider = Object.assign(make("input"), { type: "range", max: 0, ariaLabel: "Training step" });
@@ -67,7 +67,7 @@ export function player(block) {
     block = now;
     slider.max = String(last);
     show(at);
-    if (isNew && now.plays && !matchMedia("(prefers-reduced-motion: reduce)").matches) start();
+    if (isNew && now.plays && !surface.isStill && !matchMedia("(prefers-reduced-motion: reduce)").matches) start();
     else if (!timer) pause();
     isNew = false;
   };

@@ -19,6 +19,20 @@ const LIVE = ["box", "menu", "fold", "slot", "control", "button"];
 
 const SCROLLING = ["conversation", "replies", "reading"];
 
+/** For blocks that are only looked at. @param {Pick<T.Surface, "value" | "slot">} source @returns {T.Surface} */
+export function lookingAt(source) {
+  return {
+    value: (field) => source.value(field),
+    slot: (name) => source.slot(name),
+    messagesFor: () => [],
+    can: () => true,
+    assign() {},
+    press() {},
+    redraw() {},
+    async send() {},
+  };
+}
+
 /** @param {Element} parent @param {T.Block[]} given @param {T.Surface} surface */
 export function render(parent, given, surface) {
   const blocks = given.flatMap((block) => withMessage(block, surface));

@@ -3,8 +3,9 @@
 /** @import { Block, Fields, Surface, Values } from "./types.js" */
 import { appAddress } from "./address.js";
 import { make } from "./dom.js";
-import { lookingAt, saveFigure } from "./exporting.js";
-import { render } from "./render.js";
+import { saveFigure } from "./exporting.js";
+import { Paper } from "./paper.js";
+import { lookingAt, render } from "./render.js";
 
 const AROUND_AN_EMBED = 44; // pixels, for the margins and the link to the app
 const WHOLE_VIEW = { card: null, figure: null, title: "", caption: "" };
@@ -22,9 +23,8 @@ function heightOf(view, surface) {
 
 export class Share {
   #form = make("div", "tg-stack");
-  #preview = Object.assign(make("div", "tg"), { inert: true });
-  #paper = make("div", "tg-paper tg-preview", this.#preview);
-  element = Object.assign(make("dialog", "tg-dialog", this.#form, this.#paper), { ariaLabel: "Share" });
+  #paper = new Paper();
+  element = Object.assign(make("dialog", "tg-dialog", this.#form, this.#paper.element), { ariaLabel: "Share" });
   /** The fields of `Sharing` in ui/sharing/dialog.py that the visitor chooses. @type {Values} */
   #chosen = { way: "link", width: 400, ...WHOLE_VIEW };
   /** The author's title and caption for each card, so that closing loses neither. @type {Map<string, Values>} */
@@ -38,8 +38,10 @@ export class Share {
   /** @type {Promise<void> | null} */
   #refreshing = null;
   #page;
-  /** @type {Surface} */
+  /** The form's. @type {Surface} */
   #surface;
+  /** The preview's: a click in it is a click in the tab. @type {Surface} */
+  #shown;
 
   /** @param {Page} page */
   constructor(page) {
@@ -48,6 +50,12 @@ export class Share {
       ...lookingAt({ value: (field) => this.#chosen[field], slot: () => this.#copied }),
       assign: (fields) => this.#choose(fields),
       press: ({ assign, ...press }) => (assign ? this.#choose(assign) : page.panels.bar.press(press)),
+    };
+    this.#shown = {
+      ...lookingAt({ value: (field) => page.current.value(field), slot: (name) => page.current.slot(name) }),
+      assign: (fields, gradual) => page.current.assign(fields, gradual),
+      press: (press) => page.current.press(press),
+      isStill: true,
     };
     this.element.onkeydown = (event) => {
       if (event.key === "Escape") this.close();
@@ -117,7 +125,7 @@ export class Share {
   /** @param {string} name @param {string} kind SVG or PNG */
   async download(name, kind) {
     await this.#refreshing;
-    await saveFigure(this.#drawn.preview, this.#page.current, { name, kind, width: this.#chosen.width });
+    await saveFigure(this.#paper.sheet, name, kind);
   }
 
   get #place() {
@@ -143,19 +151,18 @@ export class Share {
       const { form, preview, hasFailed } = await this.#page.panels.bar.call("share", this.request);
       if (hasFailed) return this.close(); // the page says why
       const isEmbed = this.#chosen.way === "embed";
-      const height = isEmbed ? heightOf(preview, lookingAt(this.#page.current)) : this.#height;
+      const height = isEmbed ? heightOf(preview, this.#shown) : this.#height;
       this.#isDue ||= height !== this.#height;
       this.#height = height;
       this.#drawn = { form, preview };
       this.#copied = [];
-      this.#paint();
+      await this.#paint();
     }
   }
 
   #paint() {
-    const preview = this.#chosen.card && this.#chosen.way !== "link" ? this.#drawn.preview : [];
+    const { card, way, width } = this.#chosen;
     render(this.#form, this.#drawn.form, this.#surface);
-    this.#paper.hidden = !preview.length;
-    render(this.#preview, preview, lookingAt(this.#page.current));
+    return this.#paper.show(card && way !== "link" ? this.#drawn.preview : [], this.#shown, width);
   }
 }

@@ -3,6 +3,7 @@
 import { drawing } from "./dom.js";
 
 const BASELINE = 0.8; // of a line's height, in the usual system fonts
+const LEFT_OUT = ".tg-unseen, .tg-button, [type=range], [type=checkbox], details:not([open]) > :not(summary)";
 const COLOURS = ["fill", "stroke"];
 const INHERITED = [
   "stroke-width",
@@ -44,6 +45,21 @@ function inherited(style) {
   return Object.assign(Object.fromEntries(INHERITED.map((name) => [name, style.getPropertyValue(name)])), ...colours);
 }
 
+/** Not by `instanceof`, which can fail for the nodes of another frame. @param {Node} node @returns {node is Element} */
+const isElement = (node) => node.nodeType === Node.ELEMENT_NODE;
+
+/**
+ * A sketch stretches its lines but not their pen, which in a file would no longer grow with the picture.
+ * @param {SVGPathElement} original of straight pieces @param {Element} copy
+ */
+function unstretch(original, copy) {
+  const { a, d } = /** @type {DOMMatrix} */ (original.getScreenCTM());
+  const path = original.getAttribute("d")?.replace(/(?<=[ML])[-\d.]+/g, (x) => String(rounded((Number(x) * a) / d)));
+  copy.setAttribute("d", path ?? "");
+  copy.setAttribute("transform", `scale(${d / a} 1)`);
+  copy.removeAttribute("vector-effect");
+}
+
 /** With its style written into it. @param {Element} original @param {Attributes} above @returns {Element} */
 function copyOfSvg(original, above = {}) {
   const style = getComputedStyle(original);
@@ -52,8 +68,9 @@ function copyOfSvg(original, above = {}) {
   for (const name of ["class", "style", "tabindex", "opacity", ...Object.keys(own)]) copy.removeAttribute(name);
   for (const [name, value] of Object.entries(own)) if (value !== above[name]) copy.setAttribute(name, String(value));
   if (style.opacity !== "1") copy.setAttribute("opacity", style.opacity);
+  if (original.matches("path[vector-effect]")) unstretch(/** @type {SVGPathElement} */ (original), copy);
   for (const child of original.childNodes) {
-    if (!(child instanceof Element)) copy.append(child.cloneNode());
+    if (!isElement(child)) copy.append(child.cloneNode());
     else if (isShown(getComputedStyle(child))) copy.append(copyOfSvg(child, own));
   }
   return copy;
@@ -144,25 +161,25 @@ class Transcript {
   /** @param {Element} element @returns {Element[]} */
   of(element) {
     const style = getComputedStyle(element);
-    if (!isShown(style) || element.matches(".tg-unseen, details:not([open]) > :not(summary)")) return [];
+    if (!isShown(style) || element.matches(LEFT_OUT)) return [];
     const box = this.#placed(element.getBoundingClientRect());
-    if (element instanceof SVGElement) {
+    if (element.matches("svg")) {
       const copy = copyOfSvg(element);
       for (const [name, value] of Object.entries(box)) copy.setAttribute(name, String(value));
       copy.setAttribute("overflow", style.overflowX === "visible" ? "visible" : "hidden");
       return [copy];
     }
-    if (element instanceof HTMLImageElement) return [drawing("image", { ...box, href: element.src })];
-    if (element instanceof HTMLInputElement || element instanceof HTMLSelectElement) {
-      const value = element instanceof HTMLSelectElement ? element.selectedOptions[0]?.text : element.value;
+    if (element.matches("img")) return [drawing("image", { ...box, href: element.getAttribute("src") ?? "" })];
+    if (element.matches("input, select")) {
+      const { value, selectedOptions } = /** @type {HTMLSelectElement} */ (element);
       const place = { x: box.x + 4, y: box.y + box.height / 2 + 0.35 * Number.parseFloat(style.fontSize) };
-      return [drawing("text", { ...place, ...font(style) }, value ?? "")];
+      return [drawing("text", { ...place, ...font(style) }, selectedOptions?.[0]?.text ?? value)];
     }
     const parts = [
       ...this.#background(box, style),
       ...[...element.getClientRects()].flatMap((line) => decoration(this.#placed(line), style)),
       ...[...element.childNodes].flatMap((child) =>
-        child instanceof Text ? this.#text(child, style) : child instanceof Element ? this.of(child) : [],
+        isElement(child) ? this.of(child) : this.#text(/** @type {Text} */ (child), style),
       ),
     ];
     return style.opacity === "1" ? parts : [drawing("g", { opacity: style.opacity }, ...parts)];

@@ -82,6 +82,7 @@
  * @property {(name: string) => Block[]} slot
  * @property {(field: string) => Block[]} messagesFor
  * @property {(command: string) => boolean} can
+ * @property {boolean} [isStill] Nothing on it starts to play by itself.
  * @property {boolean} [wantsPlotly] Its sketches give way to Plotly, once that has loaded.
  */
 
