@@ -1,10 +1,12 @@
 """Teacher-forced log-probabilities of completions, and the gradient of a loss on them.
 
-Where the model allows it, each prompt is read once and its completions go on from its cache, as many at a time as fit.
+Where the model allows it, nothing is read twice. Short texts are packed, so that all they begin with in common is read
+once. A long prompt is read once, and its completions go on from its cache. Either way, a pass holds as many as fit.
 """
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,12 +18,13 @@ from tokenglass.runtime.generation.prompts import Encoded
 from tokenglass.runtime.generation.rows import can_pad
 from tokenglass.runtime.generation.sampling import batches_by_prompt
 from tokenglass.runtime.generation.teacher_forcing import forced_logits
-from tokenglass.runtime.models import caches, memory
+from tokenglass.runtime.models import caches, memory, packing
 from tokenglass.runtime.models.checkpointing import checkpointed
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.models.network import Network, final_hidden
 
 _MEASURED_POSITIONS = 512  # at a time: their logits are the largest tensors of a pass
+_TEXTS_IN_A_PACK = 4  # at least. With fewer, reading the prompt again for each pack costs more than packing saves.
 
 
 @dataclass(frozen=True)
@@ -50,13 +53,16 @@ class Completions:
     def longest(self) -> int:
         return max(map(len, self.ids))
 
+    def fed(self, row: int) -> tuple[int, ...]:
+        """All that is read to predict a completion: its prompt, and itself without its last token."""
+        return (*self.prompts[self.prompt_of[row]].ids, *self.ids[row][:-1])
+
 
 @dataclass(frozen=True)
 class Scores:
     """On the CPU, [rollouts, longest], zero beyond each rollout's end."""
 
     logp: Tensor
-    entropy: Tensor
     features: Tensor  # [rollouts, longest, hidden]: the state before each token, at unit length
     teacher_kl: Tensor | None = None  # KL(policy ‖ teacher), where the completions have a teacher
 
@@ -72,7 +78,7 @@ def working_bytes(model: Model, prompt_tokens: int, new_tokens: int) -> float:
 def score(network: Network, completions: Completions) -> Scores:
     parts = {tuple(rows): reader.score(rows) for reader in _readers(network, completions) for rows in reader.passes}
     order = torch.tensor([row for rows in parts for row in rows]).argsort()
-    names = "logp", "entropy", "features"
+    names = "logp", "features"
     result = Scores(*(torch.cat([getattr(part, name) for part in parts.values()])[order] for name in names))
     require_finite(result.logp)
     return result
@@ -86,10 +92,11 @@ def distributions(network: Network, completions: Completions) -> tuple[Tensor, T
     own = torch.zeros(shape, dtype=torch.float64)
     for reader in _readers(network, completions):
         for rows in reader.passes:
-            targets, mask = reader.targets(rows)
-            logp = (reader.logits(rows, targets[:, :-1]).float() / completions.temperature).log_softmax(dim=-1).cpu()
-            whole[rows, : targets.shape[1]] = logp
-            own[rows, : targets.shape[1]] = logp.gather(-1, targets[..., None])[..., 0].double() * mask
+            read = reader.read(rows)
+            logp = (read.logits.float() / completions.temperature).log_softmax(dim=-1).cpu()
+            places = torch.tensor(rows)[read.row], read.position
+            whole[places] = logp
+            own[places] = logp.gather(-1, read.targets[:, None])[:, 0].double() * read.is_real
     require_finite(own)
     return whole, own
 
@@ -130,6 +137,17 @@ class Gradient:
         torch._foreach_add_(self.total + self._at_prompts, found)
 
 
+class _Read(NamedTuple):
+    """A line for each position of a pass at which a token is predicted."""
+
+    logits: Tensor  # [lines, vocabulary]
+    hidden: Tensor  # [lines, hidden]
+    targets: Tensor
+    row: Tensor  # among those of the pass
+    position: Tensor  # in its completion
+    is_real: Tensor  # false at padding
+
+
 class _Reader:
     """Rollouts that are read with their prompt before each."""
 
@@ -140,37 +158,39 @@ class _Reader:
         self._network = network
         self._completions = completions
 
-    def targets(self, rows: list[int]) -> tuple[Tensor, Tensor]:
-        """The ids, and where they are real. Padding comes after each rollout, where a causal model cannot see it."""
+    def read(self, rows: list[int]) -> _Read:
+        """Padding comes after each rollout, where a causal model cannot see it."""
         texts = [self._completions.ids[row] for row in rows]
         length = max(map(len, texts))
         targets = torch.tensor([[*ids] + [ids[-1]] * (length - len(ids)) for ids in texts])
-        return targets, torch.arange(length) < torch.tensor([len(ids) for ids in texts])[:, None]
+        with final_hidden(self._network) as states:
+            logits = self._logits(rows, targets[:, :-1])
+        hidden = states[0] if len(states) == 1 else torch.cat([states[0], states[1][:, states[0].shape[1] :]], dim=1)
+        row, position = torch.ones_like(targets).nonzero().T
+        is_real = position < torch.tensor([len(ids) for ids in texts])[row]
+        return _Read(logits.flatten(0, 1), hidden[:, -length:].flatten(0, 1), targets.flatten(), row, position, is_real)
 
     def score(self, rows: list[int]) -> Scores:
-        targets, mask = self.targets(rows)
-        length = targets.shape[1]
-        longest = self._completions.longest
-        with final_hidden(self._network) as states:
-            logits = self.logits(rows, targets[:, :-1])
-        logp, entropy = _measured(logits, targets.to(logits.device), self._completions.temperature)
-        hidden = states[0] if len(states) == 1 else torch.cat([states[0], states[1][:, states[0].shape[1] :]], dim=1)
-        features = functional.normalize(hidden.detach()[:, -length:].float(), dim=-1).cpu() * mask[..., None]
+        completions = self._completions
+        read = self.read(rows)
+
+        def in_rows(lines: Tensor) -> Tensor:
+            table = torch.zeros(len(rows), completions.longest, *lines.shape[1:], dtype=lines.dtype)
+            places = read.row[read.is_real], read.position[read.is_real]
+            return table.index_put(places, lines.cpu()[read.is_real])
+
+        logp = _of_targets(read.logits, read.targets.to(read.logits.device), completions.temperature)
+        features = functional.normalize(read.hidden.detach().float(), dim=-1)
         teacher_kl = None
-        if (teacher := self._completions.teacher) is not None:
-            divergence = _reverse_kl(logits.float() / self._completions.temperature, teacher[rows, :length])
-            teacher_kl = functional.pad(divergence.cpu().double() * mask, (0, longest - length))
-        return Scores(
-            teacher_kl=teacher_kl,
-            logp=functional.pad(logp.cpu().double() * mask, (0, longest - length)),
-            entropy=functional.pad(entropy.cpu().double() * mask, (0, longest - length)),
-            features=functional.pad(features, (0, 0, 0, longest - length)),
-        )
+        if completions.teacher is not None:
+            taught = completions.teacher[torch.tensor(rows)[read.row], read.position]
+            teacher_kl = in_rows(_reverse_kl(read.logits.float() / completions.temperature, taught).double())
+        return Scores(in_rows(logp.double()), in_rows(features), teacher_kl)
 
     def _prompts(self, rows: list[int]) -> list[tuple[int, ...]]:
         return [self._completions.prompts[self._completions.prompt_of[row]].ids for row in rows]
 
-    def logits(self, rows: list[int], fed: Tensor) -> Tensor:
+    def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
         ids = torch.cat([torch.tensor(self._prompts(rows)), fed], dim=1)
         with checkpointed(self._network, ids.numel()):
             return forced_logits(self._network, ids, fed.shape[1] + 1)
@@ -192,7 +212,7 @@ class _SharingReader(_Reader):
                     self.cuts.append(state.detach().requires_grad_())
                     setattr(layer, name, self.cuts[-1])
 
-    def logits(self, rows: list[int], fed: Tensor) -> Tensor:
+    def _logits(self, rows: list[int], fed: Tensor) -> Tensor:
         prompts = self._prompts(rows)
         cache = caches.duplicate(self._cache)
         lines = [self._lines.index(prompt) for prompt in prompts]
@@ -202,6 +222,20 @@ class _SharingReader(_Reader):
         return forced_logits(self._network, ids, ids.shape[1], cache=cache, present=present)
 
 
+class _PackingReader(_Reader):
+    """Rollouts that are read with their prompts as one row, without padding."""
+
+    def read(self, rows: list[int]) -> _Read:
+        pack = packing.Pack([self._completions.fed(row) for row in rows])
+        texts = [self._completions.ids[row] for row in rows]
+        wanted = [place for places, ids in zip(pack.places, texts, strict=True) for place in places[-len(ids) :]]
+        with final_hidden(self._network) as states:
+            logits, _ = pack.read(self._network, wanted)
+        lines = [(token, row, position) for row, ids in enumerate(texts) for position, token in enumerate(ids)]
+        targets, row, position = torch.tensor(lines).T
+        return _Read(logits, states[0][0, wanted], targets, row, position, torch.ones_like(row, dtype=torch.bool))
+
+
 def _readers(network: Network, completions: Completions, only: Collection[int] | None = None) -> Iterator[_Reader]:
     """The same with and without a gradient, so that both round alike."""
     model = network.model
@@ -209,6 +243,10 @@ def _readers(network: Network, completions: Completions, only: Collection[int] |
     longest = completions.longest
     whole = max(map(len, prompts)) + longest
     room = memory.batch_bytes(model)
+    pack_size = min(packing.MOST_TOKENS, int(room // (memory.graph_bytes(model, 1) + memory.logits_bytes(model, 1))))
+    if network.shortcuts.packs and whole * _TEXTS_IN_A_PACK <= pack_size:
+        yield _PackingReader(network, completions, _packed_passes(completions, only, pack_size))
+        return
     may_switch = whole > (model.anatomy.rope_switch or whole)
     new_bytes = memory.graph_bytes(model, longest) + memory.logits_bytes(model, longest)
     shares = network.shortcuts.extends and min(map(len, prompts)) > 1 and not may_switch and new_bytes <= room
@@ -226,6 +264,14 @@ def _readers(network: Network, completions: Completions, only: Collection[int] |
             yield (_SharingReader if shares else _Reader)(network, completions, passes)
 
 
+def _packed_passes(completions: Completions, only: Collection[int] | None, tokens: int) -> list[list[int]]:
+    """Equal completions share their tokens but not their logits, so a pass's rows are limited too."""
+    rows = [row for row in range(len(completions.ids)) if only is None or row in only]
+    packs = packing.filled([completions.fed(row) for row in rows], tokens)
+    size = 2 * tokens // completions.longest
+    return [[rows[at] for at in pack[first : first + size]] for pack in packs for first in range(0, len(pack), size)]
+
+
 def _reverse_kl(logits: Tensor, teacher: Tensor) -> Tensor:
     """Two models of one tokenizer may pad their vocabularies to different sizes."""
     size = min(logits.shape[-1], teacher.shape[-1])
@@ -234,14 +280,10 @@ def _reverse_kl(logits: Tensor, teacher: Tensor) -> Tensor:
     return torch.linalg.vecdot(own.exp(), own - taught)
 
 
-def _measured(logits: Tensor, targets: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """The targets' log-probabilities, and the entropies."""
+def _of_targets(logits: Tensor, targets: Tensor, temperature: float) -> Tensor:
+    """The targets' log-probabilities."""
     logp = []
-    entropy = []
-    blocks = (values.flatten(0, 1).split(_MEASURED_POSITIONS) for values in (logits, targets))
-    for block, wanted in zip(*blocks, strict=True):
+    for block, wanted in zip(logits.split(_MEASURED_POSITIONS), targets.split(_MEASURED_POSITIONS), strict=True):
         distribution = (block.float() if temperature == 1 else block.float() / temperature).log_softmax(dim=-1)
-        logp.append(distribution.gather(-1, wanted[:, None]))
-        with torch.no_grad():
-            entropy.append(-torch.linalg.vecdot(distribution.exp(), distribution))
-    return torch.cat(logp).view_as(targets), torch.cat(entropy).view_as(targets)
+        logp.append(distribution.gather(-1, wanted[:, None])[:, 0])
+    return torch.cat(logp)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tokenglass.runtime.generation.prompts import Encoded
-from tokenglass.runtime.models import caches
+from tokenglass.runtime.models import caches, packing
 from tokenglass.runtime.models.network import Network
 
 
@@ -30,7 +30,12 @@ class Rows:
         self._use_cache = use_cache and network.shortcuts.steps
         self._pictures = prompts[0].pictures
         self.ids, self._present = caches.left_padded([prompt.ids for prompt in prompts])
-        self._read()
+        pack = packing.Pack([prompt.ids for prompt in prompts] if len(prompts) > 1 else [])
+        if self._use_cache and network.shortcuts.packs and 0 < len(pack) <= packing.MOST_TOKENS:
+            logits, self._cache = pack.read(network, [places[-1] for places in pack.places], cached=True)
+            self.logits = logits.float()
+        else:
+            self._read()
 
     def duplicate(self) -> "Rows":
         twin = copy.copy(self)

@@ -43,6 +43,7 @@ class Shortcuts:
     steps: bool  # decoding on a cache, in several rows that can be reordered
     pads: bool  # texts of different lengths in one batch
     extends: bool  # several tokens at once after a cache, through which a gradient can pass
+    packs: bool = False  # several texts as one row, in which their common beginning stands once
 
 
 class Pass(NamedTuple):

@@ -3,13 +3,16 @@
 import logging
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+from transformers import DynamicLayer
 
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.models import caches
 from tokenglass.runtime.models.network import Network, Shortcuts
+from tokenglass.runtime.models.packing import Pack
 
 # How a family that does not take a shortcut may fail at it.
 FAILURES = (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError)
@@ -33,9 +36,33 @@ def find_shortcuts(network: Network) -> Shortcuts:
 
     steps = works("cached steps", [long, forked], at_once=False)
     pads = steps and works("padding", [short, long], at_once=False)
-    is_plain = steps and caches.is_plain(network.forward(torch.tensor([short]), cached=True)[1])
+    cache = network.forward(torch.tensor([short]), cached=True)[1] if steps else None
+    is_plain = caches.is_plain(cache)
     extends = is_plain and works("extending a cache", [short, long] if pads else [long, forked], at_once=True)
-    return Shortcuts(steps=steps, pads=pads, extends=extends)
+    packs = pads and extends and _may_pack(network, cache)
+    if packs:
+        expected = torch.stack([logits[-_NEW_TOKENS:] for logits in plain.values()])
+        packs = succeeds(network, "packing", partial(_from_a_pack, network, list(plain)), expected)
+    return Shortcuts(steps=steps, pads=pads, extends=extends, packs=packs)
+
+
+def _may_pack(network: Network, cache: Any) -> bool:
+    """A pack's mask knows of no window, which short texts would not show. It saves arithmetic, which a CPU lacks."""
+    anatomy = network.model.anatomy
+    sees_all = all(type(layer) is DynamicLayer for layer in cache.layers)
+    is_full = all(layer.kind == "full" for layer in anatomy.layers)
+    return network.model.on_cpu and sees_all and is_full and anatomy.has_interface and anatomy.rope_switch is None
+
+
+def _from_a_pack(network: Network, texts: Sequence[tuple[int, ...]]) -> Tensor:
+    """The logits of each text's last tokens: the very last from the pack's cache, and the others from the pack."""
+    beginnings = [text[:-1] for text in texts]
+    pack = Pack(beginnings)
+    wanted = [place for places in pack.places for place in places[1 - _NEW_TOKENS :]]
+    early, cache = pack.read(network, wanted, cached=True)
+    present = caches.continued(caches.left_padded(beginnings)[1], range(len(texts)), 1)
+    last, _ = network.forward(torch.tensor([text[-1:] for text in texts]), cache=cache, present=present)
+    return torch.cat([early.unflatten(0, (len(texts), -1)), last], dim=1)
 
 
 def some_text(network: Network, length: int) -> tuple[int, ...]:
