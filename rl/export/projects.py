@@ -11,7 +11,7 @@ from typing import Literal
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export import reward_files, trl_project, verl_project
 from tokenglass.rl.export.plan import Files, Plan, Written
-from tokenglass.rl.export.trainer_configs import require_no_tools
+from tokenglass.rl.export.trainer_configs import no_tools
 from tokenglass.rl.problems import material
 from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.requests import TrainSetRequest
@@ -48,8 +48,10 @@ Drop the folder `output` on Tokenglass's Logs tab, or follow it with `tokenglass
 """
 
 
-def obstacle(library: Library, algorithm: str, *, is_chat: bool) -> Refusal | None:
+def obstacle(library: Library, algorithm: str, *, is_chat: bool, has_tools: bool) -> Refusal | None:
     """Why there is no such project."""
+    if has_tools:
+        return no_tools()
     target = TARGETS[library]
     method = ALGORITHMS[algorithm].title
     if algorithm not in target.algorithms:
@@ -74,9 +76,8 @@ def project(
     teacher: Model | None = None,
 ) -> bytes:
     """A zip."""
-    require_no_tools(request)
     plan = Plan(model, problems, request, settings, teacher)
-    if refusal := obstacle(library, request.algorithm, is_chat=plan.is_chat):
+    if refusal := obstacle(library, request.algorithm, is_chat=plan.is_chat, has_tools=bool(request.tools)):
         raise refusal
     parts.check(settings.parts)
     parts.check(request.check, "check")

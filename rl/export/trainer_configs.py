@@ -58,16 +58,14 @@ def require_a_counterpart(algorithm: str) -> None:
         raise Refusal("no trainer has a counterpart to export this one to.", field="algorithm")
 
 
-def require_no_tools(request: Request) -> None:
-    if request.tools:
-        raise Refusal(
-            "a run with tools cannot be exported, since the trainer would write one turn and call nothing.",
-            field="tools",
-        )
+def no_tools() -> Refusal:
+    reason = "a run with tools cannot be exported, since the trainer would write one turn and call nothing."
+    return Refusal(reason, field="tools")
 
 
 def trainer_config(model: Model, request: Request, settings: AnySettings) -> TrainerConfig:
-    require_no_tools(request)
+    if request.tools:
+        raise no_tools()
     require_a_counterpart(request.algorithm)
     missing = [_REWARDS, _PROMPT, _START, _PREVIEW_ONLY]
     lora = lora_options(model, request.rank)

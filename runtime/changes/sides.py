@@ -21,7 +21,6 @@ from tokenglass.runtime.models.network import Network
 from tokenglass.runtime.text.tokens import Vocabulary
 
 T_co = TypeVar("T_co", covariant=True)
-_digests: WeakKeyDictionary[Vocabulary, int] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ class Pair:
         return next((ids[: at + 1] for at, token in enumerate(ids) if token in self.after.end_ids), ids)
 
     def require_one_tokenizer(self) -> None:
-        if not self.is_one_model and _digest(self.after.vocabulary) != _digest(self.before.vocabulary):
+        if not self.is_one_model and self.after.vocabulary.digest != self.before.vocabulary.digest:
             raise Refusal(
                 f"{self.after.id} and {self.before.id} have different tokenizers, so the same ids would mean other "
                 "text to each. Choose two models that share one.",
@@ -114,12 +113,6 @@ def _build(model: Model) -> dict[str, object]:
         "the shapes of their weights": {path: shape for path, shape in anatomy.linears.items() if path != anatomy.head},
         "their rotary angles": [anatomy.rope_switch],
     }
-
-
-def _digest(vocabulary: Vocabulary) -> int:
-    if vocabulary not in _digests:
-        _digests[vocabulary] = hash(frozenset(vocabulary.tokenizer.get_vocab().items()))
-    return _digests[vocabulary]
 
 
 def aligned(logp: Tensor, base_logp: Tensor) -> tuple[Tensor, Tensor]:

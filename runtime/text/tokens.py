@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
@@ -63,6 +63,11 @@ class Vocabulary:
         self._alone = lru_cache(maxsize=1 << 16)(self._spell_alone)
         # SentencePiece treats the start of a text differently, so a token is read and written after this one.
         self._anchor = self.encode("\n")
+
+    @cached_property
+    def digest(self) -> int:
+        """Equal for two tokenizers whose ids mean the same text."""
+        return hash(frozenset(self.tokenizer.get_vocab().items()))
 
     def encode(self, text: str, *, add_special_tokens: bool = False) -> tuple[int, ...]:
         return tuple(self.tokenizer(text, add_special_tokens=add_special_tokens, verbose=False)["input_ids"])

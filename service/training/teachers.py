@@ -22,7 +22,7 @@ def teacher_of(student: Model, settings: MethodSettings, start: Adapter) -> Task
         raise refusal.about("teacher") from None
     if model.id == student.id and teacher.fingerprint() == start.fingerprint():
         raise Refusal("the teacher is the student itself. Choose another model, or an adapter.", field="teacher")
-    if model.vocabulary.tokenizer.get_vocab() != student.vocabulary.tokenizer.get_vocab():
+    if model.vocabulary.digest != student.vocabulary.digest:
         raise Refusal(f"{model.id} has another tokenizer than {student.id}, so it cannot teach it.", field="teacher")
     if model.id != student.id:
         try:

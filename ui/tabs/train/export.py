@@ -19,17 +19,13 @@ def draw(state: TrainState) -> Iterator[Child]:
     buttons = []
     reasons = []
     for library, target in projects.TARGETS.items():
-        refusal = _of_tools(state) or projects.obstacle(library, state.form.algorithm, is_chat=is_chat)
+        refusal = projects.obstacle(library, state.form.algorithm, is_chat=is_chat, has_tools=bool(state.form.tools))
         buttons.append(
             Button(f"Project for {target.title}", "project_file", {"library": library}, disabled=refusal is not None)
         )
         reasons += [refusal.sentence] if refusal else []
     yield blocks.row(*buttons)
     yield from map(caption, dict.fromkeys(reasons))
-
-
-def _of_tools(state: TrainState) -> Refusal | None:
-    return Refusal("A run with tools cannot be exported.") if state.form.tools else None
 
 
 def _gaps(state: TrainState) -> list[str]:
