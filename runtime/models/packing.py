@@ -36,7 +36,7 @@ class Pack:
         self.places.append(places[1:])
 
     def read(self, network: Network, wanted: Sequence[int], *, cached: bool = False) -> tuple[Tensor, Any]:
-        """[wanted, vocabulary]: the logits after these places. The cache has a row for each text, padded on the left."""
+        """[wanted, vocabulary]: the logits after these places. The cache has a left-padded row for each text."""
         ids = torch.tensor([[token for _, token in self._place_of]])
         visible = torch.eye(len(self), dtype=torch.bool)  # [queries, keys]
         for place, (before, _) in enumerate(self._place_of):
