@@ -1,6 +1,6 @@
 """Real optimiser steps on a LoRA."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -66,7 +66,8 @@ class Learner:
         self._loaded = LoadedAdapter(network, replace(start, lora=fresh_lora(network.model, seed, rank) | start.lora))
         self.factors = self._loaded.factors
         self.weights = [weight.requires_grad_() for a, b, _ in self.factors.values() for weight in (a, b)]
-        self._optimiser = _Adam(self.weights, lr=learning_rate, foreach=True)
+        on_cpu = all(weight.is_cpu for weight in self.weights)  # where `foreach` is a plain loop
+        self._optimiser = _Adam(self.weights, lr=learning_rate, fused=on_cpu, foreach=not on_cpu)
         moments = {at: {name: torch.tensor(x) for name, x in moment.items()} for at, moment in state.moments.items()}
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
 
@@ -78,6 +79,10 @@ class Learner:
         if self._reference is None:
             self._reference = self.start.lora
         return LoadedAdapter(self.network, replace(self.start, lora=self._reference))
+
+    def anchored(self) -> AbstractContextManager[None]:
+        """Switches on RL's reference: what an earlier method such as SFT has made, or else the base model."""
+        return nullcontext() if self._reference is None else self.reference().active()
 
     def clip(self, gradient: list[Tensor]) -> None:
         """Leaves the gradient on the weights for `step`, at no more than `MAX_GRAD_NORM`."""

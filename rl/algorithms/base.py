@@ -158,7 +158,8 @@ class Algorithm(ABC, Generic[S]):
         groups = yield from self.sample(learner, problems, sampling)
         completions = Completions.of_groups(groups)
         batch = batches.joined([batches.of_group(group, group.rewards(self.settings)) for group in groups])
-        reference = score(learner.network, completions)  # with the LoRA off, the same weights are the reference
+        with learner.anchored():
+            reference = score(learner.network, completions)
         return Collected(groups, completions, replace(batch, ref_logp=reference.logp))
 
     def values(self, group: Group, batch: RolloutBatch) -> Values | None:

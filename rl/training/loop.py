@@ -1,7 +1,7 @@
 """One training step: collect rollouts, credit their tokens, and follow the gradient of the loss.
 
-Only a LoRA is trained, so the reference is the same weights without it. Each step has a seed of its own, so a run can
-stop after any step and go on as if it had not.
+Only a LoRA is trained, so the reference is the same weights without it, or with an earlier one. Each step has a seed of
+its own, so a run can stop after any step and go on as if it had not.
 """
 
 from collections.abc import Sequence

@@ -25,4 +25,4 @@ class TrainingState:
     value_head: np.ndarray | None = None
     history: tuple[StepSummary, ...] = ()
     log_id: str | None = None  # of the run so far, if it was on a set
-    reference: Lora | None = None  # the LoRA that a stage of DPO began with
+    reference: Lora | None = None  # the LoRA that DPO began with, or RL after another method

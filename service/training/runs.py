@@ -147,7 +147,7 @@ def _run(
     stage = _stage(run.stages[-1])
     lineage = start.lineage.beginning(stage, (problems.keys[index] for index in held_out))
     if not lineage.stages[-1].steps:
-        state = _for_a_new_stage(state, start.lineage, algorithm)
+        state = _for_a_new_stage(state, start, algorithm)
     adapter = replace(start, training=replace(state, log_id=log_id), lineage=lineage)
 
     @cache
@@ -193,11 +193,18 @@ def _run(
     return result((yield from with_partials(task, result)))
 
 
-def _for_a_new_stage(state: TrainingState, before: Lineage, algorithm: Algorithm[Any]) -> TrainingState:
-    """Adam's moments from another kind of loss would be of the wrong size for hundreds of steps."""
-    trained = [ALGORITHMS.get(str(stage.settings.get("algorithm"))) for stage in before.stages if stage.steps]
+def _for_a_new_stage(state: TrainingState, start: Adapter, algorithm: Algorithm[Any]) -> TrainingState:
+    """Adam's moments from another kind of loss would be of the wrong size for hundreds of steps.
+
+    RL after another method takes that one's result as its reference. A pull toward the base model would undo it.
+    """
+    trained = [ALGORITHMS.get(str(stage.settings.get("algorithm"))) for stage in start.lineage.stages if stage.steps]
     earlier = trained[-1].learns_from if trained and trained[-1] else "rewards"
-    return replace(state, reference=None, moments=state.moments if earlier == algorithm.learns_from else {})
+    is_alike = earlier == algorithm.learns_from
+    reference = None
+    if algorithm.learns_from == "rewards":
+        reference = state.reference if is_alike else start.lora
+    return replace(state, reference=reference, moments=state.moments if is_alike else {})
 
 
 def _recipe(request: TrainSetRequest, settings: MethodSettings, start: Adapter, teacher: Adapter | None) -> Json:
