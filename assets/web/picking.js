@@ -5,10 +5,10 @@
 const STEPS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, 1], ArrowDown: [0, -1] };
 
 /** @param {Partial<Pick>} pick @param {Values} point @param {Surface} surface */
-export function choose({ x, y, rows, custom = [], action }, point, surface) {
+export function choose({ x, y, rows, custom = [], action, assign: also }, point, surface) {
   if (action) surface.press({ action, args: { x: point.x, y: point.y } });
   /** @type {Fields} */
-  const assign = {};
+  const assign = { ...also };
   if (x) assign[x] = Math.round(point.x);
   if (y) assign[y] = rows ? rows[Math.round(point.y)] : Math.round(point.y);
   if (point.customdata) for (const [index, field] of custom.entries()) assign[field] = point.customdata[index];

@@ -45,7 +45,8 @@
 /** @typedef {{type: "meter", fraction: number, label: string, signed?: boolean}} Meter */
 /** @typedef {{type: "table", name: string, header: string[], rows: (string | Block)[][], selected?: number}} Table */
 /** @typedef {{type: "picture", source: string, label: string, overlay?: number[][]}} Picture */
-/** @typedef {{type: "pick", x?: string, y?: string, rows?: number[], custom?: string[], action?: string}} Pick */
+/** @typedef {{type: "pick", x?: string, y?: string, rows?: number[], custom?: string[], action?: string,
+ *   assign?: Fields}} Pick */
 /** @typedef {{type: "zoom", field: string, assign?: Fields}} Zoom */
 /** @typedef {[string, Record<string, string | number>, ...any[]]} SvgNode A tag, its attributes and its children. */
 /** @typedef {{low: number, high: number, start: number, end: number, isLog: boolean}} SketchAxis */

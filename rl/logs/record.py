@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypedDict
 
@@ -84,6 +84,11 @@ class Log:
     def step_place(self) -> np.ndarray:
         """Of each group: its step's place in `steps`."""
         return np.searchsorted(self.steps, self.group_step)
+
+    def called(self, name: str) -> "Log":
+        if name == self.name:
+            return self
+        return replace(self, name=name, run=self.run and self.run.model_copy(update={"name": name}))
 
     def rows(self, group: int) -> range:
         if group >= len(self.sizes):

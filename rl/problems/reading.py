@@ -31,7 +31,7 @@ def from_lines(text: str, mode: Mode) -> ProblemSet:
         raise Refusal("there are none yet. Type a prompt on each line, and its answer after “ | ”.", field="lines")
     check_count(len(filled))
     problems = [Given(*lines.split(line), where=f"line {number:,}", request_field="lines") for number, line in filled]
-    return make_set("your lines", problems, mode)
+    return make_set("Pasted problems", problems, mode)
 
 
 def from_table(table: Table, prompt_fields: Sequence[str] | None, answer_field: str | None, mode: Mode) -> ProblemSet:

@@ -12,9 +12,12 @@ _LONGEST_PROMPT = 500
 
 
 def example(collected: Collected, logp: Tensor, push: Tensor, learns_from: str) -> LoggedExample:
-    """The first problem with any push. Of a group: the replies that are pushed up most and down most."""
+    """The first problem whose rewards differ, or else with any push. Of its group, the most pushed up and down."""
     size = len(collected.groups[0].rollouts)
-    at = int(push.view(len(collected.groups), -1).any(dim=1).int().argmax())
+    rewards = collected.batch.rewards.view(-1, size)
+    is_mixed = (rewards != rewards[:, :1]).any(dim=1)
+    is_pushed = push.view(len(collected.groups), -1).any(dim=1)
+    at = int((is_pushed.int() + (is_pushed & is_mixed).int()).argmax())
     group = collected.groups[at]
     rows = list(range(at * size, (at + 1) * size))
     if size > _MOST_REPLIES:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Protocol, TypeVar
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -18,7 +17,6 @@ from tokenglass.runtime.generation.teacher_forcing import logprobs
 from tokenglass.runtime.models.jobs import Workload
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.models.network import Network
-from tokenglass.runtime.text.tokens import Vocabulary
 
 T_co = TypeVar("T_co", covariant=True)
 

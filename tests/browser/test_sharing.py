@@ -30,7 +30,8 @@ def explore(visitor, title):
     elif title == "Changes":
         visitor.pick(1, "The reply, coloured by its change").press("Unrelated texts")
     elif title in ("Train", "Logs"):
-        visitor.choose("Run", "Recorded: Guess the number").choose("Overlay", "Recorded: Sums").fill("Step", 20)
+        visitor.choose("Run", "Recorded: Guess the number, GRPO").choose("Compare with", "Recorded: Sums, GRPO")
+        (visitor.unfold("Every reply") if title == "Train" else visitor).fill("Step", 20)
     else:
         visitor.fill("Prompt", "Hello").press("Sample").fill("Reward of rollout 2", 3)
         visitor.unfold("From an advantage").fill("Drift", 0.5).pick(1, "Rollout 2")

@@ -18,7 +18,7 @@ def test_train_stop_train_on_reload_and_open_a_group(browser, tiny_server):
         assert "A real run, recorded" in visitor.at("train").text()
         visitor.press("Paste lines").panel.locator("textarea").first.fill("\n".join(f"Say {n} | e" for n in range(8)))
         visitor.idle().unfold("Reward:").choose("Rule of reward part 1", "Pattern").fill("Pattern", "[a-m]")
-        assert "Reward 1: 1 × 1 (regex)" in visitor.fill("Try a reply", "cab").text()
+        assert "The reward gives this reply 1." in visitor.fill("Try a reply", "cab").text()
         visitor.unfold("Training:").fill("Length", 2).fill("Steps", 200).button("Train").click()
         expect(visitor.panel).to_contain_text("Trained on llama")
         visitor.field("Try a reply").fill("typed meanwhile")
@@ -29,7 +29,7 @@ def test_train_stop_train_on_reload_and_open_a_group(browser, tiny_server):
         assert (
             visitor.download(visitor.unfold("Save the run").button("Curves as CSV")).read_text().count("\n") == done + 4
         )
-        visitor.button("Open in PPO").click()
+        visitor.unfold("Every reply").button("Open in PPO").click()
         assert "are not the sampler's" in visitor.at("ppo").text()
 
 

@@ -30,8 +30,8 @@ def test_train_add_problems_train_on_compare_and_find_it_all_after_a_crash(brows
             box.fill(problems(range(16)))
             visitor.idle().fill("Seed", 7).press("Train on")
             assert "On 4 problems that it never trained on" in visitor.text()
-            assert "Steps 3 to 4: GRPO on your lines. Changed: the problems and Seed 7." in visitor.text()
-            held_out = prompts_in(visitor.card("replies"))
+            assert "Steps 3 to 4: GRPO on Pasted problems. Changed: the problems and Seed 7." in visitor.text()
+            held_out = prompts_in(visitor.unfold("Held-out replies").card("replies"))
             groups = server.call("log_groups", log_id=visitor.state()["log_id"])["groups"]
             assert not held_out & {group["prompt"][-1]["content"] for group in groups}
 
@@ -43,7 +43,7 @@ def test_train_add_problems_train_on_compare_and_find_it_all_after_a_crash(brows
             visitor.page.go_back()
             visitor.at("train").fill("Steps", 30).button("Train on").click()
             expect(visitor.panel).to_contain_text("Not finished")
-            visitor.field("Run").select_option(label="Recorded: Sums")
+            visitor.field("Run").select_option(label="Recorded: Sums, GRPO")
             expect(visitor.bar).to_contain_text(re.compile(r"step (9|1\d)"))  # it trains on meanwhile
             visitor.page.close(run_before_unload=True)
             server.stop()  # by SIGKILL
@@ -55,7 +55,7 @@ def test_train_add_problems_train_on_compare_and_find_it_all_after_a_crash(brows
             visitor.at("start")
             visitor.bar.get_by_role("button", name="Open my work").click()
             assert "to go" in visitor.open("Train").text()
-            visitor.press("Train on").choose("Run", "your lines, GRPO 3")
+            visitor.press("Train on").choose("Run", "Pasted problems, GRPO 3")
             assert "It has 34 steps" in visitor.text()
             assert (prompts_in(visitor.card("replies")), "Not finished" in visitor.text()) == (held_out, False)
             assert visitor.open("Changes").card("replies").inner_text() == compared

@@ -19,8 +19,13 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
 ON_THE_CPU = "Go on with small, which costs no quota"
 CONFIG = """
 reward_models = ['{judge}']
+reward_functions = ['{own}:has_e']
 limits = {{ zerogpu_train_seconds = 0.001 }}  # a call for each step
-models = [{{ id = 'large', source = '{model}' }}, {{ id = 'small', source = '{model}', device = 'cpu' }}]
+models = [
+    {{ id = 'large', source = '{model}' }},
+    {{ id = 'small', source = '{model}', device = 'cpu' }},
+    {{ id = 'teacher', source = '{model}' }},
+]
 """
 
 
@@ -31,10 +36,14 @@ def running(folders, tmp_path_factory):
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     tokenizer.pad_token = None
     tokenizer.save_pretrained(judge)
-    config = CONFIG.format(judge=judge, model=model)
+    own = tmp_path_factory.mktemp("own") / "own.py"
+    own.write_text(
+        "def has_e(completions, **_):\n    return [float('e' in each[-1]['content']) for each in completions]\n"
+    )
+    config = CONFIG.format(judge=judge, model=model, own=own)
     with (
         Scheduler() as scheduler,
-        Server(["large", "small"], config=config, scheduler=scheduler, LONG_REPLIES="1") as server,
+        Server(["large", "small", "teacher"], config=config, scheduler=scheduler, LONG_REPLIES="1") as server,
     ):
         shutil.rmtree(judge)  # it must be in memory by now
         server.scheduler = scheduler
@@ -125,3 +134,25 @@ def test_the_reward_model_is_there_before_any_call(space):
     with gpu_calls(space, 1):
         trained = space.call("train", prefix="Hi", reward=[{"rule": "model"}], steps=1, group_size=2, max_new_tokens=3)
     assert len(trained["history"]) == 1
+
+
+def test_each_method_goes_through_the_worker_as_it_does_on_the_cpu(space):
+    shown = [{"role": "assistant", "content": "calc(1 + 1)"}, {"role": "tool", "content": "2"}]
+    shown.append({"role": "assistant", "content": "Two"})
+    rows = [{"prompt": f"Say {at}", "demonstration": shown, "chosen": "Yes", "rejected": "No"} for at in range(4)]
+    common = {"set_id": space.call("import_set", problems=rows)["set_id"], "steps": 2, "prompts_per_step": 2}
+    common |= {"max_new_tokens": 4, "samples": 1, "reward": [{"rule": "python", "function": "has_e"}]}
+
+    def losses(model, **fields):
+        trained = space.call("train_set", model=model, **common, **fields)
+        assert (trained["finish_reason"], trained["evaluations"][-1]["scored"]) == ("steps", 1)
+        return trained["adapter"], [step["loss"] for step in trained["history"]]
+
+    for fields in ({"algorithm": "dpo"}, {"algorithm": "grpo", "tools": ["calculator"]}):
+        with gpu_calls(space, 2):
+            assert losses("large", **fields)[1] == pytest.approx(losses("small", **fields)[1], abs=1e-4)
+    with gpu_calls(space, 2):
+        adapter, taught = losses("teacher", algorithm="sft", tools=["calculator"])
+    assert taught == pytest.approx(losses("small", algorithm="sft", tools=["calculator"])[1], abs=1e-4)
+    with gpu_calls(space, 2):
+        assert min(losses("large", algorithm="distill", teacher={"model": "teacher", "adapter": adapter})[1]) > 0

@@ -16,7 +16,7 @@ import transformers
 import trl
 from datasets import Dataset
 
-from tests.helpers import Page, call, close, refused
+from tests.helpers import Page, call, close, objects, refused
 from tokenglass.rl.learner import Learner
 from tokenglass.rl.logs.run_file import Evaluation
 from tokenglass.runtime.adapters import files, snapshots
@@ -157,6 +157,10 @@ def test_each_stage_of_dpo_begins_at_ln_2_and_a_run_keeps_its_stages():
     rewarded = train("grpo", steps=1, adapter=paired["adapter"], reward=LETTERS)
     run = get_log(rewarded["log_id"]).run
     assert [(stage.method, stage.first_step) for stage in run.stages] == [("SFT", 1), ("DPO", 3), ("GRPO", 5)]
+    assert run.steps[4].kl == pytest.approx(0, abs=1e-9)  # from what DPO made, and not from the base model
+    later = train("grpo", steps=1, adapter=rewarded["adapter"], reward=LETTERS, seed=5)
+    references = (stored_adapter(later["adapter"]).training.reference, stored_adapter(paired["adapter"]).lora)
+    assert all((references[0][path].b == factors.b).all() for path, factors in references[1].items())
     chosen, rejected = run.steps[2].example.replies
     assert min(chosen.push) > 0 > max(rejected.push)
     assert "Steps 3 to 4: DPO" in Page("train", log_id=rewarded["log_id"]).text()
@@ -231,6 +235,14 @@ def test_the_page_trains_by_each_method_and_compares_them(teacher):
     first = page.state["log_id"]
     assert page.press("Distillation").press("teacher").do("run").state["form"]["group_size"] == 2
     assert "The runs compared" in page.assign({"view.overlay_id": first}).text()
+    (card,) = (block for block in objects(page.drawing()) if block.get("card") == "methods")
+    (figure,) = (block for block in objects(card) if block.get("type") == "figure")
+    drawn = {
+        (trace["xaxis"], trace["yaxis"]): trace for trace in figure["data"] if trace.get("name") == "Capitals, SFT"
+    }
+    found = page.parsed().named(first).run.evaluations
+    assert drawn["x2", "y"]["x"] == drawn["x2", "y2"]["x"] == [each.kl for each in found]
+    assert drawn["x", "y2"]["y"] == [each.forgetting for each in found]
     assert page.do("choose_method", algorithm="grpo").state["form"]["group_size"] == 6
 
 

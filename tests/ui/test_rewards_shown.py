@@ -40,7 +40,7 @@ def test_the_rule_that_fits(item, rule):
 
 def test_one_press_takes_the_proposed_rule_and_a_trial_has_its_problem():
     page = own(r"Sky?\nA. red\nB. blue | B").press("Use “Choice”")
-    assert "choice took “B”, and gives 1." in page.assign({"trial.reply": "It is blue."}).text()
+    assert "The part “choice” read “B”, and gives 1." in page.assign({"trial.reply": "It is blue."}).text()
     assert "fits this set" not in page.text()
 
 
@@ -54,11 +54,11 @@ def test_trying_a_task_finds_that_a_list_contains_any_guess():
     page = Page("train").do("choose_task", task="guess").assign({"form.group_size": 2, "form.max_new_tokens": 40})
     text = page.do("try_task").text()
     assert "A lazy reply earns more than the model. “A list of numbers” gets 1.00" in text
-    assert "contains found nothing, and gives 0." in text
+    assert "The part “contains” found nothing, and gives 0." in text
 
 
 def test_a_recorded_rollout_says_what_was_taken():
-    assert "number took “" in Page("train").do("choose_task", task="sums").text()
+    assert "“number” read “" in Page("train", open={"replies": True}).do("choose_task", task="sums").text()
 
 
 @pytest.mark.parametrize(

@@ -96,8 +96,8 @@ def test_train_on_finishes_a_stopped_run_and_a_new_stage_is_told():
     page.press("CISPO").assign({"form.steps": 1, "form.rank": 2, "form.seed": 5})
     assert "at its own rank of 8" in page.text()
     text = page.press("Train on").text()
-    assert "Steps 1 to 40: GRPO on your lines." in text
-    assert "Step 41: CISPO without KL on your lines. Changed: Seed 5." in text
+    assert "Steps 1 to 40: GRPO on Pasted problems." in text
+    assert "Step 41: CISPO without KL on Pasted problems. Changed: Seed 5." in text
     assert "never trained on, the reward" in text
     assert page.state["log_id"] in Page("logs", shelf=page.state["shelf"]).parsed().known_logs()
 
@@ -105,7 +105,7 @@ def test_train_on_finishes_a_stopped_run_and_a_new_stage_is_told():
     archive = saved(page, "adapter_file")
     bar = Page("bar", bar=page.state["bar"], shelf=page.state["shelf"], open={"shelf": True})
     assert len(bar.do("upload_adapter", files=[uploaded("a.zip", archive)]).state["bar"]["adapters"]) == 1
-    assert bar.text().count("40 steps of GRPO on your lines, then 1 step of CISPO without KL") == 2
+    assert bar.text().count("40 steps of GRPO on Pasted problems, then 1 step of CISPO without KL") == 2
 
 
 def test_a_closed_fold_shows_all_that_is_in_force():

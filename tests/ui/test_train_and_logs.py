@@ -69,7 +69,7 @@ def test_train_train_on_overlay_and_open_a_group():
     assert "Changed since: Objective" in page.press("Dr. GRPO").text()
     page.do("run").assign({"view.overlay_id": earlier})
     assert page.parsed().log().steps.tolist() == [1, 2]
-    assert "your lines, GRPO 2: held out" in page.text()
+    assert "Pasted problems, GRPO 2: held out" in page.text()
     assert len(page.state["shelf"]) == 3
 
     logged = page.parsed().log().run.steps[0].groups[0].rollouts
@@ -80,6 +80,29 @@ def test_train_train_on_overlay_and_open_a_group():
 
     again = Page("logs").do("upload", files=[uploaded("run.json", saved(page, "run_file"))])
     assert saved(again, "curves_file") == saved(page, "curves_file")
+
+
+def test_a_runs_name_goes_wherever_the_run_does():
+    page = small_run().do("run")
+    page.assign({page.parsed().name_field(): "Tiny <b>try"})
+    assert "Pasted problems, GRPO" not in page.text()
+    assert json.loads(saved(page, "run_file"))["name"] == "Tiny <b>try"
+    assert page.file["name"] == "Tiny-b-try-run.json"
+    assert links.read(links.write("train", page.parsed())[0]).state.log().name == "Tiny <b>try"
+    assert page.press("Train on").parsed().log().name == "Tiny <b>try 2"
+
+    logs = Page("logs").do("upload", files=as_upload(healthy_rows()))
+    logs.assign({logs.parsed().name_field(): "Monday"})
+    assert saved(logs, "report_file").startswith(b"# Report on Monday")
+    assert Page("logs", log_id="@sums").parsed().name_field() is None
+
+
+def test_a_lesson_brings_its_settings_and_takes_them_away_again():
+    page = Page("train").do("choose_task", task="sentiment").press("without KL")
+    assert (page.state["log_id"], page.state["grpo"]["kl"]) == ("@sentiment-no-kl", False)
+    page.do("choose_task", task="capitals", lesson="capitals-dpo")
+    recipe = page.parsed().log().run.recipe
+    assert (page.state["form"]["learning_rate"], page.state["grpo"]["kl"]) == (recipe["learning_rate"], True)
 
 
 def test_a_link_never_names_a_private_log():
@@ -110,10 +133,9 @@ def test_a_look_at_a_task_keeps_the_setup_for_ones_own_problems():
 
 def test_a_reply_is_tried_against_the_parts():
     page = Page("train", open=ALL_OPEN).do("choose_task", task="capitals")
-    assert (
-        "Reward 0.5: 0.5 × 1 (contains) + 0.5 × 0 (exact)"
-        in page.assign({"trial": {"reply": "It is Lima", "answer": "Lima"}}).text()
-    )
+    text = page.assign({"trial": {"reply": "It is Lima", "answer": "Lima"}}).text()
+    assert "The reward gives this reply 0.5." in text
+    assert all(words in text for words in ("gives 0.5 × 1 = 0.5.", "“exact” read “It is Lima”, and gives 0.5 × 0 = 0."))
 
 
 @pytest.mark.parametrize(

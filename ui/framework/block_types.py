@@ -207,6 +207,7 @@ class Pick(Block):
     rows: Sequence[int] | None = None  # the value of `y` for each row
     custom: Sequence[str] | None = None  # the fields for a point's `customdata`
     action: str | None = None
+    assign: Assign | None = None  # what else it sets
 
 
 @dataclass(frozen=True)

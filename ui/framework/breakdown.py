@@ -33,13 +33,14 @@ def lines(marks: Sequence[Mark]) -> Iterator[Block]:
 
 
 def sentence(mark: Mark) -> str:
+    part = f"The part “{mark.name}”"
     if mark.score is None:
-        return f"{mark.name} cannot score this reply."
+        return f"{part} cannot score this reply."
     product = "" if mark.weight == 1 else f"{mark.weight:g} × {figure_of(mark.score)} = "
     gives = f"gives {product}{figure_of(mark.weight * mark.score)}"
     if mark.took is None:
-        return f"{mark.name} {gives}."
-    return f"{mark.name} {f'took {excerpt(mark.took, 120)}' if mark.took else 'found nothing'}, and {gives}."
+        return f"{part} {gives}."
+    return f"{part} {f'read {excerpt(mark.took, 120)}' if mark.took else 'found nothing'}, and {gives}."
 
 
 def _opening(label: str, content: Sequence[Child]) -> Block:

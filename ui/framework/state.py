@@ -23,6 +23,7 @@ LogId = Annotated[Name | None, Role.LOG]
 PrivateId = Annotated[str | None, Role.VISIT]  # of an upload, or of something else that no link may name
 Fingerprints = Annotated[dict[str, str], Role.VISIT]  # a digest of each input by its label, to tell which have changed
 LONGEST_NAME = 40
+LONGEST_STEM = LONGEST_NAME - 4  # leaves room for a number
 
 # For a request that is kept to compute a result again. It is stored without the defaults that it never named.
 AsGiven = PlainSerializer(lambda request: request.model_dump(exclude_unset=True))
@@ -126,7 +127,7 @@ class State(Schema):
         key = shelf_key(adapter_id, model)
         if key not in self.shelf:
             taken = {entry.label for entry in self.shelf.values()}
-            stem = label[: LONGEST_NAME - 4]
+            stem = label[:LONGEST_STEM]
             names = (stem, *(f"{stem} {number}" for number in range(2, len(taken) + 2)))
             self.shelf[key] = Shelved(
                 id=adapter_id, model=model, label=next(name for name in names if name not in taken)

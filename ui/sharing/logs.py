@@ -23,7 +23,8 @@ def own_logs(state: State) -> dict[str, Log]:
         return {}
     ids = {_SHOWN: state.log_id} | {place: getattr(state.view, field) for place, field in _OVERLAYS.items()}
     private = {place: name for place, name in ids.items() if name and not name.startswith(PUBLIC_MARK)}
-    return {place: log for place, name in private.items() if (log := services.store.find(name, Log)) and _is_drawn(log)}
+    logs = {place: state.named(name) for place, name in private.items() if services.store.find(name, Log)}
+    return {place: log for place, log in logs.items() if _is_drawn(log)}
 
 
 def _is_drawn(log: Log) -> bool:

@@ -1,5 +1,6 @@
 """What the viewer's buttons do, in whichever tab it stands."""
 
+import re
 from typing import Literal
 
 from tokenglass.rl.export import curves
@@ -9,7 +10,7 @@ from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.base.tasks import Task
 from tokenglass.service.services import services
-from tokenglass.ui.framework.state import Index, speaker
+from tokenglass.ui.framework.state import LONGEST_NAME, Index, speaker
 from tokenglass.ui.framework.tab import Action, Download, Goto
 from tokenglass.ui.viewer import groups
 from tokenglass.ui.viewer.state import LogState
@@ -49,9 +50,13 @@ def open_group(state: LogState, args: _GroupChoice) -> Goto:
     return Goto(args.tab, assign | ({"settings.critic_kind": "auto"} if args.tab == "ppo" else {}), "restore")
 
 
+def file_name(state: LogState, ending: str) -> str:
+    return "-".join([*re.findall(r"\w+", state.log().name[:LONGEST_NAME]), ending])
+
+
 def curves_file(state: LogState) -> Download:
     log = state.log()
-    return Download("curves.csv", curves.curves_csv(log, state.view.weights_for(log)).encode())
+    return Download(file_name(state, "curves.csv"), curves.curves_csv(log, state.view.weights_for(log)).encode())
 
 
 def groups_file(state: LogState) -> Download:
@@ -61,14 +66,14 @@ def groups_file(state: LogState) -> Download:
     if (count := log.sizes[listed].sum()) > _MOST_SAVED_ROLLOUTS:
         raise Refusal(f"These groups have {count:,} rollouts; the limit is {_MOST_SAVED_ROLLOUTS:,}. List fewer.")
     text = curves.rollouts_csv(log, listed.tolist(), view.weights_for(log), view.estimator_for(log))
-    return Download("groups.csv", text.encode())
+    return Download(file_name(state, "groups.csv"), text.encode())
 
 
 def run_file(state: LogState) -> Download:
     run = state.log().run
     if run is None:
         raise Refusal("Only a run of the Train tab can be saved so.")
-    return Download("run.json", run.model_dump_json().encode())
+    return Download(file_name(state, "run.json"), run.model_dump_json().encode())
 
 
 VIEWER_ACTIONS = (

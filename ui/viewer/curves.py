@@ -13,7 +13,7 @@ from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import Evaluation
 from tokenglass.ui.framework import figures
-from tokenglass.ui.framework.block_types import Figure, Pick, Zoom
+from tokenglass.ui.framework.block_types import Assign, Figure, Pick, Zoom
 from tokenglass.ui.framework.figures import BLUE, GREY, ORANGE, PURPLE, Spec
 from tokenglass.ui.viewer import smoothing
 from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, evidence, quantities
@@ -26,6 +26,7 @@ PENS = ((BLUE, "solid"), (PURPLE, "dash"), (_GREEN, "dot"), (GREY, "dashdot"))  
 _KIND_COLOURS = (BLUE, _GREEN, GREY)
 # In pixels:
 _LARGE = 230
+_NEARLY_ALONE = 320  # with at most two small panels
 _SMALL = 62
 _TITLE = 28
 _AXIS = 44
@@ -37,6 +38,7 @@ class Plotted:
     log: Log
     summed: Digest | None = None
     step_field: str | None = "view.step"  # in the tab's state, which a click on a step sets
+    on_step: Assign | None = None  # what else that click sets
 
     @property
     def evaluations(self) -> Sequence[Evaluation]:
@@ -78,11 +80,10 @@ def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
     run = runs[0]
     has_reward = any(each.offered.keys() & ON_TOP or each.evaluations for each in runs)
     panels = ["reward", *keys] if has_reward or not keys else list(keys)
-    heights = [_LARGE, *[_SMALL] * (len(panels) - 1)]
+    heights = [_LARGE if len(panels) > 3 else _NEARLY_ALONE, *[_SMALL] * (len(panels) - 1)]
     whole = sum(heights) + _TITLE * len(panels)
     data: list[Spec] = []
-    shapes = _stage_marks(run)
-    annotations: list[Spec] = []
+    shapes, annotations = _stage_marks(run, look)
     axes: dict[str, Spec] = {}
     top = whole
     for place, (key, height) in enumerate(zip(panels, heights, strict=True)):
@@ -104,7 +105,7 @@ def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
     cursor = {"showspikes": True, "spikemode": "across", "spikethickness": 1, "spikedash": "dot", "spikecolor": GREY}
     x = figures.index_axis("step", last - first, anchor="free", position=0, zeroline=False, **cursor)
     x["range"] = [first - margin, last + margin]
-    pick = Pick(x=run.step_field) if run.step_field else None
+    pick = Pick(x=run.step_field, assign=run.on_step) if run.step_field else None
     figure = figures.figure("reward", data, x, {}, whole + _AXIS, shapes=shapes, pick=pick, zoom=look.zoom)
     named = sum(trace.get("showlegend", True) for trace in data)
     layout = {name: figure.layout["yaxis"] | axis for name, axis in axes.items()} | {
@@ -123,7 +124,7 @@ def _quantity(runs: Sequence[Plotted], key: str) -> Quantity | None:
 
 def _y_axis(runs: Sequence[Plotted], key: str, height: int) -> Spec:
     quantity = _quantity(runs, key)
-    axis = {"anchor": "x", "fixedrange": True, "nticks": 6 if height == _LARGE else 3, "exponentformat": "e"}
+    axis = {"anchor": "x", "fixedrange": True, "nticks": 3 if height == _SMALL else 6, "exponentformat": "e"}
     if quantity and quantity.is_share:
         return axis | {"tickformat": ".3~%", "rangemode": "tozero"} | ({"range": [0, 1]} if key == GROUPS else {})
     return axis | ({} if key == "reward" else {"rangemode": "tozero"})
@@ -134,7 +135,7 @@ def _title(runs: Sequence[Plotted], key: str, yref: str) -> Spec:
     text = f"<b>{figures.escaped(quantity.title, 48) if quantity else 'Reward'}</b>"
     if key == GROUPS:
         pairs = zip(_KIND_COLOURS, KIND_NAMES.values(), strict=True)
-        text = "<b>Groups</b>, upwards: " + " ".join(
+        text = "<b>Rewards in a group</b>: " + " ".join(
             f'<span style="color:{ink}">■</span> {name}' for ink, name in pairs
         )
     elif quantity and quantity.source and quantity.source != key and len(quantity.title + quantity.source) < 42:
@@ -153,12 +154,14 @@ def _panel(runs: Sequence[Plotted], key: str, look: Look) -> Iterator[Spec]:
             yield from _kinds(run, look) if own and run is runs[0] else ()
         elif own and quantity and own.title == quantity.title:  # a length in tokens is not laid over one in characters
             name = prefix + ("training" if key == "reward" else figures.escaped(own.title, 48))
-            style = {"name": name, "showlegend": key == "reward"}
+            style: Spec = {"name": name, "showlegend": key == "reward"}
+            if key == "reward" and run.evaluations:  # the held-out reward is what the sentence speaks of
+                style["opacity"] = 0.45
             yield from _lines(
                 own.curve, replace(look, strength="none") if key == "learning_rate" else look, colour, dash, style
             )
         if key == "reward":
-            yield from _held_out(run, look, colour, prefix)
+            yield from _held_out(run, look, colour, dash, prefix)
 
 
 def _trace(steps: np.ndarray, values: np.ndarray, colour: str, dash: str = "solid", **settings: object) -> Spec:
@@ -208,12 +211,12 @@ def _kinds(run: Plotted, look: Look) -> Iterator[Spec]:
         yield _trace(run.log.steps[inside][at], heights, colour, name=name, **area, **hover)
 
 
-def _held_out(run: Plotted, look: Look, colour: str, prefix: str) -> Iterator[Spec]:
+def _held_out(run: Plotted, look: Look, colour: str, dash: str, prefix: str) -> Iterator[Spec]:
     """A line is broken where a stage changed what is measured."""
 
     def points(steps: Sequence[int], values: Sequence[float], name: str, symbol: str, is_first: bool = True) -> Spec:
         style: Spec = {
-            "line": {"color": colour, "width": 1},
+            "line": {"color": colour, "width": 2.5 if symbol == "diamond" else 1, "dash": dash},
             "marker": {"size": 8, "symbol": symbol},
             "showlegend": is_first,
         }
@@ -242,8 +245,14 @@ def _upright(step: float, dash: str) -> Spec:
     return {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "x0": step, "x1": step, "line": line}
 
 
-def _stage_marks(run: Plotted) -> list[Spec]:
-    return [_upright(stage.first_step - 1, "dash") for stage in (run.log.run.stages[1:] if run.log.run else [])]
+def _stage_marks(run: Plotted, look: Look) -> tuple[list[Spec], list[Spec]]:
+    """A line where each later stage begins, with its method."""
+    stages = run.log.run.stages[1:] if run.log.run else []
+    begun = {stage.first_step - 1: stage.method for stage in stages}
+    shown = {step: method for step, method in begun.items() if not look.span or look.span[0] <= step <= look.span[1]}
+    place = {"xanchor": "left", "yref": "y domain", "y": 0, "yanchor": "bottom", "showarrow": False}
+    labels = [place | {"x": step, "text": f"then {figures.escaped(method, 24)}"} for step, method in shown.items()]
+    return [_upright(step, "dash") for step in shown], labels
 
 
 def _finding_marks(

@@ -4,17 +4,18 @@ import math
 
 from tokenglass.rl.logs.run_file import LoggedExample, PushedReply, RunFile
 from tokenglass.ui.framework import blocks
-from tokenglass.ui.framework.block_types import Block, Strip, Text
+from tokenglass.ui.framework.block_types import About, Block, Strip, Text
 from tokenglass.ui.framework.blocks import Child, caption, counted, percent
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.viewer.state import LogState
 
 _HOW = {
     "rewards": "A reply that did better than expected is pushed up, and one that did worse is pushed down.",
-    "demonstrations": "Every token of the demonstration is pushed up alike, so the least likely ones move most.",
-    "pairs": "The chosen reply is pushed up and the rejected one down, less so as their margin grows.",
+    "demonstrations": "Every token of the demonstration is pushed up alike.",
+    "pairs": "The chosen reply is pushed up and the rejected one down, until the model clearly prefers the first.",
     "teacher": "The student wrote these tokens. Each is pushed toward what the teacher expects in its place.",
 }
+_LEVEL = "These replies earned the same, so they are pushed only by a KL penalty, or by what PPO's critic expected."
 
 
 def draw(state: LogState, run: RunFile) -> Child:
@@ -28,13 +29,19 @@ def draw(state: LogState, run: RunFile) -> Child:
     rows = []
     for at, reply in enumerate(example.replies):
         rows += [caption(_name(example, at)), _strip(state, example, at, top), _about_the_token(state, reply, at)]
+    about = About(
+        "pushes",
+        f"How {run.stage_at(step).method} pushes each token, at step {step}",
+        "A token's push is how fast the loss falls as that token becomes more likely.",
+        "Blue tokens are made more likely, and orange ones less. Darker is a stronger push.",
+        top,
+    )
     return result_card(
         "example",
-        f"One example of step {step}, token by token",
-        Text(f"{run.stage_at(step).method}. {sentence(example)}", "lead"),
-        Text(example.prompt, "code"),
-        *rows,
-        caption("The shade is the push, against the strongest here. Click a token, or another step on the curves."),
+        about.subject,
+        Text(sentence(example), "lead"),
+        blocks.box("stack", Text(example.prompt, "code"), *rows, about=about),
+        caption(f"{about.scale} Click a token for its numbers."),
     )
 
 
@@ -46,8 +53,10 @@ def sentence(example: LoggedExample) -> str:
     if not up and not down:
         said = "Nothing is pushed in this step: no reply did better than another."
     else:
-        said = f"{_HOW[example.learns_from]} Of the {counted(len(pushes), 'token')} here, {up} up and {down} down."
-    return said + (f" It reads {counted(masked, 'token')} that it did not write, with no push." if masked else "")
+        is_level = example.learns_from == "rewards" and len({reply.reward for reply in example.replies}) == 1
+        how = _LEVEL if is_level else _HOW[example.learns_from]
+        said = f"{how} Here that pushes {counted(up, 'token')} up and {down} down."
+    return said + (f" In grey: {counted(masked, 'token')} that the model only reads, with no push." if masked else "")
 
 
 def _name(example: LoggedExample, at: int) -> str:

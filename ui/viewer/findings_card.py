@@ -7,7 +7,7 @@ from tokenglass.rl.logs.digest import Weights
 from tokenglass.rl.logs.findings import Finding
 from tokenglass.rl.logs.record import Log
 from tokenglass.ui.framework import blocks
-from tokenglass.ui.framework.block_types import Assign, Block, Button, Text
+from tokenglass.ui.framework.block_types import Assign, Box, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.viewer.quantities import ON_TOP, Quantity, evidence, quantities, usual
@@ -23,10 +23,12 @@ _TITLES = {
 _SHORT = 1 / 20  # of a run: so brief a finding is shown from close by
 
 
-def draw(state: LogState, log: Log, weights: Weights, closing: Child, *, with_verdict: bool) -> Block:
+def draw(state: LogState, log: Log, weights: Weights, closing: Child, *, with_verdict: bool) -> Box:
     found = diagnosis(log, weights)
     offered = quantities(log, weights)
-    shown = usual(offered, found.findings) if state.view.curves is None else state.view.curves
+    shown = (
+        usual(offered, found.findings, is_ours=log.run is not None) if state.view.curves is None else state.view.curves
+    )
     verdict = found.verdict
     listed: list[Child] = [
         blocks.box(
@@ -40,7 +42,7 @@ def draw(state: LogState, log: Log, weights: Weights, closing: Child, *, with_ve
     ]
     return result_card(
         "findings",
-        "Diagnosis" if with_verdict else "Findings",
+        "Diagnosis" if with_verdict else "What to watch out for",
         Text(f"{_ARROWS[verdict.trend]} {verdict.headline}", f"trend {verdict.trend}") if with_verdict else None,
         Text(verdict.sentence, "lead") if with_verdict else None,
         *(listed or [caption("None of the faults that could be checked shows in this log.")]),
@@ -88,7 +90,7 @@ def _checked_title(found: Diagnosis) -> str:
         f"{counted(len(found.unchecked), 'check')} could not be made" if found.unchecked and not found.fine else "",
         counted(len(found.remarks), "remark") if found.remarks else "",
     ]
-    return " · ".join(filter(None, pieces))
+    return blocks.listed(list(filter(None, pieces)))
 
 
 def _checked(found: Diagnosis) -> Iterator[Child]:

@@ -10,7 +10,7 @@ from tokenglass.rl.logs.digest import KINDS, Weights, advantages, digest
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.tools import tool_counts
 from tokenglass.ui.framework import blocks, controls
-from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.block_types import About, Block, Box, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, excerpt, fold
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.viewer import marks, origins, transcripts
@@ -41,7 +41,14 @@ def matching(state: LogState, log: Log, weights: Weights) -> np.ndarray:
     return found[np.isin(found, rescoring.groups[state.view.among])] if rescoring and state.view.among else found
 
 
-def browser(state: LogState, log: Log, weights: Weights) -> Block:
+def open_what_is_chosen(state: LogState, _: object) -> None:
+    """For a link that chooses among the groups, and says nothing of their fold."""
+    view = state.view
+    if view.group is not None or view.step is not None or view.finding or view.kind or view.search:
+        state.open = {"groups": True} | state.open
+
+
+def browser(state: LogState, log: Log, weights: Weights) -> Box:
     view = state.view
     found = matching(state, log, weights)
     page = min(view.page, max(len(found) - 1, 0) // _PAGE)
@@ -71,12 +78,13 @@ def browser(state: LogState, log: Log, weights: Weights) -> Block:
         Button("Next", assign={"view.page": page + 1, "view.group": None}, style="quiet", disabled=is_last),
     )
     table = blocks.table(
-        "Groups", ["Step", "Prompt", "Reward", "Kind"], rows, listed.index(chosen) if chosen in listed else None
+        "Groups", ["Step", "Prompt", "Mean reward", "Rewards"], rows, listed.index(chosen) if chosen in listed else None
     )
     sides = blocks.box("stack", table, paging), blocks.box("stack", *_group(state, log, chosen, weights))
     return result_card(
         "groups",
         "Groups",
+        caption("A group is all the replies to one prompt in one step. Training compares them with each other."),
         _filters(state, log),
         transcripts.colouring(state, log),
         blocks.box("columns wide-right", *sides),
@@ -144,7 +152,13 @@ def _group(state: LogState, log: Log, group: int, weights: Weights) -> Iterator[
     rewards = digest(log, weights).reward
     gains = advantages(log, weights, state.view.estimator_for(log))
     shown = rows[:_MOST_ROLLOUTS]
-    yield blocks.box("replies", *(_rollout(state, log, row, rewards[row], gains[row]) for row in shown))
+    about = About(
+        "group",
+        f"The replies to {_question_of(log, group)} at step {log.group_step[group]:,}",
+        "Sampled in training. A reply's advantage compares its reward with the others' in this group.",
+        "Training pushes a reply up if its advantage is positive (blue), and down if it is negative (orange).",
+    )
+    yield blocks.box("replies", *(_rollout(state, log, row, rewards[row], gains[row]) for row in shown), about=about)
     if len(shown) < len(rows):
         yield caption(f"The first {len(shown)} of {len(rows):,} rollouts. The CSV has them all.")
 
@@ -153,7 +167,7 @@ def _rollout(state: LogState, log: Log, row: int, reward: float, advantage: floa
     facts = [f"{name} {figure_of(scores[row])}" for name, scores in list(log.parts.items())[:8]]
     facts = facts if len(facts) > 1 or log.total is not None else []
     facts += [f"check {name} {figure_of(scores[row])}" for name, scores in log.checks.items()]
-    if log.advantage is not None:
+    if log.advantage is not None and figure_of(log.advantage[row]) != figure_of(advantage):
         facts.append(f"logged advantage {figure_of(log.advantage[row], '+')}")
     if log.ended is not None and log.ended[row] == 0:
         facts.append("cut off")

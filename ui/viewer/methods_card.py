@@ -1,47 +1,52 @@
 """Runs side by side: what each gained on held-out problems, and how far it moved for that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import product
 
 from tokenglass.rl.logs.run_file import Evaluation
 from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Text
+from tokenglass.ui.framework.block_types import About, Figure
 from tokenglass.ui.framework.blocks import Child, caption, counted
 from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.figures import Spec
 from tokenglass.ui.viewer.curves import PENS
 
 Runs = Mapping[str, Sequence[Evaluation]]  # by name
 
 _FEW_PROBLEMS = 8
-_KL = "KL from the base model"
+_SYMBOLS = ("diamond", "circle", "square", "triangle-up")  # one for each run
+_ACROSS = {"x": "step", "x2": "kl"}  # each axis, and the field of an evaluation that it shows
+_UP = {"y": "reward", "y2": "forgetting"}
+_HEIGHT = 480
+_SCALE = (
+    "Left: the runs step by step. Right: the same points by how far the model has moved, as its KL from the base model "
+    "in nats for each token. Below: forgetting, as the rise in loss on four short texts that have nothing to do with "
+    "the task. A bar is the 95% interval of the last reward."
+)
 
 
-def draw(runs: Runs) -> Child:
+def draw(runs: Runs, opened: Mapping[str, bool]) -> Child:
     measured = {
         name: kept for name, found in runs.items() if (kept := [each for each in found if each.scored_problems])
     }
     if len(measured) < 2:
         return None
-    drifted = {name: [each for each in found if each.kl is not None] for name, found in measured.items()}
+    about = About(
+        "compared",
+        f"{blocks.listed([f'“{name}”' for name in measured])} compared",
+        "Each point is one evaluation, on problems that the run did not train on. Each run is one seed.",
+        _SCALE,
+    )
+    header = ["Run", "Steps", "Held-out reward", "95% interval", "KL", "Forgetting"]
+    table = blocks.table("Last evaluations", header, [_row(name, found[-1]) for name, found in measured.items()])
     return result_card(
         "methods",
         "The runs compared",
-        Text(sentence(measured), "lead"),
-        blocks.columns(
-            _figure("by step", measured, "step", "held-out reward", lambda each: (each.step, each.reward)),
-            _figure("by KL", drifted, _KL, "held-out reward", lambda each: (each.kl, each.reward)),
-            _figure(
-                "forgetting", drifted, _KL, "rise in loss on unrelated text", lambda each: (each.kl, each.forgetting)
-            ),
-        ),
-        blocks.table(
-            "Last evaluations",
-            ["Run", "Steps", "Held-out reward", "95% interval", "KL", "Loss on unrelated text"],
-            [_row(name, found[-1]) for name, found in measured.items()],
-        ),
-        caption(
-            "KL is in nats for each token of the held-out replies. The rise in loss, on four short texts of no "
-            "relation to the task, measures forgetting. Each run is one seed."
-        ),
+        blocks.takeaway(sentence(measured)),
+        replace(_figure(measured), about=about),
+        caption(f"{_SCALE} Each run is one seed."),
+        blocks.fold("ends", "The numbers at the end of each run", opened, lambda: [table]),
     )
 
 
@@ -62,13 +67,44 @@ def sentence(runs: Runs) -> str:
     return f"{said} There is no winner: the best one's interval overlaps another's{rest}."
 
 
-def _figure(name: str, runs: Runs, x: str, y: str, point: Callable[[Evaluation], tuple[float | None, ...]]) -> Block:
+def _figure(runs: Runs) -> Figure:
+    """Four panels: the reward and forgetting, each against the step and against the KL."""
     data = []
-    for (run, found), (colour, dash) in zip(runs.items(), PENS, strict=False):
-        points = list(map(point, found))
-        trace = figures.line([each[0] or 0 for each in points], [each[1] or 0 for each in points], colour, dash)
-        data.append(trace | {"name": figures.escaped(run, 40)})
-    return figures.figure(name, data, figures.axis(x), figures.axis(y), 300)
+    for (name, found), (colour, dash), symbol in zip(runs.items(), PENS, _SYMBOLS, strict=False):
+        for (x, across), (y, up) in product(_ACROSS.items(), _UP.items()):
+            known = [each for each in found if None not in (getattr(each, across), getattr(each, up))]
+            trace = figures.line(
+                [getattr(each, across) for each in known],
+                [getattr(each, up) for each in known],
+                colour,
+                dash,
+                name=figures.escaped(name, 40),
+                legendgroup=name,
+                showlegend=(x, y) == ("x", "y"),
+                marker={"size": 7, "symbol": symbol},
+                text=[f"step {each.step}" for each in known],
+                hovertemplate="%{y:.3g} at %{text}",
+                xaxis=x,
+                yaxis=y,
+            )
+            data.append(trace)
+            if (x, y) == ("x", "y"):
+                data.append(_last_interval(found[-1], colour) | {"legendgroup": name})
+    last = max(found[-1].step for found in runs.values())
+    foot = {"anchor": "free", "position": 0, "zeroline": False}
+    step = figures.index_axis("step", 2 * last, domain=[0, 0.48], **foot)
+    reward = figures.axis("held-out reward", domain=[0.34, 1], rangemode="tozero")
+    figure = figures.figure("methods compared", data, step, reward, _HEIGHT)
+    axes = {
+        "xaxis2": figure.layout["xaxis"] | figures.axis("KL from the base model", domain=[0.54, 1], dtick=None),
+        "yaxis2": figure.layout["yaxis"] | figures.axis("forgetting", domain=[0, 0.26], nticks=4),
+    }
+    return replace(figure, layout={**figure.layout, **axes})
+
+
+def _last_interval(last: Evaluation, colour: str) -> Spec:
+    bar = {"mode": "lines", "line": {"color": colour, "width": 6}, "opacity": 0.35}
+    return figures.line([last.step] * 2, [last.low, last.high], showlegend=False, hoverinfo="skip") | bar
 
 
 def _row(name: str, last: Evaluation) -> list[str]:

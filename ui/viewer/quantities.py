@@ -35,7 +35,7 @@ def quantities(log: Log, weights: Weights) -> dict[str, Quantity]:
         if curve := found.known.get(key):
             unit = f" in {'tokens' if curve.source else log.length_unit}" if key == "length" else ""
             known[key] = Quantity(about.title + unit, curve, curve.source, about.is_share)
-    parts = {f"part:{name}": Quantity(f"Part: {name}", curve) for name, curve in found.parts.items()}
+    parts = {f"part:{name}": Quantity(f"Reward part: {name}", curve) for name, curve in found.parts.items()}
     others = {OTHER + name: Quantity(name, curve) for name, curve in found.others.items()}
     return known | _of_groups(log, weights) | parts | others
 
@@ -59,12 +59,13 @@ def evidence(finding: Finding, offered: Mapping[str, Quantity]) -> list[str]:
 
 
 def usual(offered: Mapping[str, Quantity], found: Sequence[Finding], *, is_ours: bool = False) -> list[str]:
-    """Below the reward: each finding's most telling curve, and then the common ones."""
+    """Below the reward: each finding's most telling curve, and then the common ones, or for our runs the method's."""
     telling = [key for finding in found for key in evidence(finding, offered)[:1] if key not in ON_TOP]
     checks = [key for key in offered if key.startswith("check:")]
     parts = [key for key in offered if key.startswith("part:")]
-    own = ["loss", *(key for key in offered if key.endswith("log-ratio"))] if is_ours else []
-    common = [*own, *checks, GROUPS if GROUPS in offered else "level", *_USUAL, *(parts if len(parts) > 1 else [])]
+    common = [*checks, GROUPS if GROUPS in offered else "level", *_USUAL, *(parts if len(parts) > 1 else [])]
+    if is_ours:
+        common = ["loss", *(key for key in offered if key.endswith("log-ratio")), *checks]
     keys = [key for key in dict.fromkeys([*telling, *common]) if key in offered]
     if not keys and not offered.keys() & ON_TOP:
         keys = list(offered)

@@ -1,8 +1,8 @@
 """Real runs that come with the app. `make examples` makes them again."""
 
-from dataclasses import replace
 from functools import cache
 
+from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.logs.files import Found
 from tokenglass.rl.logs.reading import read_files
 from tokenglass.rl.logs.record import Log
@@ -16,16 +16,17 @@ from tokenglass.ui.server.assets import ASSETS
 FOLDER = ASSETS / "recordings"
 TRL_LOG = "trl"
 TRL_TASK = "capitals"
-TITLES = {name: each.title for table in (TASKS, LESSONS) for name, each in table.items()} | {
-    TRL_LOG: f"{TASKS[TRL_TASK].title}, in TRL"
+TITLES = {
+    **{name: f"{task.title}, {ALGORITHMS[task.algorithm].title}" for name, task in TASKS.items()},
+    **{name: lesson.title for name, lesson in LESSONS.items()},
+    TRL_LOG: f"{TASKS[TRL_TASK].title}, in TRL",
 }
 
 
 @cache
 def recorded(name: str) -> Log:
     path = FOLDER / (f"{name}.zip" if name == TRL_LOG else f"{name}.json")
-    log = finish(read_files([Found(path.name, path)], {}))
-    return log if log.run else replace(log, name=TITLES[name])
+    return finish(read_files([Found(path.name, path)], {})).called(TITLES[name])
 
 
 def label(log: Log) -> str:

@@ -1,6 +1,7 @@
 """The card of a log's curves, with what chooses and explains them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,35 +11,34 @@ from tokenglass.rl.logs.digest import Weights, digest
 from tokenglass.rl.logs.record import Log
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.ui.framework import blocks, controls
-from tokenglass.ui.framework.block_types import Block, Button, Control, Text, Zoom
+from tokenglass.ui.framework.block_types import About, Block, Button, Control, Text, Zoom
 from tokenglass.ui.framework.blocks import Child, caption
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.viewer import curves, sentences, smoothing
 from tokenglass.ui.viewer.curves import Look, Plotted
 from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, usual
-from tokenglass.ui.viewer.state import MOST_CURVES, LogState, log_named
+from tokenglass.ui.viewer.state import MOST_CURVES, LogState
 
 
-def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool) -> Block:
+def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool, opens_the_tab: bool) -> Block:
     view = state.view
-    names = state.known_logs()
-    runs = [_plotted(names.get(state.log_id or "", log.name), log, weights)]
+    runs = [_plotted(log, weights)]
     problems = []
     for overlay_id in view.overlays(beside=state.log_id):
         try:
-            other = log_named(overlay_id)
-            runs.append(_plotted(names.get(overlay_id, other.name), other))
+            runs.append(_plotted(state.named(overlay_id)))
         except Refusal as refusal:
-            problems.append(blocks.warning(f"An overlay is left out. {refusal}"))
-    said = [*_outcomes(runs, weights, follows_verdict), *problems]
+            problems.append(blocks.warning(f"A run to compare with is left out. {refusal}"))
     run = runs[0]
+    said = [*_outcome(run, weights, follows_verdict, opens_the_tab), *_beside_others(runs), *problems]
     if run.summed and len(log.steps) == 1 and not (len(runs) > 1 or log.run or log.metrics):
         counts = zip(run.summed.counts[0].tolist(), curves.KIND_NAMES.values(), strict=True)
         kinds = blocks.listed([f"{count:,} {name}" for count, name in counts])
         return result_card(
             "reward", "Reward", *said, caption(f"There is one step, and so no curve. Its groups: {kinds}.")
         )
-    found = [] if log.run and not log.has_rollouts else diagnosis(log, weights).findings
+    shows_findings = (follows_verdict or view.marked) and (log.has_rollouts or not log.run)
+    found = diagnosis(log, weights).findings if shows_findings else []
     offered = dict(run.offered)
     for other_run in runs[1:]:
         offered |= {key: each for key, each in other_run.offered.items() if key not in offered and key != GROUPS}
@@ -46,34 +46,65 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool) 
     keys = [key for key in dict.fromkeys(chosen) if key in offered and key not in ON_TOP]
     span = (view.span[0], view.span[1]) if view.span else None
     look = Look(view.smoothing, span, view.step, found, view.marked, Zoom("view.span"))
+    stages = sentences.stages(log.run) if log.run else []
+    about = About(
+        "curves",
+        f"Training curves of {blocks.listed([f'“{each.name}”' for each in runs])}",
+        " ".join([*_method(run), *stages]),
+        " ".join(_remarks(run, keys, look, weights)) or "Each point is one logged step.",
+    )
     return result_card(
         "reward",
         "Curves",
         *said,
-        curves.stack(runs, keys, look),
+        replace(curves.stack(runs, keys, look), about=about),
+        *map(caption, stages),
+        caption(about.scale),
         _controls(state, offered, keys),
-        *map(caption, sentences.stages(log.run) if log.run else []),
-        caption(" ".join(_remarks(run, keys, look, weights))),
         # An embed of this card has no list of groups.
-        Text(f"Click a step for its {'groups' if log.has_rollouts else 'example'}.", "caption in-company")
-        if run.step_field
-        else None,
+        Text("Click a step to read its replies below.", "caption in-company") if run.step_field else None,
     )
 
 
-def _plotted(name: str, log: Log, weights: Weights = None) -> Plotted:
+def to_choose_a_step(state: LogState, log: Log) -> Block:
+    run = _plotted(log, state.view.weights_for(log))
+    return curves.stack([run], [], Look(state.view.smoothing, step=state.view.step))
+
+
+def _method(run: Plotted) -> Iterator[str]:
+    if run.summed and not _is_logged(run):
+        yield "The training reward is the mean over each step's replies."
+    elif not run.log.run:
+        yield "The values are as the trainer logged them."
+    if run.evaluations:
+        last = run.evaluations[-1]
+        yield f"The held-out reward is the mean over {blocks.counted(last.scored_problems, 'problem')}."
+    elif run.log.run:
+        yield "No problem was held out."
+
+
+def _plotted(log: Log, weights: Weights = None) -> Plotted:
     summed = digest(log, weights) if log.has_rollouts else None
-    return Plotted(name, log, summed, "view.step" if (log.has_rollouts or log.run) and log.has_texts else None)
+    has_replies = (log.has_rollouts or log.run) and log.has_texts
+    return Plotted(log.name, log, summed, "view.step" if has_replies else None, {"open.groups": True})
 
 
-def _outcomes(runs: Sequence[Plotted], weights: Weights, follows_verdict: bool) -> Iterator[Child]:
-    run = runs[0]
+def _outcome(run: Plotted, weights: Weights, follows_verdict: bool, opens_the_tab: bool) -> Iterator[Child]:
     if run.log.run and not run.summed:
-        yield Text(sentences.without_rewards(run.log.run), "lead")
+        said = sentences.without_rewards(run.log.run)
     elif run.summed and (run.log.run or (len(run.log.steps) == 1 and not run.log.metrics)):
-        yield Text(sentences.outcome(run.log, run.summed), "lead")
+        said = sentences.outcome(run.log, run.summed)
     else:
         yield Text(diagnosis(run.log, weights).verdict.sentence, "lead when-alone" if follows_verdict else "lead")
+        return
+    first, stop, rest = said.partition(". ")
+    yield blocks.takeaway(first + stop.strip()) if opens_the_tab else Text(first + stop.strip(), "lead")
+    yield Text(rest) if rest else None
+
+
+def _beside_others(runs: Sequence[Plotted]) -> Iterator[Child]:
+    if all(len(each.evaluations) > 1 for each in runs):  # the card of the runs compared speaks of them
+        return
     for other in runs[1:]:
         if other.summed and len(other.evaluations) > 1:
             yield caption(f"{other.name}: {sentences.outcome(other.log, other.summed)}")
@@ -113,9 +144,13 @@ def _remarks(run: Plotted, keys: Sequence[str], look: Look, weights: Weights) ->
     if not all(np.isfinite(each).all() for each in values):
         yield "A cross marks NaN or infinity."
     if run.evaluations:
-        yield "The held-out reward is of sampled replies, and the band is its 95% interval."
+        yield "Diamonds are the reward on held-out problems, which training never sees. The band is its 95% interval."
+        if run.summed:
+            yield "The faint line is the reward on each step's training problems."
+    if look.findings:
+        yield "A dotted bar with a number marks the steps of that finding."
     if GROUPS in keys:
-        yield "Only mixed groups, whose rewards differ, teach anything."
+        yield "A group is the replies to one prompt. It teaches something only if their rewards are mixed."
     if run.log.total is None and not run.log.run and weights is None and not _is_logged(run):
         yield "The log has no total, so the reward is its parts' sum; their weights can be set below."
     if weights is not None and run.evaluations:

@@ -45,7 +45,7 @@ def without_rewards(run: RunFile) -> str:
     losses = [step.measures["loss"] for step in run.steps if step.step >= first_step and "loss" in step.measures]
     if len(losses) < 2:
         return held_out or "There are too few steps to say anything yet."
-    loss = f"The loss was {losses[0]:.3g} at step {first_step} and {losses[-1]:.3g} at the last, each on its own batch."
+    loss = f"The training loss was {losses[0]:.3g} at step {first_step} and {losses[-1]:.3g} at the last step."
     return f"{held_out} {loss}".strip()
 
 

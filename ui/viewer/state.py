@@ -16,17 +16,18 @@ from tokenglass.runtime.base.schema import OneOf, Schema
 from tokenglass.runtime.requests import Name
 from tokenglass.service.services import services
 from tokenglass.ui.framework.portable import PUBLIC_MARK
-from tokenglass.ui.framework.state import Index, LogId, State
+from tokenglass.ui.framework.state import LONGEST_STEM, Index, LogId, Shelved, State
 from tokenglass.ui.viewer import recordings
 from tokenglass.ui.viewer.origins import Among
 from tokenglass.ui.viewer.smoothing import STRENGTHS, USUAL
 
 FOLDER_ID = f"{PUBLIC_MARK}folder"
-FOLDS = ("weights", "files", "compared", "earlier", "reasoning", "rest", "checked", "turns", "tokens")
+_INSIDE_CARDS = ("compared", "earlier", "reasoning", "rest", "checked", "turns", "tokens", "ends")
+FOLDS = ("findings", "replies", "groups", "weights", "files", *_INSIDE_CARDS)
 OVERLAYS = ("overlay_id", "second_overlay_id", "third_overlay_id")
 MOST_CURVES = 16
 _FILTERS = ("step", "kind", "finding", "prompt_of", "among", "failing_tool", "group", "sorted_among")
-UNFILTERED = {**{f"view.{name}": None for name in _FILTERS}, "view.search": "", "view.page": 0}
+UNFILTERED = {**{f"view.{name}": None for name in _FILTERS}, "view.search": "", "view.page": 0, "open.groups": True}
 
 _MOST_SEEN = 20
 _Weight = Annotated[float | None, Field(ge=-1e6, le=1e6, title="Weight")]
@@ -38,9 +39,9 @@ class Viewing(Cut, Filter):
     sorted_among: Index | None = None  # so many groups when the order was chosen; the first of those stays open
     weights: dict[Annotated[str, Field(pattern=r"^\d{1,4}$")], _Weight] = Field(default_factory=dict)  # by part
     estimator: Annotated[str, OneOf(ESTIMATORS)] | None = Field(None, title="Advantages")
-    overlay_id: LogId = Field(None, title="Overlay")
-    second_overlay_id: LogId = Field(None, title="Second overlay")
-    third_overlay_id: LogId = Field(None, title="Third overlay")
+    overlay_id: LogId = Field(None, title="Compare with")
+    second_overlay_id: LogId = Field(None, title="and with")
+    third_overlay_id: LogId = Field(None, title="and also with")
     smoothing: Annotated[str, OneOf(STRENGTHS)] = Field(USUAL, title="Smoothing")
     # Below the reward's; None leaves the choice to the diagnosis.
     curves: Annotated[list[Annotated[str, Field(max_length=1000)]], Field(max_length=MOST_CURVES)] | None = None
@@ -73,7 +74,7 @@ class Viewing(Cut, Filter):
 
 class Seen(Schema):
     id: Name
-    name: str
+    name: str = Field(title="Name")
 
 
 class LogState(State):
@@ -84,7 +85,27 @@ class LogState(State):
     )  # this visit's logs
 
     def log(self) -> Log:
-        return log_named(self.log_id or "")
+        return self.named(self.log_id or "")
+
+    def named(self, log_id: str) -> Log:
+        """The log under the name that it has in this visit."""
+        log = log_named(log_id)
+        name = self._own_logs().get(log_id, "")
+        is_cut = len(name) >= LONGEST_STEM - 1 and log.name.startswith(name)  # to fit the shelf
+        return log.called(name) if name and not is_cut else log
+
+    def name_field(self) -> str | None:
+        """Where the shown log's name is kept. A run and its adapter have one name."""
+        on_shelf = (f"shelf.{key}.label" for key, entry in self._runs_on_shelf().items() if entry.log_id == self.log_id)
+        seen = (f"seen.{at}.name" for at, each in enumerate(self.seen) if each.id == self.log_id)
+        return next(on_shelf, None) or next(seen, None)
+
+    def _runs_on_shelf(self) -> dict[str, Shelved]:
+        return {key: entry for key, entry in self.shelf.items() if entry.log_id and not entry.removed}
+
+    def _own_logs(self) -> dict[str, str]:
+        seen = {each.id: each.name.strip() for each in reversed(self.seen)}
+        return seen | {str(entry.log_id): entry.label.strip() for entry in self._runs_on_shelf().values()}
 
     def show(self, log_id: str, name: str, *, replacing: str | None = None) -> None:
         others = [seen for seen in self.seen if seen.id != replacing]
@@ -100,9 +121,7 @@ class LogState(State):
         """Each one's name, by id."""
         folder = {FOLDER_ID: f"Folder: {Path(services.config.logs).resolve().name}"} if services.config.logs else {}
         recorded = {PUBLIC_MARK + name: f"Recorded: {title}" for name, title in recordings.TITLES.items()}
-        seen = {each.id: each.name for each in reversed(self.seen)}
-        on_shelf = {entry.log_id: entry.label for entry in self.shelf.values() if entry.log_id and not entry.removed}
-        return seen | {log_id: name for log_id, name in on_shelf.items() if log_id not in seen} | folder | recorded
+        return {log_id: name or "No name" for log_id, name in self._own_logs().items()} | folder | recorded
 
 
 @cache

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from tokenglass.rl.logs.agreement import agreement, fitting_weights
 from tokenglass.rl.logs.diagnosis import diagnosis
@@ -13,15 +14,16 @@ from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation, RunFile
 from tokenglass.rl.training.evaluation import mean_reward
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.ui.framework import blocks, breakdown, controls
-from tokenglass.ui.framework.block_types import Block, Button, Slot, Text, Tick
+from tokenglass.ui.framework.block_types import About, Block, Box, Button, Slot, Text, Tick
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold, short_name
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Subject
 from tokenglass.ui.viewer import example_card, findings_card, groups, methods_card, recordings, reward_card, transcripts
-from tokenglass.ui.viewer.state import FOLDER_ID, OVERLAYS, LogState, Viewing, log_named
+from tokenglass.ui.viewer.state import FOLDER_ID, OVERLAYS, LogState, Viewing
 
 _FOLLOW_SECONDS = 3
+_BEFORE_AND_AFTER = "Held-out replies, before and after"
 _HOW_TO_LOG_REPLIES = (
     "This log has curves and no replies. To see its groups too, set log_completions=True in TRL, "
     "--log_completions true in ms-swift, or trainer.rollout_data_dir in verl, and open those files with this one."
@@ -58,38 +60,57 @@ def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) 
     yield from extras.above(log)
     weights = state.view.weights_for(log)
     findings = findings_card.draw(state, log, weights, extras.in_diagnosis(log), with_verdict=findings_first)
-    curves = reward_card.draw(state, log, weights, follows_verdict=findings_first)
-    yield methods_card.draw(_evaluated_runs(state))
-    if log.run and not log.has_rollouts:  # the findings are of learning from rewards
+    has_findings = bool(diagnosis(log, weights).findings)
+    is_diagnosed = log.has_rollouts or not log.run  # the findings are of learning from rewards
+    compared = methods_card.draw(_evaluated_runs(state), state.open)
+    curves = reward_card.draw(state, log, weights, follows_verdict=findings_first, opens_the_tab=not compared)
+    yield compared
+    if not (is_diagnosed and findings_first):
         yield curves
-    elif not findings_first:
-        yield from (curves, findings)
-    elif diagnosis(log, weights).findings:
+    elif has_findings:
         yield blocks.box("columns wide-right", findings, curves)
     else:
         yield from (findings, curves)
+    if is_diagnosed and has_findings and not findings_first:
+        yield findings
     if not log.has_texts:
         yield caption("This run came without its prompts and replies.")
     elif log.run:
-        yield _before_and_after(state, log) if len(log.run.comparable_evaluations) > 1 else None
         yield example_card.draw(state, log.run)
+        if len(log.run.comparable_evaluations) > 1:
+            yield _folded(
+                state, "replies", _BEFORE_AND_AFTER, partial(_before_and_after, state, log)
+            )
     elif not log.has_rollouts:
         yield caption(_HOW_TO_LOG_REPLIES)
+    if is_diagnosed and not (has_findings or findings_first):
+        yield _folded(state, "findings", "No known fault shows in this run", lambda: findings)
     if log.has_texts and log.has_rollouts:
         yield transcripts.tools(log)
-        yield groups.browser(state, log, weights)
+        browser = partial(groups.browser, state, log, weights)
+        yield browser() if findings_first else _folded(state, "groups", "Every reply that it trained on", browser)
         yield fold("weights", _weights_title(state, log, weights), state.open, lambda: _weights(state, log, weights))
     yield from extras.below(log)
     yield fold("files", "Save the run", state.open, lambda: [_files(log)])
 
 
+def _folded(state: LogState, name: str, title: str, card: Callable[[], Box]) -> Block:
+    return fold(name, title, state.open, lambda: [replace(card(), style="card folded")])
+
+
+def drivers(state: LogState, card: str) -> Iterator[Child]:
+    """The curve on which a step is chosen, for the cards that show one."""
+    if card in ("groups", "example", "replies"):
+        log = state.log()
+        yield reward_card.to_choose_a_step(state, log) if len(log.steps) > 1 or log.run else None
+
+
 def _evaluated_runs(state: LogState) -> methods_card.Runs:
-    names = state.known_logs()
     runs: dict[str, list[Evaluation]] = {}
     for log_id in (state.log_id or "", *state.view.overlays(beside=state.log_id)):
         with suppress(Refusal):  # the curves' card says that it has expired
-            log = log_named(log_id)
-            name = names.get(log_id, log.name).removeprefix("Recorded: ")
+            log = state.named(log_id)
+            name = log.name
             runs[f"{name} ({len(runs) + 1})" if name in runs else name] = (
                 log.run.comparable_evaluations if log.run else []
             )
@@ -115,6 +136,7 @@ def _choice(state: LogState, log: Log | None) -> Block:
         controls.select(
             state, "log_id", ({} if state.log_id in known else {state.log_id: "none"}) | known, assign=anew
         ),
+        controls.text(state, name_field, hint="Type to rename it") if (name_field := state.name_field()) else None,
         *(controls.select(state, f"view.{name}", {None: "nothing"} | others) for name in overlays),
         caption(_description(state, log)) if log else None,
         Slot("outdated"),
@@ -150,7 +172,7 @@ def _seeds(run: RunFile) -> str:
     return ", then ".join(dict.fromkeys(str(stage.recipe.get("seed", run.seed)) for stage in run.stages))
 
 
-def _before_and_after(state: LogState, log: Log) -> Block:
+def _before_and_after(state: LogState, log: Log) -> Box:
     assert log.run is not None
     first, *later = log.run.comparable_evaluations
     last = next((found for found in later if found.step == state.view.step), later[-1])
@@ -166,15 +188,21 @@ def _before_and_after(state: LogState, log: Log) -> Block:
 
     rows = [[old.prompt[:300], old.answer, *cells(old), *cells(new)] for old, new in pairs[: None if is_open else 5]]
     header = ["Prompt", "Answer", f"At step {first.step}", "Reward", f"At step {last.step}", "Reward"]
+    about = About(
+        "before-and-after",
+        f"Held-out replies at steps {first.step} and {last.step}",
+        f"Replies to {counted(len(rows), 'problem')} that the run did not train on, sampled with the same seed.",
+        "Each reply is the first sample. Each reward is the mean of all the problem's samples.",
+    )
     toggle = Button(
         "Show fewer" if is_open else f"Show all {len(pairs)}", assign={"open.compared": not is_open}, style="quiet"
     )
     return result_card(
         "replies",
-        "Held-out replies, before and after",
-        blocks.table("Before and after", header, rows),
+        _BEFORE_AND_AFTER,
+        replace(blocks.table("Before and after", header, rows), about=about),
         blocks.row(
-            caption("Each reply is the first sample; each reward is the mean of all its samples."),
+            caption(about.scale),
             toggle if len(pairs) > 5 else None,
         ),
     )

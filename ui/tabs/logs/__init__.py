@@ -6,7 +6,7 @@ from tokenglass.ui.tabs.logs import actions, view
 from tokenglass.ui.tabs.logs.state import LogsState
 from tokenglass.ui.tabs.reward_editor import EDITOR_ACTIONS
 from tokenglass.ui.viewer.actions import VIEWER_ACTIONS
-from tokenglass.ui.viewer.view import subject
+from tokenglass.ui.viewer.view import drivers, subject
 
 TAB = Tab(
     name="logs",
@@ -15,6 +15,7 @@ TAB = Tab(
     draw=view.draw,
     question="Why is my run not learning?",
     subject=subject,
+    drivers=drivers,
     actions=by_name(
         Action(actions.upload),
         Action(actions.run),

@@ -17,6 +17,7 @@ from tokenglass.ui.framework.tab import Download
 from tokenglass.ui.server.uploads import LogUploads
 from tokenglass.ui.tabs.logs.state import Columns, LogsState
 from tokenglass.ui.viewer import origins
+from tokenglass.ui.viewer.actions import file_name
 from tokenglass.ui.viewer.recordings import TRL_LOG
 from tokenglass.ui.viewer.state import FOLDER_ID
 
@@ -71,7 +72,9 @@ def rescore(state: LogsState) -> Task[None]:
 
 def report_file(state: LogsState) -> Download:
     log = state.log()
-    return Download("report.md", report.markdown(log, state.view.weights_for(log)).encode(errors="replace"))
+    return Download(
+        file_name(state, "report.md"), report.markdown(log, state.view.weights_for(log)).encode(errors="replace")
+    )
 
 
 def _show(

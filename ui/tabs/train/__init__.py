@@ -6,7 +6,8 @@ from tokenglass.ui.tabs.reward_editor import EDITOR_ACTIONS
 from tokenglass.ui.tabs.train import actions, view
 from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer.actions import VIEWER_ACTIONS
-from tokenglass.ui.viewer.view import subject
+from tokenglass.ui.viewer.groups import open_what_is_chosen
+from tokenglass.ui.viewer.view import drivers, subject
 
 _INPUTS = ("form", "reward", "check", "grpo", "ppo", "sft", "dpo", "teacher")
 
@@ -18,6 +19,8 @@ TAB = Tab(
     hints=view.hints,
     question="Does training on some problems help with others?",
     subject=subject,
+    drivers=drivers,
+    from_link=open_what_is_chosen,
     actions=by_name(
         Action(actions.choose_task),
         Action(actions.choose_method),

@@ -1,20 +1,24 @@
 """What the Train tab's buttons do."""
 
+import re
 from functools import partial
+from typing import Annotated
 
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export import projects
+from tokenglass.rl.logs.record import Log
 from tokenglass.rl.problems.files import open_table, table_on_the_hub
 from tokenglass.rl.problems.layout import layout_of
+from tokenglass.rl.problems.lessons import LESSONS
 from tokenglass.rl.problems.sets import ProblemSet, some_of
 from tokenglass.rl.problems.tasks import TASKS
 from tokenglass.rl.requests import AlgorithmName, EvaluateRequest, TrainSetRequest
-from tokenglass.rl.settings import SamplingSettings
+from tokenglass.rl.settings import GrpoSettings, SamplingSettings
 from tokenglass.rl.tables import Table
 from tokenglass.rl.training import evaluation
 from tokenglass.runtime.adapters import files
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.base.schema import Json, Schema, parse
+from tokenglass.runtime.base.schema import Json, OneOf, Schema, parse
 from tokenglass.runtime.base.tasks import Progress, Task, with_partials
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.serving.job_queue import wait_for
@@ -39,6 +43,7 @@ _TRIED_PROBLEMS = 8
 
 class _TaskChoice(Schema):
     task: TaskName
+    lesson: Annotated[str, OneOf(LESSONS)] | None = None
 
 
 class _SourceChoice(Schema):
@@ -60,7 +65,7 @@ def first_view() -> TrainState:
 
 
 def choose_task(state: TrainState, args: _TaskChoice) -> None:
-    """Its recording is shown, unless a run of the visitor's is."""
+    """Its recording is shown, unless a run of the visitor's is. A lesson brings its own recording and settings."""
     task = TASKS[args.task]
     if state.source.kind != "task":
         state.own_setup = OwnSetup(reward=state.reward, check=state.check, form=state.form)
@@ -70,9 +75,20 @@ def choose_task(state: TrainState, args: _TaskChoice) -> None:
     state.check = [part.model_copy() for part in task.check]
     schedule = {name: value for name, value in task.schedule.items() if name != "check"}
     state.form = state.form.model_copy(update=schedule | {"mode": None})
-    if not state.log_id or state.log_id.startswith(PUBLIC_MARK):
-        state.log_id = PUBLIC_MARK + args.task
+    if earlier := LESSONS.get((state.log_id or "").removeprefix(PUBLIC_MARK)):
+        usual = GrpoSettings().model_dump(include=set(earlier.fields))
+        state.grpo = state.grpo.model_copy(update=usual)
+    if args.lesson:
+        _take_settings(state, LESSONS[args.lesson].fields)
+    if args.lesson or not state.log_id or state.log_id.startswith(PUBLIC_MARK):
+        state.log_id = PUBLIC_MARK + (args.lesson or args.task)
         state.view = Viewing()
+
+
+def _take_settings(state: TrainState, fields: Json) -> None:
+    choose_method(state, _MethodChoice(algorithm=fields.get("algorithm", state.form.algorithm)))
+    for name, value in fields.items():
+        setattr(state.form if name in TrainForm.model_fields else getattr(state, state.form.algorithm), name, value)
 
 
 def choose_method(state: TrainState, args: _MethodChoice) -> None:
@@ -164,12 +180,15 @@ def _train(state: TrainState, policy: Json, steps_left: int = 0) -> Task[Again |
     made_from = state.fingerprints()
     start = state.adapter_in_use() if policy else None
     earlier_log = start.training.log_id if start and start.training else None
+    name = _given_name(state, earlier_log)
 
     def show(result: runs.SetTraining) -> bool:
         training = result.training
         if training.history:
             steps = len(training.adapter.history)
-            choice = state.shelve(training.adapter_id, model.id, result.log.name, steps=steps, log_id=result.log_id)
+            choice = state.shelve(
+                training.adapter_id, model.id, name or result.log.name, steps=steps, log_id=result.log_id
+            )
             state.bar = Bar(model=model.id, adapters=[choice])
             state.trained_id = training.adapter_id
             state.asked_steps = state.form.steps
@@ -186,6 +205,15 @@ def _train(state: TrainState, policy: Json, steps_left: int = 0) -> Task[Again |
     if result.training.message:
         raise Refusal(result.training.message)
     return None
+
+
+def _given_name(state: TrainState, log_id: str | None) -> str:
+    """The visitor's own for a run, without the number that tells its stages apart. Empty if they gave none."""
+    log = services.store.find(log_id or "", Log)
+    if log_id is None or log is None:
+        return ""
+    name = re.sub(r" \d{1,2}$", "", state.named(log_id).name)
+    return "" if log.name.startswith(name) else name
 
 
 def chat_with_result(state: TrainState) -> Goto:

@@ -18,9 +18,9 @@ from tokenglass.ui.viewer.state import OVERLAYS, Viewing
 
 _EXPLAINED = {
     "rewards": "learns from the rewards of its own replies",
-    "demonstrations": "learns to write the set's demonstrations",
+    "demonstrations": "learns to copy the example replies that come with the problems",
     "pairs": "learns to prefer the chosen reply of each pair",
-    "teacher": "learns what a teacher would expect in its own replies",
+    "teacher": "learns what a teacher would have written at each point of its replies",
 }
 
 
@@ -30,7 +30,7 @@ def choice(state: TrainState) -> Iterator[Child]:
         Button(each.title, "choose_method", {"algorithm": name}, style="chip", pressed=name == chosen)
         for name, each in ALGORITHMS.items()
     )
-    yield blocks.row(caption("Method"), *chips, caption(_EXPLAINED[ALGORITHMS[chosen].learns_from]))
+    yield blocks.row(caption("Method"), *chips, caption(f"The model {_EXPLAINED[ALGORITHMS[chosen].learns_from]}."))
     if chosen == "sft":
         yield blocks.row(controls.check(state, "sft.on_answers"))
     elif chosen == "dpo":
@@ -61,21 +61,21 @@ def lack(state: TrainState, problems: ProblemSet) -> Child:
 
 
 def lessons(state: TrainState) -> Child:
-    """Each shows its run over the task's own."""
+    """Other recordings of the chosen task."""
     task = state.source.task
     names = lessons_of(task) if state.source.kind == "task" else []
     if not names:
         return None
-
-    def showing(first: str, *others: str) -> dict[str, object]:
-        overlays = dict(zip(OVERLAYS, (PUBLIC_MARK + name for name in others), strict=False))
-        return {"log_id": PUBLIC_MARK + first, "view": Viewing.model_validate(overlays).model_dump()}
-
-    chips = [
+    chips = (
         Button(
-            LESSONS[name].title, assign=showing(name, task), style="chip", pressed=state.log_id == PUBLIC_MARK + name
+            LESSONS[name].title,
+            "choose_task",
+            {"task": task, "lesson": name},
+            style="quiet",
+            hint="Shows this recording, and takes its settings",
         )
         for name in names
-    ]
-    together = Button("Compare them all", assign=showing(task, *names), style="chip") if len(names) > 1 else None
-    return blocks.row(caption("Also recorded"), *chips, together)
+    )
+    overlays = dict(zip(OVERLAYS, (PUBLIC_MARK + name for name in names), strict=False))
+    together = {"log_id": PUBLIC_MARK + task, "view": Viewing.model_validate(overlays).model_dump()}
+    return blocks.row(caption("Also recorded:"), *chips, Button("Compare them all", assign=together, style="chip"))

@@ -33,7 +33,7 @@ def title(state: TrainState) -> str:
 def editors(state: TrainState) -> Iterator[Child]:
     yield from reward_editor.editor(state, "reward", "reward", state.reward)
     yield reward_editor.fault_of(state.reward)
-    yield Text("Check: watched, and never trained on", "heading")
+    yield Text("Check: a second score that is only watched, to catch a model that games the reward", "heading")
     yield from reward_editor.editor(state, "check", "check", state.check)
     yield reward_editor.fault_of(state.check)
     yield blocks.box(
@@ -84,9 +84,7 @@ def _scored(state: TrainState, which: reward_editor.Which, answer: str, context:
     request = parse(ScoreRequest, fields)
     scores = [of_part[0] for of_part in scores_of_texts(request, context)]
     marks = parts.marks_of(listed, as_reply(request, state.trial.reply, context), scores)
-    terms = (
-        f"{mark.name} cannot tell" if mark.score is None else f"{mark.weight:g} × {mark.score:.3g} ({mark.name})"
-        for mark in marks
-    )
-    yield Text(f"{which.capitalize()} {breakdown.figure_of(total_of(marks))}: {' + '.join(terms)}", "verdict")
+    total = total_of(marks)
+    said = "cannot score this reply" if total is None else f"gives this reply {breakdown.figure_of(total)}"
+    yield Text(f"The {which} {said}.", "verdict")
     yield from breakdown.lines(marks)

@@ -18,8 +18,8 @@ from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer import tables
 
 _SHOWN_PROBLEMS = 5
-_ALWAYS_IN_THE_TITLE = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens", "rank")
-_NOT_OF_THE_OBJECTIVE = ("objective", "kl", "beta", "reward", "reward_rule", "answer", "step_size")
+_ALWAYS_IN_THE_TITLE = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens")
+_NOT_OF_THE_OBJECTIVE = ("objective", "kl", "reward", "reward_rule", "answer", "step_size")
 
 
 def own_problems(state: TrainState) -> Iterator[Child]:
@@ -145,13 +145,11 @@ def _preset(state: TrainState) -> str | None:
 def settings_title(state: TrainState) -> str:
     form = state.form
     settings = state.settings
+    replies = f"{form.group_size} replies of up to {counted(form.max_new_tokens, 'token')} to each"
     phrases = [
         ALGORITHMS[form.algorithm](settings).method,
-        *([f"β {settings.kl_weight:g}"] if settings.kl_weight and state.has_own_settings else []),
-        f"{form.prompts_per_step} prompts × {form.group_size} rollouts of {form.max_new_tokens} tokens"
-        if state.algorithm.needs in ("reward", "prompt")
-        else f"{counted(form.prompts_per_step, 'problem')} a step",
-        f"rank {form.rank}",
+        f"{counted(form.prompts_per_step, 'problem')} a step",
+        *([replies] if state.algorithm.needs in ("reward", "prompt") else []),
         *off_default(state, "form", _ALWAYS_IN_THE_TITLE),
     ]
     if state.has_own_settings:

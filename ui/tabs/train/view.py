@@ -30,13 +30,16 @@ def draw(state: TrainState) -> Iterator[Child]:
         _sources(state),
         caption(note) if (note := state.current_note()) else None,
         *([caption(TASKS[state.source.task].lesson)] if is_task else setup.own_problems(state)),
-        method.lessons(state),
         *method.choice(state),
         _buttons(state),
-        fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
-        fold("reward", reward.title(state), state.open, lambda: reward.editors(state)),
-        fold("settings", setup.settings_title(state), state.open, lambda: setup.settings(state)),
+        blocks.box(
+            "folds",
+            fold("problems", "Problems", state.open, lambda: [Slot("problems")]) if is_task else None,
+            fold("reward", reward.title(state), state.open, lambda: reward.editors(state)),
+            fold("settings", setup.settings_title(state), state.open, lambda: setup.settings(state)),
+        ),
         Slot("system"),
+        method.lessons(state),
     )
     if tried := services.store.find(state.tried_id or "", Evaluation):
         close = Button("Close", assign={"tried_id": None}, style="quiet")
@@ -96,7 +99,7 @@ def _sources(state: TrainState) -> Block:
         for kind, title in _OWN_SOURCES.items()
         if kind != "hub" or services.config.open_models
     )
-    return blocks.row(caption("Task"), *tasks, caption("or your own problems:"), *own)
+    return blocks.row(caption("Task"), *tasks, caption("or your own"), *own)
 
 
 def _what_going_on_does(state: TrainState, adapters: str) -> str:
