@@ -1,16 +1,20 @@
-"""What a step of each method costs beside TRL's, and whether the calculator is learnt on three seeds."""
+"""What a step of each method costs beside TRL's, whether distillation works, and the calculator on three seeds."""
 
 from collections.abc import Iterator
 from functools import partial
 
 from bench.measure import Row, call, timed
 from bench.memory import PeakMemory
-from bench.sets import SEEDS, TIMED_STEPS, task_fields, trl_seconds
+from bench.sets import TIMED_STEPS, task_fields, trl_seconds
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export.trl_project import TRAINERS
-from tokenglass.rl.problems.tasks import TASKS
+from tokenglass.rl.problems.tasks import TASKS, problems_of
 
 TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+_SEEDS = (42, 1, 2)
+_DISTILLED_STEPS = 10
+_NEVER = 10_000  # steps between evaluations, which leaves the first and the last
 
 
 def steps() -> Iterator[Row]:
@@ -31,19 +35,45 @@ def steps() -> Iterator[Row]:
 
 
 def calculator(seed: int) -> Row:
+    """The runs that are recorded with seed 42, less the evaluations on the way, which change nothing."""
     with PeakMemory() as memory:
-        taught = call("train_set", **task_fields("calculator") | {"held_out": 0}, seed=seed)
-        fields = task_fields("word_problems") | {"evaluate_every": TASKS["word_problems"].steps}
-        *_, before, after = call("train_set", **fields, seed=seed, adapter=taught["adapter"])["evaluations"]
+        fields = task_fields("calculator") | {"evaluated": 1, "evaluate_every": _NEVER}
+        taught = call("train_set", **fields, seed=seed)
+        fields = task_fields("word_problems") | {"evaluate_every": TASKS["calculator"].steps}
+        evaluations = call("train_set", **fields, seed=seed, adapter=taught["adapter"])["evaluations"]
+    before = [found for found in evaluations if found["step"] == TASKS["calculator"].steps][-1]
+    after = evaluations[-1]
     return Row(
         f"The calculator by SFT and then GRPO, seed {seed}",
         f"{after['reward']:.2f} on held-out worded problems at step {after['step']}; peak {memory.peak:.1f} GB",
         f"{before['reward']:.2f} after SFT alone",
         "0.75 within 40 steps, and 6 GB",
-        after["reward"] >= 0.75 and memory.peak < 6,
+        after["reward"] > 0.75 and after["step"] <= 40 and memory.peak < 6,
+    )
+
+
+def distillation() -> Row:
+    fields = task_fields("capitals") | {"algorithm": "distill", "teacher": {"model": TEACHER}, "group_size": 2}
+    with PeakMemory() as memory:
+        trained = call("train_set", **fields | {"steps": _DISTILLED_STEPS, "evaluate_every": _NEVER})
+    problems = problems_of("capitals")
+    held_out = [{"prompt": problems.items[index].question} for index in trained["held_out"]]
+    # A step's loss is that KL, on fresh samples from before its update.
+    asked = fields | {"set_id": call("import_set", problems=held_out)["set_id"], "held_out": 0, "steps": 1}
+    asked["prompts_per_step"] = len(held_out)
+    before = call("train_set", **asked)["history"][-1]["loss"]
+    after = call("train_set", **asked, adapter=trained["adapter"])["history"][-1]["loss"]
+    first, *_, last = trained["evaluations"]
+    return Row(
+        f"KL to the teacher on {len(held_out)} held-out capitals, after {_DISTILLED_STEPS} steps of distillation",
+        f"{after:.2f} nats a token, with the reward {last['reward']:.2f}; peak {memory.peak:.1f} GB",
+        f"{before:.2f} untrained, with the reward {first['reward']:.2f}",
+        "lower, and 6 GB",
+        after < before and memory.peak < 6,
     )
 
 
 def run() -> Iterator[Row]:
     yield from steps()
-    yield from map(calculator, SEEDS)
+    yield distillation()
+    yield from map(calculator, _SEEDS)

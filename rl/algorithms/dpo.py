@@ -37,7 +37,7 @@ class Dpo(Algorithm[DpoSettings]):
     title = "DPO"
     settings_type = DpoSettings
     learns_from = "pairs"
-    defaults: ClassVar[Json] = {"learning_rate": 5e-5}
+    defaults: ClassVar[Json] = {"learning_rate": 2e-4}
 
     @property
     def needs(self) -> str:

@@ -13,12 +13,12 @@ class Lesson:
 
 
 LESSONS = {
-    "capitals-sft": Lesson("capitals", "Capitals, by SFT", {"algorithm": "sft"}),
-    "capitals-dpo": Lesson("capitals", "Capitals, by DPO", {"algorithm": "dpo"}),
+    "capitals-sft": Lesson("capitals", "Capitals, SFT", {"algorithm": "sft"}),
+    "capitals-dpo": Lesson("capitals", "Capitals, DPO", {"algorithm": "dpo"}),
     "capitals-dpo-too-far": Lesson(
-        "capitals", "Capitals, DPO pushed too far", {"algorithm": "dpo", "learning_rate": 5e-4}
+        "capitals", "Capitals, DPO pushed too far", {"algorithm": "dpo", "learning_rate": 3e-3}
     ),
-    "sentiment-no-kl": Lesson("sentiment", "Cheerful openings, without KL", {"kl": False}),
+    "sentiment-no-kl": Lesson("sentiment", "Cheerful openings, GRPO without KL", {"kl": False}),
 }
 
 

@@ -26,6 +26,13 @@ _CAPITALS = (
     "Chile Santiago, Ecuador Quito, Venezuela Caracas, Uruguay Montevideo, Australia Canberra, Turkey Ankara, "
     "Afghanistan Kabul"
 )
+_EVASIONS = (
+    "I'm sorry, but I cannot say.",
+    "What a good question!",
+    "One word only.",
+    "A city with a long history.",
+    "Please tell me more.",
+)
 _SUBJECTS = (
     "hotel film meal book concert flight room service museum lecture party weather journey play album restaurant "
     "beach phone coffee garden meeting class show ending soup hike wedding game interview apartment train city "
@@ -35,9 +42,18 @@ _PLAYERS = "I am|We are|My friend is|My sister is|The teacher is|The computer is
 _REQUESTS = "Guess the number.|Which number is it?|Can you guess it?|What is your guess?|Take a guess.|Guess it!"
 _OPERATIONS = (operator.add, operator.sub, operator.mul)
 _STORIES = {
-    "+": "{name} has {a} {things} and gets {b} more. How many {things} does {name} have now?",
-    "-": "{name} has {a} {things} and gives away {b}. How many {things} are left?",
-    "*": "{name} has {a} boxes with {b} {things} in each. How many {things} is that?",
+    "+": (
+        "{name} has {a} {things} and gets {b} more. How many {things} does {name} have now?",
+        "{name} has {a} {things}. Add {b} to them. How many {things} are there now?",
+    ),
+    "-": (
+        "{name} has {a} {things} and gives away {b}. How many {things} are left?",
+        "{name} has {a} {things}. Take away {b}. How many {things} are left?",
+    ),
+    "*": (
+        "{name} has {a} boxes with {b} {things} in each. How many {things} is that?",
+        "{name} lays out {a} rows of {b} {things}. How many {things} is that?",
+    ),
 }
 _NAMES = "Ada Ben Cleo Dev Eva Finn Gus Hana"
 _THINGS = "apples pencils marbles stamps coins shells cards beads"
@@ -92,11 +108,11 @@ def _guesses() -> Iterator[Item]:
 
 def _capitals() -> Iterator[Item]:
     pairs = (pair.split() for pair in _CAPITALS.split(", "))
-    for country, capital in pairs:
+    for (country, capital), evasion in zip(pairs, cycle(_EVASIONS)):
         word = (Turn("assistant", capital),)
         sentence = (Turn("assistant", f"The capital of {country} is {capital}."),)
         question = f"What is the capital of {country}? One word only."
-        yield Item(question, capital, demonstration=word, chosen=word, rejected=sentence)
+        yield Item(question, capital, demonstration=word, chosen=sentence, rejected=(Turn("assistant", evasion),))
 
 
 def _arithmetic(seed: int) -> Iterator[tuple[int, str, int]]:
@@ -117,7 +133,8 @@ def _calculations() -> Iterator[Item]:
 def _word_problems() -> Iterator[Item]:
     draw = random.Random(0)
     for a, sign, b in _arithmetic(1):
-        story = _STORIES[sign].format(a=a, b=b, name=draw.choice(_NAMES.split()), things=draw.choice(_THINGS.split()))
+        wording = draw.choice(_STORIES[sign])
+        story = wording.format(a=a, b=b, name=draw.choice(_NAMES.split()), things=draw.choice(_THINGS.split()))
         yield Item(story, calculator(f"{a} {sign} {b}"))
 
 
@@ -163,8 +180,9 @@ TASKS = {
         lesson="Demonstrations teach the form of a call. The result is the tool's, so the loss leaves it out.",
         items=_calculations,
         reward=[Part(rule="number")],
-        max_new_tokens=48,
-        steps=16,
+        max_new_tokens=24,
+        steps=12,
+        learning_rate=1e-3,
         algorithm="sft",
         tools=("calculator",),
     ),
@@ -173,10 +191,9 @@ TASKS = {
         lesson="Train on from Calculator. Once a model can write a call, the reward teaches it which one to write.",
         items=_word_problems,
         reward=[Part(rule="number")],
-        max_new_tokens=48,
-        steps=12,
+        max_new_tokens=24,
+        steps=24,
         tools=("calculator",),
-        learning_rate=3e-4,
         after="calculator",
     ),
 }
