@@ -146,7 +146,7 @@ def test_it_learns_and_goes_on_from_the_work_folder_as_if_it_had_never_stopped(a
     ] == losses
     assert algorithm == "distill" or losses[-1] < losses[0]
     page = Page("train", log_id=whole["log_id"]).assign({"view.step": 2, "view.token": 0})
-    assert "One example of step 2" in page.text()
+    assert "pushes each token, at step 2" in page.text()
     assert "Its push is" in page.text()
 
 
@@ -235,7 +235,7 @@ def test_the_page_trains_by_each_method_and_compares_them(teacher):
     first = page.state["log_id"]
     assert page.press("Distillation").press("teacher").do("run").state["form"]["group_size"] == 2
     assert "The runs compared" in page.assign({"view.overlay_id": first}).text()
-    (card,) = (block for block in objects(page.drawing()) if block.get("card") == "methods")
+    (card,) = (block for block in objects(page.drawing()) if block.get("card") == "methods" and "children" in block)
     (figure,) = (block for block in objects(card) if block.get("type") == "figure")
     drawn = {
         (trace["xaxis"], trace["yaxis"]): trace for trace in figure["data"] if trace.get("name") == "Capitals, SFT"

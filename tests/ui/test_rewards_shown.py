@@ -46,8 +46,8 @@ def test_one_press_takes_the_proposed_rule_and_a_trial_has_its_problem():
 
 def test_a_pattern_that_needs_the_reasoning_is_told():
     page = own("One? | 1").assign({"reward": [{"rule": "regex", "pattern": "</think>"}]})
-    assert "Reward 0" in page.assign({"trial.reply": "<think>Hm</think>1"}).text()
-    assert "Reward 1" in page.press("Let it see the reasoning").text()
+    assert "gives this reply 0." in page.assign({"trial.reply": "<think>Hm</think>1"}).text()
+    assert "gives this reply 1." in page.press("Let it see the reasoning").text()
 
 
 def test_trying_a_task_finds_that_a_list_contains_any_guess():
@@ -58,7 +58,7 @@ def test_trying_a_task_finds_that_a_list_contains_any_guess():
 
 
 def test_a_recorded_rollout_says_what_was_taken():
-    assert "“number” read “" in Page("train", open={"replies": True}).do("choose_task", task="sums").text()
+    assert "“number” read “" in Page("train", open={"groups": True}).do("choose_task", task="sums").text()
 
 
 @pytest.mark.parametrize(

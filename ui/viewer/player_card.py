@@ -12,7 +12,7 @@ from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation, RunFile
 from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.serving.derived import derived
-from tokenglass.ui.framework.block_types import About, Block, Player
+from tokenglass.ui.framework.block_types import About, Box, Player
 from tokenglass.ui.framework.blocks import caption, counted
 from tokenglass.ui.framework.breakdown import figure_of
 from tokenglass.ui.framework.cards import result_card
@@ -22,7 +22,7 @@ _MOST_FRAMES = 24
 _LETTERS = 160
 
 
-def draw(log: Log, weights: Weights = None) -> Block:
+def draw(log: Log, weights: Weights = None) -> Box:
     """Held-out replies if the run has them at two steps, and otherwise those that it trained on."""
     if log.has_texts and log.run and len(evaluations_of(log.run)) > 1:
         return result_card("run", title(log.run), of_held_out(log.run), caption(about_held_out(log.run)))

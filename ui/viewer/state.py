@@ -23,7 +23,7 @@ from tokenglass.ui.viewer.smoothing import STRENGTHS, USUAL
 
 FOLDER_ID = f"{PUBLIC_MARK}folder"
 _INSIDE_CARDS = ("compared", "earlier", "reasoning", "rest", "checked", "turns", "tokens", "ends")
-FOLDS = ("findings", "replies", "groups", "weights", "files", *_INSIDE_CARDS)
+FOLDS = ("findings", "run", "replies", "groups", "weights", "files", *_INSIDE_CARDS)
 OVERLAYS = ("overlay_id", "second_overlay_id", "third_overlay_id")
 MOST_CURVES = 16
 _FILTERS = ("step", "kind", "finding", "prompt_of", "among", "failing_tool", "group", "sorted_among")

@@ -19,11 +19,20 @@ from tokenglass.ui.framework.blocks import Child, caption, counted, fold, short_
 from tokenglass.ui.framework.cards import result_card
 from tokenglass.ui.framework.portable import PUBLIC_MARK
 from tokenglass.ui.framework.tab import Subject
-from tokenglass.ui.viewer import example_card, findings_card, groups, methods_card, recordings, reward_card, transcripts
+from tokenglass.ui.viewer import (
+    example_card,
+    findings_card,
+    groups,
+    methods_card,
+    player_card,
+    recordings,
+    reward_card,
+    transcripts,
+)
 from tokenglass.ui.viewer.state import FOLDER_ID, OVERLAYS, LogState, Viewing
 
 _FOLLOW_SECONDS = 3
-_BEFORE_AND_AFTER = "Held-out replies, before and after"
+_BEFORE_AND_AFTER = "Held-out replies, before and after, as a table"
 _HOW_TO_LOG_REPLIES = (
     "This log has curves and no replies. To see its groups too, set log_completions=True in TRL, "
     "--log_completions true in ms-swift, or trainer.rollout_data_dir in verl, and open those files with this one."
@@ -73,14 +82,15 @@ def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) 
         yield from (findings, curves)
     if is_diagnosed and has_findings and not findings_first:
         yield findings
+    player = partial(player_card.draw, log, weights)
+    plays_held_out = log.has_texts and log.run and len(player_card.evaluations_of(log.run)) > 1
+    yield player() if plays_held_out else None
     if not log.has_texts:
         yield caption("This run came without its prompts and replies.")
     elif log.run:
         yield example_card.draw(state, log.run)
         if len(log.run.comparable_evaluations) > 1:
-            yield _folded(
-                state, "replies", _BEFORE_AND_AFTER, partial(_before_and_after, state, log)
-            )
+            yield _folded(state, "replies", _BEFORE_AND_AFTER, partial(_before_and_after, state, log))
     elif not log.has_rollouts:
         yield caption(_HOW_TO_LOG_REPLIES)
     if is_diagnosed and not (has_findings or findings_first):
@@ -89,6 +99,7 @@ def draw(state: LogState, extras: Extras = _NO_EXTRAS, *, findings_first: bool) 
         yield transcripts.tools(log)
         browser = partial(groups.browser, state, log, weights)
         yield browser() if findings_first else _folded(state, "groups", "Every reply that it trained on", browser)
+        yield None if plays_held_out else _folded(state, "run", "Watch its replies change", player)
         yield fold("weights", _weights_title(state, log, weights), state.open, lambda: _weights(state, log, weights))
     yield from extras.below(log)
     yield fold("files", "Save the run", state.open, lambda: [_files(log)])
