@@ -1,8 +1,8 @@
 """Causes as requests: attribution, sweeps, circuits and steering vectors."""
 
 import hashlib
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,26 +12,33 @@ from tokenglass.runtime.base.tasks import Task, visitor
 from tokenglass.runtime.causes import pairs, patching
 from tokenglass.runtime.causes.attribution import Attributed, AttributeJob, extremes, mean_over_pairs
 from tokenglass.runtime.causes.circuits import CircuitJob
-from tokenglass.runtime.causes.pairs import Ids
+from tokenglass.runtime.causes.edges.jobs import FindCircuitJob, PatchEdgesJob
+from tokenglass.runtime.causes.nodes import read_edge
+from tokenglass.runtime.causes.pairs import EncodedPair, Ids
 from tokenglass.runtime.causes.records import Circuit, FoundCircuit, PatchedEdges, Scored, Steering, Sweep
 from tokenglass.runtime.causes.requests import (
+    HEAD_SITES,
     AttributeRequest,
     Cell,
     CircuitRequest,
     FindCircuitRequest,
     PatchEdgesRequest,
     PatchRequest,
+    Question,
     SteeringRequest,
 )
 from tokenglass.runtime.causes.steering import MadeVector, SteeringJob
 from tokenglass.runtime.causes.sweeps import SweepJob
 from tokenglass.runtime.generation.prompts import require_room
 from tokenglass.runtime.interventions.kinds import ablations
+from tokenglass.runtime.models.jobs import Job
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.serving.result_cache import Kept
 from tokenglass.service import gpu, lens
 from tokenglass.service.lookup import keep_adapter, resolve
 from tokenglass.service.services import services
+
+T = TypeVar("T")
 
 
 def _attributed(model: Model, job: AttributeJob) -> Task[Attributed]:
@@ -76,42 +83,80 @@ def _fitting(model: Model, job: SweepJob, method: str) -> SweepJob:
 def sweep(request: PatchRequest) -> Task[Kept[Sweep]]:
     model = yield from services.catalogue.choose(request.model)
     encoded = pairs.encode_pairs(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
-    patching.check(encoded, [request.site], request.kind)
+    head = None
+    if request.head:
+        if request.site != "head":
+            raise Refusal("one head is swept at its output, query, key and value at once. Leave it out.", field="site")
+        head = (request.head[0], request.head[1])
+        _check_cell(model, Cell(site="head", layer=head[0], index=head[1]), 0, "head")
     adapter = resolve(model, request).without_training()
-    exact = SweepJob(model.id, adapter, encoded, request.site, request.kind, "exact", ablations(model, request.ablate))
+    zeroed = ablations(model, request.ablate)
+    exact = SweepJob(model.id, adapter, encoded, request.site, request.kind, "exact", zeroed, head)
+    patching.check(encoded, request.kind, by_position=exact.is_by_position)
     job = _fitting(model, exact, request.method)
     return (yield from services.cache.once(job, Sweep, gpu.run(job)))
 
 
+def _check_cell(model: Model, cell: Cell, tokens: int, field: str) -> None:
+    layers = model.anatomy.layers
+    if cell.layer >= len(layers):
+        raise Refusal(
+            f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.", field=field
+        )
+    count, things = (layers[cell.layer].heads, "heads") if cell.site in HEAD_SITES else (tokens, "positions")
+    if cell.index >= count:
+        raise Refusal(f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=field)
+
+
+def _two_prompts(model: Model, question: Question) -> tuple[EncodedPair, ...]:
+    encoded = pairs.encode_pairs(model, question)
+    for at, pair in enumerate(encoded):
+        if pair.corrupt is None:
+            raise Refusal(
+                "a circuit needs a second prompt, which differs from the first where it matters.",
+                field=f"pairs[{at}].corrupt",
+            )
+    if all(pair.clean == pair.corrupt for pair in encoded):
+        raise Refusal("it is the same as the first prompt. Change a word.", field="pairs[0].corrupt")
+    return encoded
+
+
+def _in_time(model: Model, job: Job[T]) -> Task[T]:
+    """ZeroGPU's own limit is met where the job goes to the device."""
+    model.require_gradients()
+    seconds = gpu.expected_seconds(model, job.workload(model))
+    if not model.on_zerogpu and seconds > (longest := services.limits.job_seconds):
+        raise Refusal(
+            f"this would take about {seconds:,.0f} seconds; the limit is {longest:g}. Use fewer or shorter prompts.",
+            field="pairs",
+        )
+    return (yield from gpu.run(job))
+
+
 def find_circuit(request: FindCircuitRequest) -> Task[Kept[FoundCircuit]]:
     """Its partial results have all the edges, and a curve that grows."""
-    raise NotImplementedError
+    model = yield from services.catalogue.choose(request.model)
+    encoded = _two_prompts(model, request)
+    adapter = resolve(model, request).without_training()
+    job = FindCircuitJob(model.id, adapter, encoded, ablations(model, request.ablate), request.edges)
+    return (yield from services.cache.once(job, FoundCircuit, _in_time(model, job)))
 
 
 def patch_edges(request: PatchEdgesRequest) -> Task[Kept[PatchedEdges]]:
-    raise NotImplementedError
-
-
-def _check_cells(model: Model, cells: Sequence[Cell], tokens: int) -> None:
-    layers = model.anatomy.layers
-    for at, cell in enumerate(cells):
-        if cell.layer >= len(layers):
-            raise Refusal(
-                f"the model {model.id} has no layer {cell.layer}; it has {len(layers)}, counted from 0.",
-                field=f"cells[{at}]",
-            )
-        count, things = (layers[cell.layer].heads, "heads") if cell.site == "head" else (tokens, "positions")
-        if cell.index >= count:
-            raise Refusal(
-                f"{cell.index} is out of range; there are {count} {things}, counted from 0.", field=f"cells[{at}]"
-            )
+    model = yield from services.catalogue.choose(request.model)
+    encoded = _two_prompts(model, request)
+    edges = tuple(read_edge(model, edge, f"edges[{at}]") for at, edge in enumerate(request.edges))
+    adapter = resolve(model, request).without_training()
+    job = PatchEdgesJob(model.id, adapter, encoded, ablations(model, request.ablate), edges, request.keep)
+    return (yield from services.cache.once(job, PatchedEdges, _in_time(model, job)))
 
 
 def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
     model = yield from services.catalogue.choose(request.model)
     encoded = pairs.encode_pairs(model, request, needs_corrupt=patching.uses_corrupt(request.kind))
-    patching.check(encoded, [cell.site for cell in request.cells], request.kind)
-    _check_cells(model, request.cells, len(encoded[0].clean))
+    patching.check(encoded, request.kind, by_position=any(cell.site not in HEAD_SITES for cell in request.cells))
+    for at, cell in enumerate(request.cells):
+        _check_cell(model, cell, len(encoded[0].clean), f"cells[{at}]")
     require_room(len(encoded[0].clean), request.max_new_tokens, model.context)
     places = tuple(dict.fromkeys((cell.site, cell.layer, cell.index) for cell in request.cells))
     adapter = resolve(model, request).without_training()

@@ -81,7 +81,7 @@ class AttributeJob:
             for batch in pairs.batches(network.model, self.pairs, memory.layer_bytes(network.model, 1)):
                 seen = decomposition.record(network, batch.ids(), self.zeroed)
                 answered = PairBatch(tuple(map(pairs.completed, batch.pairs, seen.logits)))
-                answered_batches.append(answered)
+                answered_batches.append(PairBatch(tuple(replace(pair, metric="logit_diff") for pair in answered.pairs)))
                 completed |= dict(zip(batch.pairs, answered.pairs, strict=True))
                 found.append(decomposition.split(network, self.adapter, seen, answered.answers, biases))
                 decomposition.require_sum(network, found[-1])
@@ -109,11 +109,12 @@ def mean_over_pairs(model: Model, first: EncodedPair, split: _Split) -> Attribut
         notes.append("This model caps its logits softly, which is not a sum. These numbers are from before the cap.")
     if not all(heads):
         notes.append("Some layers have no heads that Tokenglass can tell apart. What they write counts as the rest.")
-    right, wrong = pairs.labels(model, [first.right, first.wrong])
+    if first.metric == "prob_diff":
+        notes.append("A probability is no sum of parts, so these numbers split the logit difference.")
     return Attribution(
         tokens=[token.label for token in model.vocabulary.spell(first.clean)],
-        right=right,
-        wrong=wrong,
+        right=pairs.answer_label(model, first.right),
+        wrong=pairs.answer_label(model, first.wrong),
         logit_diff=mean("logit_diff"),
         heads=heads,
         mlp=[torch.cat(rows).mean().item() for rows in zip(*(parts.mlp for parts in found), strict=True)],

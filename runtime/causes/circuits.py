@@ -13,7 +13,7 @@ from tokenglass.runtime.causes import decomposition, pairs, patching, rounding
 from tokenglass.runtime.causes.attribution import mean_heads
 from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch
 from tokenglass.runtime.causes.patching import Values
-from tokenglass.runtime.causes.records import Circuit, Outcome, scored
+from tokenglass.runtime.causes.records import Circuit, Outcome, likeliest
 from tokenglass.runtime.causes.requests import Cell, Kind, Site
 from tokenglass.runtime.generation.prompts import Encoded
 from tokenglass.runtime.generation.sampling import GREEDY, sample
@@ -23,7 +23,6 @@ from tokenglass.runtime.models.jobs import Workload
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.models.network import Network, float32_logits
 
-_LISTED_TOKENS = 5
 Place = tuple[Site, int, int]  # a `Cell`, as plain data that always pickles to the same bytes
 
 
@@ -59,6 +58,7 @@ class CircuitJob:
                 means = patching.mean_values(network, batches, sites, self.kind)
                 runs = [patching.run_unpatched(network, batch, sites, self.kind, means) for batch in batches]
                 baselines = patching.mean_baselines(network, batches, self.kind, runs)
+            baselines.require_gap(batches[0].metric)
             written = [run.written for run in runs]
             before = yield from self._outcome(network, batches, written, (), attributes=not note)
             after = yield from self._outcome(network, batches, written, self.places, attributes=not note)
@@ -76,6 +76,7 @@ class CircuitJob:
             after=after,
             note=note,
             error=error,
+            metric=batches[0].metric,
         )
 
     def _patched_error(
@@ -112,11 +113,10 @@ class CircuitJob:
             steps = sample(network, [Encoded(tuple(prompt))], GREEDY, max(1, self.max_new_tokens), use_cache=False)
             first = next(steps)
             written_ids = [*first.tokens, *(step.tokens[0] for step in steps)]
-        top = first.logits[0].softmax(dim=-1).cpu().topk(_LISTED_TOKENS)
         reply = [token for token in written_ids[: self.max_new_tokens] if token not in network.model.end_ids]
         return Outcome(
             logit_diff=total / len(self.pairs),
-            next=scored(network.model, top.indices.tolist(), top.values.tolist()),
+            next=likeliest(network.model, first.logits[0]),
             text="".join(token.text for token in network.model.vocabulary.spell(reply, after=prompt)),
             heads=self._heads(network, batches, patches) if attributes else None,
         )
@@ -153,10 +153,11 @@ def _patches(network: Network, places: Sequence[Place], written: dict[Site, Valu
     for site, layer, index in places:
         width = patching.width(network, site, layer, tokens)
         if index >= width:
-            raise Refusal(f"Tokenglass cannot reach the heads of layer {layer} in {network.model.id}.", field="cells")
+            part = "heads" if site == "head" else f"{site} vectors"
+            raise Refusal(f"Tokenglass cannot reach the {part} of layer {layer} in {network.model.id}.", field="cells")
         if patching.has_site(network, site, layer):
             chosen.setdefault((site, layer), torch.zeros(1, width, dtype=torch.bool))[0, index] = True
     return [
-        patching.patch(site, layer, written[site][layer] if written else None, cells)
+        Patch(layer, written[site][layer] if written else None, patching.places(site, cells), site=site)
         for (site, layer), cells in chosen.items()
     ]

@@ -14,6 +14,7 @@ from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.attention.checking import agrees
 from tokenglass.runtime.base.errors import Refusal, require_finite
 from tokenglass.runtime.causes.frozen import Frozen, freeze
+from tokenglass.runtime.causes.pairs import Answers
 from tokenglass.runtime.interventions import stream
 from tokenglass.runtime.interventions.applying import at_last_token, intervening, reading
 from tokenglass.runtime.interventions.kinds import Intervention
@@ -98,16 +99,16 @@ def readout_with(network: Network, adapter: Adapter) -> Readout:
     return network.readout.updated(factors.a, factors.b * factors.scale) if factors else network.readout
 
 
-def split(network: Network, adapter: Adapter, seen: Pass, answers: Tensor, biases: dict[int, Tensor]) -> Parts:
-    """With the adapter still active, and no other intervention. `answers` is [rows, 2]."""
+def split(network: Network, adapter: Adapter, seen: Pass, answers: Answers, biases: dict[int, Tensor]) -> Parts:
+    """With the adapter still active, and no other intervention."""
     sums = stream.layer_sums(network)
     model = network.model
     norm = network.part(model.anatomy.final_norm or "")
     last = seen.sites["output"][len(sums) - 1]
     final = freeze(norm, last, network.module.dtype)
     normed = (final(last[:, None])[:, 0] + final.bias).cpu()
-    readout = _checked_readout(network, readout_with(network, adapter), normed, seen.logits)
-    direction, offset = readout.difference(answers)
+    readout = checked_readout(network, readout_with(network, adapter), normed, seen.logits)
+    direction, offset = readout.difference(answers.tokens, answers.mean_weights)
 
     def in_logits(vectors: Tensor) -> Tensor:
         return (vectors.cpu() @ direction[:, :, None])[..., 0]
@@ -140,7 +141,7 @@ def require_sum(network: Network, parts: Parts) -> None:
         raise Refusal(f"The parts of {network.model.id} do not add up to its logit difference, so none are given.")
 
 
-def _checked_readout(network: Network, readout: Readout, normed: Tensor, logits: Tensor) -> Readout:
+def checked_readout(network: Network, readout: Readout, normed: Tensor, logits: Tensor) -> Readout:
     if normed.shape[1] == readout.weight.shape[1] and logits.shape[1] == len(readout.weight):
         for candidate in (readout, readout.fitted(normed[0], logits[0])):
             if agrees(network.model, candidate(normed), logits, 1e-4):

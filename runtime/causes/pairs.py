@@ -1,14 +1,17 @@
-"""From a question's texts to ids, and the logit difference that every method measures."""
+"""From a question's texts to ids, and the metric that every method measures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from tokenglass.runtime.base.errors import Refusal, require_finite
 from tokenglass.runtime.base.schema import parse
-from tokenglass.runtime.causes.requests import Pair, Question
+from tokenglass.runtime.causes.requests import Metric, Pair, Question
 from tokenglass.runtime.generation.prompts import prepare, require_room
 from tokenglass.runtime.models import memory
 from tokenglass.runtime.models.model import Model
@@ -16,15 +19,34 @@ from tokenglass.runtime.models.network import Network
 from tokenglass.runtime.requests import Prompt, Template
 
 Ids = tuple[int, ...]
-OPEN = -1  # in place of a token that the model is to propose
+_NAMED_TOKENS = 3
 
 
 @dataclass(frozen=True)
 class EncodedPair:
     clean: Ids
     corrupt: Ids | None
-    right: int
-    wrong: int
+    right: Ids  # empty where the model is to propose a token, as is `wrong`
+    wrong: Ids
+    metric: Metric = "logit_diff"
+
+    @property
+    def is_open(self) -> bool:
+        return not (self.right and self.wrong)
+
+
+class Answers(NamedTuple):
+    """[pairs, tokens] each."""
+
+    tokens: Tensor
+    signs: Tensor  # 1 for a right token, -1 for a wrong one, and 0 for padding
+
+    @property
+    def mean_weights(self) -> Tensor:
+        """They give the mean of the right tokens minus that of the wrong ones."""
+        right = self.signs.clamp(min=0)
+        wrong = right - self.signs
+        return right / right.sum(dim=1, keepdim=True) - wrong / wrong.sum(dim=1, keepdim=True)
 
 
 @dataclass(frozen=True)
@@ -41,15 +63,29 @@ class PairBatch:
         return torch.tensor([pair.corrupt if corrupt else pair.clean for pair in self.pairs])
 
     @property
-    def answers(self) -> Tensor:
-        return torch.tensor([(pair.right, pair.wrong) for pair in self.pairs])
+    def metric(self) -> Metric:
+        return self.pairs[0].metric
+
+    @cached_property
+    def answers(self) -> Answers:
+        tokens = [torch.tensor(pair.right + pair.wrong) for pair in self.pairs]
+        signs = [torch.tensor([1] * len(pair.right) + [-1] * len(pair.wrong)) for pair in self.pairs]
+        return Answers(pad_sequence(tokens, batch_first=True), pad_sequence(signs, batch_first=True).float())
+
+    def terms(self, logits: Tensor) -> Tensor:
+        """[variants, pairs, tokens], from the last logits of a batch that holds the pairs once for each variant."""
+        rows = logits[:, -1].unflatten(0, (-1, len(self.pairs))).float()
+        weights = self.answers.mean_weights
+        if self.metric == "prob_diff":
+            rows = rows.softmax(dim=-1)
+            weights = self.answers.signs
+        terms = rows.gather(2, self.answers.tokens.to(rows.device).expand(len(rows), -1, -1)) * weights.to(rows.device)
+        require_finite(terms)
+        return terms
 
     def differences(self, logits: Tensor) -> Tensor:
-        """[variants, pairs], from the last logits of a batch that holds the pairs once for each variant."""
-        rows = logits[:, -1].unflatten(0, (-1, len(self.pairs)))
-        chosen = rows.gather(2, self.answers.to(rows.device).expand(len(rows), -1, -1)).float()
-        require_finite(chosen)
-        return chosen[..., 0] - chosen[..., 1]
+        """The metric, as [variants, pairs]."""
+        return self.terms(logits).sum(dim=2)
 
     def difference(self, network: Network, *, corrupt: bool = False) -> float:
         """Summed over the pairs."""
@@ -90,6 +126,11 @@ def labels(model: Model, ids: Sequence[int]) -> list[str]:
     return [model.vocabulary.candidate(token_id, 0).token.label for token_id in ids]
 
 
+def answer_label(model: Model, ids: Ids) -> str:
+    named = ", ".join(labels(model, ids[:_NAMED_TOKENS]))
+    return named if len(ids) <= _NAMED_TOKENS else f"{named} and {len(ids) - _NAMED_TOKENS} more"
+
+
 def first_difference(one: Sequence[int], other: Sequence[int]) -> int:
     pairs = enumerate(zip(one, other, strict=False))
     return next((at for at, (left, right) in pairs if left != right), min(len(one), len(other)))
@@ -115,17 +156,23 @@ def _encoded_pair(model: Model, question: Question, pair: Pair, field: str, prop
     if corrupt and len(corrupt) != len(clean):
         raise Refusal(f"{unequal(model, clean, corrupt)}", field=f"{field}.corrupt")
 
-    def answer(name: str, text: str, token_id: int | None) -> int:
-        if token_id is not None:
-            model.vocabulary.check([token_id], f"{field}.{name}_id")
-            return token_id
-        return OPEN if propose and not text else one_token(model, text, f"{field}.{name}")
+    def answer(name: str, texts: str | list[str], token_ids: int | list[int] | None) -> Ids:
+        if token_ids is not None:
+            ids = [token_ids] if isinstance(token_ids, int) else token_ids
+            model.vocabulary.check(ids, f"{field}.{name}_id")
+        elif isinstance(texts, list):
+            ids = [one_token(model, text, f"{field}.{name}[{at}]") for at, text in enumerate(texts)]
+        else:
+            ids = [] if propose and not texts else [one_token(model, texts, f"{field}.{name}")]
+        return tuple(dict.fromkeys(ids))  # a token that is listed twice counts once
 
     right = answer("right", pair.right, pair.right_id)
     wrong = answer("wrong", pair.wrong, pair.wrong_id)
-    if right == wrong != OPEN:
+    if right == wrong and len(right) == 1:
         raise Refusal("it is the same token as the right one, so their difference is always 0.", field=f"{field}.wrong")
-    return EncodedPair(clean, corrupt, right, wrong)
+    if both := sorted(set(right) & set(wrong)):
+        raise Refusal(f"“{answer_label(model, tuple(both))}” is listed as right too.", field=f"{field}.wrong")
+    return EncodedPair(clean, corrupt, right, wrong, question.metric)
 
 
 def unequal(model: Model, clean: Ids, corrupt: Ids) -> str:
@@ -154,6 +201,9 @@ def require_one_length(pairs: Sequence[EncodedPair], why: str) -> None:
 
 def completed(pair: EncodedPair, logits: Tensor) -> EncodedPair:
     """With each open token taken from the top of `logits`."""
-    offers = (token for token in logits.topk(3).indices.tolist() if token not in (pair.right, pair.wrong))
-    right = next(offers) if pair.right == OPEN else pair.right
-    return EncodedPair(pair.clean, pair.corrupt, right, next(offers) if pair.wrong == OPEN else pair.wrong)
+    taken = {*pair.right, *pair.wrong}
+    offers = [(token,) for token in logits.argsort(descending=True)[: len(taken) + 2].tolist() if token not in taken]
+    if pair.is_open and not offers:
+        raise Refusal("every token is listed, so none is left to propose.", field="pairs")
+    right = pair.right or offers.pop(0)
+    return replace(pair, right=right, wrong=pair.wrong or offers[0])

@@ -4,34 +4,35 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.causes import rounding
 from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch, require_one_length
-from tokenglass.runtime.causes.requests import Kind, Site
+from tokenglass.runtime.causes.requests import HEAD_SITES, Kind, Metric, Site
 from tokenglass.runtime.interventions import stream
 from tokenglass.runtime.interventions.applying import reading
-from tokenglass.runtime.interventions.kinds import Patch
 from tokenglass.runtime.models import memory
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.models.network import Network
 
 Values = dict[int, Tensor]  # a site's, by layer
+_METRIC_NAMES = {"logit_diff": "logit differences", "prob_diff": "probability differences"}
 
 
 def uses_corrupt(kind: Kind) -> bool:
     return kind in ("denoise", "noise")
 
 
-def check(pairs: Sequence[EncodedPair], sites: Sequence[Site], kind: Kind) -> None:
+def check(pairs: Sequence[EncodedPair], kind: Kind, *, by_position: bool) -> None:
     if kind == "mean":
         require_one_length(pairs, "a mean by position")
         if len({ids for pair in pairs for ids in (pair.clean, pair.corrupt) if ids}) < 2:
             raise Refusal(
                 "the mean of one prompt is that prompt. Add a second prompt, or patch with zeros.", field="kind"
             )
-    if any(site != "head" for site in sites):
+    if by_position:
         require_one_length(pairs, "patching by position")
     if uses_corrupt(kind) and all(pair.clean == pair.corrupt for pair in pairs):
         raise Refusal(
@@ -43,8 +44,9 @@ def require_site(network: Network, site: Site) -> None:
     """Before anything is applied to the model."""
     model = network.model
     layers = range(len(network.layers))
-    if site == "head" and not any(stream.head_projection(network, layer) for layer in layers):
-        raise Refusal(f"Tokenglass cannot reach the heads of {model.id}.", field="site")
+    if site in HEAD_SITES and not any(width(network, site, layer, 0) for layer in layers):
+        part = "heads" if site == "head" else f"{site} vectors"
+        raise Refusal(f"Tokenglass cannot reach the {part} of {model.id}.", field="site")
     if site in ("attention", "mlp") and not any(site in layer.blocks for layer in stream.layer_sums(network)):
         raise Refusal(f"the model {model.id} has no {site} block.", field="site")
 
@@ -57,35 +59,42 @@ def token_bytes(model: Model) -> float:
 
 @dataclass(frozen=True)
 class Baselines:
-    """The mean logit differences of the two unpatched runs."""
+    """The mean metric of the two unpatched runs."""
 
     kind: Kind
     clean: float
     corrupt: float | None
-    error: float  # from rounding, in logits
+    error: float  # from rounding
 
     @property
     def unpatched(self) -> float:
         return self.corrupt if self.kind == "denoise" and self.corrupt is not None else self.clean
 
-    def effect(self, logit_diff: float) -> float:
-        gap = self.clean - self.corrupt if uses_corrupt(self.kind) and self.corrupt is not None else 1
-        return (logit_diff - self.unpatched) / gap
+    @property
+    def gap(self) -> float:
+        """What an effect is a share of."""
+        return self.clean - self.corrupt if uses_corrupt(self.kind) and self.corrupt is not None else 1
 
+    @property
+    def has_gap(self) -> bool:
+        return not uses_corrupt(self.kind) or abs(self.gap) > self.error
 
-def baselines(kind: Kind, clean: float, corrupt: float | None, error: float) -> Baselines:
-    if uses_corrupt(kind) and corrupt is not None and abs(clean - corrupt) < error:
-        raise Refusal(
-            f"the two prompts give logit differences of {clean:.3f} and {corrupt:.3f}. Rounding alone may move one by "
-            f"{error:.2g}, so the gap is too small to locate. The second prompt should favour the wrong token.",
-            field="pairs[0].corrupt",
-        )
-    return Baselines(kind, clean, corrupt, error)
+    def require_gap(self, metric: Metric) -> None:
+        if not self.has_gap:
+            raise Refusal(
+                f"the two prompts give {_METRIC_NAMES[metric]} of {self.clean:.3f} and {self.corrupt:.3f}. Rounding "
+                f"alone may move one by {self.error:.2g}, so the gap is too small to locate. The second prompt should "
+                "favour the wrong token.",
+                field="pairs[0].corrupt",
+            )
+
+    def effect(self, value: float) -> float:
+        return (value - self.unpatched) / self.gap
 
 
 @dataclass(frozen=True)
 class Unpatched:
-    """One batch's two runs. The logit differences are summed over its pairs."""
+    """One batch's two runs. The metric is summed over its pairs."""
 
     clean: float
     corrupt: float | None
@@ -110,7 +119,7 @@ def mean_baselines(network: Network, batches: Sequence[PairBatch], kind: Kind, r
     error = rounding.error(network, batches)
     if uses_corrupt(kind):
         error = max(error, rounding.error(network, batches, corrupt=True))
-    return baselines(kind, sum(run.clean for run in runs) / pairs, mean_corrupt, error)
+    return Baselines(kind, sum(run.clean for run in runs) / pairs, mean_corrupt, error)
 
 
 def _read(
@@ -143,9 +152,17 @@ def mean_values(
 
 def width(network: Network, site: Site, layer: int, tokens: int) -> int:
     """The cells in one layer."""
-    if site != "head":
+    if site not in HEAD_SITES:
         return tokens
-    return network.model.anatomy.layers[layer].heads if stream.head_projection(network, layer) else 0
+    is_reached = stream.head_projection(network, layer) if site == "head" else layer in network.probed(_attending)
+    return network.model.anatomy.layers[layer].heads if is_reached else 0
+
+
+def _attending(network: Network) -> set[int]:
+    """The layers that hand queries, keys and values to the attention function."""
+    with reading(network, "query") as queries:
+        network.forward(torch.zeros(1, 2, dtype=torch.long))
+    return set(queries)
 
 
 def has_site(network: Network, site: Site, layer: int) -> bool:
@@ -153,6 +170,6 @@ def has_site(network: Network, site: Site, layer: int) -> bool:
     return site not in ("attention", "mlp") or site in stream.blocks_of(network.layers[layer])
 
 
-def patch(site: Site, layer: int, written: Tensor | None, chosen: Tensor) -> Patch:
-    """`chosen` is [variants, cells], true for the heads or positions that each variant patches."""
-    return Patch(layer, written, chosen[:, None, :, None] if site == "head" else chosen[:, :, None], site=site)
+def places(site: Site, chosen: Tensor) -> Tensor:
+    """As a `Patch` takes them. `chosen` is [variants, cells], true for the heads or positions that each one patches."""
+    return chosen[:, None, :, None] if site in HEAD_SITES else chosen[:, :, None]

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, model_validator
+from torch import Tensor
 
 from tokenglass.runtime.base.schema import Schema
 from tokenglass.runtime.causes.requests import HEAD_SITES, Cells, Kind, Metric, OneHead, Site
@@ -12,6 +13,7 @@ Grid = Annotated[list[list[float]], Field(min_length=1, max_length=512)]  # by l
 # How far rounding may have moved any of a result's logit differences, parts or changes. It is in the metric's unit.
 Error = Annotated[float, Field(ge=0)]
 Behaviour = Literal["previous token", "duplicate token", "induction", "copies", "suppresses"]
+_LIKELIEST_TOKENS = 5
 
 
 class Scored(Schema):
@@ -68,7 +70,7 @@ class Outcome(Schema):
     logit_diff: float
     next: list[Scored]  # the first pair's likeliest tokens
     text: str  # how the first pair goes on, greedily
-    heads: Grid | None  # direct attribution, where the model allows it
+    heads: Grid | None  # their direct parts of the logit difference, whatever the metric, where the model allows it
 
 
 class Circuit(Schema):
@@ -158,3 +160,8 @@ class Steering(Schema):
 def scored(model: Model, ids: list[int], values: list[float]) -> list[Scored]:
     pairs = zip(ids, values, strict=True)
     return [Scored(label=model.vocabulary.candidate(token, 0).token.label, value=value) for token, value in pairs]
+
+
+def likeliest(model: Model, logits: Tensor) -> list[Scored]:
+    top = logits.float().softmax(dim=-1).cpu().topk(_LIKELIEST_TOKENS)
+    return scored(model, top.indices.tolist(), top.values.tolist())

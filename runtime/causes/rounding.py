@@ -1,11 +1,11 @@
-"""How far the model's own arithmetic may move a logit difference.
+"""How far the model's own arithmetic may move a metric.
 
 The logits are taken in float32, but the layers below round in the model's precision, and how much of that reaches
 the answer depends on the model and the prompt. So it is measured: the prompts are run again with their embeddings
 moved by one rounding, after which every later number rounds another way.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from statistics import stdev
@@ -46,12 +46,19 @@ def jittered(network: Network, seed: int) -> AbstractContextManager[None]:
 
 
 def error(network: Network, batches: Sequence[PairBatch], *, corrupt: bool = False) -> float:
-    """The bound, in logits, for a mean over these pairs, under whatever is applied to the model."""
-    if not passes(network.model):
-        return FLOAT32_ERROR
+    """The bound for the metric's mean over these pairs, under whatever is applied to the model."""
     count = sum(len(batch.pairs) for batch in batches)
-    means = []
-    for seed in range(_REPEATS):
+    least = FLOAT32_ERROR
+    if batches[0].metric == "prob_diff":  # an error in a logit moves a probability by that share of itself
+        terms = (batch.terms(network.forward(batch.ids(corrupt=corrupt))[0]) for batch in batches)
+        least *= sum(probabilities.abs().sum().item() for probabilities in terms) / count
+    return max(least, spread(network, lambda: sum(one.difference(network, corrupt=corrupt) for one in batches) / count))
+
+
+def spread(network: Network, measure: Callable[[], float]) -> float:
+    """How far rounding in half precision may move what `measure` finds."""
+    found = []
+    for seed in range(passes(network.model)):
         with jittered(network, seed):
-            means.append(sum(batch.difference(network, corrupt=corrupt) for batch in batches) / count)
-    return max(FLOAT32_ERROR, _DEVIATIONS * stdev(means))
+            found.append(measure())
+    return _DEVIATIONS * stdev(found) if found else 0

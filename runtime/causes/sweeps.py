@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,9 +20,9 @@ from tokenglass.runtime.causes import pairs, patching, rounding
 from tokenglass.runtime.causes.pairs import EncodedPair, PairBatch
 from tokenglass.runtime.causes.patching import Baselines, Unpatched
 from tokenglass.runtime.causes.records import Sweep
-from tokenglass.runtime.causes.requests import Kind, Site
+from tokenglass.runtime.causes.requests import HEAD_SITES, Kind, Site
 from tokenglass.runtime.interventions.applying import intervening, reading
-from tokenglass.runtime.interventions.kinds import ZeroHead
+from tokenglass.runtime.interventions.kinds import Patch, ZeroHead
 from tokenglass.runtime.interventions.resuming import can_resume, resumed
 from tokenglass.runtime.interventions.sites import SITES
 from tokenglass.runtime.models import caches, memory
@@ -34,6 +34,13 @@ from tokenglass.runtime.models.network import Network, float32_logits
 _CPU_TOKENS = 1024  # in one pass: more would not be faster, and would leave the processor's cache
 _CHECKS = 2
 _CHECK_MARGIN = 3  # times the furthest that any cell moved in those repeats
+
+
+class _Row(NamedTuple):
+    """One row of a sweep's grid."""
+
+    site: Site
+    layer: int
 
 
 class _Rerun:
@@ -53,12 +60,13 @@ class _Rerun:
             self._inputs = stack.enter_context(reading(network, "residual")) if resumes else {}
             self.unpatched = self._run(1).item()
 
-    def patched(self, site: Site, layer: int, written: Tensor | None, chosen: Tensor) -> Tensor:
-        """The summed logit difference for each row of `chosen`."""
+    def patched(self, row: _Row, written: Tensor | None, places: Tensor) -> Tensor:
+        """The summed metric for each variant of `places`."""
+        layer = row.layer
         written = None if written is None else written[:, self.start :]
-        patch = patching.patch(site, layer, written, chosen if site == "head" else chosen[:, self.start :])
+        patch = Patch(layer, written, places if places.shape[1] == 1 else places[:, self.start :], site=row.site)
         network = self._network
-        variants = len(chosen)
+        variants = len(places)
         with ExitStack() as stack:
             if self._inputs:
                 stack.enter_context(resumed(network, "residual", {layer: self._inputs[layer].repeat(variants, 1, 1)}))
@@ -83,6 +91,11 @@ class SweepJob:
     kind: Kind
     method: Literal["exact", "gradient"]
     zeroed: tuple[ZeroHead, ...]
+    head: tuple[int, int] | None = None  # a layer and one of its heads, which is then swept alone, by position
+
+    @property
+    def is_by_position(self) -> bool:
+        return self.head is not None or self.site not in HEAD_SITES
 
     @property
     def start(self) -> int:
@@ -99,17 +112,19 @@ class SweepJob:
         tokens = sum(len(pair.clean) for pair in self.pairs)
         layers = model.anatomy.layers
         longest = max(len(pair.clean) for pair in self.pairs)
-        kept = tokens * patching.token_bytes(model)
+        kept = tokens * patching.token_bytes(model) * (2 if self.head else 1)  # it keeps four sites
         repeats = 2 * rounding.passes(model)
         if self.method == "gradient":
             peak = kept + memory.graph_bytes(model, longest)
             return Workload(8 + repeats + 2 * len(self.pairs), (6 + repeats) * tokens, peak)
         start = 0 if model.anatomy.recurrent else self.start
-        cells = sum(layer.heads for layer in layers) if self.site == "head" else len(layers) * (longest - self.start)
-        patched = cells * (tokens - start * len(self.pairs)) // 2  # on average, half the layers are skipped
+        rows = len(HEAD_SITES) if self.head else len(layers)
+        cells = rows * (longest - self.start) if self.is_by_position else sum(layer.heads for layer in layers)
+        computed = 1 - self.head[0] / len(layers) if self.head else 0.5  # the layers below a patch are skipped
+        patched = int(cells * (tokens - start * len(self.pairs)) * computed)
         copies = 1 + self._checks(model)
         patched *= copies
-        passes = copies * len(layers) + patched // _tokens_at_once(model)
+        passes = copies * rows + patched // _tokens_at_once(model)
         return Workload(
             8 + repeats + passes, (5 + repeats) * tokens + patched, copies * kept + memory.batch_bytes(model)
         )
@@ -117,28 +132,57 @@ class SweepJob:
     def run(self, network: Network) -> Task[Sweep]:
         yield Progress("Running both prompts")
         model = network.model
-        patching.require_site(network, self.site)
+        rows = self._rows(network)
+        sites = list(dict.fromkeys(row.site for row in rows))
         resumes = self.method == "exact" and can_resume(network, "residual")
         per_token = memory.graph_bytes(model, 1) if self.method == "gradient" else patching.token_bytes(model)
         batches = pairs.batches(model, self.pairs, per_token)
         with self.adapter.active(network), float32_logits(network), intervening(network, self.zeroed):
-            means = patching.mean_values(network, batches, [self.site], self.kind)
-            runs = [patching.run_unpatched(network, batch, [self.site], self.kind, means) for batch in batches]
+            means = patching.mean_values(network, batches, sites, self.kind)
+            runs = [patching.run_unpatched(network, batch, sites, self.kind, means) for batch in batches]
             baselines = patching.mean_baselines(network, batches, self.kind, runs)
+            baselines.require_gap(batches[0].metric)
+            sweep = partial(self._sweep, model, len(rows))
             if self.method == "gradient":
-                changes = zip(*map(partial(self._estimate, network), batches, runs), strict=True)
-                return self._sweep(model, baselines, [sum(rows, torch.zeros(())) for rows in changes])
-            copies = [self._exact_rows(network, batches, runs, resumes=resumes) for _ in range(1 + self._checks(model))]
-            rows: list[Tensor] = []
-            for layer, row in enumerate(copies[0]):
-                rows.append(row)
+                by_row = zip(*map(partial(self._estimate, network, rows), batches, runs), strict=True)
+                return sweep(baselines, [sum(of_batches, torch.zeros(())) for of_batches in by_row])
+            exact_rows = partial(self._exact_rows, network, rows, batches, runs, resumes=resumes)
+            copies = [exact_rows() for _ in range(1 + self._checks(model))]
+            grid: list[Tensor] = []
+            for row, changes in zip(rows, copies[0], strict=True):
+                grid.append(changes)
                 for seed, copy in enumerate(copies[1:]):
                     with rounding.jittered(network, seed):
-                        moved = (next(copy) - row).abs().max().item() / len(self.pairs)
+                        moved = (next(copy) - changes).abs().max().item() / len(self.pairs)
                     baselines = replace(baselines, error=max(baselines.error, _CHECK_MARGIN * moved))
-                left = 1 - len(rows) / len(network.layers)
-                yield Progress(f"Patched layer {layer}", 1 - left**2, self._sweep(model, baselines, rows))
-        return self._sweep(model, baselines, rows)
+                left = 1 - len(grid) / len(rows)
+                yield Progress(f"Patched layer {row.layer}", 1 - left**2, sweep(baselines, grid))
+        return sweep(baselines, grid)
+
+    def _rows(self, network: Network) -> list[_Row]:
+        patching.require_site(network, self.site)
+        if self.head is None:
+            return [_Row(self.site, layer) for layer in range(len(network.layers))]
+        layer = self.head[0]
+        if not patching.width(network, "head", layer, 0):
+            raise Refusal(f"Tokenglass cannot reach the heads of layer {layer} in {self.model}.", field="head")
+        return [_Row(site, layer) for site in HEAD_SITES if patching.width(network, site, layer, 0)]
+
+    def _width(self, network: Network, row: _Row, tokens: int) -> int:
+        return tokens if self.head else patching.width(network, row.site, row.layer, tokens)
+
+    def _places(self, model: Model, chosen: Tensor) -> Tensor:
+        if self.head is None:
+            return patching.places(self.site, chosen)
+        layer, head = self.head
+        is_the_head = torch.arange(model.anatomy.layers[layer].heads) == head
+        return chosen[:, :, None, None] & is_the_head[:, None]
+
+    def _by_cell(self, changes: Tensor) -> Tensor:
+        """Sums what has the shape of a site's values."""
+        if self.head:
+            changes = changes[:, :, self.head[1]]
+        return changes.sum(dim=(0, 2) if self.is_by_position else (0, 1, 3))
 
     def _checks(self, model: Model) -> int:
         """How often the sweep is repeated to measure its rounding.
@@ -148,69 +192,72 @@ class SweepJob:
         return _CHECKS if rounding.passes(model) and self.kind == "zero" else 0
 
     def _exact_rows(
-        self, network: Network, batches: list[PairBatch], runs: list[Unpatched], *, resumes: bool
+        self, network: Network, rows: list[_Row], batches: list[PairBatch], runs: list[Unpatched], *, resumes: bool
     ) -> Iterator[Tensor]:
-        """For each layer, the changes summed over all pairs. Each is computed when it is asked for."""
+        """For each row, the changes summed over all pairs. Each is computed when it is asked for."""
         reruns = [_Rerun(network, batch, self._ids(batch), self.start, resumes=resumes) for batch in batches]
-        for layer in range(len(network.layers)):
-            yield sum(map(partial(self._exact, network, layer), batches, runs, reruns), torch.zeros(()))
+        for row in rows:
+            yield sum(map(partial(self._exact, network, row), batches, runs, reruns), torch.zeros(()))
 
     def _ids(self, batch: PairBatch) -> Tensor:
         return batch.ids(corrupt=self.kind == "denoise")
 
-    def _exact(self, network: Network, layer: int, batch: PairBatch, run: Unpatched, rerun: _Rerun) -> Tensor:
-        """The change of the summed logit difference for each cell of a layer."""
-        width = patching.width(network, self.site, layer, batch.length)
+    def _exact(self, network: Network, row: _Row, batch: PairBatch, run: Unpatched, rerun: _Rerun) -> Tensor:
+        """The change of the summed metric for each cell of a row."""
+        site, layer = row
+        width = self._width(network, row, batch.length)
         changes = torch.zeros(width, dtype=torch.float32)
-        written = run.written.get(self.site, {}).get(layer)
-        if not (width and patching.has_site(network, self.site, layer)):
+        written = run.written.get(site, {}).get(layer)
+        if not (width and patching.has_site(network, site, layer)):
             return changes
         if written is None and self.kind != "zero":
-            raise Refusal(f"Tokenglass cannot reach the {self.site} outputs of layer {layer} in {self.model}.")
+            raise Refusal(f"Tokenglass cannot reach the {site} outputs of layer {layer} in {self.model}.")
         at_once = max(1, _tokens_at_once(network.model) // (len(batch.pairs) * (batch.length - rerun.start)))
         fits = int(memory.batch_bytes(network.model) // (len(batch.pairs) * _row_bytes(network.model, batch.length)))
-        for cells in torch.arange(0 if self.site == "head" else self.start, width).split(max(1, min(at_once, fits))):
-            chosen = cells[:, None] == torch.arange(width)
-            changes[cells] = rerun.patched(self.site, layer, written, chosen) - rerun.unpatched
+        for cells in torch.arange(self.start if self.is_by_position else 0, width).split(max(1, min(at_once, fits))):
+            places = self._places(network.model, cells[:, None] == torch.arange(width))
+            changes[cells] = rerun.patched(row, written, places) - rerun.unpatched
         return changes
 
-    def _estimate(self, network: Network, batch: PairBatch, run: Unpatched) -> Iterator[Tensor]:
-        """For each layer: the gradient times the step from what is there to what would be written."""
-        present: dict[int, Tensor] = {}
+    def _estimate(self, network: Network, rows: list[_Row], batch: PairBatch, run: Unpatched) -> Iterator[Tensor]:
+        """For each row: the gradient times the step from what is there to what would be written."""
+        present: dict[_Row, Tensor] = {}
 
-        def watch(layer: int, values: Tensor) -> Tensor:
-            present[layer] = values.clone() if values.requires_grad else values.clone().requires_grad_()
-            return present[layer].clone()
+        def watch(row: _Row, values: Tensor) -> Tensor:
+            present[row] = values.clone() if values.requires_grad else values.clone().requires_grad_()
+            return present[row].clone()
 
         with torch.enable_grad(), Hooks() as hooks:
-            for layer in range(len(network.layers)):
-                SITES[self.site](network, hooks, layer, partial(watch, layer))
+            for row in rows:
+                SITES[row.site](network, hooks, row.layer, partial(watch, row))
             total = batch.differences(network.forward(self._ids(batch))[0]).sum()
             if not present:
                 raise Refusal(f"Tokenglass cannot reach the {self.site} outputs of {self.model}.")
             gradients = dict(zip(present, network.gradients(total, list(present.values())), strict=True))
-        for layer in range(len(network.layers)):
-            if layer not in present:
-                yield torch.zeros(patching.width(network, self.site, layer, batch.length), dtype=torch.float32)
+        for row in rows:
+            if row not in present:
+                yield torch.zeros(self._width(network, row, batch.length), dtype=torch.float32)
                 continue
-            step = run.written.get(self.site, {}).get(layer, 0) - present[layer].detach().float()
-            changes = (gradients[layer] * step).sum(dim=(0, 1, 3) if self.site == "head" else (0, 2)).cpu()
+            step = run.written.get(row.site, {}).get(row.layer, 0) - present[row].detach().float()
+            changes = self._by_cell(gradients[row] * step).cpu()
             require_finite(changes, "gradients")
             yield changes
 
-    def _sweep(self, model: Model, baselines: Baselines, changes: list[Tensor]) -> Sweep:
+    def _sweep(self, model: Model, rows: int, baselines: Baselines, changes: list[Tensor]) -> Sweep:
         differences = [[baselines.unpatched + total / len(self.pairs) for total in row.tolist()] for row in changes]
         return Sweep(
             site=self.site,
             kind=self.kind,
             method=self.method,
             tokens=[token.label for token in model.vocabulary.spell(self.pairs[0].clean)],
-            layers=len(model.anatomy.layers),
+            layers=rows,
             clean=baselines.clean,
             corrupt=baselines.corrupt,
             logit_diff=differences,
             effect=[list(map(baselines.effect, row)) for row in differences],
             error=baselines.error,
+            metric=self.pairs[0].metric,
+            head=list(self.head) if self.head else None,
         )
 
 

@@ -1,14 +1,16 @@
 """The named places in a layer at which values can be read or changed."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.interventions import stream
-from tokenglass.runtime.models.attention_function import Call, tapped
+from tokenglass.runtime.models.attention_function import Call, rewritten, tapped
 from tokenglass.runtime.models.hooks import Hooks
 from tokenglass.runtime.models.network import Network
 
@@ -83,6 +85,27 @@ def _attention_output(network: Network, hooks: Hooks, layer: int, edit: Edit) ->
         hooks.enter_context(tapped(tap))
 
 
+def _attention_input(name: str, network: Network, hooks: Hooks, layer: int, edit: Edit) -> None:
+    """[batch, tokens, heads, size]: queries, keys or values as attention gets them, after any norm and rotation.
+
+    Heads that share keys and values each get a copy. Those in a cache are left alone.
+    """
+    _require_single_runs(network)
+
+    def rewrite(call: Call) -> Call:
+        if network.layer_of.get(call.module) != layer or call.query.shape[1] != heads:
+            return call
+        call = call.ungrouped()
+        values = getattr(call, name)
+        tokens = call.query.shape[2]
+        edited = edit(values[:, :, -tokens:].transpose(1, 2)).transpose(1, 2)
+        changed: dict[str, Any] = {name: torch.cat([values[:, :, :-tokens], edited], dim=2)}
+        return replace(call, **changed)
+
+    heads = network.model.anatomy.layers[layer].heads
+    hooks.enter_context(rewritten(rewrite))
+
+
 SITES: dict[str, Attach] = {
     "residual": _residual,
     "output": _output,
@@ -91,4 +114,7 @@ SITES: dict[str, Attach] = {
     "other": partial(_block, "other"),
     "head": _head,
     "attention output": _attention_output,
+    "query": partial(_attention_input, "query"),
+    "key": partial(_attention_input, "key"),
+    "value": partial(_attention_input, "value"),
 }

@@ -66,6 +66,11 @@ def blocks_of(layer: nn.Module) -> dict[str, Block]:
 
 def head_projection(network: Network, layer: int) -> Any:
     """The linear layer that mixes a layer's heads; None where it has no heads that can be reached."""
+    path = head_projection_path(network, layer)
+    return network.part(path) if path else None
+
+
+def head_projection_path(network: Network, layer: int) -> str | None:
     facts = network.model.anatomy.layers[layer]
     anatomy = network.model.anatomy
     block = blocks_of(network.layers[layer]).get("attention")
@@ -76,7 +81,7 @@ def head_projection(network: Network, layer: int) -> Any:
     for path, (_, inputs) in anatomy.linears.items():
         is_named_so = path.startswith(f"{facts.path}.") and path.rpartition(".")[2] in _PROJECTIONS
         if is_named_so and inputs % facts.heads == 0 and network.part(path) in set(block.module.modules()):
-            return network.part(path)
+            return path
     return None
 
 

@@ -1,12 +1,12 @@
 """The attention function that every model runs: transformers' own, with a place for a request to tap in."""
 
+import copy
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -29,13 +29,22 @@ class Call:
     mask: Tensor | None  # true where a key is visible; None means causal
     options: dict[str, Any]
 
+    def ungrouped(self) -> "Call":
+        """With a copy of the keys and values for each query head that shares them."""
+        heads = self.query.shape[1]
+        key, value = (part.repeat_interleave(heads // part.shape[1], dim=1) for part in (self.key, self.value))
+        return replace(self, key=key, value=value)
+
 
 # Gets the call and its output [batch, queries, heads, size], and returns the output to go on with.
 Tap = Callable[[Call, Tensor], Tensor]
+# Gets a call before it is computed, and returns the one to compute.
+Rewrite = Callable[[Call], Call]
 # Attention for one new token, from its query, the keys, the values and the scale.
 OneQuery = Callable[[Tensor, Tensor, Tensor, float | None], Tensor]
 
 _taps: ContextVar[tuple[Tap, ...]] = ContextVar("taps", default=())
+_rewrites: ContextVar[tuple[Rewrite, ...]] = ContextVar("rewrites", default=())
 
 
 @contextmanager
@@ -49,8 +58,19 @@ def tapped(tap: Tap) -> Iterator[None]:
         _taps.set(before)
 
 
+@contextmanager
+def rewritten(rewrite: Rewrite) -> Iterator[None]:
+    """Add a rewrite. It runs after those that are already there."""
+    before = _rewrites.get()
+    _rewrites.set((*before, rewrite))
+    try:
+        yield
+    finally:
+        _rewrites.set(before)
+
+
 def is_tapped() -> bool:
-    return bool(_taps.get())
+    return bool(_taps.get() or _rewrites.get())
 
 
 def install(module: Any, one_query: OneQuery | None = None) -> None:
@@ -73,20 +93,31 @@ def _attend(
     **options: Any,
 ) -> tuple[Tensor, None]:
     call = Call(module, query, key, value, attention_mask, options)
-    # SDPA refuses a soft cap, and silently ignores sinks.
-    if not fused or options.get("softcap") is not None or options.get("s_aux") is not None:
-        output = _eager(call)
-    elif one_query and _is_half_precision_step(call):
-        output = one_query(query, key, value, options.get("scaling"))
-    elif _would_hold_a_whole_matrix(call):
-        key, value = (part.repeat_interleave(query.shape[1] // part.shape[1], dim=1) for part in (key, value))
-        ungrouped = SimpleNamespace(is_causal=getattr(module, "is_causal", True))
-        output, _ = sdpa_attention_forward(ungrouped, query, key, value, attention_mask, **options)
-    else:
-        output, _ = sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    for rewrite in _rewrites.get():
+        call = rewrite(call)
+    output = _computed(fused, one_query, call if call.key.shape[1] == key.shape[1] else _sharing_no_keys(call))
     for tap in _taps.get():
         output = tap(call, output)
     return output, None
+
+
+def _computed(fused: bool, one_query: OneQuery | None, call: Call) -> Tensor:
+    options = call.options
+    # SDPA refuses a soft cap, and silently ignores sinks.
+    if not fused or options.get("softcap") is not None or options.get("s_aux") is not None:
+        return _eager(call)
+    if one_query and _is_half_precision_step(call):
+        return one_query(call.query, call.key, call.value, options.get("scaling"))
+    if _would_hold_a_whole_matrix(call):
+        call = _sharing_no_keys(call.ungrouped())
+    return sdpa_attention_forward(call.module, call.query, call.key, call.value, call.mask, **options)[0]
+
+
+def _sharing_no_keys(call: Call) -> Call:
+    """transformers asks the module how often to repeat the keys. These are repeated already."""
+    module: Any = copy.copy(call.module)
+    module.num_key_value_groups = 1
+    return replace(call, module=module)
 
 
 def _is_half_precision_step(call: Call) -> bool:

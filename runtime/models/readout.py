@@ -37,13 +37,13 @@ class Readout:
             logits *= self.scale
         return torch.tanh(logits / self.cap) * self.cap if self.cap else logits
 
-    def difference(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        """For [rows, 2] tokens: the direction and offset that give one's logit minus the other's, before any cap."""
-        rows = self.weight[pairs].to("cpu", torch.float32)
+    def difference(self, tokens: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+        """For [rows, tokens]: the direction and offset that give the weighted sum of their logits, before any cap."""
+        rows = self.weight[tokens].to("cpu", torch.float32)
         if self.update is not None:
-            rows = rows + self.update[1][pairs] @ self.update[0]
-        biases = torch.zeros_like(rows[..., 0]) if self.bias is None else self.bias[pairs].to(rows)
-        return self.scale * (rows[:, 0] - rows[:, 1]), self.scale * (biases[:, 0] - biases[:, 1])
+            rows = rows + self.update[1][tokens] @ self.update[0]
+        biases = torch.zeros_like(rows[..., 0]) if self.bias is None else self.bias[tokens].to(rows)
+        return self.scale * (weights[..., None] * rows).sum(dim=1), self.scale * (weights * biases).sum(dim=1)
 
     def fitted(self, hidden: Tensor, logits: Tensor) -> "Readout":
         """With the scale that best leads from `hidden` to `logits`. Families name theirs in many ways."""

@@ -21,11 +21,16 @@ def ids_for(name, pairs, side):
     return torch.tensor([ids_of(call("prepare", model=name, mode="raw", text=pair[side])) for pair in pairs])
 
 
-def difference(name, plain, ids, pairs):
+def difference(name, plain, ids, pairs, metric="logit_diff"):
     words = services.catalogue.model(name).vocabulary
     logits = plain(input_ids=ids, use_cache=False).logits[:, -1]
-    answers = [[words.encode(pair[side])[0] for side in ("right", "wrong")] for pair in pairs]
-    return torch.stack([row[right] - row[wrong] for row, (right, wrong) in zip(logits, answers, strict=True)]).mean()
+
+    def of(row, answer):
+        tokens = [words.encode(text)[0] for text in (answer if isinstance(answer, list) else [answer])]
+        return row[tokens].mean() if metric == "logit_diff" else row.softmax(-1)[tokens].sum()
+
+    rows = zip(logits, pairs, strict=True)
+    return torch.stack([of(row, pair["right"]) - of(row, pair["wrong"]) for row, pair in rows]).mean()
 
 
 def writer(layer, site):

@@ -10,6 +10,7 @@ import transformers as tf
 
 from tests.families.causes import assert_attribution, assert_steering, assert_sweep, hooked
 from tests.families.changes import assert_changes
+from tests.families.edges import assert_edges
 from tests.families.plain import hidden_of, layers_of, logits_of, part_of
 from tests.helpers import call, close, ids_of
 from tokenglass.rl import scoring
@@ -174,6 +175,10 @@ def attribution(name, plain):
     assert_attribution(name, plain)
 
 
+def circuits(name, plain):
+    assert_edges(name, plain)
+
+
 def steering(name, plain):
     assert_steering(name, plain)
 
@@ -186,7 +191,8 @@ def changes(name, plain):
     assert_changes(name, steered, plain, steer=[{"id": vector_id}])
 
 
-CHECKS = [chat, rollouts, update, maps, lens, ablation, trace, patching, blocks, attribution, steering, changes]
+CHECKS = [chat, rollouts, update, maps, lens, ablation, trace]
+CHECKS += [patching, blocks, attribution, circuits, steering, changes]
 
 
 def verdict(check, name, plain):

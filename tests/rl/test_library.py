@@ -57,7 +57,7 @@ def test_sampling_scoring_a_sweep_and_training_need_only_a_network(network):
     prompt = prepare(network.model, Prompt(text="Hi")).encoded
     (reply,) = finish(generate(network, [prompt], GREEDY, 4))
     assert logprobs(network, prompt, reply).argmax(dim=-1).tolist() == list(reply)
-    pair = EncodedPair(clean=(0, 40, 50), corrupt=(0, 41, 50), right=60, wrong=61)
+    pair = EncodedPair(clean=(0, 40, 50), corrupt=(0, 41, 50), right=(60,), wrong=(61,))
     job = SweepJob(network.model.id, base_of(network.model.id), (pair,), "residual", "denoise", "exact", ())
     assert finish(job.run(network)).effect[0][1] == pytest.approx(1, abs=1e-3)
     rewards = train(network, Grpo(GrpoSettings(reward=LETTERS)), 10)

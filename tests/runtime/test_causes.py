@@ -2,7 +2,9 @@
 
 import base64
 import io
+import sys
 import zipfile
+from unittest import mock
 
 import peft
 import pytest
@@ -34,6 +36,7 @@ NAMES = {
         for giver, other in (names, names[::-1])
     ],
 }
+LISTS = [PAIRS[0] | {"right": ["a", "d", "e"], "wrong": ["b", "f"]}, PAIRS[1] | {"wrong": ["a", "g"]}]
 
 
 def with_lora(folder, tmp_path, **config):
@@ -79,6 +82,79 @@ def test_every_site_and_kind_equals_plain_hooks(family, folders):
         causes.assert_sweep(family, plain, site, kinds[(at + turn) % 4], cells=3)
     causes.assert_attribution(family, plain)
     causes.assert_steering(family, plain)
+
+
+def with_attention_input(name, plain, layer, site, edit, ids):
+    """The logit difference when `edit` changes what a layer attends with: [pairs, heads, tokens, size]."""
+    module = plain.model.layers[layer].self_attn
+    source = sys.modules[type(module).__module__]
+    original, groups = source.eager_attention_forward, module.num_key_value_groups
+
+    def attend(caller, query, key, value, *args, **options):
+        given = {"query": query, "key": key, "value": value}
+        if caller is module:
+            given |= {part: given[part].repeat_interleave(groups, dim=1) for part in ("key", "value")}
+            given[site] = edit(given[site])
+        return original(caller, *given.values(), *args, **options)
+
+    with (
+        mock.patch.object(source, "eager_attention_forward", attend),
+        mock.patch.object(module, "num_key_value_groups", 1),
+    ):
+        return causes.difference(name, plain, ids, PAIRS)
+
+
+@pytest.mark.parametrize(("family", "kind"), [("llama", "denoise"), ("qwen3", "zero"), ("gemma2", "denoise")])
+def test_queries_keys_and_values_equal_plain_attention_by_head_and_by_position(family, kind, folders):
+    plain, asked = tiny.reference(folders[family]), {"model": family, "pairs": PAIRS, "kind": kind}
+    clean, corrupt = (causes.ids_for(family, PAIRS, side) for side in ("clean", "corrupt"))
+    last, alpha = clean.shape[1] - 1, torch.zeros((), requires_grad=True)
+    by_position = {method: call("patch", **asked, head=[1, 2], method=method) for method in ("exact", "gradient")}
+    for row, site in enumerate(["query", "key", "value"], 1):
+        seen = []
+        with_attention_input(family, plain, 1, site, lambda values, seen=seen: seen.append(values) or values, clean)
+
+        def patched(positions, share=1, site=site, written=seen[0].detach() * (kind == "denoise")):  # noqa: B008
+            mask = torch.zeros_like(written)
+            mask[:, 2, positions] = 1
+            ids = corrupt if kind == "denoise" else clean
+            return with_attention_input(family, plain, 1, site, lambda x: x + share * mask * (written - x), ids)
+
+        close(call("patch", **asked, site=site)["logit_diff"][1][2], patched(slice(None)).item(), 1e-4)
+        close(by_position["exact"]["logit_diff"][row], [patched(at).item() for at in range(last + 1)], 1e-4)
+        unpatched = patched(last, alpha)
+        estimate = unpatched + torch.autograd.grad(unpatched, alpha)[0]
+        close(by_position["gradient"]["logit_diff"][row][last], estimate.item(), 1e-4)
+    cells = [{"site": "value", "layer": 1, "index": 2}]
+    close(call("circuit", **asked, cells=cells)["after"]["logit_diff"], patched(slice(None)).item(), 1e-4)
+
+
+def test_a_head_by_position_has_the_rows_that_its_layer_has():
+    asked = {"model": "qwen3_5", "pairs": PAIRS}
+    assert [len(row) for row in call("patch", **asked, site="key")["effect"]] == [0, 0, 0, 4]
+    assert [len(call("patch", **asked, head=[layer, 0])["effect"]) for layer in (0, 3)] == [1, 4]
+    last = call("patch", model="llama", pairs=PAIRS, head=[3, 1])["effect"][0]  # only the last token reaches the logits
+    close(last, [0] * (len(last) - 1) + [call("patch", model="llama", pairs=PAIRS)["effect"][3][1]], 1e-4)
+    assert "head: 4 is out of range" in refused("patch", **asked, head=[0, 4])
+    assert "site: one head is swept" in refused("patch", **asked, head=[0, 1], site="mlp")
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("metric", ["logit_diff", "prob_diff"])
+def test_lists_of_answers_under_each_metric(metric, folders):
+    plain, asked = tiny.reference(folders["llama"]), {"model": "llama", "pairs": LISTS, "metric": metric}
+    clean, corrupt = (causes.ids_for("llama", LISTS, side) for side in ("clean", "corrupt"))
+    expected = [causes.difference("llama", plain, ids, LISTS, metric) for ids in (clean, corrupt)]
+    swept = call("patch", **asked, site="residual")
+    close([swept["clean"], swept["corrupt"], max(swept["effect"][0], key=abs)], [*expected, 1], 1e-5)
+    assert swept["metric"] == metric
+    with causes.hooked(plain.model.layers[2], "head", lambda values: values * (torch.arange(32) >= 8)):
+        zeroed = causes.difference("llama", plain, clean, LISTS, metric)
+    cells = [{"site": "head", "layer": 2, "index": 0}]
+    close(call("circuit", **asked, cells=cells)["after"]["logit_diff"], zeroed, 1e-5)
+    split = call("attribute", **asked)
+    close(split["logit_diff"], causes.difference("llama", plain, clean, LISTS), 1e-4)
+    assert (split["right"], bool(split["notes"])) == ("a, d, e", metric == "prob_diff")
 
 
 def test_layers_are_skipped_only_where_that_is_right():
@@ -176,6 +252,9 @@ def test_a_sweep_that_would_take_too_long_is_estimated_or_refused(limit):
         ({"right": "Tokenglass"}, {}, "pairs[0].right: 'Tokenglass' is"),
         ({"wrong": ""}, {}, "pairs[0].wrong: it is empty"),
         ({"wrong": "a"}, {}, "same token"),
+        ({"wrong": ["b", "a"]}, {}, "pairs[0].wrong: “a” is listed as right too"),
+        ({"right": ["a", "Tokenglass"]}, {}, "pairs[0].right[1]: 'Tokenglass' is"),
+        ({"right": []}, {}, "pairs[0].right: got 0; it needs at least 1"),
         ({"corrupt": "The cat sat on 2 2 and the mat"}, {}, "They part at position"),
         ({"corrupt": None}, {}, "needs a second prompt"),
         ({"corrupt": PAIRS[0]["clean"]}, {}, "the same as the first"),

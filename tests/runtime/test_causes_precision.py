@@ -31,11 +31,14 @@ CHECKS = {
     "MLPs, zeroed": ("patch", {"pairs": [NARROW], "site": "mlp", "kind": "zero"}),
     "heads, zeroed": ("patch", {"pairs": [NARROW], "site": "head", "kind": "zero"}),
     "circuit": ("circuit", {"pairs": [WIDE], "cells": CELLS, "kind": "noise", "max_new_tokens": 0}),
+    "edges": ("patch_edges", {"pairs": [WIDE], "edges": [{"source": "embed", "reader": "m0"}]}),
 }
 
 
 def numbers(found):
     """All that a result gives in logits."""
+    if "value" in found:
+        return [found["clean"], found["corrupt"], found["value"]]
     if "after" in found:
         return [found["after"]["logit_diff"] - found["before"]["logit_diff"], *np.ravel(found["after"]["heads"])]
     if "mlp" in found:

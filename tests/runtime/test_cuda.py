@@ -8,6 +8,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from transformers.integrations import moe
 
+from tests.families.causes import PAIRS
 from tests.harness.fake_gpu import FakeGpu
 from tests.helpers import call, close, flat, ids_of
 from tests.runtime.test_media import asking, shape, upload
@@ -98,6 +99,18 @@ def test_float32_on_the_gpu_equals_the_cpu(family, placement, folders, offer):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 def test_half_precision_keeps_every_action(family, dtype, folders, offer):
     assert everything(offer("gpu", folders[family], device="cuda", dtype=dtype))["reply"]
+
+
+@pytest.mark.parametrize(("family", "dtype"), [("gemma2", "float32"), ("llama", "float16")])
+def test_a_circuit_on_the_gpu_equals_the_cpus(family, dtype, folders, offer):
+    def numbers(model):
+        found = call("find_circuit", model=model, pairs=PAIRS, edges=5)
+        swept = call("patch", model=model, pairs=PAIRS, head=[3, 1], method="gradient")
+        writes = [head["up"][0]["value"] for head in found["heads"]]
+        return [found["kept"], *(edge["score"] for edge in found["edges"]), *writes, *flat(swept["logit_diff"])]
+
+    there = numbers(offer("gpu", folders[family], device="cuda", dtype=dtype))
+    close(there, numbers(family), 1e-3 if dtype == "float32" else 0.05)
 
 
 def test_no_kernel_is_fetched_from_the_hub(folders, offer):

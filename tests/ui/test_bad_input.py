@@ -101,6 +101,8 @@ def valid(name):
         "score": {"replies": ["a"], "answer": "a"},
         "patch": {"pairs": PAIRS[:1]},
         "attribute": {"pairs": PAIRS[:1]},
+        "find_circuit": {"pairs": PAIRS[:1], "edges": 2},
+        "patch_edges": {"pairs": PAIRS[:1], "edges": [{"source": "embed", "reader": "m0"}]},
         "circuit": {"pairs": PAIRS[:1], "cells": [{"site": "head", "layer": 0, "index": 1}], "max_new_tokens": 1},
         "steering_vector": {"positive": ["Yes"], "negative": ["No"], "layer": 1},
         "import_set": {"problems": [{"prompt": "Hi"}]},

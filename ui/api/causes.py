@@ -3,7 +3,7 @@
 from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.base.tasks import Task, with_partials
 from tokenglass.runtime.causes import pairs, requests
-from tokenglass.runtime.causes.records import Sweep
+from tokenglass.runtime.causes.records import FoundCircuit, Sweep
 from tokenglass.service import explaining
 from tokenglass.service.services import services
 from tokenglass.ui.api.endpoint import Endpoint
@@ -17,7 +17,7 @@ def _tokens(request: requests.Question) -> Task[Json]:
 
 
 def patch(request: requests.PatchRequest) -> Task[Json]:
-    """Replace each cell of a site in turn, and stream the logit difference layer by layer."""
+    """Replace each cell of a site in turn, and stream the metric layer by layer."""
     tokens = yield from _tokens(request)
 
     def as_json(sweep: Sweep) -> Json:
@@ -36,6 +36,21 @@ def circuit(request: requests.CircuitRequest) -> Task[Json]:
     return (yield from explaining.apply_circuit(request)).record.model_dump()
 
 
+def find_circuit(request: requests.FindCircuitRequest) -> Task[Json]:
+    """Score every edge, keep the largest, and stream how faithful the circuit is at several sizes."""
+    tokens = yield from _tokens(request)
+
+    def as_json(found: FoundCircuit) -> Json:
+        return found.model_dump() | tokens
+
+    return as_json((yield from with_partials(explaining.find_circuit(request), as_json)).record)
+
+
+def patch_edges(request: requests.PatchEdgesRequest) -> Task[Json]:
+    """The metric with these edges corrupted, or with all the others."""
+    return (yield from explaining.patch_edges(request)).record.model_dump()
+
+
 def steering_vector(request: requests.SteeringRequest) -> Task[Json]:
     """An id for `steer`: the mean output of a layer on the positive texts, minus that on the negative ones."""
     vector, numbers = yield from explaining.make_vector(request)
@@ -46,5 +61,7 @@ ENDPOINTS = [
     Endpoint(patch, requests.PatchRequest, streams=True),
     Endpoint(attribute, requests.AttributeRequest),
     Endpoint(circuit, requests.CircuitRequest),
+    Endpoint(find_circuit, requests.FindCircuitRequest, streams=True),
+    Endpoint(patch_edges, requests.PatchEdgesRequest),
     Endpoint(steering_vector, requests.SteeringRequest),
 ]

@@ -7,12 +7,14 @@ import pandas as pd
 
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json
+from tokenglass.runtime.causes.requests import HEAD_SITES
 
 # Elsewhere the first table with several columns is the main one.
 _MAIN = {
     "attribute": "heads",
     "patch": "effect",
     "circuit": "after.heads",
+    "find_circuit": "edges",
     "trace": "layers",
     "inspect": "next",
     "evaluate": "rows",
@@ -88,8 +90,10 @@ def _by_token(reply: Json) -> Json:
 
 
 def _axes(endpoint: str, reply: Json, name: str) -> tuple[str | None, str | None]:
+    if endpoint == "patch" and reply["head"]:
+        return "site", "position"
     if endpoint == "patch":
-        return "layer", "head" if reply["site"] == "head" else "position"
+        return "layer", "head" if reply["site"] in HEAD_SITES else "position"
     if name.rpartition(".")[2] == "heads":
         return "layer", "head"
     if "push" in reply:

@@ -39,7 +39,7 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
     try:
         kept = yield from explaining.attribute(request)
     except Refusal as refusal:
-        if refusal.remedy or any(pairs.OPEN in (pair.right, pair.wrong) for pair in encoded):
+        if refusal.remedy or any(pair.is_open for pair in encoded):
             raise
         state.attribution = None
         state.detail_id = None
@@ -127,7 +127,8 @@ def open_attention(state: CausesState, args: Part) -> Goto:
     question = parse(AttributeRequest, _shown(state))
     model = services.catalogue.model(question.model)
     detail = state.detail()
-    ids = list(pairs.encode_pairs(model, question)[0].clean)
+    encoded = pairs.encode_pairs(model, question)[0]
+    ids = list(encoded.clean)
     shown = AnalyzeRequest(model=model.id, adapters=question.adapters, token_ids=ids, ablate=question.ablate)
     # An ablated run is shown beside the unablated one, which attribution has not made.
     run_id = services.store.put(detail.run, detail.run.key) if detail and not question.ablate else None
@@ -142,7 +143,7 @@ def open_attention(state: CausesState, args: Part) -> Goto:
     if state.circuit:
         note += " Its circuit is not patched here."
     arrival = inputs.arrival_in_attention(shown, form, note)
-    place = {"layer": args.layer, "head": max(args.head, 0), "followed": first.right_id, "run_id": run_id}
+    place = {"layer": args.layer, "head": max(args.head, 0), "followed": encoded.right[0], "run_id": run_id}
     return Goto("attention", arrival | place, None if run_id else "restore")
 
 

@@ -82,8 +82,14 @@ def question(model: Model, form: CausesForm, bar: Bar) -> AttributeRequest:
 
 def with_answers(request: AttributeRequest, encoded: tuple[pairs.EncodedPair, ...]) -> AttributeRequest:
     """With the tokens that the model proposed, so that later questions are about the same ones."""
+
+    def listed(ids: pairs.Ids) -> int | list[int]:
+        return ids[0] if len(ids) == 1 else list(ids)
+
     answered = [
-        Pair.model_validate(pair.model_dump(exclude_defaults=True) | {"right_id": ids.right, "wrong_id": ids.wrong})
+        Pair.model_validate(
+            pair.model_dump(exclude_defaults=True) | {"right_id": listed(ids.right), "wrong_id": listed(ids.wrong)}
+        )
         for pair, ids in zip(request.pairs, encoded, strict=True)
     ]
     return request.model_copy(update={"pairs": answered})

@@ -1,0 +1,1 @@
+"""A model as a graph. An edge is what one source adds to the residual stream, as one later reader gets it."""
