@@ -8,7 +8,7 @@ from tests.helpers import Page, call, ids_of, objects
 from tokenglass.runtime.generation.prompts import prepare
 from tokenglass.service.services import services
 from tokenglass.ui.tabs.chat.onward import least_expected
-from tokenglass.ui.tabs.chat.reply_figures import usage, what_branching_drops
+from tokenglass.ui.tabs.chat.reply_figures import how_sure, usage, what_branching_drops
 from tokenglass.ui.tabs.chat.state import stored_reply
 
 
@@ -17,6 +17,23 @@ def talk(*messages, **form):
     for message in messages:
         page.assign({"draft": message}).do("run")
     return page
+
+
+@pytest.mark.parametrize(
+    ("probabilities", "own", "words"),
+    [
+        ([0.95, 0.2, 0.5], None, "sure of 1 of these 3 tokens. The least likely was “{1}”, at 20%."),
+        ([0.3, 0.301, 0.5], None, "sure of none of these 3 tokens. The least likely was “{0}”, at 30%. 1 other token"),
+        ([0.9, 0.95, 1.0], None, "sure of each of these 3 tokens."),
+        ([0.4, 0.001, 0.001], (True, False, False), "one token, “{0}”, which the model gave 40%."),
+    ],
+)
+def test_how_sure_counts_only_what_the_model_wrote_and_names_ties(probabilities, own, words):
+    reply = stored_reply(talk("Hi").parsed().turns[0])
+    tokens = reply.reading.tokens[:3]
+    odds = [replace(each, prob=prob) for each, prob in zip(reply.odds, probabilities, strict=False)]
+    reply = replace(reply, odds=odds, reading=replace(reply.reading, tokens=tokens, trained=own))
+    assert words.format(*(token.label for token in tokens)) in how_sure(reply)
 
 
 def type_reply(page, turn, reply):

@@ -226,9 +226,8 @@ def carry_over(state: ChatState, action: str, args: Json) -> Task[Json]:
 
 def first_view(model: str) -> ChatState:
     turn = Turn(message=examples("chat")[0]["text"], asked=Asked(model=model))
-    return ChatState(
-        turns=[turn], is_example=True, examined=0, note="Example. Your first message starts a new conversation."
-    )
+    note = "Example. Your first message starts a new conversation."
+    return ChatState(turns=[turn], is_example=True, examined=0, position=examples("chat")[0]["position"], note=note)
 
 
 def from_link(state: ChatState, parameters: Mapping[str, Any]) -> None:

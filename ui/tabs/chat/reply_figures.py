@@ -1,13 +1,16 @@
 """A reply token by token."""
 
+import math
+
 import numpy as np
 
 from tokenglass.runtime.generation.chat import Reply
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks
-from tokenglass.ui.framework.block_types import Block, Button
+from tokenglass.ui.framework.block_types import About, Block, Button
 from tokenglass.ui.framework.blocks import caption, chip, counted, listed, percent, quoted
 
+_SURE = 0.9
 _ENDINGS = {
     "stop": "finished",
     "length": "cut off by the length limit",
@@ -31,6 +34,27 @@ def usage(reply: Reply, cached: bool) -> str:
     return " · ".join(filter(None, parts))
 
 
+def how_sure(reply: Reply) -> str:
+    """Over the tokens that the model wrote itself. Empty if there are none."""
+    reading = reply.reading
+    is_own = reading.trained or (True,) * len(reading.tokens)
+    written = [(token, odds) for token, odds, own in zip(reading.tokens, reply.odds, is_own, strict=False) if own]
+    if not written:
+        return ""
+    token, least = min(written, key=lambda pair: pair[1].prob)
+    if len(written) == 1:
+        return f"This reply is one token, {quoted(token)}, which the model gave {percent(least.prob)}."
+    sure = sum(odds.prob >= _SURE for _, odds in written)
+    if sure == len(written):
+        return f"The model was at least {_SURE:.0%} sure of each of these {sure} tokens."
+    equals = sum(percent(odds.prob) == percent(least.prob) for _, odds in written) - 1
+    tie = f" {counted(equals, 'other token')} had about the same." if equals else ""
+    return (
+        f"The model was at least {_SURE:.0%} sure of {sure or 'none'} of these {len(written)} tokens. "
+        f"The least likely was {quoted(token)}, at {percent(least.prob)}.{tie}"
+    )
+
+
 def what_branching_drops(later_tokens: int, later_turns: int) -> str:
     dropped = [
         f"the {counted(later_tokens, 'token')} after it" if later_tokens else "",
@@ -45,7 +69,7 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
     odds = reply.odds[: len(tokens)]
     if colour == "entropy":
         shades = blocks.scaled(np.array([token_odds.entropy for token_odds in odds]))
-        key = "where the model was less sure"
+        key = "where the model's choice was more open (its entropy)"
     else:
         shades = np.array([token_odds.prob - 1 for token_odds in odds])
         key = "where the token was less likely"
@@ -53,13 +77,20 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
     is_own = (reply.reading.trained or (True,) * len(tokens))[: len(tokens)]
     marks = ["" if own else "masked" for own in is_own]
     shades = np.where(is_own, shades, 0)
-    strip = blocks.strip(
-        tokens, "Reply tokens", shades, field="position", selected=position, marks=marks, numbers=numbers
+    about = About(
+        "tokens",
+        "How sure the model was of each token of its reply",
+        "The model's own probabilities as it wrote, before any temperature or filter.",
+        f"The colour is stronger {key}.",
     )
+    strip = blocks.strip(
+        tokens, "Reply tokens", shades, field="position", selected=position, marks=marks, numbers=numbers, about=about
+    )
+    whole: list[Block] = [blocks.takeaway(how_sure(reply)), strip]
     if position is None or position >= len(tokens):
-        return [strip, caption(f"The colour is stronger {key}. Click a token for its alternatives.")]
+        return [*whole, caption(f"{about.scale} Click a token to see what else could have stood there.")]
     if not is_own[position]:
-        return [strip, caption(f"{quoted(tokens[position])} is a tool's or the template's: the model only read it.")]
+        return [*whole, caption(f"{quoted(tokens[position])} is a tool's or the template's: the model only read it.")]
     vocabulary = services.catalogue.model(reply.model).vocabulary
     chosen = odds[position]
     place = {"turn": turn, "position": position}
@@ -72,12 +103,12 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
         for token_id, prob in chosen.alternatives
     ]
     return [
-        strip,
-        blocks.table("Alternatives", ["Token", "Probability", ""], rows),
+        *whole,
+        blocks.table("Alternatives", ["What could have stood there", "Probability", ""], rows),
         caption(
-            f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, at an entropy of "
-            f"{chosen.entropy:.2f} nats, before any temperature or filter. "
-            + what_branching_drops(len(tokens) - position - 1, later_turns)
+            f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, before any temperature or filter. "
+            f"Its choice was as open as one between {math.exp(chosen.entropy):.1f} equally likely tokens (an entropy "
+            f"of {chosen.entropy:.2f} nats). " + what_branching_drops(len(tokens) - position - 1, later_turns)
         ),
         blocks.row(Button("Why this token?", "why_this_token", {"turn": turn}, style="quiet")),
     ]

@@ -149,7 +149,7 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
         yield Text("Written before an earlier turn was edited.", "outdated")
     if is_examined:
         if stored := stored_reply(turn):
-            yield from token_view(stored, index, later, state.position, state.colour)
+            yield blocks.box("stack large examined", *token_view(stored, index, later, state.position, state.colour))
         else:
             yield blocks.row(caption("The probabilities are not at hand."), Button("Compute them", "restore"))
         if has_lost_adapters:
