@@ -11,6 +11,7 @@ from tests import tiny
 from tests.families.changes import PROMPT, assert_changes
 from tests.helpers import Page, call, close, hook_count, ids_of, refused
 from tests.runtime.test_causes import with_lora
+from tests.ui.test_changes_tab import UNFOLDED
 from tokenglass.runtime.base.limits import GIGABYTE
 from tokenglass.runtime.models.model import Model
 from tokenglass.service import gpu
@@ -154,7 +155,7 @@ def test_wrapped_models_are_compared_by_default(tuned_folder, folders):
 def test_the_page_compares_two_models_and_speaks_of_no_adapter(tuned, other, words):
     page = Page("changes", bar={"model": tuned, "adapters": []}, reward=REWARD)
     form = {"against_model": other, "lines": "\n".join(TEXTS), "max_new_tokens": 4, "samples": 2, "mode": "raw"}
-    text = page.assign({f"form.{name}": value for name, value in form.items()}).do("run").text()
+    text = page.assign({f"form.{name}": value for name, value in form.items()} | {"open": UNFOLDED}).do("run").text()
     assert f"tuned, against {other}" in text
     assert words in text
     assert "Nothing here records what the two models were trained on" in text
@@ -166,7 +167,7 @@ def test_the_page_compares_two_models_and_speaks_of_no_adapter(tuned, other, wor
 def test_the_recording_of_instruction_tuning_needs_no_model(monkeypatch):
     monkeypatch.setattr(gpu, "run", pytest.fail)
     page = Page("changes", **first_view().model_dump()).press("What did instruction tuning change?")
-    text = page.text()
+    text = page.assign({"open": UNFOLDED}).text()
     assert "SmolLM2-135M-Instruct, against SmolLM2-135M" in text
     assert "The weights differ most" in text
     assert "It is not about llama, the model in the top bar" in text

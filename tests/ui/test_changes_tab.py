@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.harness.server import SMOL
-from tests.helpers import Page, call, close, in_page_words
+from tests.helpers import Page, call, close, in_page_words, objects
 from tokenglass.rl.changes.hand_over import Estimate, HandedOver, HandOver
 from tokenglass.rl.problems.sets import Item
 from tokenglass.runtime.base.config import RECORDED_ADAPTER
@@ -21,8 +21,22 @@ from tokenglass.ui.tabs.changes.state import Given, first_view, recording
 REWARD = [{"rule": "regex", "pattern": "^[^e]*t"}]
 
 
+UNFOLDED = dict.fromkeys(("along", "set", "skill", "network", "heads"), True)
+
+
 def opened():
-    return Page("changes", **first_view().model_dump())
+    return Page("changes", **first_view().model_dump() | {"open": dict(UNFOLDED)})
+
+
+def test_it_opens_on_its_finding_and_one_picture_of_the_same_numbers():
+    page = Page("changes", **first_view().model_dump())
+    drawn = list(objects(page.drawing()["view"]))
+    (finding,) = (block["text"] for block in drawn if block.get("style") == "takeaway")
+    bars = [block["label"] for block in drawn if block.get("type") == "meter"][:3]
+    curve = recording().skill.curve
+    assert bars[::2] == [f"{point.reward.mean:.2f}" for point in (curve[0], curve[-1])]
+    assert all(number in finding for number in bars)
+    assert not any(block.get("type") == "figure" for block in drawn)
 
 
 def test_the_recording_says_what_the_run_learnt_and_needs_no_model():
@@ -66,7 +80,7 @@ def trained(tab):
 
 @pytest.mark.parametrize(("tab", "words"), [("train", "of 2 held-out problems"), ("ppo", "of 12 problems")])
 def test_training_leads_here_and_all_four_questions_are_answered(tab, words):
-    page = trained(tab).press("See what changed").follow()
+    page = trained(tab).press("See what changed").follow().assign({"open": UNFOLDED})
     assert all(page.state[name] for name in ("answers", "reply", "skill", "inside"))
     assert [each["step"] for each in page.state["reply"]["checkpoints"]] == [0, 1, 2, 3]
     assert words in page.text()
@@ -150,7 +164,7 @@ def test_an_adapter_against_itself_shows_nothing():
     source = trained("grpo")
     page = Page("changes", bar=source.state["bar"], shelf=source.state["shelf"], reward=REWARD)
     page.assign({"form.lines": "Hi\nHo", "form.against": source.state["trained_id"], "form.max_new_tokens": 4})
-    text = page.do("run").text()
+    text = page.do("run").assign({"open": UNFOLDED}).text()
     assert all(words in text for words in ("on 0 of 2", "No token of", "Neither shows", "nothing to locate"))
 
 

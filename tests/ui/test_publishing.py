@@ -242,7 +242,7 @@ def test_the_tutorials_links_open_and_its_quotations_are_the_pages(monkeypatch):
 
 def test_a_curves_numbers_have_plain_names_and_both_ends_of_their_interval():
     page = first_view("changes")
-    card = cards.named(framing.view_of(page.tab, page.parsed()))["skill"]
+    card = cards.named(framing.view_of(page.tab, page.parsed(), "skill"))["skill"]
     header, *rows = figure_rows(page, "skill", dict(cards.figures_in(card.children))["Hand-over"])
     assert header == ["series", "position", "tokens that the adapter writes", "reward"]
     curve = page.parsed().findings().skill.curve

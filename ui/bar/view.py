@@ -48,9 +48,9 @@ def draw(state: BarState) -> Iterator[Child]:
         *_in_use(state),
         blocks.box(
             "examples",
-            Button("Token edges", command="edges", hint="Show where each token begins and ends"),
-            Button("Undo", command="undo", hint="The last change in this tab (Ctrl+Z)"),
-            Button("Redo", command="redo", hint="Ctrl+Shift+Z"),
+            Button("Token edges", command="edges", style="tool", hint="Show where each token begins and ends"),
+            Button("Undo", command="undo", style="tool", hint="The last change in this tab (Ctrl+Z)"),
+            Button("Redo", command="redo", style="tool", hint="Ctrl+Shift+Z"),
             Button("Share", command="share", args={"way": "link"}),
             Button("Embed", command="share", args={"way": "embed"}),
             Link("Duplicate", f"https://huggingface.co/spaces/{space}?duplicate=true") if space else None,

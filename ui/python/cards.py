@@ -41,7 +41,7 @@ from tokenglass.ui.tabs.attention import map_figures
 from tokenglass.ui.tabs.attention.head_figures import MEANINGS, head_grid
 from tokenglass.ui.tabs.causes import patches, writers
 from tokenglass.ui.tabs.causes.state import CausesState
-from tokenglass.ui.tabs.changes import behaviour, place
+from tokenglass.ui.tabs.changes import behaviour, habit, place, sentences
 from tokenglass.ui.tabs.changes.asking import as_ranges
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, Given, Side
 from tokenglass.ui.tabs.layers import trace_figures
@@ -332,7 +332,7 @@ def _changes(endpoint: str, request: Json, reply: Json) -> Drawing:
         located = {name: reply[name] for name in Inside.model_fields}
         inside = None if reply["heads"] is None else Inside.model_validate(located)
         found = Findings.model_construct(reply=numbers, inside=inside)
-        state = ChangesState(position=position)
+        state = ChangesState(position=position, open={"along": True, "heads": True})
         asked = _asked(request, [asking.messages[-1].content if asking.messages else asking.text or ""])
         yield _title("Which tokens changed?")
         yield from behaviour.tokens(state, found, asked, numbers)
@@ -357,14 +357,15 @@ def _on_a_set(endpoint: str, request: Json, reply: Json) -> Drawing:
     count = len(asking.indices or stored.get_set(asking.set_id).items)
 
     def draw() -> Iterator[Child]:
-        state = ChangesState(open={"all": True})
+        state = ChangesState(open={"all": True, "unrelated": True})
         asked = _asked(request, [""] * count, asking)
         if endpoint == "hand_over":
             yield _title("A new skill, or a new habit?")
-            yield from behaviour.skill(state, asked, HandOver.model_validate(reply))
+            yield from habit.draw(state, asked, HandOver.model_validate(reply))
             return
         answers = Answers.model_validate(reply)
         yield _title("What does it say now?")
+        yield blocks.takeaway(sentences.about_answers(asked, answers))
         yield from behaviour.answers(state, Findings(), asked, answers)
         yield from behaviour.over_the_set(answers) if count > 1 else ()
 

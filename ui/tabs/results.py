@@ -86,7 +86,7 @@ def changed_since(
 def outdated(labels: Sequence[str], button: str, about: str = "") -> Iterator[Block]:
     since = "Made with the adapters of that time" if list(labels) == ["Adapters"] else "As of your earlier input"
     if labels:
-        yield Text(f"{since}. Changed since: {', '.join(labels)}. {about}{button} renews it.", "outdated")
+        yield Text(f"{since}. Changed since: {', '.join(labels)}. {about}Press {button} to update it.", "outdated")
 
 
 def within(index: int | None, count: int) -> int:

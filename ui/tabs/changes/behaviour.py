@@ -1,18 +1,17 @@
-"""The cards about what the models write: the replies, their tokens, and the hand-over."""
+"""The cards about what the models write: the replies, and their tokens."""
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tokenglass.rl.changes.answers import HARDLY_MOVED, Answered, Answers
-from tokenglass.rl.changes.hand_over import Estimate, HandOver
 from tokenglass.rl.rewards.marks import Mark
 from tokenglass.runtime.changes.records import ChangedReply
 from tokenglass.ui.framework import blocks, breakdown, controls, figures
-from tokenglass.ui.framework.block_types import Block, Button, Pick, Strip, Text
-from tokenglass.ui.framework.blocks import Child, caption, chip, counted, percent
-from tokenglass.ui.framework.figures import BLUE, GREY, Spec
+from tokenglass.ui.framework.block_types import About, Block, Button, Pick, Strip, Text
+from tokenglass.ui.framework.blocks import Child, caption, chip, counted, fold, percent
 from tokenglass.ui.tabs.changes import sentences
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
 from tokenglass.ui.tabs.results import within
@@ -42,19 +41,25 @@ def _table(name: str, found: Findings, rows: Sequence[Answered], first: int) -> 
     header = ["Unrelated prompt" if first else "Prompt", "Before", "After"]
     if found.shown and found.shown.has_two_models:
         header[1:] = f"Before: {found.shown.before.name}", f"After: {found.shown.after.name}"
-    return blocks.table(name, header, cells, found.row - first if found.reply else None)
+    about = About(
+        "unrelated" if first else "replies",
+        name,
+        "Each model always takes its likeliest token.",
+        "The number before a reply is its reward."
+        if any(row.gain is not None for row in rows)
+        else "No reply is scored.",
+    )
+    return replace(blocks.table(name, header, cells, found.row - first if found.reply else None), about=about)
 
 
 def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers) -> Iterator[Child]:
-    yield Text(sentences.about_answers(asked, listed), "lead")
     if asked.has_two_models and asked.drawing.mode == "chat":
         yield blocks.warning(
             f"Both read the first model's chat template, which {asked.before.name} may not know. So a gain here may "
             "be one of form, and not of knowledge."
         )
-    is_disturbed = any(row.before != row.after for row in listed.unrelated)
     shows_all = bool(state.open.get("all"))
-    shows_unrelated = state.open.get("unrelated", is_disturbed)
+    shows_unrelated = bool(state.open.get("unrelated"))
     yield _table("Replies before and after", found, listed.rows[: None if shows_all else _FIRST_ROWS], 0)
     if shows_unrelated and listed.unrelated:
         yield _table("Unrelated replies", found, listed.unrelated, len(listed.rows))
@@ -65,7 +70,8 @@ def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers)
             "Unrelated texts", assign={"open.unrelated": not shows_unrelated}, style="chip", pressed=shows_unrelated
         ),
         caption(
-            f"Greedy replies of at most {counted(asked.drawing.max_new_tokens, 'token')}. Click a prompt to read one."
+            f"Greedy replies: each model always takes its likeliest token, for at most "
+            f"{counted(asked.drawing.max_new_tokens, 'token')}. Click a prompt to read its reply below."
         ),
     )
 
@@ -73,7 +79,8 @@ def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers)
 def reply_text(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Block]:
     prompts = [each.messages[-1].content for each in asked.problems]
     prompts += [row.prompt for row in found.answers.unrelated] if found.answers else []
-    yield caption(blocks.excerpt(prompts[within(found.row, len(prompts))], 200))
+    prompt = prompts[within(found.row, len(prompts))]
+    yield caption(blocks.excerpt(prompt, 200))
     yield Strip(
         "The reply, coloured by its change",
         [each.label for each in reply.tokens],
@@ -83,6 +90,13 @@ def reply_text(state: ChangesState, found: Findings, asked: Asked, reply: Change
         selected=state.chosen(reply),
         assign={"part": None},
         numbers={name: [getattr(each, name) for each in reply.tokens] for name in ("js", "logp", "base_logp")},
+        about=About(
+            "reply",
+            f"Which tokens changed in the reply to {blocks.excerpt(prompt)}",
+            f"Both models read the reply of {asked.writer()}, and predict each of its tokens.",
+            "The colour is the Jensen-Shannon divergence between their predictions, in nats.",
+            top=_FULL_COLOUR,
+        ),
     )
 
 
@@ -96,14 +110,16 @@ def tokens(state: ChangesState, found: Findings, asked: Asked, reply: ChangedRep
             "stack large",
             *reply_text(state, found, asked, reply),
             caption(
-                f"The colour is the Jensen-Shannon divergence between the two predictions: {token.js:.3f} nats at "
-                f"“{token.label}”, of at most 0.693. Under {HARDLY_MOVED} counts as hardly moved."
+                "The stronger a token's colour, the more the two models disagree about what should stand there. "
+                f"At “{token.label}” their Jensen-Shannon divergence is {token.js:.3f} nats, where 0.693 is complete "
+                f"disagreement and under {HARDLY_MOVED} counts as hardly moved."
             ),
         ),
-        blocks.table("Both predictions", ["Token", "Before", "After"], odds, 0),
+        blocks.table("Both predictions", ["What could stand there", "Before", "After"], odds, 0),
     )
     if len(reply.checkpoints) > 1:
-        yield _training(state, reply, position)
+        title = f"When in the training did “{token.label}” change?"
+        yield fold("along", title, state.open, lambda: [_training(state, reply, position)])
 
 
 def _training(state: ChangesState, reply: ChangedReply, position: int) -> Block:
@@ -128,6 +144,12 @@ def _training(state: ChangesState, reply: ChangedReply, position: int) -> Block:
             figures.axis("training step"),
             y,
             160,
+            about=About(
+                "along",
+                f"The probability of “{label}” along the training",
+                f"{counted(len(steps), 'checkpoint')} of the run read the same reply.",
+                "The grey band marks the chosen step.",
+            ),
             shapes=[marker],
             pick=Pick(custom=["checkpoint"]),
         ),
@@ -138,7 +160,13 @@ def over_the_set(listed: Answers) -> Iterator[Child]:
     means = sentences.mean_by_position(listed)
     yield Text(sentences.about_the_set(listed), "subtitle")
     x = figures.index_axis("position in the reply", len(means))
-    y = figures.axis("mean divergence", rangemode="tozero")
+    y = figures.axis("mean divergence, nats", rangemode="tozero")
+    about = About(
+        "positions",
+        "Where in a reply the change lies",
+        f"Both models read the {len(listed.rows)} greedy replies that came after.",
+        "A bar is the mean Jensen-Shannon divergence between their predictions, over the replies that are so long.",
+    )
     lists = (
         blocks.box(
             "row tokens",
@@ -149,58 +177,6 @@ def over_the_set(listed: Answers) -> Iterator[Child]:
         if moved
     )
     yield blocks.columns(
-        figures.figure("Where in a reply the change lies", [figures.bars(means)], x, y, 170),
-        blocks.box("stack", *lists, caption("Each is a token's change of probability, summed along a reply.")),
-    )
-
-
-def _with_interval(
-    x: Sequence[int], values: Sequence[Estimate], colour: str, name: str, dash: str = "solid"
-) -> list[Spec]:
-    lows = [each.low for each in values]
-    highs = [each.high for each in values]
-    line = figures.line(x, [each.mean for each in values], colour, dash, name=name)
-    return [figures.between(x, lows, highs, colour, name), line]
-
-
-def skill(state: ChangesState, asked: Asked, found: HandOver) -> Iterator[Child]:
-    yield Text(sentences.about_skill(asked, found), "lead")
-    curve = found.curve
-    places = range(len(found.curve))
-    at = curve.index(sentences.turning_point(found) or curve[1]) if state.cut is None else within(state.cut, len(curve))
-    names = [*(str(point.tokens) for point in curve[:-1]), "all"]
-    data = _with_interval(places, [point.reward for point in curve], BLUE, "the whole reply")
-    data.append(figures.line(places, [point.alone for point in curve], GREY, "dot", name="those tokens alone"))
-    x = figures.labelled_axis(f"tokens that {asked.writer()} writes", dict(enumerate(names)))
-    handing = figures.figure(
-        "Hand-over", data, x, figures.axis("reward"), 240, shapes=[figures.band(at - 0.1, at + 0.1)], pick=Pick(x="cut")
-    )
-    sample = blocks.box("handed", Text(curve[at].opening, "opening"), Text(curve[at].rest))
-    yield blocks.columns(
-        blocks.box(
-            "stack",
-            handing,
-            controls.stops(state, "cut", names, fallback=at),
-            blocks.box("bubble assistant", sample),
-            caption(f"One sample. {asked.writer('The')} wrote what is underlined, and {asked.before.name} the rest."),
-        ),
-        _passes(asked, found),
-    )
-
-
-def _passes(asked: Asked, found: HandOver) -> Block:
-    sentence = sentences.about_passes(asked, found)
-    if not found.pass_before:
-        return caption(sentence)
-    tries = range(1, len(found.pass_before) + 1)
-    data = _with_interval(tries, found.pass_before, GREY, "before", dash="dot")
-    data += _with_interval(tries, found.pass_after, BLUE, "after")
-    y = figures.axis("pass@k", tickformat=".0%", range=[0, 1.03])
-    return blocks.box(
-        "stack",
-        figures.figure("Pass at k", data, figures.index_axis("samples, k", len(tries)), y, 240),
-        caption(
-            f"{sentence} The bands are 95% intervals over the problems. These are fresh samples, so by chance their "
-            "rewards differ from a run's own evaluation."
-        ),
+        figures.figure(about.subject, [figures.bars(means)], x, y, 170, about=about),
+        blocks.box("stack", *lists, caption("How much more often, or less often, a token is expected in one reply.")),
     )

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tokenglass.runtime.changes.records import ChangedReply, ChangedToken, Inside
 from tokenglass.ui.framework import blocks, controls, figures, prices
-from tokenglass.ui.framework.block_types import Block, Button, Text
-from tokenglass.ui.framework.blocks import Child, caption
+from tokenglass.ui.framework.block_types import About, Block, Button, Text
+from tokenglass.ui.framework.blocks import Child, caption, fold
 from tokenglass.ui.tabs.changes import asking, sentences
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
 from tokenglass.ui.tabs.model_grid import model_grid, ranked
@@ -22,7 +22,7 @@ def draw(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply
     yield Text(sentences.about_layers(token), "lead") if token.recovered else blocks.warning(reply.note)
     yield blocks.columns(_layers(asked, token) if is_located else None, _lens(token, inside) if inside else None)
     if inside:
-        yield from _heads(state, inside)
+        yield fold("heads", "Which heads look somewhere else now?", state.open, lambda: _heads(state, token, inside))
     else:
         yield blocks.row(
             caption("The heads and the lens for this token are not at hand."), Button("Compute them", "look_inside")
@@ -38,10 +38,14 @@ def _weights(reply: ChangedReply) -> Iterator[Child]:
     yield Text(sentences.about_weights(reply.weights_moved), "subtitle")
     x = figures.index_axis("layer", len(reply.weights_moved))
     y = figures.axis("relative distance", tickformat=".2~%", rangemode="tozero")
-    yield figures.figure("How far each layer's weights moved", [figures.bars(reply.weights_moved)], x, y, 170)
-    yield caption(
-        "The norm of the difference over the norm before, of the models' own weights. It does not depend on the token."
+    about = About(
+        "weights",
+        "How far each layer's weights moved",
+        "The models' own weights are compared, so this does not depend on the token.",
+        "A bar is the size of the difference, as a share of the size of the weights before.",
     )
+    yield figures.figure(about.subject, [figures.bars(reply.weights_moved)], x, y, 170, about=about)
+    yield caption(f"{about.scale} {about.method}")
 
 
 def _layers(asked: Asked, token: ChangedToken) -> Block:
@@ -58,10 +62,17 @@ def _layers(asked: Asked, token: ChangedToken) -> Block:
     x = figures.index_axis("layer", len(layers))
     y = figures.axis("share of the change", tickformat=".0%")
     shapes = [figures.band(carrying[0] - 0.5, carrying[-1] + 0.5)] if carrying else []
+    about = About(
+        "layers",
+        f"Which layers carry the change in “{token.label}”",
+        f"Patching: one layer's output {patching}.",
+        "The line is how much of the change that brings back, and a bar is what one layer adds to it."
+        + (" The grey stretch adds most of it." if carrying else ""),
+    )
     return blocks.box(
         "stack",
-        figures.figure("The change by layer", data, x, y, 220, shapes=shapes),
-        caption(f"Patching: each layer's output {patching}."),
+        figures.figure("The change by layer", data, x, y, 240, about=about, shapes=shapes),
+        caption(f"{about.method} {about.scale}"),
     )
 
 
@@ -81,14 +92,20 @@ def _lens(token: ChangedToken, inside: Inside) -> Block:
     y = figures.axis("probability", tickformat=".0%", rangemode="tozero")
     last = inside.lens[-1]
     guess = "is still" if last.top_before == last.top_after else f"was “{last.top_before}”, and is"
+    about = About(
+        "lens",
+        f"From which layer “{token.label}” is predicted",
+        "The logit lens reads a prediction from each layer, as if it were the last.",
+        f"A line is the probability of “{token.label}”.",
+    )
     return blocks.box(
         "stack",
-        figures.figure("The lens of both", data, x, y, 220),
-        caption(f"The logit lens of “{token.label}”. The last layer's top guess {guess} “{last.top_after}”."),
+        figures.figure("The lens of both", data, x, y, 240, about=about),
+        caption(f"{about.method} {about.scale} The last layer's top guess {guess} “{last.top_after}”."),
     )
 
 
-def _heads(state: ChangesState, inside: Inside) -> Iterator[Child]:
+def _heads(state: ChangesState, token: ChangedToken, inside: Inside) -> Iterator[Child]:
     order = ranked(inside.heads)
     if not order or order[0][0] < inside.heads_error:
         least = blocks.percent(inside.heads_error)
@@ -101,7 +118,13 @@ def _heads(state: ChangesState, inside: Inside) -> Iterator[Child]:
         [f"{at}.{number} ({moved:.2f})" for moved, at, number in order[:3] if moved >= inside.heads_error]
     )
     yield Text(f"The heads whose attention moved most: {most}.", "subtitle")
-    yield model_grid("How far each head's attention moved", inside.heads, "part", (layer, head))
+    about = About(
+        "heads",
+        f"How far each head's attention moved, where “{token.label}” is predicted",
+        "The total variation between the head's attention before and after.",
+        "A cell is the share of a head's attention that went to other tokens.",
+    )
+    yield model_grid("How far each head's attention moved", inside.heads, "part", (layer, head), about=about)
     yield blocks.row(
         caption(
             f"Head {layer}.{head} moved {blocks.percent(value)} of its attention to other tokens"

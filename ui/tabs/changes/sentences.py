@@ -181,10 +181,17 @@ def about_skill(asked: Asked, skill: HandOver) -> str:
     )
 
 
-def in_short(asked: Asked, skill: HandOver) -> str:
-    """Empty unless an opening explains most of the gain, on enough problems to need no caveat."""
+def explaining_opening(skill: HandOver) -> HandedOver | None:
+    """The opening that explains most of the gain, on enough problems to need no caveat."""
     point = turning_point(skill)
-    if skill.problems < _FEW_PROBLEMS or skill.gain.low <= 0 or point is None or _share(skill, point) < _MOST_OF_IT:
+    if skill.problems < _FEW_PROBLEMS or skill.gain.low <= 0 or point is None:
+        return None
+    return point if _share(skill, point) >= _MOST_OF_IT else None
+
+
+def in_short(asked: Asked, skill: HandOver) -> str:
+    point = explaining_opening(skill)
+    if point is None:
         return ""
     before = skill.curve[0].reward.mean
     after = skill.curve[-1].reward.mean

@@ -122,7 +122,7 @@ class ChangesState(State, Findings):
         drafts=("form.lines",),
         results=("shown", *RESULTS, "is_recorded", "recording_name", "detail_id"),
         selection=("position", "checkpoint", "part", "cut"),
-        folds=("all", "unrelated", "settings"),
+        folds=("all", "unrelated", "settings", "along", "set", "skill", "network", "heads"),
     )
 
     form: ChangesForm = Field(default_factory=ChangesForm)

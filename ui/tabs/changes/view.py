@@ -1,17 +1,19 @@
 """Draws the Changes tab, as four questions."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls, prices
 from tokenglass.ui.framework.block_types import Block, Button, Slot, Text
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold
-from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.cards import result_card, result_fold
 from tokenglass.ui.framework.tab import Hints, Subject
 from tokenglass.ui.tabs import inputs, results, reward_editor
-from tokenglass.ui.tabs.changes import asking, behaviour, place, sentences
+from tokenglass.ui.tabs.changes import asking, behaviour, habit, place, sentences
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, RecordingName
 from tokenglass.ui.tabs.results import guarded
+from tokenglass.ui.tabs.start.starts import three_starts
 from tokenglass.ui.viewer import recordings
 
 _RECORDED: dict[RecordingName, str] = {
@@ -27,15 +29,12 @@ def draw(state: ChangesState) -> Iterator[Child]:
     if asked := found.shown:
         remarks = _RECORDED[state.recording_name], recordings.not_in_the_bar(asked.model, state.bar.model)
         yield results.provenance(_maker(asked), *(remarks if state.is_recorded else [state.current_note()]))
-        if found.skill and (summary := sentences.in_short(asked, found.skill)):
-            yield Text(summary, "verdict")
         yield result_card("replies", "What does it say now?", *_answers(state, found, asked))
         yield result_card("tokens", "Which tokens changed?", *_tokens(state, found, asked))
-        yield result_card("skill", "A new skill, or a new habit?", *_skill(state, found, asked))
+        yield result_fold("skill", "A new skill, or a new habit?", state.open, lambda: _skill(state, found, asked))
         if reply := found.reply:
-            yield result_card(
-                "network", "Where in the network?", *guarded(lambda: place.draw(state, found, asked, reply))
-            )
+            inside = partial(place.draw, state, found, asked, reply)
+            yield result_fold("network", "Where in the network?", state.open, lambda: guarded(inside))
 
 
 def _maker(asked: Asked) -> str:
@@ -137,10 +136,24 @@ def _settings(state: ChangesState) -> Iterator[Child]:
 
 
 def _answers(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
-    if found.answers:
-        yield from behaviour.answers(state, found, asked, found.answers)
-    else:
+    if found.answers is None:
         yield caption("Compare sets both models' own replies side by side.")
+        return
+    counts = sentences.about_answers(asked, found.answers)
+    if found.skill and (summary := sentences.in_short(asked, found.skill)):
+        yield blocks.takeaway(summary)
+        yield habit.at_a_glance(asked, found.skill)
+        yield caption("The bars are the mean reward of sampled replies. " + _starts(state, found))
+        yield Text(counts, "lead")
+    else:
+        yield blocks.takeaway(counts)
+    yield from behaviour.answers(state, found, asked, found.answers)
+
+
+def _starts(state: ChangesState, found: Findings) -> str:
+    """Start and Train show the recorded sums run too, with their own measure of where it began."""
+    is_that_run = state.is_recorded and state.recording_name == "sums"
+    return three_starts(found, recordings.recorded("sums")) if is_that_run else ""
 
 
 def _tokens(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
@@ -148,13 +161,13 @@ def _tokens(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Chil
         yield from behaviour.tokens(state, found, asked, found.reply)
     else:
         yield blocks.box("row actions", Button("Read the reply that changed most", "read"), prices.slot("read"))
-    if found.answers and len(found.answers.rows) > 1:
-        yield from behaviour.over_the_set(found.answers)
+    if (listed := found.answers) and len(listed.rows) > 1:
+        yield fold("set", "Is it the same in all the replies?", state.open, lambda: behaviour.over_the_set(listed))
 
 
 def _skill(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:
     if found.skill:
-        yield from behaviour.skill(state, asked, found.skill)
+        yield from habit.draw(state, asked, found.skill)
     elif asked.is_unscorable:
         yield caption(
             "The reward can score none of these prompts. Give them answers that it reads, or change its rule."
