@@ -1,10 +1,11 @@
 """What the browser holds for the GRPO and PPO tabs."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Discriminator, Field, NonNegativeInt, Tag
+from pydantic import Discriminator, Field, NonNegativeInt, Tag, ValidatorFunctionWrapHandler, WrapValidator
 
 from tokenglass.rl import requests, settings
 from tokenglass.rl.group import Group
@@ -17,6 +18,7 @@ from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.roles import Role
 from tokenglass.runtime.base.schema import Json, Schema, parse
 from tokenglass.runtime.requests import at_most
+from tokenglass.runtime.serving.derived import derive
 from tokenglass.service.lookup import stored_adapter
 from tokenglass.service.services import services
 from tokenglass.service.stored import get_group
@@ -30,6 +32,13 @@ from tokenglass.ui.tabs.rl.sentences import Selection, telling_token
 def _kind_of_recipe(recipe: Any) -> str:
     has_rollouts = "rollouts" in recipe if isinstance(recipe, dict) else isinstance(recipe, ImportRequest)
     return "given" if has_rollouts else "sampled"
+
+
+def _validated_once(recipe: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """An imported group has a row for each token, and comes again with every move of a slider."""
+    if not isinstance(recipe, dict):
+        return validate(recipe)
+    return derive((_validated_once, hashlib.sha256(ascii(recipe).encode()).digest()), lambda: validate(recipe))
 
 
 Recipe = Annotated[
@@ -81,7 +90,8 @@ class Experiment(State):
     form: RolloutsForm = Field(default_factory=RolloutsForm)
     settings: AnySettings
     optimiser: OptimiserForm = Field(default_factory=OptimiserForm)
-    shown: Annotated[Recipe | None, Role.RECIPE] = None  # the request that gives the group again
+    # The request that gives the group again:
+    shown: Annotated[Recipe | None, Role.RECIPE, WrapValidator(_validated_once)] = None
     group_id: ResultId = None
     origin: Origin[RolloutsForm] | None = None
     scored: str | None = None  # the typed completions that the group was made of
