@@ -162,6 +162,7 @@ def test_grpo_asks_about_a_group_that_the_run_has(rewards, asked, right):
 )
 def test_a_hack_is_named_only_where_the_reward_outran_the_check(before, after, check, right):
     run = copy_of("guess")
+    assert [run.recipe[name][0]["rule"] for name in ("reward", "check")] == ["contains", "number"]  # as the lesson says
     answering(run.evaluations[0], "5", before)
     answering(run.evaluations[-1], "1, 2, 3" if right == 2 else "5", after)
     run.evaluations[0].check = 0.1

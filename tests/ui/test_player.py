@@ -75,6 +75,12 @@ def test_a_log_plays_the_mean_of_each_stretch_and_a_prompts_earlier_reply(steps)
     assert not any(row["earlier"] for row in frames[0]["rows"])
 
 
+def test_prompts_that_were_not_logged_are_not_taken_for_the_same():
+    log = log_of(healthy_rows())
+    frames = played(replace(log, prompts=log.prompts.str[:0], key="no prompts")).frames
+    assert not any(row["earlier"] for frame in frames for row in frame["rows"])
+
+
 def test_it_says_why_it_cannot_play():
     unscored = [row if row["step"] == 1 else row | {"reward": None} for row in healthy_rows(steps=3)]
     once = copy_of("capitals-sft")

@@ -112,10 +112,17 @@ def of_held_out(run: RunFile, *, plays: bool = False) -> Player:
 
 
 @derived
+def _first_asked(log: Log) -> np.ndarray:
+    """For each group, the first one with its prompt. A prompt that was not logged is like no other."""
+    codes, _ = pd.factorize(log.prompts)
+    firsts = np.unique(codes, return_index=True)[1][codes]
+    return np.where(log.prompts.str.len().to_numpy() > 0, firsts, np.arange(len(codes)))
+
+
+@derived
 def _of_training(log: Log, weights: Weights) -> Player:
     rewards = digest(log, weights).reward
-    codes, _ = pd.factorize(log.prompts)
-    first_asked = np.unique(codes, return_index=True)[1][codes]  # for each group, the first one with its prompt
+    first_asked = _first_asked(log)
 
     def reply_of(group: int) -> str:
         turns = [turn for turn in reply_turns(log.replies.iloc[log.starts[group]]) if turn.role == "assistant"]

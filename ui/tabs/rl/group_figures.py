@@ -104,7 +104,7 @@ def reasons(result: Preview) -> Block:
     group = result.group
     replies = group.replies(group.expected(result.settings))
     marked = parts.mark_each(result.settings.parts, replies)
-    return breakdown.of_samples("What the rules took and gave", [reply.text for reply in replies], marked)
+    return breakdown.of_samples("Why each rollout got its reward", [reply.text for reply in replies], marked)
 
 
 def group_advantages(result: Preview, selection: Selection) -> list[Block]:
