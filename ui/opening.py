@@ -29,7 +29,7 @@ from tokenglass.ui.sharing import links
 from tokenglass.ui.tabs.registry import GROUPS, TABS
 
 _SHARED = {"bar", "shelf"}
-_RECORDED = "It was recorded earlier, from a real run."
+_RECORDED = "These results were recorded earlier, from a real run."
 _HEAD_START_SECONDS = 3
 _log = logging.getLogger("tokenglass")
 
@@ -97,6 +97,8 @@ def _from_link(link: links.Link) -> dict[str, Json]:
         link.tab = "logs"
     tab = TABS[link.tab]
     state = states[link.tab] = link.state or states[link.tab]
+    if (card := link.parameters.get("card")) in tab.state.owners.folds:
+        state.open[card] = True  # so that the page can scroll to it
     if "model" in link.parameters:
         state.bar = Bar(model=link.parameters["model"])
     if tab.from_link:

@@ -2,20 +2,22 @@
 
 import { drawing } from "./dom.js";
 
-const MOST_RISE = 34;
+const MOST_RISE_EM = 2.1;
 
 /** @param {HTMLElement} from @param {[HTMLElement, number][]} targets each with its share of the strongest */
 export function arcs(from, targets) {
   const top = (/** @type {HTMLElement} */ token) => [token.offsetLeft + token.offsetWidth / 2, token.offsetTop];
   const [x, y] = top(from);
+  const em = Number.parseFloat(getComputedStyle(from).fontSize);
+  const thickness = em / 16;
   return targets.flatMap(([token, share]) => {
     const [endX, endY] = top(token);
-    const peak = Math.min(y, endY) - Math.min(MOST_RISE, 10 + Math.abs(x - endX) / 9);
+    const peak = Math.min(y, endY) - Math.min(MOST_RISE_EM * em, 0.6 * em + Math.abs(x - endX) / 9);
     const opacity = 0.3 + 0.6 * share;
     const d = `M${x},${y} C${x},${peak} ${endX},${peak} ${endX},${endY}`;
     return [
-      drawing("path", { d, opacity, "stroke-width": 1 + 2.5 * share }),
-      drawing("circle", { cx: endX, cy: endY, r: 2 + 1.5 * share, opacity }),
+      drawing("path", { d, opacity, "stroke-width": (1 + 2.5 * share) * thickness }),
+      drawing("circle", { cx: endX, cy: endY, r: (2 + 1.5 * share) * thickness, opacity }),
     ];
   });
 }

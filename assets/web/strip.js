@@ -23,7 +23,7 @@ export function strip(block, surface) {
     const targets = (block.arcs ?? []).map(
       ([at, share]) => /** @type {[HTMLElement, number]} */ ([tokens[at].span, share]),
     );
-    sky.replaceChildren(...(selected && targets.length ? arcs(selected, targets) : []));
+    sky.replaceChildren(...(selected?.isConnected && targets.length ? arcs(selected, targets) : []));
   };
   const resizing = new ResizeObserver(() => (element.isConnected ? drawArcs() : resizing.disconnect()));
 

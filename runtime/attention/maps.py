@@ -20,7 +20,9 @@ Head = int | Literal["mean"]
 _DELTA_CHUNK = 64
 _DELTA_ROWS = 512
 _BLOCK_CELLS = 1 << 20  # about what fits the CPU's cache
+_BLOCK_QUERIES = 512
 _PIXELS = 256
+_PICTURE_WEIGHTS = 2 * 4096**2  # the most that are rebuilt for one picture, over all its heads
 _BITS = math.log2(math.e)
 
 
@@ -108,18 +110,31 @@ def cell_around(position: float, shown: range) -> range:
     return shown[offset - offset % size :][:size]
 
 
+def pictured_queries(layer: Layer, head: Head, queries: range) -> np.ndarray:
+    """[rows of cells, queries in each]: all of a cell's queries, or an even spread of them where all take too long.
+
+    A last cell that is not full repeats its last query.
+    """
+    tall = cell_size(len(queries))
+    starts = np.array(queries[::tall])
+    affordable = _PICTURE_WEIGHTS // (len(_heads(layer, head)) * len(starts) * queries.stop)
+    taken = min(max(affordable, 1), tall)
+    return np.minimum(starts[:, None] + np.arange(taken) * tall // taken, queries[-1])
+
+
 @derived
 def window(run: Run, layer: int, head: Head, queries: range, keys: range, difference: bool = False) -> np.ndarray:
     """Part of a map, pooled to the size of a picture; or that part's difference from the baseline."""
-    tall = cell_size(len(queries))
-    wide = cell_size(len(keys))
+    pictured = pictured_queries(run.layer(layer), head, queries)
+    taken = pictured.shape[1]
+    step = max(_BLOCK_QUERIES // taken, 1)
     parts = []
-    for start in queries[:: tall * 32]:
-        block = np.arange(start, min(start + tall * 32, queries.stop))
+    for start in range(0, len(pictured), step):
+        block = pictured[start : start + step].ravel()
         values = rows(run.layer(layer), head, block)
         if difference and run.baseline:
             values -= rows(run.baseline.layer(layer), head, block)
-        parts.append(pool(values[:, keys.start : keys.stop], tall, wide))
+        parts.append(pool(values[:, keys.start : keys.stop], taken, cell_size(len(keys))))
     return np.concatenate(parts)
 
 

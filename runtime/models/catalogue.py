@@ -175,6 +175,8 @@ class Catalogue:
         entry, model = self._described(name)
         if network := entry.network:
             return network.readout
+        if entry.loading and not model.checkpoint.has_weights:  # a recorded run can be clicked on at a first start
+            raise Refusal(f"This needs the weights of {name}, which are still being downloaded. Try again shortly.")
         finish(model.checkpoint.download_weights())
         return self._spare_readout(model)
 

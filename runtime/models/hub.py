@@ -69,6 +69,10 @@ class Checkpoint:
                 }
         return found
 
+    @property
+    def has_weights(self) -> bool:
+        return all((self.folder / shard).exists() for shard in self.shards())
+
     def download_weights(self) -> Task[None]:
         if self.repo is None:
             return

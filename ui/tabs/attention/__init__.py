@@ -14,6 +14,7 @@ TAB = Tab(
     question="What does each token look at, and what comes next?",
     subject=view.subject,
     drivers=view.drivers,
+    card=view.card,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),

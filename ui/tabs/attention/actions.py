@@ -88,7 +88,6 @@ def restore(state: AttentionState) -> Task[None]:
     if state.find:
         _open_head(state, state.find)
         state.find = None
-        state.say(state.note, while_unchanged=True)
 
 
 def run(state: AttentionState) -> Task[None]:
@@ -132,17 +131,21 @@ def ablate(state: AttentionState, args: _Ablation) -> Task[None]:
     pair = [args.layer, args.head]
     others = [other for other in state.shown.ablate if other != pair]
     yield from _analyze(state, state.shown.model_copy(update={"ablate": [*others, pair] if args.on else others}))
+    if not state.note_basis:  # such a note says where the earlier run came from
+        state.say("")
 
 
 def pick_pair(state: AttentionState, args: inputs.Point) -> None:
     """A cell of a long text's map shows the largest of the weights that it covers, and a click selects that one."""
     focus = focus_of(state)
     visible_queries, visible_keys = window_of(state, focus)
-    queries = maps.cell_around(args.y, visible_queries)
+    cell = maps.cell_around(args.y, visible_queries)
+    pictured = maps.pictured_queries(focus.layer, focus.head, visible_queries).ravel()
+    queries = pictured[np.isin(pictured, cell)]
     keys = maps.cell_around(args.x, visible_keys)
-    sizes = np.abs(focus.rows(np.array(queries))[:, keys.start : keys.stop])
+    sizes = np.abs(focus.rows(queries)[:, keys.start : keys.stop])
     row, column = np.unravel_index(sizes.argmax(), sizes.shape)
-    state.query = queries[row]
+    state.query = int(queries[row])
     state.key = keys[column]
     if state.window:
         state.window = [visible_keys.start, visible_keys.stop, visible_queries.start, visible_queries.stop]
@@ -164,6 +167,8 @@ def example(state: AttentionState, args: inputs.ExampleChoice) -> Task[None]:
     yield from run(trial)
     state.become(trial)
     _open_head(state, chosen.get("find"))
+    if "reveals" in chosen:
+        state.open = state.open | {chosen["reveals"]: True}
     # The notes are tested on base models; an adapter may well make one untrue.
     state.say("" if state.bar.adapters else chosen["note"], while_unchanged=True)
 
@@ -199,7 +204,7 @@ def first_view(model: str) -> AttentionState:
     state = AttentionState(form=AttentionForm(text=chosen["text"]), find=chosen["find"])
     state.shown = _prompt(state, {"model": model})
     state.origin = state.inputs()
-    state.say(f"Example. {chosen['note']}")
+    state.say("Example.")
     return state
 
 
@@ -207,7 +212,6 @@ def from_link(state: AttentionState, parameters: Mapping[str, Any]) -> None:
     if selection := parameters.keys() & {"layer", "head", "query"}:
         for name in selection:
             setattr(state, name, parameters[name])
-        state.say("")
         if selection != {"query"}:
             state.find = None
     if parameters.keys() & {"text", "mode", "model"}:

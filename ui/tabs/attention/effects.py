@@ -12,7 +12,7 @@ from tokenglass.service import lens
 from tokenglass.service.explaining import sweep
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, prices
-from tokenglass.ui.framework.block_types import Button
+from tokenglass.ui.framework.block_types import About, Button
 from tokenglass.ui.framework.blocks import Child, caption
 from tokenglass.ui.framework.portable import compact
 from tokenglass.ui.framework.tab import Goto
@@ -70,14 +70,20 @@ def effect_grid(state: AttentionState, focus: Focus) -> Iterator[Child]:
     effects = state.effects
     right, wrong = labels(services.catalogue.model(focus.run.model), [pair["right_id"], pair["wrong_id"]])
     after = blocks.quoted(focus.run.tokens[focus.query])
-    about = f"How zeroing each head alone changes the lead of “{right}” over “{wrong}” after {after}, in logits."
+    method = (
+        f"Each head in turn is set to zero, to see how that changes the lead of “{right}” over “{wrong}” after "
+        f"{after}, in logits."
+    )
     if focus.run.ablated:
-        about += " What you have ablated stays zero throughout."
+        method += " What you have ablated stays zero throughout."
     if effects is None or effects.basis != _basis(state, focus) or not any(effects.grid):
-        yield blocks.row(caption(about), Button("Measure it", "measure_effects"), prices.slot("measure_effects"))
+        yield blocks.row(caption(method), Button("Measure it", "measure_effects"), prices.slot("measure_effects"))
         return
-    yield model_grid("All heads", effects.grid, None, (focus.layer.index, focus.head), focus.run.ablated)
-    yield caption(about + finding(effects))
+    said = method + finding(effects)
+    scale = "Without an orange head the lead shrinks, and without a blue one it grows. Only the largest are printed."
+    about = About("effects", f"Which heads favour “{right}” over “{wrong}”", said, scale)
+    yield model_grid("All heads", effects.grid, None, (focus.layer.index, focus.head), focus.run.ablated, about=about)
+    yield caption(f"{said} {scale}")
 
 
 def finding(effects: HeadEffects) -> str:

@@ -10,18 +10,18 @@ from tokenglass.runtime.attention import head_scores
 from tokenglass.runtime.attention.record import Run
 from tokenglass.runtime.serving.derived import derived
 from tokenglass.ui.framework import blocks
-from tokenglass.ui.framework.block_types import Block, Heads
+from tokenglass.ui.framework.block_types import About, Block, Heads
 from tokenglass.ui.framework.blocks import caption
 from tokenglass.ui.tabs import certainty
 from tokenglass.ui.tabs.attention.map_figures import Focus
 
 _ALIKE = 1e-4
 MEANINGS = {
-    "thumbnails": "Each square is one head's whole map.",
-    "previous_token": "The mean weight on the token just before.",
-    "first_token": "The mean weight on the first token, where a head rests when it has nothing to do.",
-    "induction": "The mean weight on what followed earlier occurrences of the same token.",
-    "entropy": "How widely a head spreads its weight, in nats.",
+    "thumbnails": "Each square is one head's whole map, in small. Its colours have a scale of their own.",
+    "previous_token": "This is the share of its attention that a head gives to the token just before, on average.",
+    "first_token": "This is the average share that a head gives to the first token, where it rests when idle.",
+    "induction": "Where a token repeats, this is the average share that a head gives to what followed it before.",
+    "entropy": "This is the entropy of a head's attention, in nats: 0 if it looks at one token, more if at many.",
 }
 
 
@@ -30,21 +30,26 @@ def head_grid(focus: Focus, score: str, ablated: Collection[tuple[int, int]]) ->
     marked = [at for at, head in enumerate(survey.heads) if head in ablated]
     grid = Heads(survey.heads, (focus.layer.index, focus.head), marked)
     sentence = MEANINGS[score]
+    scale = "A stronger blue means more attention."
+    top = None
     if score == "thumbnails":
         grid = replace(grid, sprite=_sprite(focus.run, focus.skip_first))
     else:
         values = survey.scores[score]
-        shades = np.rint(100 * blocks.scaled(values, None if score == "entropy" else 1)).astype(int).tolist()
+        top = float(values.max()) if score == "entropy" else 1
+        scale = "A stronger blue means a higher score. Only the highest are printed."
+        shades = np.rint(100 * blocks.scaled(values, top)).astype(int).tolist()
         grid = replace(grid, values=[f"{value:.2f}" for value in values], shades=shades, numbers=values.tolist())
         if score == "induction" and not survey.induction_queries:
             sentence += " No token repeats here, so there is nothing to measure."
         else:
             sentence += highest(survey.heads, values)
     if survey.sampled:
-        sentence += f" From a sample of {survey.queries} of the {len(focus.run.tokens):,} queries."
+        sentence += f" It is taken from a sample of {survey.queries} of the {len(focus.run.tokens):,} tokens."
     if any(layer.kind == "linear" for layer in focus.run.layers):
         sentence += " A linear layer counts each weight's share of the total size."
-    return [grid, caption(sentence + " Click a head to open it.")]
+    about = About("heads", f"All heads: {score.replace('_', ' ')}", sentence, scale, top)
+    return [replace(grid, about=about), caption(sentence + " Click a head to open it.")]
 
 
 def highest(heads: Sequence[tuple[int, int]], values: np.ndarray) -> str:

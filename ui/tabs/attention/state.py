@@ -36,7 +36,7 @@ class AttentionState(State):
             *("layer", "head", "query", "key", "window", "follow", "followed", "sought"),
             *("skip_first", "colour", "score", "difference"),
         ),
-        folds=("heads", "pair", "grid", "display"),
+        folds=("options", "heads", "layers", "lens", "pair", "grid", "display"),
     )
 
     form: AttentionForm = Field(default_factory=AttentionForm)

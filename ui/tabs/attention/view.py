@@ -1,7 +1,8 @@
 """Draws the Attention tab."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 from tokenglass.runtime.attention.record import Run
 from tokenglass.runtime.base.schema import parse
@@ -10,10 +11,11 @@ from tokenglass.runtime.requests import AppendRequest
 from tokenglass.service import inspecting
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls
-from tokenglass.ui.framework.block_types import Button, Slot
+from tokenglass.ui.framework.block_types import Block, Button, Slot
 from tokenglass.ui.framework.blocks import Child, caption, fold, quoted
 from tokenglass.ui.framework.cards import result_card, result_fold
 from tokenglass.ui.framework.tab import Hints, Subject
+from tokenglass.ui.server.assets import examples
 from tokenglass.ui.tabs import inputs, results
 from tokenglass.ui.tabs.attention import actions, effects, lens_figures, map_figures
 from tokenglass.ui.tabs.attention.head_figures import MEANINGS, head_grid
@@ -22,26 +24,42 @@ from tokenglass.ui.tabs.attention.state import AttentionState, focus_of, followe
 from tokenglass.ui.tabs.results import guarded
 
 _ZOOMED_TOKENS = 32
-_WHY = Button("Why this token?", "why_this_token", style="quiet", hint="Finds the heads that write the followed token")
+_LARGE_TOKENS = 24  # a text of no more is set in large type
+_INTRODUCTION = (
+    "Click a token. Each layer has several heads, and each head shares out a token's attention in its own way."
+)
+_SPACES = "In a quoted token, · is a space and ↵ a line break."
+_WHY = Button("Why this token?", "why_this_token", style="quiet", hint="Opens Causes, to find the heads behind it")
 _HALVED = "A run this long is kept in float16, so a weight may be off by about 0.003."
 
 
 def draw(state: AttentionState) -> Iterator[Child]:
+    is_open = bool(state.open.get("options"))
+    changed = results.off_default(state, "form", ignored={"text"})
+    label = f"Options: {', '.join(changed)}" if changed and not is_open else "Options"
+    reveals = {example["title"]: example["reveals"] for example in examples("attention") if "reveals" in example}
     yield blocks.box(
         "inputs",
         inputs.prompt_box(state, "form.text", "Analyze"),
         blocks.row(
-            *inputs.template_controls(state),
-            inputs.first_token_control(state, state.form.mode),
-            controls.number(state, "form.max_new_tokens"),
+            Button(label, assign={"open.options": not is_open}, style="quiet", pressed=is_open),
             Slot("size"),
-            inputs.example_buttons("attention"),
+            inputs.example_buttons("attention", reveals),
         ),
+        _options(state) if is_open else None,
     )
     if state.run_id:
         yield from guarded(lambda: _result(state, focus_of(state)))
     elif state.shown:
         yield results.pending()
+
+
+def _options(state: AttentionState) -> Child:
+    return blocks.row(
+        *inputs.template_controls(state),
+        inputs.first_token_control(state, state.form.mode),
+        controls.number(state, "form.max_new_tokens"),
+    )
 
 
 def hints(state: AttentionState) -> Hints:
@@ -55,54 +73,61 @@ def hints(state: AttentionState) -> Hints:
 
 def _result(state: AttentionState, focus: Focus) -> Iterator[Child]:
     run = focus.run
-    queries, keys = window_of(state, focus)
     maker = inputs.with_zeroed(results.made_by(state, run.model, state.shown), run.ablated)
     yield results.provenance(maker, state.current_note(), _HALVED if run.halved else "")
-    yield result_card("text", "Where this token looks", *_text(state, focus))
+    yield _card(state, focus, "text", "card opener")
     if run.encoded.pictures:
-        image_token = image_token_id(services.catalogue.model(run.model))
-        yield result_card(
-            "image", "Attention over the image", *guarded(lambda: map_figures.picture_overlays(focus, image_token))
-        )
-    yield blocks.box(
-        "columns wide-left",
-        result_card(
-            "map",
-            "The whole map",
-            _map_controls(state, focus),
-            *guarded(lambda: map_figures.attention_map(focus, queries, keys)),
-        ),
-        result_card(
-            "next",
-            "Next token",
-            *guarded(lambda: lens_figures.next_tokens(focus, followed_token(state, focus))),
-            _appending(state),
-            Slot("typed"),
-            blocks.row(_WHY),
-        ),
-    )
-    yield result_card("heads", "All heads", *guarded(lambda: _all_heads(state, focus)), style="card more")
-    yield blocks.box(
-        "columns more",
-        result_card("layers", "Through the layers", *guarded(lambda: map_figures.through_layers(focus))),
-        result_card("lens", "Logit lens", *guarded(lambda: _lens(state, focus))),
-    )
-    yield result_fold(
-        "pair", "From q and k to one weight", state.open, lambda: guarded(lambda: map_figures.pair_detail(focus))
-    )
-    yield result_fold(
-        "grid",
-        "The lens by layer and position",
-        state.open,
-        lambda: guarded(lambda: lens_figures.lens_grid(focus, queries)),
-    )
+        yield _card(state, focus, "image")
+    yield blocks.box("columns wide-left", _card(state, focus, "map"), _card(state, focus, "next"))
+    for name in _FOLDED:
+        yield result_fold(name, _CARDS[name].title, state.open, partial(_content, state, focus, name))
     yield fold("display", _display_title(state), state.open, lambda: _display(state))
 
 
+def card(state: AttentionState, name: str) -> Child:
+    run = services.store.find(state.run_id or "", Run)
+    if run is None or name not in _CARDS or (name == "image" and not run.encoded.pictures):
+        return None
+    return _card(state, focus_of(state), name)
+
+
+def _card(state: AttentionState, focus: Focus, name: str, style: str = "card") -> Child:
+    return result_card(name, _CARDS[name].title, *_content(state, focus, name), style=style)
+
+
+def _content(state: AttentionState, focus: Focus, name: str) -> list[Child]:
+    return guarded(lambda: _CARDS[name].content(state, focus))
+
+
 def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
-    yield map_figures.text_strip(focus, shaded=state.colour == "attention")
-    if focus.layer in focus.run.mapped_layers:
-        yield caption(map_figures.reading(focus))
+    has_map = focus.layer in focus.run.mapped_layers
+    is_shaded = state.colour == "attention"
+    yield blocks.takeaway(map_figures.reading(focus)) if has_map else None
+    size = "headline-text" if len(focus.run.tokens) <= _LARGE_TOKENS else "stack"
+    yield blocks.box(size, map_figures.text_strip(focus, shaded=is_shaded))
+    yield _head_controls(state, focus)
+    if has_map and is_shaded:
+        yield caption(f"{_INTRODUCTION} {map_figures.strip_key(focus)} {_SPACES}")
+
+
+def _image(_: AttentionState, focus: Focus) -> list[Block]:
+    return map_figures.picture_overlays(focus, image_token_id(services.catalogue.model(focus.run.model)))
+
+
+def _map(state: AttentionState, focus: Focus) -> Iterator[Child]:
+    yield _zoom_controls(state, focus)
+    yield from map_figures.attention_map(focus, *window_of(state, focus))
+
+
+def _next(state: AttentionState, focus: Focus) -> Iterator[Child]:
+    yield from guarded(lambda: lens_figures.next_tokens(focus, followed_token(state, focus)))
+    yield _appending(state)
+    yield Slot("typed")
+    yield blocks.row(_WHY)
+
+
+def _grid(state: AttentionState, focus: Focus) -> list[Block]:
+    return lens_figures.lens_grid(focus, window_of(state, focus)[0])
 
 
 def subject(state: AttentionState) -> Subject | None:
@@ -112,12 +137,13 @@ def subject(state: AttentionState) -> Subject | None:
     return Subject(state.origin.form.text, inputs.with_zeroed(maker, state.shown.ablate))
 
 
-def drivers(state: AttentionState, card: str) -> Iterator[Child]:
+def drivers(state: AttentionState, name: str) -> Iterator[Child]:
+    if name == "text":
+        return
     focus = focus_of(state)
-    if card in ("text", "layers", "pair", "image"):
-        yield blocks.row(*_place_controls(state, focus))
-    if card != "text":
-        yield from _text(state, focus)
+    yield map_figures.text_strip(focus, shaded=state.colour == "attention")
+    yield caption(map_figures.reading(focus)) if focus.layer in focus.run.mapped_layers else None
+    yield _head_controls(state, focus) if name not in ("heads", "lens", "grid") else None
 
 
 def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
@@ -134,43 +160,41 @@ def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield blocks.row(controls.text(state, "sought", assign={"followed": None}), *offers)
 
 
-def _place_controls(state: AttentionState, focus: Focus) -> list[Child]:
+def _head_controls(state: AttentionState, focus: Focus) -> Child:
+    """A control that does not apply is disabled, not removed, so that no other takes its place under the pointer."""
     run = focus.run
     layer = focus.layer
     mixed = len({other.kind for other in run.layers}) > 1
     layers = {other.index: f"{other.index} ({other.kind})" if mixed else str(other.index) for other in run.layers}
     head_names: dict[Any, str] = {"mean": "mean"} | {head: str(head) for head in range(layer.heads)}
-    return [
+    return blocks.row(
         controls.select(state, "layer", layers, fallback=layer.index),
         controls.select(state, "head", head_names, fallback=focus.head),
-    ]
-
-
-def _map_controls(state: AttentionState, focus: Focus) -> Child:
-    """A control that does not apply is disabled, not removed, so that no other takes its place under the pointer."""
-    run = focus.run
-    layer = focus.layer
-    start = max(0, min(focus.query - _ZOOMED_TOKENS * 3 // 4, len(run.tokens) - _ZOOMED_TOKENS))
-    around = {"window": [start, start + _ZOOMED_TOKENS] * 2, "follow": True}
-    can_ablate = focus.head != "mean" and (layer.index, focus.head) not in run.ablated
-    baseline = "unablated" if run.ablated else "base"
-    return blocks.row(
-        *_place_controls(state, focus),
-        Button("Zoom to token", assign=around, style="quiet") if len(run.tokens) > _ZOOMED_TOKENS else None,
-        Button("Whole text", assign={"window": None}, style="quiet", disabled=not state.window),
         Button(
             "Ablate this head",
             "ablate",
             {"layer": layer.index, "head": focus.head},
             style="quiet",
-            hint="Zero its output" if focus.head != "mean" else "Choose one head first",
-            disabled=not can_ablate,
+            hint="Set its output to zero, and run the text again" if focus.head != "mean" else "Choose one head first",
+            disabled=focus.head == "mean" or (layer.index, focus.head) in run.ablated,
         ),
-        controls.check(state, "difference", label=f"Difference from {baseline}") if run.baseline else None,
+        controls.check(state, "difference", label=f"Difference from {focus.baseline_name}") if run.baseline else None,
         *(
             Button(f"Ablated {index}.{head} ✕", "ablate", {"layer": index, "head": head, "on": False}, style="chip")
             for index, head in run.ablated
         ),
+    )
+
+
+def _zoom_controls(state: AttentionState, focus: Focus) -> Child:
+    count = len(focus.run.tokens)
+    if count <= _ZOOMED_TOKENS and not state.window:
+        return None
+    start = max(0, min(focus.query - _ZOOMED_TOKENS * 3 // 4, count - _ZOOMED_TOKENS))
+    around = {"window": [start, start + _ZOOMED_TOKENS] * 2, "follow": True}
+    return blocks.row(
+        Button("Zoom to token", assign=around, style="quiet") if count > _ZOOMED_TOKENS else None,
+        Button("Whole text", assign={"window": None}, style="quiet", disabled=not state.window),
     )
 
 
@@ -222,6 +246,26 @@ def _display(state: AttentionState) -> Iterator[Child]:
         controls.select(state, "colour", {"attention": "Attention", "source": "Where it came from"}),
     )
     yield caption(
+        "Many heads rest on the first token when they have nothing to do, and its colour would outshine the others. "
         "A solid underline marks a predicted token, and a dotted one a token that you added. A dashed frame holds "
-        "part of a character. In a quoted token, · is a space and ↵ a line break."
+        "part of a character."
     )
+
+
+class _Card(NamedTuple):
+    title: str
+    content: Callable[[AttentionState, Focus], Iterable[Child]]
+
+
+_CARDS = {
+    "text": _Card("Where this token looks", _text),
+    "image": _Card("Where it looks in the image", _image),
+    "map": _Card("Where every token looks", _map),
+    "next": _Card("What comes next", _next),
+    "heads": _Card("Which head does what?", _all_heads),
+    "layers": _Card("Where does this token look in the other layers?", lambda _, at: map_figures.through_layers(at)),
+    "pair": _Card("How is one weight computed?", lambda _, at: map_figures.pair_detail(at)),
+    "lens": _Card("In which layer does the next token appear? The logit lens", _lens),
+    "grid": _Card("What does each layer predict at each position?", _grid),
+}
+_FOLDED = ("heads", "layers", "pair", "lens", "grid")
