@@ -5,20 +5,22 @@ import random
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 from bench.measure import Row, prose, timed
-from tests.harness.browser import Visitor, chromium
+from tests.harness.browser import TABS, Visitor, chromium
+from tests.harness.http_visitor import HttpVisitor
 from tests.harness.server import Server
+from tokenglass.runtime.base.config import CPU_MODELS
 
 _CLICKS = 9
 _IMPORTS = "import os, gradio, transformers.modeling_layers; os._exit(0)"
 
 # Does what a pointer would, and waits until the answer is drawn and a frame has been painted.
 _REPAINT = """async (element, value) => {
-  const panel = window.tokenglass.current;
   performance.clearResourceTimings();
   const began = performance.now();
   if (value === null) element.click();
@@ -26,7 +28,7 @@ _REPAINT = """async (element, value) => {
     element[element.tagName === "SELECT" ? "selectedIndex" : "value"] = value;
     element.dispatchEvent(new Event("input"));
   }
-  while (!panel.isIdle) await new Promise((resolve) => setTimeout(resolve));
+  while (!window.tokenglass.current.isIdle) await new Promise((resolve) => setTimeout(resolve));
   await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
   const sizes = performance.getEntriesByType("resource").map((entry) => entry.decodedBodySize);
   return [performance.now() - began, Math.max(0, ...sizes)];
@@ -44,14 +46,56 @@ def _attention(visitor: Any) -> Iterator[Row]:
     visitor.open("Attention").fill("Text to look inside", prose(4096)).button("Analyze").click()
     visitor.idle(seconds=900)
     assert visitor.tokens().count() == 4096
-    tokens = [(visitor.panel.locator(".tg-strip > span").nth(4000 - 400 * step), None) for step in range(_CLICKS)]
-    yield _repaints("Click a token, 4,096 tokens", tokens, 100, 100)
+    visitor.field("Attention map").scroll_into_view_if_needed()  # out of sight it would not be drawn
+    yield _repaints("Click a token, 4,096 tokens", _tokens(visitor, 4000), 100, 100)
     visitor.pick(4095)
     layers = [(visitor.field("Layer"), 1 + 3 * step) for step in range(_CLICKS)]
     yield _repaints("Choose a layer, 4,096 tokens", layers, 300)
     yield _repaints("Choose a head, 4,096 tokens", [(visitor.field("Head"), 1 + step) for step in range(_CLICKS)], 300)
     visitor.choose("Head", "mean")
     yield _repaints("Choose a layer with the mean of heads, 4,096 tokens", layers, 250)
+    for title in ("Which head", "other layers", "logit lens"):
+        visitor.unfold(title)
+    visitor.choose("Head", "1").field("Tokens").scroll_into_view_if_needed()
+    unfolded = _repaints("Click a token, with heads, layers and lens unfolded", _tokens(visitor, 3990), 100)
+    yield unfolded._replace(target="", met=None)
+
+
+def _tokens(visitor: Any, last: int) -> list[tuple[Any, None]]:
+    spans = visitor.panel.locator(".tg-strip span")
+    return [(spans.nth(last - 400 * step), None) for step in range(_CLICKS)]
+
+
+def _served_at_the_start() -> Row:
+    """As the page asks for them, one tab after the other, but with no browser to share the cores."""
+    server = Server(CPU_MODELS)
+    server.listen()
+    began = time.perf_counter()
+    try:
+        with HttpVisitor(server.url) as visitor:
+            first = visitor.ask("bar", "boot", {"query": ""})
+            views = [visitor.open(tab.lower(), first["states"][tab.lower()]) for tab in ("Start", *TABS)]
+            seconds = time.perf_counter() - began
+    finally:
+        server.stop()
+    assert "not computed yet" not in json.dumps(views)
+    return Row(
+        "From listening until all ten tabs have been served finished", f"{seconds:.2f} s", "", "1 s", seconds <= 1
+    )
+
+
+def _first_visit(browser: Any, url: str) -> Iterator[Row]:
+    """It begins the moment that the server listens."""
+    began = time.perf_counter()
+    with Visitor(browser, url, bare=True) as visitor:
+        visitor.root.locator(".tg[data-tab=start] .tg-headline").wait_for()
+        seconds = time.perf_counter() - began
+        yield Row("From listening until a fresh profile shows Start", f"{seconds:.2f} s", "", "1 s", seconds <= 1)
+        buttons = {title: visitor.root.get_by_role("tab", name=title, exact=True) for title in TABS}
+        times = {title: button.evaluate(_REPAINT, None)[0] / 1000 for title, button in buttons.items()}
+    slowest = max(times, key=times.__getitem__)
+    measured = f"{statistics.median(times.values()):.2f} s; the slowest, {slowest}, {times[slowest]:.2f} s"
+    yield Row("Then each tab, from its first click until it is finished", measured, "", "1 s", times[slowest] <= 1)
 
 
 def _preview(visitor: Any, title: str) -> Row:
@@ -74,13 +118,13 @@ def _preview(visitor: Any, title: str) -> Row:
 
 
 def run() -> Iterator[Row]:
-    server = Server()
+    yield _served_at_the_start()
+    server = Server(CPU_MODELS)
     with chromium() as browser:
         floor, _ = timed(partial(subprocess.run, [sys.executable, "-c", _IMPORTS], check=True))
-        started, _ = timed(server.start)
+        started, _ = timed(server.listen)
         try:
-            with Visitor(browser, server.url) as first:
-                first.at("chat").open("PPO")  # the last example to be computed
+            yield from _first_visit(browser, server.url)
             yield Row(
                 "From the command to a listening server", f"{started:.1f} s", f"{floor:.1f} s to import the libraries"
             )

@@ -4,9 +4,16 @@ import { drawing } from "./dom.js";
 
 const MOST_RISE_EM = 2.1;
 
-/** @param {HTMLElement} from @param {[HTMLElement, number][]} targets each with its share of the strongest */
-export function arcs(from, targets) {
-  const top = (/** @type {HTMLElement} */ token) => [token.offsetLeft + token.offsetWidth / 2, token.offsetTop];
+/**
+ * @param {Element} sky the drawing that they are for
+ * @param {HTMLElement} from @param {[HTMLElement, number][]} targets each with its share of the strongest
+ */
+export function arcs(sky, from, targets) {
+  const origin = sky.getBoundingClientRect();
+  const top = (/** @type {HTMLElement} */ token) => {
+    const box = [...token.getClientRects()].at(-1) ?? origin; // a token's leading space may end the line before
+    return [Math.round(box.left + box.width / 2 - origin.left), Math.round(box.top - origin.top)];
+  };
   const [x, y] = top(from);
   const em = Number.parseFloat(getComputedStyle(from).fontSize);
   const thickness = em / 16;

@@ -87,7 +87,8 @@ export class Panel {
   }
 
   get isShown() {
-    return Boolean(this.element.offsetParent);
+    // The first needs no layout, but Safari has it only from 17.4 on.
+    return this.element.checkVisibility?.() ?? Boolean(this.element.offsetParent);
   }
 
   get wantsPlotly() {

@@ -3,6 +3,10 @@
 import { arcs } from "./arcs.js";
 import { changeDetector, classes, drawing, make, setAttribute, shadeColour } from "./dom.js";
 
+// A longer text is laid out in passages, so that a click repaints only those in sight.
+const MOST_IN_ONE_PIECE = 512;
+const PASSAGE_TOKENS = 192;
+
 let count = 0;
 
 /** A label's dots stand for spaces, unless the token holds a real one. @param {string} label @param {string} marks */
@@ -23,9 +27,13 @@ export function strip(block, surface) {
     const targets = (block.arcs ?? []).map(
       ([at, share]) => /** @type {[HTMLElement, number]} */ ([tokens[at].span, share]),
     );
-    sky.replaceChildren(...(selected?.isConnected && targets.length ? arcs(selected, targets) : []));
+    sky.replaceChildren(...(selected?.isConnected && targets.length ? arcs(sky, selected, targets) : []));
   };
-  const resizing = new ResizeObserver(() => (element.isConnected ? drawArcs() : resizing.disconnect()));
+  const resizing = new ResizeObserver(() => {
+    if (!element.isConnected) return resizing.disconnect();
+    measurePassages(element);
+    drawArcs();
+  });
 
   /** @param {number} position */
   const mark = (position) => {
@@ -57,14 +65,17 @@ export function strip(block, surface) {
   const update = (/** @type {Strip} */ now) => {
     block = now;
     if (labelsHaveChanged(now.labels)) {
-      const lines = document.createDocumentFragment();
       tokens = now.labels.map((label, position) => {
         const span = Object.assign(make("span", "", asText(label, now.marks[position])), { role: "option" });
         if (!span.textContent?.trim()) span.ariaLabel = "space";
-        lines.append(span, ...(label.endsWith("↵") ? [make("br")] : []));
         return { span, shade: 0, marks: "" };
       });
-      element.replaceChildren(sky, lines);
+      const pieces = tokens.map(({ span }, at) => (now.labels[at].endsWith("↵") ? [span, make("br")] : [span]));
+      element.replaceChildren(
+        sky,
+        ...(tokens.length > MOST_IN_ONE_PIECE ? passages(pieces, now.labels) : pieces.flat()),
+      );
+      measurePassages(element);
     }
     element.classList.toggle("tg-tinted", Boolean(now.tinted));
     tokens.forEach((token, position) => {
@@ -76,7 +87,7 @@ export function strip(block, surface) {
     });
     element.classList.toggle("tg-arched", Boolean(now.arcs));
     mark(now.selected ?? -1);
-    if (now.arcs) resizing.observe(element);
+    if (now.arcs || tokens.length > MOST_IN_ONE_PIECE) resizing.observe(element);
     if (now.arcs || sky.firstChild) requestAnimationFrame(drawArcs);
   };
   return { element, update };
@@ -84,8 +95,38 @@ export function strip(block, surface) {
 
 /** Scrolls the strip, but never the page. @param {HTMLElement} element @param {HTMLElement} token */
 function reveal(element, token) {
-  const top = token.offsetTop - element.scrollTop;
-  if (top < 0 || top + token.offsetHeight > element.clientHeight) {
-    element.scrollTop = token.offsetTop - element.clientHeight / 2;
+  const box = token.getBoundingClientRect();
+  const top = box.top - element.getBoundingClientRect().top;
+  if (top < 0 || top + box.height > element.clientHeight) element.scrollTop += top - element.clientHeight / 2;
+}
+
+/**
+ * A passage ends after a line or a sentence if one comes soon, or else before a word.
+ * @param {HTMLElement[][]} pieces the elements of each token @param {string[]} labels
+ */
+function passages(pieces, labels) {
+  const found = [];
+  for (let start = 0; start < labels.length; ) {
+    const least = start + PASSAGE_TOKENS;
+    const ahead = labels.slice(least, least + PASSAGE_TOKENS);
+    const places = [
+      ahead.findIndex((_, at) => labels[least + at - 1].endsWith("↵")),
+      ahead.findIndex((label, at) => label.startsWith("·") && /[.!?]$/.test(labels[least + at - 1])),
+      ahead.findIndex((label) => label.startsWith("·")),
+    ];
+    const end = least + (places.find((at) => at >= 0) ?? 0);
+    found.push(Object.assign(make("div", "tg-passage", ...pieces.slice(start, end).flat()), { role: "none" }));
+    start = end;
   }
+  return found;
+}
+
+/** Lays all passages out for one frame. Those out of sight are then skipped, and keep their height. @param {HTMLElement} element */
+function measurePassages(element) {
+  const all = [...element.children].filter((child) => child instanceof HTMLDivElement);
+  const show = (/** @type {string} */ visibility) => {
+    for (const passage of all) passage.style.contentVisibility = visibility;
+  };
+  show("visible");
+  if (all.length) requestAnimationFrame(() => requestAnimationFrame(() => show("auto")));
 }

@@ -48,7 +48,7 @@ def test_chat_then_attention(visitor):
 
     visitor.button("Inspect this reply").click()
     assert visitor.at("attention").state()["shown"]["token_ids"][-len(reply) :] == reply
-    visitor.fill("Text to look inside", "The kettle is on").choose("Mode", "Raw text")
+    visitor.fill("Text to look inside", "The kettle is on").press("Options").choose("Mode", "Raw text")
     assert "4 of 4,096 tokens: fits" in visitor.text()
     visitor.press("Analyze").choose("Layer", "3").choose("Head", "2").pick(2)
     assert re.search(r"“·is” gives \S+ of its attention to .* \(layer 3, head 2\)", visitor.text())
@@ -61,7 +61,9 @@ def test_chat_then_attention(visitor):
 
 
 def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
-    visitor.open("Attention").fill("Text to look inside", "one two three " * 100).press("Analyze")
+    visitor.open("Attention").fill("Text to look inside", "one two three " * 200).press("Analyze")
+    assert visitor.pick(590).tokens().count() == 601  # laid out in passages
+    expect(visitor.tokens().nth(590)).to_be_in_viewport()
     mouse = visitor.page.mouse
     assert "drag to zoom" in visitor.text()
     mouse.move(*point_in(visitor, "Attention map", 0.4, 0.5))
@@ -76,7 +78,11 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     mouse.up()
     visitor.root.wait_for_function("window.tokenglass.panels.attention.value('key') !== null")
     assert left < visitor.idle().state()["key"] < right <= top + 2 < visitor.state()["query"] < bottom
-    visitor.press("Layer 7, head 4").press("Induction").unfold("From q and k").unfold("The lens by layer")
+    visitor.unfold("Which head").press("Layer 7, head 4").press("Induction").unfold("one weight").unfold(
+        "each position"
+    )
+    printed = [text for text in visitor.panel.locator(".tg-heads button").all_inner_texts() if text]
+    assert 1 < len(printed) <= 13
     assert "(layer 7, head 4)" in visitor.text()
     assert visitor.save_figure("map", "Attention map", "PNG").startswith(b"\x89PNG")
 

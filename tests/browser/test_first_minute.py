@@ -98,7 +98,7 @@ def test_keys_walk_the_tabs_and_a_map_and_a_term_explains_itself(visitor):
     assert (query, visitor.idle().state()["key"]) == (visitor.tokens().count() - 2, key - 1)
     visitor.pick(visitor.tokens().count() - 1)
     expect(visitor.card("text").locator(".tg-arcs path").first).to_be_attached()
-    term = visitor.card("lens").locator(".tg-term").first
+    term = visitor.unfold("logit lens").card("lens").locator(".tg-term").first
     term.focus()
     assert "stopped after this layer" in term.evaluate("term => getComputedStyle(term, '::after').content")
 

@@ -20,7 +20,7 @@ def explore(visitor, title):
         visitor.unfold("System prompt").fill("Longest reply", 8).fill("Message", "Hello").press("Send")
         visitor.press("Tokens").pick(2, "Reply tokens")
     elif title == "Attention":
-        visitor.fill("Text to look inside", "The kettle is on").fill("Generate", 3).press("Analyze")
+        visitor.fill("Text to look inside", "The kettle is on").press("Options").fill("Generate", 3).press("Analyze")
         visitor.choose("Layer", "1").choose("Head", "2").press("Ablate this head").pick(3)
     elif title == "Layers":
         visitor.fill("Text to trace", "The cat sat on").press("Trace").pick(1)

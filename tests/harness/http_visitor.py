@@ -60,9 +60,9 @@ class HttpVisitor:
         return self._queued(self._functions[name], data=[request])
 
     @contextmanager
-    def acting(self, tab, action, state):
+    def acting(self, tab, action, state, **more):
         """A press of one of the page's buttons. Gives each frame, or its difference from the last, as JSON text."""
-        event = {"state": state, "action": action, "ticket": secrets.token_hex(8)}
+        event = {"state": state, "action": action, "ticket": secrets.token_hex(8), **more}
         with self._queued(self._actions[self._panels[tab]], data=[], event_data=event) as messages:
             yield (json.dumps(message["output"]) for message in messages if "output" in message)
 
@@ -75,6 +75,19 @@ class HttpVisitor:
         if not last["success"]:
             raise RuntimeError(f"/{name}: {last['output']['error']}")
         return last["output"]["data"][0]
+
+    def ask(self, tab, function, payload):
+        reply = self._post("component_server", component_id=self._panels[tab], fn_name=function, data=payload)
+        return json.loads(reply.json())
+
+    def open(self, tab, state):
+        """What the page does as a tab is first shown. Returns the finished drawing."""
+        with self.acting(tab, "restore", state, opening=True) as frames:
+            *_, last = frames
+        ending = json.loads(json.loads(last)["data"][0])
+        if "notice" in ending:
+            raise RuntimeError(ending["notice"])
+        return self.ask(tab, "draw", {"state": state | ending["changes"]})["view"]
 
     def draw(self, tab, state):
         """What a click on the page sends. Returns its seconds, and whether the result was still there."""

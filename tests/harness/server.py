@@ -71,6 +71,15 @@ class Server:
         return (self.folder / "log").read_text()
 
     def start(self):
+        self.listen()
+        try:
+            self.client = self.new_client()
+        except BaseException:
+            self.stop()
+            raise
+
+    def listen(self):
+        """Returns the moment that the port is open."""
         with (self.folder / "log").open("a") as log:
             if self._command:
                 child = subprocess.Popen(self._command, cwd=self._cwd, env=self._environment, stdout=log, stderr=log)
@@ -81,7 +90,6 @@ class Server:
         self.process = psutil.Process(child.pid)
         try:
             wait_until(self._listening, 600)
-            self.client = self.new_client()
         except BaseException:
             self.stop()
             raise

@@ -159,7 +159,7 @@ def analyzed(text="The cat sat", **state):
 
 
 def test_effect_and_why_are_about_the_typed_token_under_the_ablation():
-    page = analyzed(score="effect").press("Measure it").do("ablate", layer=0, head=1)
+    page = analyzed(score="effect", open={"heads": True}).press("Measure it").do("ablate", layer=0, head=1)
     page.press("Measure it").assign({"sought": "cat"}).press("Measure it")
     focus = focus_of(page.parsed())
     followed = followed_token(page.parsed(), focus)
@@ -210,6 +210,25 @@ def test_no_arc_or_claim_without_weight(weights, arcs, words, monkeypatch):
     monkeypatch.setattr(map_figures.Focus, "weights", lambda _: row)
     assert sorted(map_figures.text_strip(focus, shaded=True).arcs) == arcs
     assert words in map_figures.reading(focus)
+
+
+@pytest.mark.parametrize(
+    ("key", "weight", "head", "ending"),
+    [
+        (5, 1, 0, "That is the token itself."),
+        (4, 1, 0, "That is the token just before it."),
+        (1, 1, 0, "That is an earlier copy of the same token."),
+        (2, 0.9, 0, "That token followed an earlier “a”, which is where an induction head looks."),
+        (2, 0.2, 0, "That token followed an earlier “a”."),
+        (2, 0.9, "mean", "That token followed an earlier “a”."),
+        (3, 1, 0, "head 0)."),
+    ],
+)
+def test_the_finding_says_which_token_that_is(key, weight, head, ending, monkeypatch):
+    ids = [services.catalogue.model("llama").vocabulary.encode_continuation(letter)[-1] for letter in "xabcda"]
+    page = Page("attention", shown={"model": "llama", "token_ids": ids}, head=head).do("restore")
+    monkeypatch.setattr(map_figures.Focus, "weights", lambda _: weight * np.eye(6)[key])
+    assert map_figures.reading(focus_of(page.parsed())).endswith(ending)
 
 
 def test_a_map_that_an_ablation_cannot_reach_is_said_not_to_change():
@@ -264,7 +283,7 @@ def test_a_text_of_one_token_works_in_every_tab():
     layers = Page("layers").assign({"form.text": "a", "form.bos": False}).do("run")
     assert "There is no backward pass" in layers.text()
     assert "There is no backward pass" in layers.assign({"form.max_new_tokens": 2}).do("run").do("restore").text()
-    attention = Page("attention", open={"pair": True, "grid": True}, head=0)
+    attention = Page("attention", open=dict.fromkeys(("heads", "layers", "lens", "pair", "grid"), True), head=0)
     attention.assign({"form.text": "a", "form.bos": False}).do("run")
     for score in head_figures.MEANINGS:
         assert "The highest" not in attention.assign({"score": score}).text()

@@ -15,6 +15,7 @@ from tests.helpers import Page, close, next_probabilities
 from tokenglass.rl.group import Forks
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.generation.prompts import Encoded
+from tokenglass.runtime.models.hub import Checkpoint
 from tokenglass.runtime.serving import recording
 from tokenglass.runtime.serving.result_cache import fingerprint
 from tokenglass.service import lens, replaying, stored
@@ -94,6 +95,21 @@ def test_another_model_computes_its_own_example(options, offer, folders, monkeyp
     assert state["shown"]["model"] == other
     assert "recorded" not in state["note"].lower()
     assert replaying.result_of(model, job) is None
+
+
+def test_the_label_stays_through_clicks_and_goes_with_the_recording():
+    page = first_page("attention").assign({"query": 8, "layer": 3})
+    assert "recorded earlier" in page.text()
+    assert "recorded earlier" not in page.press("Ablate this head").text()
+
+
+def test_a_click_does_not_wait_for_weights_that_are_on_their_way(monkeypatch):
+    page = first_page("attention").assign({"query": 7})
+    monkeypatch.setattr(services.catalogue.entry(SMOL), "network", None)
+    monkeypatch.setattr(services.catalogue.entry(SMOL), "loading", True)
+    monkeypatch.setattr(Checkpoint, "has_weights", False)
+    page.state["run_id"] = services.store.put(dataclasses.replace(stored.get_run(page.state["run_id"]), key="unseen"))
+    assert all(words in page.text() for words in ("of its attention to", "still being downloaded"))
 
 
 def test_going_on_from_a_recorded_run_gives_the_models_own_numbers():

@@ -105,6 +105,24 @@ def test_a_click_on_a_pooled_cell_selects_the_weight_that_it_shows():
         assert focus.weights()[focus.key] == pytest.approx(cells[row, column], rel=1e-4)
 
 
+def test_a_map_too_costly_to_rebuild_says_which_rows_it_shows(monkeypatch):
+    monkeypatch.setattr(maps, "_PIXELS", 50)
+    page = Page("attention", form=LONG, layer=1).do("run")
+    run = focus_of(page.parsed()).run
+    whole = range(len(run.tokens))
+    size = maps.cell_size(len(whole))
+    monkeypatch.setattr(maps, "_PICTURE_WEIGHTS", 2 * run.layers[1].heads * 50 * len(whole))
+    assert f"the largest in 2 of those {size} rows" in page.text()
+    exact = maps.rows(run.layers[1], "mean", np.array(whole))
+    cells = maps.window(run, 1, "mean", whole, whole, False)
+    for row, column in [(0, 0), (20, 3), (30, 30)]:
+        taken = exact[[row * size, row * size + size // 2], column * size : (column + 1) * size]
+        assert cells[row, column] == pytest.approx(taken.max(), rel=1e-4)
+        focus = focus_of(page.do("pick_pair", x=column * size + 1, y=row * size + 1).parsed())
+        assert focus.weights()[focus.key] == pytest.approx(cells[row, column], rel=1e-4)
+    assert "To be quick" not in page.press("Zoom to token").text()
+
+
 def test_a_zoomed_map_follows_the_selection_and_holds_its_target():
     page = Page("attention", form=LONG, layer=0, head=1).do("run").press("Zoom to token")
     for query in np.random.default_rng(0).integers(0, 350, 12).tolist():

@@ -1,6 +1,7 @@
 """A run's attention: the shaded text, the map, one token through the layers, and one pair in detail."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _LEAST_WEIGHT = 0.01  # of a token's whole attention, for an arc or a claim
 _LEAST_TOP = 0.1  # the text's shades and arcs are never at their fullest for less
 _LEAST_CHANGE = 5e-5  # anything smaller is printed as 0.0000
 _ALIKE = 1e-6
-_MOST = 0.5  # of a token's attention, for a head to be given a name
+_MOST = 0.5  # of a token's attention
 _POOLED_HOVER = "the largest weight here: %{z:.4f}"
 
 
@@ -62,6 +63,10 @@ class Focus:
         return weights
 
     def weights(self) -> np.ndarray:
+        return self._row
+
+    @cached_property
+    def _row(self) -> np.ndarray:
         return self.rows(np.array([self.query]))[0]
 
     def target(self) -> int:
@@ -112,8 +117,8 @@ def text_strip(focus: Focus, shaded: bool) -> Block:
 
 
 def strip_key(focus: Focus) -> str:
-    first = " The first token is left out of the arcs and the scale." if focus.skip_first else ""
-    return f"The arcs lead from the framed token to those that it looks at most. {focus.colours}{first}"
+    first = ", apart from the first token" if focus.skip_first else ""
+    return f"Arcs lead from the framed token to those that it looks at most{first}. {focus.colours}"
 
 
 def arcs_of(focus: Focus, weights: np.ndarray, top: float) -> list[tuple[int, float]]:
@@ -160,6 +165,8 @@ def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
         about=About("map", f"Where each token looks, in {focus.place}", focus.method, key),
     )
     hint = "Click a cell to select it, or drag to zoom in." if pooling else "Click a cell to select it."
+    if not focus.signed and wide == 1 and keys.start == 0 and len(queries) > 2 and np.median(values[1:, 0]) > _MOST:
+        key += " Most tokens here rest on the first, as is common when a head has nothing to find."
     return [figure, caption(f"{key} {hint}"), *_before_the_ablation(focus)]
 
 

@@ -25,10 +25,6 @@ from tokenglass.ui.tabs.results import guarded
 
 _ZOOMED_TOKENS = 32
 _LARGE_TOKENS = 24  # a text of no more is set in large type
-_INTRODUCTION = (
-    "Click a token. Each layer has several heads, and each head shares out a token's attention in its own way."
-)
-_SPACES = "In a quoted token, · is a space and ↵ a line break."
 _WHY = Button("Why this token?", "why_this_token", style="quiet", hint="Opens Causes, to find the heads behind it")
 _HALVED = "A run this long is kept in float16, so a weight may be off by about 0.003."
 
@@ -107,7 +103,9 @@ def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield blocks.box(size, map_figures.text_strip(focus, shaded=is_shaded))
     yield _head_controls(state, focus)
     if has_map and is_shaded:
-        yield caption(f"{_INTRODUCTION} {map_figures.strip_key(focus)} {_SPACES}")
+        yield caption(
+            f"Click a token, or choose another attention head. {map_figures.strip_key(focus)} A · stands for a space."
+        )
 
 
 def _image(_: AttentionState, focus: Focus) -> list[Block]:
