@@ -79,9 +79,7 @@ def _served_at_the_start() -> Row:
     finally:
         server.stop()
     assert "not computed yet" not in json.dumps(views)
-    return Row(
-        "From listening until all ten tabs have been served finished", f"{seconds:.2f} s", "", "1 s", seconds <= 1
-    )
+    return Row("From listening until all ten tabs are served", f"{seconds:.2f} s", "", "1 s", seconds <= 1)
 
 
 def _first_visit(browser: Any, url: str) -> Iterator[Row]:
