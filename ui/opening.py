@@ -47,21 +47,17 @@ def _first_view(tab: Tab[Any]) -> State:
     if entry is None or tab.example is None or not services.config.examples:
         return tab.state()
     try:
-        state = tab.example(entry.spec.id)
+        model = services.catalogue.model(entry.spec.id)
+        state = tab.example(model.id)
     except Refusal as refusal:
         return tab.state(note=refusal.message)
-    if entry.model and replaying.has_recording(entry.model, tab.name):
+    if replaying.has_recording(model, tab.name):
         state.note = f"{state.note} {_RECORDED}"
     return state
 
 
 def prepare() -> None:
     """Before the server listens: opens and draws each recorded example once. No model runs, and none is loaded."""
-    entry = services.catalogue.quota_free()
-    if entry is None or not services.config.examples:
-        return
-    with _logging_a_refusal():
-        services.catalogue.model(entry.spec.id)
     for tab in TABS.values():
         state = _first_view(tab)
         restoring = tab.actions["restore"].run(state, {})

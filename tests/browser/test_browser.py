@@ -78,9 +78,8 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     mouse.up()
     visitor.root.wait_for_function("window.tokenglass.panels.attention.value('key') !== null")
     assert left < visitor.idle().state()["key"] < right <= top + 2 < visitor.state()["query"] < bottom
-    visitor.unfold("Which head").press("Layer 7, head 4").press("Induction").unfold("one weight").unfold(
-        "each position"
-    )
+    visitor.unfold("Which head").press("Layer 7, head 4").press("Induction")
+    visitor.unfold("one weight").unfold("each position")
     printed = [text for text in visitor.panel.locator(".tg-heads button").all_inner_texts() if text]
     assert 1 < len(printed) <= 13
     assert "(layer 7, head 4)" in visitor.text()

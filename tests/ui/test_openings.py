@@ -75,7 +75,6 @@ def test_no_recording_is_left_over():
 @pytest.mark.parametrize("name", TABS)
 def test_a_tab_opens_without_the_weights_and_says_that_it_is_recorded(name, offer, monkeypatch):
     renamed = offer("renamed@cpu", SMOL)
-    services.catalogue.model(renamed)  # as at a start
     monkeypatch.setattr(services.catalogue, "quota_free", lambda: services.catalogue.entry(renamed))
     for needs_weights in ("open", "unembedding"):
         monkeypatch.setattr(services.catalogue, needs_weights, lambda *_, **__: pytest.fail("the weights are needed"))

@@ -103,9 +103,8 @@ def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield blocks.box(size, map_figures.text_strip(focus, shaded=is_shaded))
     yield _head_controls(state, focus)
     if has_map and is_shaded:
-        yield caption(
-            f"Click a token, or choose another attention head. {map_figures.strip_key(focus)} A · stands for a space."
-        )
+        key = map_figures.strip_key(focus)
+        yield caption(f"Click a token, or choose another attention head. {key} A · stands for a space.")
 
 
 def _image(_: AttentionState, focus: Focus) -> list[Block]:
