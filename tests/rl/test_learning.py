@@ -274,4 +274,4 @@ def test_the_tab_draws_every_step(algorithm):
         == call("chat", text="Hi", max_new_tokens=6, temperature=0)["text"]
     )
     attention = Page("attention", bar=page.state["bar"], form={"text": "Hi"}, difference=True)
-    assert "Against the baseline" in attention.do("run").text()
+    assert "Compared with the base model" in attention.do("run").text()

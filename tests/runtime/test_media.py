@@ -166,5 +166,5 @@ def test_smolvlm_names_a_colour_and_its_reply_can_be_inspected():
     page.do("attach", files=[uploaded("a.png", encoded(shape("blue")))]).do("run")
     assert "blue" in page.state["turns"][0]["reply"].lower()
     attention = Page("attention", shown=page.do("inspect", turn=0).goto["assign"]["shown"]).do("restore")
-    assert "Attention over the image" in attention.text()
+    assert "Where it looks in the image" in attention.text()
     assert get_run(attention.state["run_id"]).encoded.pictures[0].grid == (8, 8)

@@ -94,7 +94,7 @@ def test_a_link_holds_the_numbers():
 
 def test_attention_measures_its_heads_and_leads_here_and_back():
     attention = Page("attention", score="effect", open={"heads": True})
-    attention.assign({"form.text": "The cat sat", "open.heads": True}).do("run").press("Measure it")
+    attention.assign({"form.text": "The cat sat"}).do("run").press("Measure it")
     causes = attention.press("Why this token?").follow().do("sweep")
     assert causes.state["swept"]["effect"] == attention.state["effects"]["grid"]
     assert "The lowest is head" in attention.text()

@@ -68,7 +68,7 @@ def test_the_browser_types_each_block_as_python_does(kind):
 
 
 def test_a_drawing_leaves_out_what_the_browser_has():
-    page = Page("attention").assign({"form.text": "The kettle is on. " * 30}).do("run")
+    page = Page("attention", open={"layers": True}).assign({"form.text": "The kettle is on. " * 30}).do("run")
     first = events.as_text(events.draw(page.tab, {"state": page.state, "known": []}))
     known = re.findall(r'"#":"(\w+)"', first)
     later = events.as_text(events.draw(page.tab, {"state": page.state | {"query": 5}, "known": known}))

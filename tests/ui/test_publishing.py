@@ -149,9 +149,9 @@ def figure_rows(page, card, path, name="figure"):
 def test_a_maps_and_a_texts_numbers_are_the_apis():
     page = Page("attention", layer=1, head=2).assign({"form.text": "=1+1 cat"}).do("run")
     expected = call("attention", run_id=page.state["run_id"], layer=1, head=2)["rows"]
-    close([row[1:] for row in figure_rows(page, "map", [2])[1:]], expected, 1e-7)
-    close([row[3] for row in figure_rows(page, "text", [1])[1:]], expected[-1], 1e-7)
-    assert all(row[2].startswith('"') for row in figure_rows(page, "text", [1])[1:])
+    close([row[1:] for row in figure_rows(page, "map", [1])[1:]], expected, 1e-7)
+    close([row[3] for row in figure_rows(page, "text", [2, 0])[1:]], expected[-1], 1e-7)
+    assert all(row[2].startswith('"') for row in figure_rows(page, "text", [2, 0])[1:])
 
 
 @pytest.mark.parametrize(
