@@ -22,6 +22,7 @@ _USUAL = [
     "wrapping",
     "page",
     "embeds",
+    "posts",
     "critic",
     "refusals",
     "memory",

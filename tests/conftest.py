@@ -92,7 +92,8 @@ def browser():
 
 @pytest.fixture(scope="session")
 def server(folders):
-    with Server([SMOL, GPT2, folders["qwen3_5_moe"]], python=UNCACHED) as running:
+    config = "[limits]\npost_card_kb = 12"  # enough for a short text's single clicks
+    with Server([SMOL, GPT2, folders["qwen3_5_moe"]], config=config, python=UNCACHED) as running:
         yield running
 
 

@@ -46,7 +46,7 @@ ORDER = {
     "changes export",
     "service": "services startup replaying gpu stored loans followed lookup prompts lens trying chatting inspecting "
     "explaining inside pairs comparing together grouping rescoring learning training",
-    "ui": "server framework viewer tabs sharing bar api opening page python report command",
+    "ui": "server framework viewer tabs sharing posts bar api opening page python report command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}
 SOURCES = [path for layer in ORDER for path in (ROOT / layer).rglob("*.py") if path.parent.name != "templates"]

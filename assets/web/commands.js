@@ -2,8 +2,6 @@
 /** @import { Page } from "./page.js" */
 /** @import { Panel } from "./panel.js" */
 /** @import { Values } from "./types.js" */
-import { saveFile } from "./dom.js";
-import { offlinePage } from "./offline.js";
 
 /** @type {Record<string, (panel: Panel, args: Values) => unknown>} */
 export const commands = {
@@ -20,8 +18,10 @@ export const commands = {
   copy: (panel, { field }) => (field ? copyField(panel, field) : panel.page.share.copy()),
   save: (panel) => panel.call("save", panel.page.share.request),
   dismiss: (panel) => panel.notify(null),
-  offline: async ({ page: { current, share } }) =>
-    saveFile(`tokenglass-${current.name}.html`, await offlinePage(current, await share.view())),
+  post: ({ page: { post, share } }) => {
+    share.close();
+    post.add(share.request);
+  },
 };
 
 /** @param {Panel} panel @param {string} field */

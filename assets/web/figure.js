@@ -10,7 +10,7 @@ const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 /** @type {Promise<unknown> | undefined} */
 let loading;
 
-export const plotlyAddress = () => new URL("../plotly/plotly.min.js", import.meta.url);
+const plotlyAddress = () => new URL("../plotly/plotly.min.js", import.meta.url);
 
 /** @returns {any} */
 const plotly = () => Reflect.get(window, "Plotly");

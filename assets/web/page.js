@@ -9,6 +9,7 @@ import { Keeper } from "./keeper.js";
 import { navigation } from "./navigation.js";
 import { Panel } from "./panel.js";
 import { joined } from "./paths.js";
+import { Post } from "./post.js";
 import { hideRepeats } from "./repeats.js";
 import { Share } from "./share.js";
 import { Shared, TabState } from "./tab_state.js";
@@ -23,6 +24,7 @@ export class Page {
   /** @type {Record<string, Panel>} */
   panels = {};
   share = new Share(this);
+  post = new Post(this);
   /** @type {(tab: string) => void} */
   onShow = () => {};
   /** Null in an embed or in somebody's page, as is the trail. @type {Keeper | null} */
@@ -111,6 +113,7 @@ export class Page {
   startAfresh(address) {
     this.#isForgotten = true;
     forgetVisit();
+    this.post.forget();
     location.replace(address);
   }
 
@@ -152,6 +155,7 @@ export class Page {
     if (name === "bar" || name === this.#shown) this.show(this.#shown);
     if (name !== "bar") return;
     element.prepend(this.navigation.element, this.keeper?.element ?? "");
+    element.querySelector(":scope > .tg-notices")?.before(this.post.element);
     element.append(this.share.element);
   }
 

@@ -183,6 +183,7 @@ export class Panel {
 
   /** @param {Frame} frame */
   receive(frame) {
+    if (frame.file) deliver(frame.file);
     this.#jobs.receive(frame);
   }
 

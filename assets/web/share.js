@@ -66,12 +66,6 @@ export class Share {
     return !this.#refreshing;
   }
 
-  /** What the dialog is about. */
-  async view() {
-    await this.#refreshing;
-    return this.#chosen.card ? this.#drawn.preview : this.#page.current.view;
-  }
-
   /** @returns {Values} */
   get request() {
     const { name, state } = this.#page.current;

@@ -14,8 +14,6 @@ export function learnTerms(terms) {
   pattern = new RegExp(`“[^”]*”|\\b(${names.join("|")})s?\\b`, "gi");
 }
 
-export const knownTerms = () => Object.fromEntries(meanings);
-
 /** The text, with each term marked where it first occurs. @param {string} text @returns {(Node | string)[]} */
 export function withTerms(text) {
   /** @type {(Node | string)[]} */

@@ -103,7 +103,8 @@
 /** @typedef {{message: string, fraction?: number | null}} Progress */
 /**
  * @typedef {{ticket?: string, changes?: Values, progress?: Progress, partials?: number, done?: boolean,
- *   notice?: Notice, goto?: Goto, again?: {action: string, args: Values}}} Frame
+ *   notice?: Notice, goto?: Goto, again?: {action: string, args: Values},
+ *   file?: {name: string, base64: string}}} Frame
  */
 
 /**

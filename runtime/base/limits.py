@@ -79,6 +79,9 @@ class Limits(Schema):
     view_file_mb: PositiveFloat = 50
     request_mb: PositiveFloat = 32
     link_chars: PositiveInt = 8000
+    post_cards: PositiveInt = 12
+    post_card_kb: PositiveFloat = 420
+    post_card_seconds: PositiveFloat = 20
     open_model_gb: PositiveFloat = 8
     open_models_disk_gb: PositiveFloat = 24
 

@@ -175,12 +175,10 @@ def test_text_from_a_link_stays_text(browser, server, folders, tab):
             visitor.unfold("From an advantage")
         else:
             assert HOSTILE in "".join(visitor.tokens().all_inner_texts())
-        visitor.bar.get_by_role("button", name="Share", exact=True).click()
-        saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
+        visitor.in_bar("Share").in_dialog("Download").in_dialog("Interactive file")
+        visitor.bar.get_by_label("Text at the end").fill(HOSTILE)
         assert visitor.page.evaluate("window.ran") is None
-        visitor.context.set_offline(True)
-        visitor.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
-        expect(visitor.page.locator(".tg-message" if tab == "chat" else ".tg-figure .main-svg").first).to_be_visible()
+        expect(visitor.read_post().locator(".tg-message" if tab == "chat" else ".tg-sketch").first).to_be_visible()
         assert visitor.page.evaluate("window.ran") is None
 
 

@@ -19,6 +19,7 @@ AXE = (ROOT / "node_modules/axe-core/axe.min.js").read_text()
 SERIOUS = """async () => (await axe.run({resultTypes: ["violations"]})).violations
     .filter(({impact}) => ["serious", "critical"].includes(impact))
     .map(({id, nodes}) => `${id}: ${nodes.length}, ${nodes[0].html.slice(0, 150)} ${nodes[0].failureSummary}`)"""
+SHADES = "all => all.map(one => one.style.backgroundColor)"
 PHONE = {"width": 390, "has_touch": True, "is_mobile": True}
 MARKDOWN = """# Sums
 **Twelve** is $3 \\times 4$, or 2*3*2, for $5 and $6. [Here](https://example.org/a) and [not](javascript:window.ran=1).
@@ -176,18 +177,35 @@ def test_a_figure_downloads_with_its_title_and_model(visitor):
         assert (column in header, len(rows) > 5) == (True, True), name
 
 
-def test_the_offline_page_names_its_intervention_and_has_no_dead_control(browser, server):
-    with Visitor(browser, f"{server.url}?tab=attention", scheme="dark") as visitor:
-        visitor.at("attention").choose("Layer", "3").choose("Head", "2").press("Ablate this head").in_bar("Share")
-        saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
-        visitor.context.set_offline(True)
-        visitor.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
-        expect(visitor.page.locator(".main-svg").first).to_be_visible()
-        assert all(words in visitor.page.inner_text("main") for words in ("“red seven maple", "3.2 zeroed", "Layer: 3"))
-        assert visitor.page.locator(":is(input, select, textarea, button:enabled):visible").count() == 0
-        visitor.page.evaluate(AXE)
-        assert visitor.page.evaluate(SERIOUS) == []
-        assert Image.open(io.BytesIO(visitor.page.screenshot())).convert("L").getpixel((3, 3)) < 60
+def test_a_post_is_written_over_a_reload_and_its_file_answers_with_no_server(browser, server):
+    with Visitor(browser, f"{server.url}?tab=attention", scheme="dark", width=390) as visitor:
+        visitor.at("attention").choose("Layer", "3").choose("Head", "2").press("Ablate this head").collect("text")
+        expected = visitor.pick(5).card("text").locator(".tg-strip > span").evaluate_all(SHADES)
+        visitor.bar.get_by_role("textbox", name="Title").fill("Heads")
+        visitor.bar.get_by_label("Text before card 1").fill("First **this**.")
+        visitor.open("Start").collect("run").collect("run").in_bar("Remove card 3").in_bar("Move card 2 up")
+        visitor.reload().in_bar("Your post: 2 cards").bar.get_by_label("Link each card").check()
+        file = visitor.read_post()
+        assert file.locator("[data-card]").evaluate_all("all => all.map(one => one.dataset.card)") == ["run", "text"]
+        assert all(words in file.inner_text("main") for words in ("Heads", "First this.", "“red seven", "3.2 zeroed"))
+        link = file.get_by_role("link").last
+        authors = link.get_attribute("href")
+        file.get_by_role("listbox").get_by_role("option").nth(4).click()
+        file.keyboard.press("ArrowRight")
+        assert file.locator(".tg-strip > span").evaluate_all(SHADES) == expected
+        assert file.locator(".tg-remark:not(:empty)").count() == 0
+        expect(link).not_to_have_attribute("href", authors)
+        file.evaluate(AXE)
+        assert file.evaluate(SERIOUS) == []
+        assert file.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert Image.open(io.BytesIO(file.screenshot())).convert("L").getpixel((3, 3)) < 60
+        address = link.get_attribute("href")
+        visitor.context.set_offline(False)
+        assert file.evaluate("url => fetch(url, {mode: 'no-cors'}).then(() => 'sent', () => 'no')", server.url) == "no"
+        assert all("Content Security Policy" in problem for problem in visitor.problems)
+        visitor.problems.clear()
+    with Visitor(browser, address) as reader:
+        assert [reader.at("attention").state()[name] for name in ("layer", "head", "query")] == [3, 2, 5]
 
 
 def test_a_post_with_three_embeds_fits_a_laptop_and_a_phone(browser, server, visitor, tmp_path):
@@ -226,13 +244,6 @@ def test_an_embed_plays_once_it_is_seen_keeps_a_chosen_theme_and_has_a_way_back(
         expect(reader.at("changes").button("Compare")).to_be_visible()
         reader.root.get_by_role("button", name="← Back").click()
         assert reader.at("start").panel.locator(".tg-ways").count() == 0
-
-
-def test_a_cards_offline_page_holds_that_card(visitor):
-    visitor.open("Changes").card("skill").locator(".tg-tools > button").click()
-    saved = visitor.download(visitor.bar.get_by_role("button", name="Offline HTML page"))
-    visitor.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
-    expect(visitor.page.locator("[data-card]")).to_have_count(1)
 
 
 def test_a_message_as_rl_prompt_leaves_no_group_with_wrong_rewards(tiny_visitor):

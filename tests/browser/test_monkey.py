@@ -35,7 +35,7 @@ NOT_PRESSED = (
     "PNG",
     "Download",
     "Save as",
-    "Offline",
+    "Make the file",
     " as ",
     "config",
     "verl",

@@ -194,6 +194,19 @@ class Visitor:
         self.in_dialog("Close")
         return snippet
 
+    def collect(self, card):
+        """Adds a card to the post."""
+        return self.choose_figure(card, None, "Download").in_dialog("Interactive file")
+
+    def read_post(self):
+        """Makes the post's file, and goes there with no network."""
+        saved = self.download(self.bar.get_by_role("button", name="Make the file"))
+        self.context.set_offline(True)
+        with self.leaving():
+            self.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
+        expect(self.page.locator(".tg-carried").first).to_be_visible()
+        return self.page
+
     def download(self, button):
         with self.page.expect_download() as started:
             button.click()

@@ -18,6 +18,7 @@ TAB = Tab(
         Action(actions.add_adapter, gives_way=True),
         Action(actions.open_view),
         Action(actions.download),
+        Action(actions.write_post),
         *EXPIRY_ACTIONS,
     ),
     fields={"adapter": "typed_adapter"},

@@ -15,6 +15,7 @@ from tokenglass.ui.bar.state import BarState
 from tokenglass.ui.framework import blocks
 from tokenglass.ui.framework.state import Bar
 from tokenglass.ui.framework.tab import Download, Goto
+from tokenglass.ui.posts import writing
 from tokenglass.ui.server.uploads import Uploads
 from tokenglass.ui.sharing import saved_views
 
@@ -89,3 +90,7 @@ def download(state: BarState, args: _Place) -> Download:
     if adapter.is_base:
         raise Refusal("There is no adapter to download, or its strength is 0.")
     return Download(f"{name}.zip", files.write(adapter, model))
+
+
+def write_post(_: BarState, args: writing.Post) -> Task[Download]:
+    return (yield from writing.write(args))

@@ -10,7 +10,7 @@ from typing import Any, Literal
 Assign = Mapping[str, Any]
 ButtonStyle = Literal["primary", "quiet", "chip", "tool"]
 ControlKind = Literal["text", "textarea", "number", "slider", "check", "select"]
-Command = Literal["undo", "redo", "download", "share", "copy", "save", "offline", "dismiss", "go", "edges"]
+Command = Literal["undo", "redo", "download", "share", "copy", "save", "post", "dismiss", "go", "edges"]
 Mend = Literal["quota_free", "drop_expired"]
 
 _SERVERS_OWN = ("about", "numbers")

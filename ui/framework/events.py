@@ -53,11 +53,11 @@ def as_text(reply: Json) -> str:
     Gradio streams a structure as its difference from the last, and gets that wrong for nested lists that shrink. Its
     encoder also fails on huge integers and on half a surrogate pair, and warns of anything like a script tag.
     """
-    text = json.dumps(reply, separators=(",", ":"), default=_plain)
+    text = json.dumps(reply, separators=(",", ":"), default=plain)
     return text.replace("<", "\\u003c")
 
 
-def _plain(value: Any) -> Json:
+def plain(value: Any) -> Json:
     return value.as_json() if isinstance(value, Block) else vars(value)
 
 
@@ -208,6 +208,8 @@ def _frames(attempt: _Attempt) -> Iterator[Json]:
                     status = {"message": progress.message, "fraction": progress.fraction}
                     yield {"progress": status, "partials": partials, "changes": attempt.changes()}
     except StopIteration as end:
+        if isinstance(end.value, Download):
+            ending |= file_reply(end.value)
         if isinstance(end.value, Goto):
             ending["goto"] = asdict(end.value)
         if isinstance(end.value, Again):

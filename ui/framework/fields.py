@@ -8,6 +8,7 @@ from typing import Annotated, Any, Union, get_args, get_origin
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
+from pydantic_core import to_jsonable_python
 
 from tokenglass.runtime.requests import OwnersLimit
 
@@ -47,6 +48,16 @@ def facts_of(schema: type[BaseModel], path: str) -> Facts:
         else:
             raise KeyError(path)
     return facts
+
+
+def value_at(holder: Any, path: str) -> Any:
+    """A field's value as plain data, or None where nothing is there."""
+    for name in path.split("."):
+        if isinstance(holder, list):
+            holder = holder[int(name)] if int(name) < len(holder) else None
+        else:
+            holder = holder.get(name) if isinstance(holder, dict) else getattr(holder, name, None)
+    return to_jsonable_python(holder)
 
 
 def title_of(schema: type[BaseModel], path: str) -> str | None:

@@ -81,7 +81,7 @@ class Action:
 
 @dataclass(frozen=True)
 class Subject:
-    """What a result is of, for where the inputs are not shown: an embed, a download, the offline page."""
+    """What a result is of, for where the inputs are not shown: an embed, a download, a post."""
 
     prompt: str
     maker: str  # the model, with every adapter and intervention

@@ -87,7 +87,7 @@ def _downloads(request: Sharing, state: State, figure: Block | None) -> Iterator
         buttons = (Button(kind, command="download", args={"name": request.file_name, "kind": kind}) for kind in kinds)
         yield blocks.row(*buttons, Control("select", "width", "Width", bare=True, options=_WIDTHS))
     yield blocks.row(
-        Button("Offline HTML page", command="offline"),
+        Button("Interactive file", command="post", hint="Adds the whole card to a post that needs no server"),
         Button("Save as a file", command="save", hint="The whole view, to open in this app again"),
     )
     if logs.own_logs(state):

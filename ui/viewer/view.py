@@ -133,7 +133,7 @@ def subject(state: LogState) -> Subject | None:
         log = state.log()
     except Refusal:  # the view says why
         return None
-    return Subject("", f"{log.name}. {_description(state, log)}")
+    return Subject("", f"{log.name}. {_description(state, log, bar=False)}")
 
 
 def _choice(state: LogState, log: Log | None) -> Block:
@@ -154,11 +154,12 @@ def _choice(state: LogState, log: Log | None) -> Block:
     )
 
 
-def _description(state: LogState, log: Log) -> str:
+def _description(state: LogState, log: Log, *, bar: bool = True) -> str:
+    """`bar` says whether the reader has a top bar, which an embed or a file has not."""
     if state.log_id == FOLDER_ID:
         origin = f"Read as {format_named(log.format).title}, and followed as it grows."
     elif (state.log_id or "").startswith(PUBLIC_MARK):
-        elsewhere = recordings.not_in_the_bar(recordings.model_of(log), state.bar.model)
+        elsewhere = recordings.not_in_the_bar(recordings.model_of(log), state.bar.model) if bar else ""
         origin = f"{recordings.label(log)} {elsewhere}".strip()
     elif log.run:
         origin = f"Trained on {short_name(log.run.model)} with seed {_seeds(log.run)}."

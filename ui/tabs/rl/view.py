@@ -100,7 +100,8 @@ def _style(result: object) -> str:
 def subject(state: Experiment) -> Subject | None:
     if state.shown is None or state.origin is None:
         return None
-    return Subject(state.origin.form.prefix, state.maker())
+    answer = f". The expected answer is {blocks.excerpt(state.form.answer)}." if state.form.answer.strip() else ""
+    return Subject(state.origin.form.prefix, state.maker() + answer)
 
 
 def drivers(state: Experiment, card: str) -> Iterator[Child]:

@@ -1,0 +1,41 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import test from "node:test";
+import { rowReader } from "../../assets/web/columns.js";
+import { nearest } from "../../assets/web/nearest.js";
+
+test("each drawing of the sample is that of its selection", () => {
+  const { card } = JSON.parse(readFileSync(new URL("../samples/post-v1.json", import.meta.url))).parts[1];
+  const selectionAt = rowReader(card.selections);
+  const drawingAt = rowReader(card.drawings);
+  const blocks = (block) => [block, ...(block.children ?? []).flatMap(blocks)];
+  const chosen = [...card.selections.shape_of.keys()].filter((row) => "query" in selectionAt(row));
+  assert.ok(chosen.length > 2);
+  for (const row of chosen) {
+    assert.equal(blocks(drawingAt(row)).find(({ type }) => type === "strip").selected, selectionAt(row).query);
+  }
+});
+
+const at = (query, head, key = null) => ({ query, head, key });
+
+test("a click finds its own drawing, and one that changes nothing stays", () => {
+  const held = [at(0, 0), at(1, 0), at(1, 1), at(0, 1)];
+  assert.deepEqual(nearest(held, 1, { head: 1 }), { row: 2, isExact: true });
+  assert.deepEqual(nearest(held, 1, { query: 1, key: null }), { row: 1, isExact: true });
+});
+
+test("without that combination, the click counts for more than an earlier choice", () => {
+  const held = [at(0, 0), at(0, 1), at(5, 0), at(4, 1)];
+  assert.deepEqual(nearest(held, 1, { query: 5 }), { row: 2, isExact: false });
+});
+
+test("a cell that is not held keeps the head, and selects its row", () => {
+  const held = [at(0, 0), at(0, 1), at(3, 0, 2), at(3, 1)];
+  assert.deepEqual(nearest(held, 1, { query: 3, key: 2 }), { row: 3, isExact: false });
+});
+
+test("an arrow key goes on to the next that is held, and never back", () => {
+  const held = [at(0, 0), at(8, 0), at(9, 0), at(20, 0), at(40, 0)];
+  assert.equal(nearest(held, 2, { query: 10, key: null }).row, 3);
+  assert.deepEqual(nearest(held, 4, { query: 41 }), { row: 4, isExact: false });
+});
