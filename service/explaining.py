@@ -1,21 +1,18 @@
-"""Causes as requests: attribution, sweeps, circuits and steering vectors."""
+"""Causes as requests: attribution, sweeps and circuits."""
 
-import hashlib
 from dataclasses import replace
 from typing import TypeVar
 
-import numpy as np
-
 from tokenglass.runtime.attention.checking import checked
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.base.tasks import Task, visitor
+from tokenglass.runtime.base.tasks import Task
 from tokenglass.runtime.causes import pairs, patching
 from tokenglass.runtime.causes.attribution import Attributed, AttributeJob, extremes, mean_over_pairs
 from tokenglass.runtime.causes.circuits import CircuitJob
 from tokenglass.runtime.causes.edges.jobs import FindCircuitJob, PatchEdgesJob
 from tokenglass.runtime.causes.nodes import read_edge
-from tokenglass.runtime.causes.pairs import EncodedPair, Ids
-from tokenglass.runtime.causes.records import Circuit, FoundCircuit, PatchedEdges, Scored, Steering, Sweep
+from tokenglass.runtime.causes.pairs import EncodedPair
+from tokenglass.runtime.causes.records import Circuit, FoundCircuit, PatchedEdges, Scored, Sweep
 from tokenglass.runtime.causes.requests import (
     HEAD_SITES,
     AttributeRequest,
@@ -25,9 +22,7 @@ from tokenglass.runtime.causes.requests import (
     PatchEdgesRequest,
     PatchRequest,
     Question,
-    SteeringRequest,
 )
-from tokenglass.runtime.causes.steering import MadeVector, SteeringJob
 from tokenglass.runtime.causes.sweeps import SweepJob
 from tokenglass.runtime.generation.prompts import require_room
 from tokenglass.runtime.interventions.kinds import ablations
@@ -35,7 +30,7 @@ from tokenglass.runtime.models.jobs import Job
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.serving.result_cache import Kept
 from tokenglass.service import gpu, lens
-from tokenglass.service.lookup import keep_adapter, resolve
+from tokenglass.service.lookup import resolve
 from tokenglass.service.services import services
 
 T = TypeVar("T")
@@ -163,39 +158,3 @@ def apply_circuit(request: CircuitRequest) -> Task[Kept[Circuit]]:
     zeroed = ablations(model, request.ablate)
     job = CircuitJob(model.id, adapter, encoded, places, request.kind, request.max_new_tokens, zeroed)
     return (yield from services.cache.once(job, Circuit, gpu.run(job)))
-
-
-def _encoded(model: Model, texts: list[str], field: str) -> tuple[Ids, ...]:
-    for at, text in enumerate(texts):
-        if not text.strip():
-            raise Refusal("it is empty. Type some text.", field=f"{field}[{at}]")
-    encoded = tuple(map(model.encode_raw, texts))
-    require_room(max(map(len, encoded)), 0, model.context)
-    return encoded
-
-
-def make_vector(request: SteeringRequest) -> Task[tuple[str, Steering]]:
-    """The id that the vector is kept under, and what it is like."""
-    model = yield from services.catalogue.choose(request.model)
-    if request.layer >= (count := len(model.anatomy.layers)):
-        raise Refusal(f"{request.layer} is out of range; {model.id} has {count} layers, counted from 0.", field="layer")
-    positive = _encoded(model, request.positive, "positive")
-    negative = _encoded(model, request.negative, "negative")
-    require_room(len(model.encode_raw(request.text)), request.max_new_tokens if request.text else 0, model.context)
-    job = SteeringJob(
-        model=model.id,
-        adapter=resolve(model, request).without_training(),
-        positive=positive,
-        negative=negative,
-        layer=request.layer,
-        text=request.text,
-        scale=float(request.scale),
-        max_new_tokens=request.max_new_tokens,
-    )
-    made = (yield from services.cache.once(job, MadeVector, gpu.run(job))).record
-    return keep_adapter(made.vector, _id_of(job, made.vector.steering[0].vector)), made.numbers
-
-
-def _id_of(job: SteeringJob, vector: np.ndarray) -> str:
-    """Trying another strength makes the same vector, which should not stand on the shelf twice."""
-    return hashlib.sha256(f"{visitor.get().id} {job.model} {job.layer}".encode() + vector.tobytes()).hexdigest()[:32]

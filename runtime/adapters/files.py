@@ -10,18 +10,25 @@ import numpy as np
 import safetensors.numpy
 
 from tokenglass.runtime.adapters import peft_files
-from tokenglass.runtime.adapters.adapter import Adapter
+from tokenglass.runtime.adapters.adapter import Adapter, stack
 from tokenglass.runtime.adapters.peft_files import CONFIG, WEIGHTS
 from tokenglass.runtime.base.errors import Refusal, summary
 from tokenglass.runtime.base.files import check_size, check_version, read_bytes
+from tokenglass.runtime.base.schema import Schema, parse
 from tokenglass.runtime.interventions.kinds import Steer
 from tokenglass.runtime.models.model import Model
+from tokenglass.runtime.requests import Strength
 
 STEERING = "steering.safetensors"
 
 _STEERING_VERSION = 1
 _STEERING_KEY = re.compile(r"v(?P<version>\d{1,6})\.layers\.(?P<layer>\d{1,6})")
+_LEAST_STRENGTH = 1e-6
 _PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+
+
+class _Noted(Schema, extra="ignore"):
+    strength: Strength = 1.0
 
 
 def read_files(paths: Sequence[Path], model: Model, alpha: float | None = None) -> Adapter:
@@ -53,12 +60,43 @@ def read_named(files: Iterable[tuple[str, bytes]], model: Model, alpha: float | 
 def write(adapter: Adapter, model: Model) -> bytes:
     """A zip. With a LoRA in it, it is the folder that `PeftModel.from_pretrained` loads."""
     files = peft_files.write(adapter.lora, model, adapter.lineage) if adapter.lora else {}
+    if adapter.steering:
+        files[STEERING] = safetensors.numpy.save(_by_layer(adapter))
+    return _zipped(files)
+
+
+def write_steering(vector: Adapter, strength: float) -> bytes:
+    """The strength is applied, as in any of our files, and also noted, so that `read_steering` can take it out."""
+    if abs(strength) < _LEAST_STRENGTH:
+        raise Refusal("At strength 0 the vector does nothing. Choose another strength first.")
+    applied = _by_layer(stack(vector.model, [(vector, strength)]))
+    return _zipped({STEERING: safetensors.numpy.save(applied, {"strength": repr(float(strength))})})
+
+
+def read_steering(path: Path, model: Model) -> tuple[Adapter, float]:
+    """One vector and its strength, from a zip or from the file inside it."""
+    data = read_bytes(path, model.limits.adapter_mb, "file")
+    members = dict(_unzip(data, model)) if path.suffix.lower() == ".zip" else {STEERING: data}
+    if STEERING not in members:
+        raise Refusal(f"This zip holds no {STEERING}. Upload a LoRA in the top bar.")
+    steering = _read_steering(members[STEERING], model)
+    if len(members) > 1 or len(steering) > 1:
+        raise Refusal("This file holds more than a single steering vector. Upload it in the top bar, as an adapter.")
+    strength = parse(_Noted, peft_files.metadata_of(members[STEERING]), strict=False).strength
+    if abs(strength) < _LEAST_STRENGTH:
+        raise Refusal(f"The vector's strength is {strength:g}, at which it does nothing.")
+    return stack(model.id, [(Adapter(model.id, {}, steering=steering), 1 / strength)]), strength
+
+
+def _by_layer(adapter: Adapter) -> dict[str, np.ndarray]:
     vectors: dict[str, np.ndarray] = {}
     for steer in adapter.steering:
         key = f"v{_STEERING_VERSION}.layers.{steer.layer}"
         vectors[key] = steer.vector + vectors.get(key, 0)
-    if vectors:
-        files[STEERING] = safetensors.numpy.save(vectors)
+    return vectors
+
+
+def _zipped(files: dict[str, bytes]) -> bytes:
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as members:
         for name, content in files.items():

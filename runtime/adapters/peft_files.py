@@ -90,10 +90,15 @@ def read(weights: bytes, config_file: bytes | None, model: Model, alpha: float |
     return lora
 
 
+def metadata_of(content: bytes) -> dict[str, str]:
+    """Of a safetensors file that is known to be valid. The library reads it only from a path."""
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    return header.get("__metadata__") or {}
+
+
 def read_lineage(weights: bytes) -> Lineage:
     """From a file that `read` has taken. One without it was trained elsewhere."""
-    header = json.loads(weights[8 : 8 + int.from_bytes(weights[:8], "little")])
-    written = (header.get("__metadata__") or {}).get(_LINEAGE)
+    written = metadata_of(weights).get(_LINEAGE)
     if written is None:
         return lineage.UNKNOWN
     what = "The adapter's record of its training"

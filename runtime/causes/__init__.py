@@ -1,1 +1,1 @@
-"""Which parts of a model cause an answer: attribution, patching, circuits and steering."""
+"""Which parts of a model cause an answer: attribution, patching and circuits."""

@@ -145,18 +145,6 @@ class PatchedEdges(Schema):
     error: Error = 0
 
 
-class Steering(Schema):
-    layer: NonNegativeInt
-    norm: float
-    usual_norm: float  # of that layer's output at the texts' last tokens
-    toward: list[Scored]  # the tokens whose logits the vector raises most
-    away: list[Scored]
-    prompt: str
-    scale: float
-    steered: str
-    plain: str
-
-
 def scored(model: Model, ids: list[int], values: list[float]) -> list[Scored]:
     pairs = zip(ids, values, strict=True)
     return [Scored(label=model.vocabulary.candidate(token, 0).token.label, value=value) for token, value in pairs]

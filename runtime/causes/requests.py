@@ -10,7 +10,6 @@ from tokenglass.runtime.requests import (
     InspectTokens,
     Mode,
     PolicyRequest,
-    Strength,
     Template,
     TokenIds,
     at_most,
@@ -27,7 +26,6 @@ _Word = Annotated[str, Field(max_length=200)]
 _Words = Annotated[list[_Word], Field(min_length=1), at_most("answer_tokens")]
 _Ids = Annotated[list[NonNegativeInt], Field(min_length=1), at_most("answer_tokens")]
 OneHead = Annotated[list[NonNegativeInt], Field(min_length=2, max_length=2)]  # [layer, head]
-_Texts = Annotated[list[_Text], Field(min_length=1), at_most("steering_texts")]
 
 
 class Pair(Schema):
@@ -109,12 +107,3 @@ class Edge(Schema):
 class PatchEdgesRequest(Question):
     edges: Annotated[list[Edge], at_most("circuit_edges")] = Field(description="Each with its `source` and `reader`")
     keep: bool = Field(False, description="Corrupt all the other edges instead")
-
-
-class SteeringRequest(PolicyRequest):
-    positive: _Texts = Field(description="Raw texts that have the quality")
-    negative: _Texts = Field(description="Raw texts that lack it")
-    layer: NonNegativeInt
-    text: _Text = Field("", description="A raw text to continue, with and without the vector")
-    scale: Strength = Field(1.0, description="The vector's strength for `text`")
-    max_new_tokens: InspectTokens = 24

@@ -51,17 +51,10 @@ def patch_edges(request: requests.PatchEdgesRequest) -> Task[Json]:
     return (yield from explaining.patch_edges(request)).record.model_dump()
 
 
-def steering_vector(request: requests.SteeringRequest) -> Task[Json]:
-    """An id for `steer`: the mean output of a layer on the positive texts, minus that on the negative ones."""
-    vector, numbers = yield from explaining.make_vector(request)
-    return {"vector": vector} | numbers.model_dump()
-
-
 ENDPOINTS = [
     Endpoint(patch, requests.PatchRequest, streams=True),
     Endpoint(attribute, requests.AttributeRequest),
     Endpoint(circuit, requests.CircuitRequest),
     Endpoint(find_circuit, requests.FindCircuitRequest, streams=True),
     Endpoint(patch_edges, requests.PatchEdgesRequest),
-    Endpoint(steering_vector, requests.SteeringRequest),
 ]

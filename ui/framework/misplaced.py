@@ -25,6 +25,12 @@ _KINDS = (
         "a saved view", ("open_view",), "“Open a saved view”, under Models and adapters", words=rb'"tokenglass-view"'
     ),
     _Kind(
+        "a steering vector",
+        ("upload_vector", "upload_adapter"),
+        "“Upload a vector”, at the end of Causes",
+        words=rb'"v\d+\.layers\.\d+"',
+    ),
+    _Kind(
         "part of an adapter",
         ("upload_adapter",),
         "“Upload a LoRA”, on the Shelf",

@@ -37,6 +37,7 @@ def hints(state: CausesState) -> Hints:
         "pairs": _unasked_pairs(state),
         "outdated": results.outdated(changed, "Ask"),
         "earlier": _earlier_question(state) if changed else [],
+        **steering_view.hints(state),
     }
 
 
@@ -85,7 +86,9 @@ def _inputs(state: CausesState) -> Block:
             controls.text(state, "form.wrong", **proposed | {"placeholder": "its next best"}),
             *inputs.template_controls(state),
             inputs.first_token_control(state, state.form.mode),
-            inputs.example_buttons("causes", reveals={"A mood steered": "steer", "Backup heads": "circuit"}),
+            inputs.example_buttons(
+                "causes", reveals={"A mood steered": "steer", "Steered to the sea": "steer", "Backup heads": "circuit"}
+            ),
         ),
         _ablated_heads(state.form.ablate),
         Slot("aligned"),
