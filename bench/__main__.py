@@ -18,6 +18,8 @@ _USUAL = [
     "llama_cpp",
     "inspection",
     "causes",
+    "lens",
+    "steering",
     "changes",
     "wrapping",
     "page",
@@ -51,7 +53,7 @@ def main() -> None:
         ModelSpec(id="bfloat16", source=SMALL_MODEL, device="cpu", dtype="bfloat16"),
         ModelSpec(id="float16", source=SMALL_MODEL, device="cpu", dtype="float16"),
     ]
-    start(Config(models=models, limits=Limits(context_cpu=8192)))
+    start(Config(models=models, lenses="", limits=Limits(context_cpu=8192)))
     transformers.logging.disable_progress_bar()
     disable_progress_bars()
 

@@ -57,7 +57,7 @@ def _rows(on_gpu: bool) -> Iterator[Row]:
             with torch.device(device):
                 transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
             tiny.tokenizer().save_pretrained(folder)
-            start(Config(models=[ModelSpec(id=name, source=folder, device=device)]))
+            start(Config(models=[ModelSpec(id=name, source=folder, device=device)], lenses=""))
             yield Row(f"Loading {name}", f"{timed(lambda: call('load'))[0]:.1f} s")
             yield from actions(name, shrink=1 if on_gpu else 16)
             call("unload")

@@ -24,6 +24,8 @@ def actions(model: str, shrink: int = 1) -> Iterator[Row]:
         "analyze": raw | {"text": prose(4000 // shrink, model), "max_new_tokens": 16},
         "trace": raw | {"text": prose(1000 // shrink, model), "backward": True},
         "embed": {"model": model, "texts": [prose(100, model)] * 8},
+        "fit_lens": {"model": model},
+        "find_steering": {"model": model, "positive": [prose(12, model)], "negative": ["It is 36."]},
         "rollouts": sampled | {"critic_samples": 4},
         "update": {"group_id": group, "epochs": 4, "rewards": [1, 0, 0, 1, 0]},
         "train": sampled | {"steps": 2},

@@ -221,6 +221,7 @@ class InspectRequest(QueryRequest):
     layer: NonNegativeInt | None = None  # the last layer by default
     top_k: Annotated[int, Field(ge=1, le=100)] = 10
     follow: Phrases = Field(default_factory=list, description="Texts of one token each, to find in `layer`")
+    lens_id: Name | None = Field(None, description="From /fit_lens: read `layer` through that lens, not the plain one")
 
 
 class AppendRequest(RunRequest):

@@ -24,20 +24,26 @@ from tokenglass.rl.settings import MethodSettings
 from tokenglass.runtime.adapters import peft_files
 from tokenglass.runtime.base.config import RECORDED_ADAPTER, RECORDED_FOLDER, SMALL_MODEL, load_config
 from tokenglass.runtime.base.tasks import finish
-from tokenglass.runtime.requests import PolicyRequest
+from tokenglass.runtime.layers.reading import Reading
+from tokenglass.runtime.requests import PolicyRequest, TraceRequest
+from tokenglass.service import inspecting, lens, lenses
 from tokenglass.service.lookup import get_adapter
 from tokenglass.service.services import services
 from tokenglass.service.startup import start
 from tokenglass.service.stored import keep_set
 from tokenglass.service.training import checkpoints
 from tokenglass.service.training.runs import SetTraining, train_set
+from tokenglass.ui.framework.portable import compact
 from tokenglass.ui.framework.state import Bar
+from tokenglass.ui.server.assets import examples
 from tokenglass.ui.tabs.changes import actions
 from tokenglass.ui.tabs.changes.state import RECORDINGS, ChangesForm, ChangesState, Given, recorded_bar
+from tokenglass.ui.tabs.layers import recording
 from tokenglass.ui.tabs.start import prediction
 from tokenglass.ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
 
 TUNING = "tuning"
+LAYERS = "layers"
 _BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
 _TUNING_PROBLEMS = 12
 
@@ -107,6 +113,22 @@ def record_tuning() -> None:
     RECORDINGS["tuning"].write_text(state.findings().model_dump_json(), encoding="utf-8")
 
 
+def record_layers() -> None:
+    """The opening text's trace, and what both lenses read after each of its tokens."""
+    text = examples(LAYERS)[0]["text"]
+    trace = finish(inspecting.trace(TraceRequest(text=text, mode="raw", backward=True))).record
+    fitted = finish(lenses.fit(PolicyRequest()))
+    outputs = trace.outputs
+    assert outputs is not None
+
+    def readings(lens_id: str | None) -> list[Reading]:
+        return [compact(lens.reading(outputs, position, lens_id), 3) for position in range(len(trace.tokens))]
+
+    kinds: list[str] = [layer.kind for layer in services.catalogue.model(None).anatomy.layers]
+    found = recording.Recording(text, trace, kinds, fitted.record.fit, readings(fitted.id), readings(None))
+    recording.PATH.write_bytes(recording.AS_JSON.dump_json(found))
+
+
 def record_trl() -> None:
     """Exports a task as a project, runs it as its README says, and keeps the log that TRL wrote."""
     archive = project(services.catalogue.model(None), problems_of(TRL_TASK), *asked(TRL_TASK), "trl")
@@ -118,7 +140,7 @@ def record_trl() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make examples", description=__doc__)
-    names = [*TASKS, *LESSONS, *OPENINGS, prediction.NAME, TUNING, TRL_LOG]
+    names = [*TASKS, *LESSONS, *OPENINGS, prediction.NAME, LAYERS, TUNING, TRL_LOG]
     parser.add_argument("only", nargs="*", help=f"any of {', '.join(names)}")
     start(load_config(models=[SMALL_MODEL, _BASE_MODEL]))
     FOLDER.mkdir(exist_ok=True)
@@ -129,6 +151,8 @@ def main() -> None:
             record_opening(OPENINGS[name], SMALL_MODEL)
         elif name == prediction.NAME:
             prediction.PATH.write_text(finish(prediction.record()).model_dump_json(), encoding="utf-8")
+        elif name == LAYERS:
+            record_layers()
         elif name == TUNING:
             record_tuning()
         else:

@@ -9,6 +9,7 @@ import safetensors.torch
 
 from tokenglass.runtime.adapters import peft_files
 from tokenglass.runtime.attention.record import Run
+from tokenglass.runtime.layers.record import Trace
 from tokenglass.runtime.models import borrowing
 from tokenglass.service.services import services
 
@@ -36,7 +37,7 @@ class Loan:
                 self._of_adapters = None
             if (places, writes) != (self._places, self._writes):
                 # The lens reads a run with the unembedding as it is now.
-                services.store.drop(lambda record: isinstance(record, Run) and record.model == self.name)
+                services.store.drop(lambda record: isinstance(record, Run | Trace) and record.model == self.name)
                 services.catalogue.network(self.name).forget_probes()
             if checksum is None or (places, checksum) != (self._places, self._checksum):
                 services.cache.forget_jobs()

@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests import tiny
 from tests.harness.server import GPT2, SMOL, UNCACHED, VLM, Server
 from tokenglass.runtime.base import config
+from tokenglass.runtime.layers.lens import Lens
 from tokenglass.runtime.models.catalogue import Entry
 from tokenglass.service.services import services
 from tokenglass.service.startup import start
@@ -43,7 +44,7 @@ def _catalogue(folders, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("app")
     sources = {"llama": folders["llama"]} | folders | {name: name for name in (SMOL, GPT2, VLM)}
     tables = (f"[[models]]\nid = '{name}'\nsource = '{source}'\ndevice = 'cpu'\n" for name, source in sources.items())
-    (scratch / "config.toml").write_text("open_models = false\nwork = ''\n" + "".join(tables))
+    (scratch / "config.toml").write_text("open_models = false\nwork = ''\nlenses = ''\n" + "".join(tables))
     for name in [name for name in os.environ if name.startswith("TOKENGLASS_")]:
         del os.environ[name]
     os.environ["GRADIO_TEMP_DIR"] = str(scratch / "uploads")
@@ -55,6 +56,7 @@ def _no_cached_results():
     """Otherwise a test that repeats a request would compare a result with itself."""
     services.cache.forget_jobs()
     services.prefixes.forget()
+    services.store.drop(lambda record: isinstance(record, Lens))
 
 
 @pytest.fixture
@@ -72,6 +74,12 @@ def offer(monkeypatch):
         return name
 
     return add
+
+
+@pytest.fixture
+def lens_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(services.config, "lenses", str(tmp_path / "lenses"))
+    return tmp_path / "lenses"
 
 
 @pytest.fixture

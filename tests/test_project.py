@@ -40,12 +40,12 @@ REQUIREMENTS = {
 # Each layer imports only those before it, and so does each folder or file within a layer.
 ORDER = {
     "runtime": "base text requests serving models interventions adapters tools generation attention layers "
-    "causes changes",
+    "causes steering changes",
     "rl": "budget parquet regular_csv tabbed tables conversations episodes objectives rewards settings presets "
     "advantages group batch scoring critics rollouts learner algorithms requests preview problems logs training "
     "changes export",
-    "service": "services startup replaying gpu stored loans followed lookup prompts lens trying chatting inspecting "
-    "explaining inside pairs comparing together grouping rescoring learning training",
+    "service": "services startup replaying gpu stored loans followed lookup prompts lenses lens trying chatting "
+    "inspecting explaining steering inside pairs comparing together grouping rescoring learning training",
     "ui": "server framework viewer tabs sharing posts bar api opening page python report command",
 }
 ORDER = {package: names.split() for package, names in ORDER.items()}

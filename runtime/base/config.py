@@ -71,6 +71,7 @@ class Config(Schema):
     views: str = "views"  # a folder of saved views, which a link can name
     work: str = Field(default_factory=lambda: "" if on_space() else "~/.tokenglass/work")  # empty keeps nothing on disk
     work_gb: PositiveFloat = 5
+    lenses: str = "~/.tokenglass/lenses"  # the folder of fitted lenses; empty keeps them in memory only
     limits: Limits = Field(default_factory=Limits)
     open_models: bool = Field(default_factory=lambda: not on_space())
     examples: bool = True
@@ -129,6 +130,7 @@ def load_config(
     names = ",".join(models) or os.getenv("TOKENGLASS_MODELS", "")
     config.models = _offered(config.models, [name.strip() for name in names.split(",") if name.strip()])
     config.work = os.getenv("TOKENGLASS_WORK", config.work)
+    config.lenses = os.getenv("TOKENGLASS_LENSES", config.lenses)
     config.logs = logs or config.logs
     config.reward_functions += rewards
     config.tools += tools

@@ -84,6 +84,8 @@ class Limits(Schema):
     post_card_seconds: PositiveFloat = 20
     open_model_gb: PositiveFloat = 8
     open_models_disk_gb: PositiveFloat = 24
+    lens_mb: PositiveFloat = 600
+    lenses_disk_gb: PositiveFloat = 2
 
     store_mb: PositiveFloat = 3000
     store_seconds: PositiveFloat = 3600

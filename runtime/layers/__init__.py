@@ -1,1 +1,1 @@
-"""Traces: the size of what flows through each layer, forwards and backwards."""
+"""What can be read from each layer, and the size of what flows through it, forwards and backwards."""

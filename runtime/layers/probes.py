@@ -9,8 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tokenglass.runtime.adapters.adapter import Adapter
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.layers.record import Routing, Stats, Trace
+from tokenglass.runtime.layers.record import READABLE_TOKENS, Outputs, Routing, Stats, Trace
 from tokenglass.runtime.models.hooks import Hooks, hidden_of
 from tokenglass.runtime.models.network import Network, to_numpy
 from tokenglass.runtime.text.tokens import Candidate, Token
@@ -48,13 +49,24 @@ def top_candidates(network: Network, logits: Tensor) -> list[Candidate]:
     return list(map(network.model.vocabulary.candidate, top.indices.tolist(), top.values.tolist()))
 
 
+def normed_output(network: Network, output: Any) -> Tensor | None:
+    """What a lens reads: a layer's output after the final norm. None unless it is [rows, tokens, hidden]."""
+    anatomy = network.model.anatomy
+    hidden = hidden_of(output)
+    if hidden.ndim != 3 or hidden.shape[2] != anatomy.hidden:
+        return None
+    return network.part(anatomy.final_norm)(hidden) if anatomy.final_norm else hidden.clone()
+
+
 class Probes:
     """What is measured for every token, of the prompt and of a continuation alike."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, adapter: Adapter) -> None:
         self.logits = _Meter()
         self._network = network
+        self._adapter = adapter
         self._rows = slice(None)
+        self._normed: list[list[Tensor]] = [[] for _ in network.layers]
         self._layers = [_Meter() for _ in network.layers]
         self._mixtures: dict[int, _Meter] = defaultdict(_Meter)
         self._choices: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
@@ -68,7 +80,16 @@ class Probes:
                 hooks.after(self._network.part(facts.experts), partial(self._route, facts.index))
 
     def _output(self, index: int, _: Any, output: Any) -> None:
-        self._layers[index].add(hidden_of(output)[:, self._rows])
+        hidden = hidden_of(output)[:, self._rows]
+        self._layers[index].add(hidden)
+        if (normed := normed_output(self._network, hidden[:, -READABLE_TOKENS:])) is not None:
+            self._normed[index].append(normed[0])
+
+    def _outputs(self, last_logits: Tensor) -> Outputs | None:
+        if not all(self._normed):
+            return None
+        normed = tuple(to_numpy(torch.cat(parts)[-READABLE_TOKENS:]) for parts in self._normed)
+        return Outputs(self._network.model.id, self._adapter, normed, to_numpy(last_logits))
 
     def _route(self, index: int, inputs: tuple[Any, ...], output: Any) -> None:
         # Read where the experts receive them, so these are the weights that were applied.
@@ -92,4 +113,5 @@ class Probes:
                 f"{self._network.model.id} cannot be traced: its layers do not put out one vector for each token."
             )
         top = top_candidates(self._network, last_logits)
-        return Trace(self._network.model.id, tokens, layers, self.logits.stats(), top, routing)
+        outputs = self._outputs(last_logits)
+        return Trace(self._network.model.id, tokens, layers, self.logits.stats(), top, routing, outputs)

@@ -42,7 +42,7 @@ class TraceJob:
         return Workload(2 * self.max_new_tokens + 12, tokens * (6 if self.backward else 3), peak)
 
     def run(self, network: Network) -> Task[Trace]:
-        probes = Probes(network)
+        probes = Probes(network, self.adapter)
         with self.adapter.active(network):
             yield Progress("Tracing the forward pass")
             trace = self._forward(network, probes)
@@ -116,9 +116,8 @@ class TraceJob:
         def so_far(logits: Tensor) -> Trace:
             tokens = prompt_tokens + network.model.vocabulary.spell(drawn[:-1], "predicted", after=self.encoded.ids)
             now = probes.trace(tokens, logits[0])
-            return replace(
-                trace, tokens=tokens, layers=now.layers, logits=now.logits, next=now.next, routing=now.routing
-            )
+            grown = ("tokens", "layers", "logits", "next", "routing", "outputs")
+            return replace(trace, **{name: getattr(now, name) for name in grown})
 
         with Hooks() as hooks:
             probes.attach(hooks, last_only=True)

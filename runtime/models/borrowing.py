@@ -7,6 +7,7 @@ settings go on the twin alone, so the user's object is never written to, however
 import copy
 from collections import OrderedDict
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ from tokenglass.runtime.models.hub import Checkpoint
 from tokenglass.runtime.models.loading import make_stoppable
 from tokenglass.runtime.models.model import Model, describe
 from tokenglass.runtime.models.network import Network
+
+_SAMPLED = 64
 
 
 def without_peft(module: Any) -> Any:
@@ -70,11 +73,16 @@ def borrow(name: str, module: Any, tokenizer: Any, folder: Path, limits: Limits)
     spec = ModelSpec(id=name).model_copy(update={"device": str(device), "dtype": str(twin.dtype).split(".")[1]})
     model = describe(spec, Checkpoint(folder), limits, twin)
     attention_function.install(twin)
-    network = Network(model, twin, _readout(model, twin), memory_bytes=0, is_borrowed=True)
+    revision = partial(_revision, name, twin)
+    network = Network(model, twin, _readout(model, twin), memory_bytes=0, revision=revision, is_borrowed=True)
     make_stoppable(network)
     if device.type == "cpu":
         cpu.tune(network, is_spread=hasattr(twin, "_hf_hook"))
     return network
+
+
+def _revision(name: str, twin: Any) -> str:
+    return f"{name} with the checksum {checksum_of(twin)}"
 
 
 def _readout(model: Model, twin: Any) -> readout.Readout:
@@ -103,14 +111,18 @@ def stamps(module: Any) -> tuple[int, int]:
 
 @torch.no_grad()
 def checksum(tensors: Iterator[Tensor]) -> int:
-    """Of their bits. It also sees what was written through `.data`, and costs about one decoding step."""
+    """Of their bits. It also sees what was written through `.data`, and costs about one decoding step.
+
+    A sum that wraps around can miss that a whole tensor was doubled, negated or reordered, so a few values go in too.
+    """
     whole = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
-    sums = (
-        each.view(whole[each.element_size()]).sum(dtype=whole[each.element_size()])
-        for each in tensors
-        if not each.is_meta
-    )
-    return hash(tuple(map(int, sums)))
+    numbers: list[int] = []
+    for each in tensors:
+        if not each.is_meta:
+            bits = each.view(whole[each.element_size()]).reshape(-1)
+            sample = bits[:: 1 + len(bits) // _SAMPLED]
+            numbers += torch.cat([bits.sum(dtype=bits.dtype)[None], sample]).tolist()
+    return hash(tuple(numbers))
 
 
 def checksum_of(module: Any) -> int:

@@ -1,6 +1,7 @@
 """Finds a checkpoint's files, on the Hub or in a folder. Only safetensors and plain data are ever fetched."""
 
 import glob
+import hashlib
 import json
 import re
 import shutil
@@ -45,6 +46,14 @@ class Checkpoint:
         if not all(name.endswith(".safetensors") and Path(name).name == name for name in names):
             raise Refusal(_NO_SAFETENSORS)
         return names
+
+    def revision(self) -> str:
+        """The Hub's commit. A folder has none, so the sizes and times of its files stand for one."""
+        if self.repo:
+            return f"{self.repo}@{self.folder.name}"
+        stats = [path.stat() for kind in ("config.json", "*.safetensors") for path in sorted(self.folder.glob(kind))]
+        stamps = self.folder.resolve(), [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+        return f"folder@{hashlib.sha256(repr(stamps).encode()).hexdigest()[:40]}"
 
     def tensor_names(self) -> list[str]:
         """Reads every shard's header, which also shows whether the files are whole."""

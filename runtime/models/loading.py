@@ -30,6 +30,7 @@ def load_network(source: str, device: str = "cpu") -> Network:
 def load(model: Model) -> Network:
     spec = model.spec
     names = model.checkpoint.tensor_names()
+    revision = model.revision()  # a trainer may write over the folder later
     placement = _placement(model)
     # On an H100 torch prefers cuDNN's attention, which builds a plan for each new length, and so for each token.
     torch.backends.cuda.enable_cudnn_sdp(False)
@@ -53,7 +54,13 @@ def load(model: Model) -> Network:
     if spec.quantization == "int8":
         quantize_int8(module)
     network = Network(
-        model, module, readout.of_module(model, module), module.get_memory_footprint(), mtp=mtp, mtp_note=mtp_note
+        model,
+        module,
+        readout.of_module(model, module),
+        module.get_memory_footprint(),
+        revision=lambda: revision,
+        mtp=mtp,
+        mtp_note=mtp_note,
     )
     if model.on_cpu:
         _keep_odd_shapes_unpacked(module)

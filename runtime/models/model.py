@@ -96,6 +96,10 @@ class Model:
         has_copy = self.on_cpu and not self.is_exact
         return weights + (4 * self.anatomy.vocabulary * self.anatomy.hidden if has_copy else 0)
 
+    def revision(self) -> str:
+        """Names the weights that loading would give now."""
+        return f"{self.checkpoint.revision()} in {self.quantization or str(self.dtype).removeprefix('torch.')}"
+
     def encode_raw(self, text: str, bos: bool | None = None) -> tuple[int, ...]:
         """Text outside the chat template. With `bos` None, it starts as this model is used to."""
         words = self.vocabulary

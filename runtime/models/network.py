@@ -59,6 +59,7 @@ class Network:
     module: Any
     readout: Readout
     memory_bytes: int
+    revision: Callable[[], str]  # names the weights as they are now
     mtp: Any = None  # the multi-token-prediction head
     mtp_note: str | None = None  # why the checkpoint's head is not loaded
     quick_step: QuickStep | None = None

@@ -88,7 +88,10 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
 
 def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):
     visitor = tiny_visitor
-    visitor.open("Layers").fill("Generate", 3).press("Trace").unfold("Embeddings").press("Embed")
+    visitor.open("Layers").unfold("Options").fill("Generate", 3)
+    assert "need not use" in visitor.press("Read the layers").text()
+    assert "Forward: each token" in visitor.press("Plain lens").unfold("Traces").text()
+    visitor.unfold("Embeddings").press("Embed")
     assert "The closest are" in visitor.text()
 
     visitor.open("GRPO").press("Sampling options").fill("Group size", 3).fill("Length", 6).press("Sample")
@@ -231,5 +234,6 @@ def test_from_a_reply_to_its_causes_and_on_to_a_steered_chat(visitor):
     assert "Estimated" in visitor.choose("Method", "Estimated by gradient").press("Sweep").text()
     assert "Patched exactly" in visitor.press("Check it exactly").text()
     assert "Patched" in visitor.press("Make the top 3 the circuit").press("Apply").text()
-    visitor.unfold("Steer the model").press("Make the vector").button("Chat with it").click()
+    visitor.unfold("Steer the model").card("steer").get_by_label("Layer", exact=True).select_option(label="20")
+    visitor.idle().press("Make the vector").button("Chat with it").click()
     assert "Base model" in visitor.at("chat").fill("Message", "How are you?").press("Send").text()

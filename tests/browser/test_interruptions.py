@@ -68,7 +68,7 @@ def test_undo_brings_back_what_a_click_replaced_in_every_tab(visitor):
     assert visitor.in_bar("Undo").tokens().all_inner_texts() == before
 
     before = visitor.open("Layers").tokens().all_inner_texts()
-    visitor.fill("Text to trace", "one two").press("Trace").page.keyboard.press("Control+z")
+    visitor.fill("Text to trace", "one two").press("Read the layers").page.keyboard.press("Control+z")
     assert visitor.idle().tokens().all_inner_texts() == before
 
     for title, example in (("GRPO", "Length bias"), ("PPO", "No critic")):

@@ -23,7 +23,7 @@ def explore(visitor, title):
         visitor.fill("Text to look inside", "The kettle is on").press("Options").fill("Generate", 3).press("Analyze")
         visitor.choose("Layer", "1").choose("Head", "2").press("Ablate this head").pick(3)
     elif title == "Layers":
-        visitor.fill("Text to trace", "The cat sat on").press("Trace").pick(1)
+        visitor.fill("Text to trace", "The cat sat on").press("Read without fitting").pick(1)
     elif title == "Causes":
         visitor.fill("Prompt", "The cat sat").press("Ask").choose("Patch", "MLPs").press("Sweep")
         visitor.press("Make the top 3 the circuit").press("Apply")

@@ -17,7 +17,13 @@ from tests.helpers import call, close, flat, ids_of
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="ZeroGPU forks")
 
 CLIENT_FACTOR = 1.5  # `spaces` applies it on some GPUs, and not here
-MAIN_BUTTONS = {"Chat": "Send", "Attention": "Analyze", "Layers": "Trace", "GRPO": "Sample", "PPO": "Sample"}
+MAIN_BUTTONS = {
+    "Chat": "Send",
+    "Attention": "Analyze",
+    "Layers": "Read without fitting",
+    "GRPO": "Sample",
+    "PPO": "Sample",
+}
 COUNTING = {"mode": "raw", "text": "1, 2, 3, 4, 5, 6, 7,", "temperature": 0, "max_new_tokens": 2000}
 
 
@@ -93,6 +99,10 @@ def test_results_equal_those_in_process(space, folders, family):
     with gpu_calls(space, 1):
         assert ids_of(space.call("continue", run_id=there["run_id"])) == ids_of(call("continue", run_id=here["run_id"]))
     close(*(trace["saliency"] for trace in both("trace", 1, text="Hi", backward=True)), 1e-3)
+    if family != SMOL:  # which would take minutes
+        close(*(lens["kl"] for lens in both("fit_lens", 1)), 1e-3)
+        searches = both("find_steering", 1, positive=["Yes"], negative=["No"], max_new_tokens=4)
+        close(*([trial["subject"] for trial in found["trials"]] for found in searches), 1e-3)
 
     there, here = both("rollouts", 1, prefix="Hi", group_size=2, max_new_tokens=4, critic_samples=2)
     close(*(flat(rollout["logp"] for rollout in group["rollouts"]) for group in (there, here)), 1e-4)

@@ -48,6 +48,7 @@ class Server:
             "TOKENGLASS_MODELS": ",".join(models),
             "TOKENGLASS_CONFIG": str(self.folder / "config.toml"),
             "TOKENGLASS_WORK": "",
+            "TOKENGLASS_LENSES": "",
             "GRADIO_SERVER_NAME": "127.0.0.1",
             "GRADIO_SERVER_PORT": str(self.port),
             "GRADIO_TEMP_DIR": str(self.folder / "uploads"),

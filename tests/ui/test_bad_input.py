@@ -105,6 +105,7 @@ def valid(name):
         "patch_edges": {"pairs": PAIRS[:1], "edges": [{"source": "embed", "reader": "m0"}]},
         "circuit": {"pairs": PAIRS[:1], "cells": [{"site": "head", "layer": 0, "index": 1}], "max_new_tokens": 1},
         "steering_vector": {"positive": ["Yes"], "negative": ["No"], "layer": 1},
+        "find_steering": {"positive": ["Yes"], "negative": ["No"], "max_new_tokens": 4},
         "import_set": {"problems": [{"prompt": "Hi"}]},
     }
     if name in UPLOADS:

@@ -12,7 +12,7 @@ from tokenglass.runtime.base.tasks import Task
 from tokenglass.runtime.causes.pairs import one_token
 from tokenglass.runtime.layers.record import Stats
 from tokenglass.runtime.serving.result_cache import Kept
-from tokenglass.service import inspecting, lens, stored
+from tokenglass.service import inspecting, lens, lenses, stored
 from tokenglass.service.services import services
 from tokenglass.ui.api.endpoint import Endpoint
 
@@ -100,28 +100,39 @@ def inspect(request: requests.InspectRequest) -> Json:
     """The candidates after one token: read from a layer, and the model's own."""
     run = stored.get_run(request.run_id)
     query = run.position(request.query)
-    sources = {"lens": (run, run.layer(request.layer).index), "next": (run, None)}
+    if request.lens_id:
+        lenses.get(request.lens_id, run.model)  # refused even where the answer is cached, or needs no lens
+    listed = {
+        "lens": _candidates(run, query, request.top_k, run.layer(request.layer).index, request.lens_id),
+        "next": _candidates(run, query, request.top_k),
+    }
     if run.baseline:
-        sources["next_before"] = (run.baseline, None)
-    listed = {name: _candidates(source, query, layer, request.top_k) for name, (source, layer) in sources.items()}
+        listed["next_before"] = _candidates(run.baseline, query, request.top_k)
     return listed | {"followed": _followed(run, query, request)}
 
 
-def _candidates(run: Run, query: int, layer: int | None, count: int) -> list[Json]:
-    logits = lens.logits(run, query, layer)
-    return [top.as_json() | {"logit": float(logits[top.token.id])} for top in lens.candidates(run, query, layer, count)]
+def _candidates(run: Run, query: int, count: int, layer: int | None = None, lens_id: str | None = None) -> list[Json]:
+    logits = lens.logits(run, query, layer, lens_id)
+    tops = lens.candidates(run, query, layer, count, lens_id)
+    return [top.as_json() | {"logit": float(logits[top.token.id])} for top in tops]
 
 
 def _followed(run: Run, query: int, request: requests.InspectRequest) -> list[Json]:
     model = services.catalogue.model(run.model)
     ids = [one_token(model, text, f"follow[{at}]") for at, text in enumerate(request.follow)]
-    logits = lens.logits(run, query, request.layer)
-    probs = lens.distribution(run, query, request.layer)
+    logits = lens.logits(run, query, request.layer, request.lens_id)
+    probs = lens.distribution(run, query, request.layer, request.lens_id)
     return [
         model.vocabulary.candidate(token, float(probs[token])).as_json()
         | {"logit": float(logits[token]), "rank": 1 + int(np.count_nonzero(logits > logits[token]))}
         for token in ids
     ]
+
+
+def fit_lens(request: requests.PolicyRequest) -> Task[Json]:
+    """An id for /inspect: a lens that is fitted on text that the model writes. It is fitted once, and then kept."""
+    kept = yield from lenses.fit(request)
+    return {"lens": kept.id, "cached": kept.cached} | kept.record.fit.model_dump(exclude={"version", "weights"})
 
 
 def _stats(stats: Stats) -> Json:
@@ -164,5 +175,6 @@ ENDPOINTS = [
     Endpoint(attention_layers, requests.AttentionLayersRequest),
     Endpoint(heads, requests.RunRequest),
     Endpoint(inspect, requests.InspectRequest),
+    Endpoint(fit_lens, requests.PolicyRequest, streams=True),
     Endpoint(trace, requests.TraceRequest),
 ]

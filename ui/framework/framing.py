@@ -14,10 +14,11 @@ def view_of(tab: Tab[Any], state: State, card: str | None = None) -> list[Block]
     state = state.without_drafts()
     if card and isinstance(drawn := tab.card(state, card), Box):
         return _alone(tab, state, drawn)
-    if card in state.owners.folds and card not in cards.named(blocks.present(tab.draw(state))):
-        state = state.model_copy(update={"open": state.open | {card: True}})
     view = blocks.present(tab.draw(state))
     named = cards.named(view)
+    if card and card not in named:  # it may be in a fold
+        unfolded = state.model_copy(update={"open": state.open | dict.fromkeys(state.owners.folds, True)})
+        named = cards.named(blocks.present(tab.draw(unfolded)))
     if card in named:
         return _alone(tab, state, named[card])
     subject = _subject(tab, state)

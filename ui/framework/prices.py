@@ -3,10 +3,12 @@
 An action of several calls states its price. Any other is run, and stopped at the device.
 """
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 from tokenglass.runtime.base.errors import Refusal
+from tokenglass.runtime.base.tasks import Task
 from tokenglass.service.gpu import Price, Quote
 from tokenglass.service.services import services
 from tokenglass.ui.framework.block_types import Slot
@@ -27,6 +29,16 @@ def quotes(tab: Tab[Any], state: State, visit: str | None) -> Hints:
     priced = {name: action for name, action in tab.actions.items() if action.is_priced or action.price}
     prices = {name: _price(action, state, visit) for name, action in priced.items()}
     return {slot(name).name: [caption(str(price))] for name, price in prices.items() if price}
+
+
+def in_a_row(*functions: Callable[[Any], Task[Any]]) -> Callable[[State], Price | None]:
+    """The price of an action that does all of these, each with at most one GPU call."""
+
+    def total(state: State) -> Price | None:
+        parts = [price for function in functions if (price := _price(Action(function), state, None))]
+        return Price(sum(part.calls for part in parts), sum(part.seconds for part in parts)) if parts else None
+
+    return total
 
 
 def _price(action: Action, state: State, visit: str | None) -> Price | None:

@@ -27,6 +27,7 @@ from tokenglass.runtime.base.tasks import finish
 from tokenglass.runtime.causes.records import Attribution, Circuit, Sweep
 from tokenglass.runtime.causes.requests import AttributeRequest
 from tokenglass.runtime.changes.records import Inside
+from tokenglass.runtime.layers.lens import Fit
 from tokenglass.runtime.requests import Message, TraceRequest
 from tokenglass.runtime.serving.store import Store
 from tokenglass.service import comparing, inspecting, stored
@@ -44,7 +45,7 @@ from tokenglass.ui.tabs.causes.state import CausesState
 from tokenglass.ui.tabs.changes import behaviour, habit, place, sentences
 from tokenglass.ui.tabs.changes.asking import as_ranges
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, Given, Side
-from tokenglass.ui.tabs.layers import trace_figures
+from tokenglass.ui.tabs.layers import knowing, trace_figures
 from tokenglass.ui.tabs.results import guarded
 from tokenglass.ui.tabs.rl import group_figures, learning_figures, objective_figures
 from tokenglass.ui.tabs.rl.carried import History, Step
@@ -151,6 +152,11 @@ def _inspect(_: str, __: Json, reply: Json) -> Drawing:
         return blocks.table(name, [titles[name], "Probability"], rows)
 
     return lambda: [_title("Next token"), blocks.columns(*(table(name) for name in titles if reply.get(name)))]
+
+
+def _fit_lens(_: str, __: Json, reply: Json) -> Drawing:
+    fit = Fit.model_validate(reply | {"weights": ""})
+    return lambda: [_title("How close each lens comes to the model's prediction"), *knowing.closeness(fit)]
 
 
 def _trace(_: str, request: Json, __: Json) -> Drawing:
@@ -396,6 +402,7 @@ def _log(_: str, request: Json, reply: Json) -> Drawing:
 _CARDS: dict[str, Callable[[str, Json, Json], Drawing]] = {
     "chat": _chat,
     "inspect": _inspect,
+    "fit_lens": _fit_lens,
     "trace": _trace,
     "embed": _embed,
     "update": _update,

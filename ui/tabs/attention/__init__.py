@@ -21,6 +21,7 @@ TAB = Tab(
         Action(actions.append, on_result=True),
         Action(actions.append_typed, takes=("typed",), on_result=True),
         Action(actions.ablate, on_result=True),
+        Action(actions.fit_lens, on_result=True, is_priced=True),
         Action(actions.example, is_public=True),
         Action(effects.measure_effects, on_result=True, is_priced=True),
         Action(effects.why_this_token),

@@ -17,7 +17,7 @@ from tokenglass.service import inspecting, lens, stored
 from tokenglass.service.services import services
 from tokenglass.ui.framework.state import Index
 from tokenglass.ui.server.assets import examples
-from tokenglass.ui.tabs import inputs
+from tokenglass.ui.tabs import inputs, lens_choice
 from tokenglass.ui.tabs.attention.map_figures import weights_by_layer
 from tokenglass.ui.tabs.attention.state import AttentionForm, AttentionState, focus_of, window_of
 from tokenglass.ui.tabs.results import within
@@ -171,6 +171,11 @@ def example(state: AttentionState, args: inputs.ExampleChoice) -> Task[None]:
         state.open = state.open | {chosen["reveals"]: True}
     # The notes are tested on base models; an adapter may well make one untrue.
     state.say("" if state.bar.adapters else chosen["note"], while_unchanged=True)
+
+
+def fit_lens(state: AttentionState) -> Task[None]:
+    yield from lens_choice.fit(state.shown.model if state.shown else state.bar.model)
+    state.plain_lens = False
 
 
 def carry_over(state: AttentionState, action: str, args: Json) -> Task[Json]:

@@ -6,9 +6,9 @@ from tokenglass.runtime.attention.record import Run
 from tokenglass.service import lens
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Button, Pick
-from tokenglass.ui.framework.blocks import Cell, caption, chip, percent, quoted
-from tokenglass.ui.tabs import certainty
+from tokenglass.ui.framework.block_types import About, Block, Button, Pick
+from tokenglass.ui.framework.blocks import Cell, Child, caption, chip, percent, quoted
+from tokenglass.ui.tabs import certainty, lens_choice
 from tokenglass.ui.tabs.attention.map_figures import Focus
 
 _GRID_POSITIONS = 12
@@ -74,11 +74,11 @@ def moved(name: str, before: float, after: float) -> str:
     return f"leaves {name} at {now}"
 
 
-def lens_table(focus: Focus, followed: int) -> list[Block]:
+def lens_table(focus: Focus, followed: int, lens_id: str | None = None) -> list[Block]:
     run = focus.run
     vocabulary = services.catalogue.model(run.model).vocabulary
-    column = lens.column(run, focus.query, followed)
-    base = lens.column(run.baseline, focus.query, column.followed) if run.baseline else None
+    column = lens.column(run, focus.query, followed, lens_id)
+    base = lens.column(run.baseline, focus.query, column.followed, lens_id) if run.baseline else None
     token = vocabulary.candidate(column.followed, 0).token
 
     def top(source: lens.Column, layer: int, count: int) -> list[Cell]:
@@ -106,22 +106,34 @@ def lens_table(focus: Focus, followed: int) -> list[Block]:
     behind = np.flatnonzero(column.ranks > 1)
     settled = int(behind[-1]) + 1 if len(behind) else 0
     fate = f"leads from layer {settled} on" if settled < len(layers) else f"ends at rank {column.ranks[-1]:,}"
+    method = f"Each layer's output is read as a next token through {'a fitted' if lens_id else 'the plain'} lens."
+    subject = f"The rank of {quoted(token)} after {quoted(run.tokens[focus.query])}, layer by layer"
+    about = About("rank", subject, method, "Rank 1, at the top, is the likeliest token.")
+    x = figures.index_axis("layer", len(layers))
     return [
         blocks.table("Logit lens", ["Layer", *header, "Rank"], rows, len(layers) - 1 - focus.layer.index),
-        figures.figure(
-            "Rank through the layers", lines, figures.index_axis("layer", len(layers)), rank, 140, pick=Pick(x="layer")
-        ),
+        figures.figure("Rank through the layers", lines, x, rank, 140, pick=Pick(x="layer"), about=about),
         caption(
             f"What the model would say if it stopped at each layer: {quoted(token)} {fate}. Click a token to follow it."
         ),
     ]
 
 
-def lens_grid(focus: Focus, visible: range) -> list[Block]:
+def which_lens(focus: Focus, *, is_plain: bool) -> list[Child]:
+    run = focus.run
+    has_one = lens_choice.id_for(run.model) is not None
+    is_changed = bool(run.interventions) or not run.adapter.is_base
+    return [
+        lens_choice.switch(is_plain) if has_one else lens_choice.offer(run.model),
+        lens_choice.explanation(is_fitted=has_one and not is_plain, is_changed=is_changed, is_first=focus.query == 0),
+    ]
+
+
+def lens_grid(focus: Focus, visible: range, lens_id: str | None = None) -> list[Block]:
     run = focus.run
     start = max(visible.start, min(focus.query - _GRID_POSITIONS // 2, visible.stop - _GRID_POSITIONS))
     positions = range(start, min(start + _GRID_POSITIONS, visible.stop))
-    by_position = [_grid_column(run, position) for position in positions]
+    by_position = [_grid_column(run, position, lens_id) for position in positions]
     rows: blocks.Rows = [
         [str(layer), *(cells[layer] for cells in by_position)] for layer in reversed(range(len(run.layers)))
     ]
@@ -130,13 +142,14 @@ def lens_grid(focus: Focus, visible: range) -> list[Block]:
         blocks.table("Lens grid", ["Layer", *(run.tokens[position].label for position in positions)], rows),
         caption(
             f"Each layer's top guess for the token after {span}, shaded by its "
-            "probability. The columns follow the map's window and the selected token."
+            f"probability under the {'fitted' if lens_id else 'plain'} lens. The columns follow the map's window and "
+            "the selected token."
         ),
     ]
 
 
-def _grid_column(run: Run, position: int) -> list[Block]:
-    column = lens.column(run, position, None)
+def _grid_column(run: Run, position: int, lens_id: str | None) -> list[Block]:
+    column = lens.column(run, position, None, lens_id)
     vocabulary = services.catalogue.model(run.model).vocabulary
     tops = map(vocabulary.candidate, column.top_ids[:, 0].tolist(), column.top_probs[:, 0].tolist())
     return [

@@ -34,7 +34,7 @@ class AttentionState(State):
         results=("shown", "run_id", "origin", "effects"),
         selection=(
             *("layer", "head", "query", "key", "window", "follow", "followed", "sought"),
-            *("skip_first", "colour", "score", "difference"),
+            *("skip_first", "colour", "score", "difference", "plain_lens"),
         ),
         folds=("options", "heads", "layers", "lens", "pair", "grid", "display"),
     )
@@ -58,6 +58,7 @@ class AttentionState(State):
     effects: HeadEffects | None = None
     followed: Index | None = None
     sought: str = Field("", max_length=200, title="Or type one")  # followed unless a token was clicked
+    plain_lens: bool = False
     difference: bool = Field(False, title="Difference")
     typed: str = Field("", title="Text to append")
 

@@ -16,7 +16,7 @@ from tokenglass.ui.framework.blocks import Child, caption, fold, quoted
 from tokenglass.ui.framework.cards import result_card, result_fold
 from tokenglass.ui.framework.tab import Hints, Subject
 from tokenglass.ui.server.assets import examples
-from tokenglass.ui.tabs import inputs, results
+from tokenglass.ui.tabs import inputs, lens_choice, results
 from tokenglass.ui.tabs.attention import actions, effects, lens_figures, map_figures
 from tokenglass.ui.tabs.attention.head_figures import MEANINGS, head_grid
 from tokenglass.ui.tabs.attention.map_figures import Focus
@@ -124,7 +124,7 @@ def _next(state: AttentionState, focus: Focus) -> Iterator[Child]:
 
 
 def _grid(state: AttentionState, focus: Focus) -> list[Block]:
-    return lens_figures.lens_grid(focus, window_of(state, focus)[0])
+    return lens_figures.lens_grid(focus, window_of(state, focus)[0], _lens_id(state, focus))
 
 
 def subject(state: AttentionState) -> Subject | None:
@@ -143,9 +143,13 @@ def drivers(state: AttentionState, name: str) -> Iterator[Child]:
     yield _head_controls(state, focus) if name not in ("heads", "lens", "grid") else None
 
 
+def _lens_id(state: AttentionState, focus: Focus) -> str | None:
+    return lens_choice.id_for(focus.run.model, is_plain=state.plain_lens)
+
+
 def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
     followed = followed_token(state, focus)
-    yield from lens_figures.lens_table(focus, followed)
+    yield from lens_figures.lens_table(focus, followed, _lens_id(state, focus))
     vocabulary = services.catalogue.model(focus.run.model).vocabulary
     offers: list[Child] = []
     for ids in spellings(focus, state.sought):
@@ -155,6 +159,7 @@ def _lens(state: AttentionState, focus: Focus) -> Iterator[Child]:
         elif len(ids) > 1:
             offers.append(caption(f"That is {len(ids)} tokens, and the first, {quoted(tokens[0])}, is followed."))
     yield blocks.row(controls.text(state, "sought", assign={"followed": None}), *offers)
+    yield from lens_figures.which_lens(focus, is_plain=state.plain_lens)
 
 
 def _head_controls(state: AttentionState, focus: Focus) -> Child:

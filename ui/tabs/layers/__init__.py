@@ -1,5 +1,6 @@
-"""The Layers tab: traces, the architecture and embeddings."""
+"""The Layers tab: what each layer already knows, traces, the architecture and embeddings."""
 
+from tokenglass.ui.framework import prices
 from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
 from tokenglass.ui.framework.tab import Action, Tab, by_name
 from tokenglass.ui.tabs.layers import actions, view
@@ -11,17 +12,19 @@ TAB = Tab(
     state=LayersState,
     draw=view.draw,
     hints=view.hints,
-    question="What happens to a text on its way through the layers?",
+    question="What does each layer already know?",
     subject=view.subject,
     drivers=view.drivers,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
+        Action(actions.run_and_fit, needs=("form",), price=prices.in_a_row(actions.run, actions.fit_for_the_bar)),
+        Action(actions.fit_lens, on_result=True, is_priced=True),
         Action(actions.restore, on_result=True),
         Action(actions.embed, is_priced=True),
         Action(actions.pick_token),
         *EXPIRY_ACTIONS,
     ),
-    example=actions.first_view,
+    recorded=actions.first_view,
     from_link=actions.from_link,
     fields={"text": "form.text"},
     carry_over=actions.carry_over,

@@ -10,19 +10,21 @@ from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.base.tasks import Task, with_partials
 from tokenglass.runtime.layers.record import Trace
 from tokenglass.runtime.requests import EmbedRequest, TraceRequest
-from tokenglass.service import inspecting, stored
+from tokenglass.service import inspecting
 from tokenglass.service.prompts import prepare
 from tokenglass.service.services import services
 from tokenglass.ui.framework.state import Origin
-from tokenglass.ui.server.assets import examples
-from tokenglass.ui.tabs import inputs
+from tokenglass.ui.framework.tab import Again
+from tokenglass.ui.tabs import inputs, lens_choice
+from tokenglass.ui.tabs.layers.recording import recording
 from tokenglass.ui.tabs.layers.state import LayersForm, LayersState
 from tokenglass.ui.tabs.results import within
 
 
 def _trace(state: LayersState, recipe: TraceRequest, origin: Origin[LayersForm]) -> Task[None]:
     recipe = yield from inputs.on_its_model(recipe)
-    if recipe.backward and len(prepare(services.catalogue.model(recipe.model), recipe).encoded) == 1:
+    model = services.catalogue.model(recipe.model)
+    if recipe.backward and (model.quantization or len(prepare(model, recipe).encoded) == 1):
         recipe = recipe.model_copy(update={"backward": False})  # the view says why
     live = None
 
@@ -53,12 +55,31 @@ def _prompt(state: LayersState, policy: Json) -> TraceRequest:
 
 def run(state: LayersState) -> Task[None]:
     earlier = state.trace_id
+    was_recorded = state.shows_the_recording
     try:
         yield from _trace(state, _prompt(state, state.bar.policy()), state.inputs())
     finally:
         if state.trace_id != earlier:
             state.position = None
+            state.layer = None if was_recorded else state.layer
             state.say("")
+
+
+def run_and_fit(state: LayersState) -> Task[Again]:
+    """The text shows through the plain lens while the fitted one is made."""
+    yield from run(state)
+    return Again("fit_lens")
+
+
+def fit_for_the_bar(state: LayersState) -> Task[None]:
+    yield from lens_choice.fit(state.bar.model)
+
+
+def fit_lens(state: LayersState) -> Task[None]:
+    yield from lens_choice.fit(state.shown.model if state.shown else state.bar.model)
+    state.plain_lens = False
+    if services.store.find(state.trace_id or "", Trace) is None:
+        yield from restore(state)
 
 
 def embed(state: LayersState) -> Task[None]:
@@ -76,7 +97,7 @@ def restore(state: LayersState) -> Task[None]:
 
 def pick_token(state: LayersState, args: inputs.Point) -> None:
     """A cell of a long text's map shows the largest of the tokens that it covers, and a click selects that one."""
-    trace = stored.get_trace(state.trace_id or "")
+    trace = state.trace()
     state.layer = within(max(0, round(args.y)), len(trace.layers))
     cell = maps.cell_around(args.x, range(len(trace.tokens)))
     state.position = cell[int(np.argmax(trace.layers[state.layer].by_token[cell.start : cell.stop]))]
@@ -93,14 +114,8 @@ def carry_over(state: LayersState, _: str, args: Json) -> Task[Json]:
     return args
 
 
-def first_view(model: str) -> LayersState:
-    form = LayersForm(
-        text=examples("layers")[0]["text"], backward=not services.catalogue.entry(model).spec.quantization
-    )
-    state = LayersState(form=form, note="Example.")
-    state.shown = _prompt(state, {"model": model})
-    state.origin = state.inputs()
-    return state
+def first_view() -> LayersState:
+    return LayersState(form=LayersForm(text=recording().text), open={"traces": False})
 
 
 def from_link(state: LayersState, parameters: Mapping[str, Any]) -> None:

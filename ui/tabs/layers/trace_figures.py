@@ -8,23 +8,27 @@ import numpy as np
 
 from tokenglass.runtime.attention import maps
 from tokenglass.runtime.layers.record import Backward, Stats, Trace
-from tokenglass.runtime.models.anatomy import LayerFacts
 from tokenglass.runtime.text.tokens import Token, visible
 from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Pick
+from tokenglass.ui.framework.block_types import About, Block, Pick
 from tokenglass.ui.framework.blocks import caption, chip, percent, quoted
 from tokenglass.ui.tabs import certainty
 
+SIZE = "A state's size is its RMS: the root of the mean of its squared numbers."
+_LOSS = "The loss is how surprised the model is by the prompt: the mean of −log p over its tokens."
 _STATS = ["Shape", "RMS", "Mean"]
+_COLOUR = "The colour is log₁₀ of the RMS, so one more on its scale is ten times as large."
+_ON_A_LOG_SCALE = "The scale is logarithmic, and the large dot is the selected layer."
 _ALL_ALIKE = 0.95
 _ALIKE = 1e-6
+_COUNTED = "In these layers each token goes to a few small networks, called experts. The map counts each one's tokens."
 
 
 def _cells(stats: Stats) -> list[str]:
     return [" × ".join(map(str, stats.shape)), f"{stats.rms:.4g}", f"{stats.mean:.4g}"]
 
 
-def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height: int) -> Block:
+def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height: int, about: About) -> Block:
     sizes = [layer_stats.rms for layer_stats in stats]
     data = [
         figures.line(range(len(sizes)), sizes, hovertemplate="layer %{x}: %{y:.4g}<extra></extra>"),
@@ -37,6 +41,7 @@ def _by_layer(name: str, label: str, stats: Sequence[Stats], layer: int, height:
         figures.axis(label, type="log", dtick="D2", minorloglabels="complete", exponentformat="e"),
         height,
         pick=Pick(x="layer"),
+        about=about,
     )
 
 
@@ -57,23 +62,25 @@ def token_map(trace: Trace, layer: int, position: int) -> list[Block]:
         340,
         shapes=[figures.outline((position, position), (layer, layer))],
         pick=Pick(action="pick_token"),
+        about=About("map", "How large each token's state is in each layer", SIZE, _COLOUR),
     )
     sentence = (
         f"After layer {layer}, the state of {quoted(trace.tokens[position])} has an RMS of "
         f"{sizes[layer, position]:.4g}."
     )
-    return [figure, caption(f"{sentence} Colour is log₁₀ of the RMS.")]
+    return [figure, caption(f"{sentence} {_COLOUR}")]
 
 
 def forward_sizes(trace: Trace, layer: int) -> list[Block]:
     stats = trace.layers[layer]
     top = trace.next[0]
+    about = About("sizes", "How large each layer's output is, over all tokens", SIZE, _ON_A_LOG_SCALE)
     return [
-        _by_layer("RMS by layer", "RMS", trace.layers, layer, 340),
+        _by_layer("RMS by layer", "RMS", trace.layers, layer, 340, about),
         caption(
             f"Layer {layer} puts out an RMS of {stats.rms:.4g} and a mean of {stats.mean:.3g} over all tokens. "
-            f"The logits have an RMS of {trace.logits.rms:.4g}. After the last token, {quoted(trace.tokens[-1])}, they "
-            f"give {quoted(top.token)} {percent(top.prob)}."
+            f"The logits, which are the model's scores for the next token, have an RMS of {trace.logits.rms:.4g}. "
+            f"After the last token, {quoted(trace.tokens[-1])}, they give {quoted(top.token)} {percent(top.prob)}."
         ),
     ]
 
@@ -88,6 +95,12 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
             + most_salient(tokens, result.saliency)
         )
     selected = position if position < len(tokens) else None
+    colours = "Making a blue token's embedding longer would raise the loss, and an orange one's would lower it."
+    method = f"Each token's embedding times the gradient of the loss at it. {_LOSS}"
+    top = float(np.abs(result.saliency).max())
+    by_token = About("saliency", "Which tokens the loss depends on", method, colours, top)
+    method = f"The RMS of the loss's gradient at each layer's output. {_LOSS}"
+    by_layer = About("gradients", "How large the gradient is in each layer", method, _ON_A_LOG_SCALE)
     return [
         blocks.strip(
             tokens,
@@ -96,12 +109,13 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
             field="position",
             selected=selected,
             numbers={"saliency": result.saliency},
+            about=by_token,
         ),
-        caption(f"{sentence} More of a blue token would raise the loss; more of an orange one would lower it."),
-        _by_layer("Gradient by layer", "gradient RMS", result.gradients, layer, 200),
+        caption(f"{sentence} {colours}"),
+        _by_layer("Gradient by layer", "gradient RMS", result.gradients, layer, 200, by_layer),
         caption(
-            f"The next-token loss on the prompt is {trace.loss:.4f}. Its gradient at the output of layer {layer} "
-            f"has an RMS of {result.gradients[layer].rms:.3g}."
+            f"{_LOSS} Here it is {trace.loss:.4f}. Its gradient says how much a small change would move it, and at "
+            f"the output of layer {layer} has an RMS of {result.gradients[layer].rms:.3g}."
         ),
     ]
 
@@ -115,11 +129,8 @@ def most_salient(tokens: Sequence[Token], saliency: np.ndarray) -> str:
     return f"{name} has the largest gradient × input in size.{certainty.tie(ranking, _ALIKE * size)}"
 
 
-def layer_table(trace: Trace, facts: Sequence[LayerFacts], layer: int) -> Block:
-    rows = [
-        [str(layer_facts.index), layer_facts.kind, *_cells(stats)]
-        for layer_facts, stats in zip(facts, trace.layers, strict=True)
-    ]
+def layer_table(trace: Trace, kinds: Sequence[str], layer: int) -> Block:
+    rows = [[str(index), kinds[index], *_cells(stats)] for index, stats in enumerate(trace.layers)]
     rows.append(["logits", "", *_cells(trace.logits)])
     header = ["Layer", "Kind", *_STATS]
     if trace.backward:
@@ -155,11 +166,12 @@ def routing(trace: Trace, layer: int, position: int) -> list[Block]:
                 figures.layer_axis(indices),
                 260,
                 pick=Pick(y="layer", rows=indices),
+                about=About("load", "How many tokens each expert gets", _COUNTED, "Stronger blue is more tokens."),
             ),
             blocks.table("Routing", ["Layer", *chosen, "Mixture RMS"], rows, indices.index(layer)),
         ),
         caption(
-            "The map counts each expert's tokens. The table gives the experts of "
+            f"{_COUNTED} The table gives the experts of "
             f"{quoted(trace.tokens[position])} with the weights applied to them, and the size of their weighted sum."
         ),
     ]
@@ -182,7 +194,7 @@ def further_tokens(trace: Trace) -> list[Block]:
     ]
     return [
         blocks.table("Multi-token prediction", ["Ahead", *"12345"], rows),
-        caption("The extra head's top guesses beyond the prompt's next token, given that the top one is taken."),
+        caption("An extra head guesses the tokens after the next one, assuming that the likeliest next one is taken."),
     ]
 
 
@@ -195,11 +207,12 @@ def similarities(texts: Sequence[str], vectors: np.ndarray) -> list[Block]:
     labels = dict(enumerate(_distinct_labels(texts)))
     x = figures.labelled_axis("", labels, 24)
     y = figures.labelled_axis("", labels, 24, autorange="reversed")
-    sentence = "Cosine similarity of each text's mean last hidden state."
-    sentence += closest(texts, cosines, digits + 1)
+    method = "Each text is its tokens' mean state after the last layer. A cosine of 1 means the same direction."
+    about = About("similarity", "How alike the model finds these texts", method, "Stronger blue is more alike.")
+    sentence = method + closest(texts, cosines, digits + 1)
     if len(texts) > 2 and lowest > _ALL_ALIKE:
         sentence += f" Every pair is above {_ALL_ALIKE}, so read their order rather than their size."
-    return [figures.figure("Cosine similarity", [trace], x, y, 280), caption(sentence)]
+    return [figures.figure("Cosine similarity", [trace], x, y, 280, about=about), caption(sentence)]
 
 
 def closest(texts: Sequence[str], cosines: np.ndarray, digits: int) -> str:
