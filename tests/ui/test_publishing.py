@@ -130,28 +130,42 @@ def test_every_card_stands_alone_is_documented_and_gives_its_numbers(name):
     page.state["open"] = dict.fromkeys(page.tab.state.owners.folds, True)
     view = framing.view_of(page.tab, page.parsed())
     named, documented = cards.named(view), (ROOT / "docs/sharing.md").read_text()
-    assert sum(len(list(cards.figures_in(card.children))) for card in named.values()) == len(
-        list(cards.figures_in(view))
+    assert sum(len(cards.figures_in(card.children)) for card in named.values()) == sum(
+        block.about is not None for block in cards.walk(view)
     )
+    assert [getattr(block, "name", block) for block in undescribed(view)] == []
     for card_name, card in named.items():
         assert f"`{card_name}`" in documented
         assert list(cards.named(framing.view_of(page.tab, page.parsed(), card_name))) == [card_name]
-        for label, path in cards.figures_in(card.children):
-            header, *rows = figure_rows(page, card_name, path, label)
-            assert {len(row) for row in rows} == {len(header)}
+        for figure_name, figure in cards.figures_in(card.children).items():
+            assert all((figure.about.subject, figure.about.method, figure.about.scale)), figure.about
+            assert "Click" not in figure.about.method + figure.about.scale
+            if figure_numbers.has_numbers(figure):
+                header, *rows = figure_rows(page, card_name, figure_name)
+                assert {len(row) for row in rows} == {len(header)}
 
 
-def figure_rows(page, card, path, name="figure"):
-    file = events.numbers(page.tab, {"state": page.state, "args": {"card": card, "path": list(path), "name": name}})
+def undescribed(view):
+    """Whatever has numbers to download, and neither is a figure nor lies in one."""
+    for block in view:
+        if block.about is None and hasattr(block, "children"):
+            yield from undescribed(block.children)
+        elif block.about is None and figure_numbers.has_numbers(block):
+            yield block
+
+
+def figure_rows(page, card, figure):
+    request = {"tab": page.tab.name, "state": page.state, "address": "http://localhost/"}
+    file = dialog.numbers(request | {"card": card, "figure": figure})
     return list(csv.reader(io.StringIO(base64.b64decode(file["file"]["base64"]).decode("utf-8-sig"))))
 
 
 def test_a_maps_and_a_texts_numbers_are_the_apis():
     page = Page("attention", layer=1, head=2).assign({"form.text": "=1+1 cat"}).do("run")
     expected = call("attention", run_id=page.state["run_id"], layer=1, head=2)["rows"]
-    close([row[1:] for row in figure_rows(page, "map", [1])[1:]], expected, 1e-7)
-    close([row[3] for row in figure_rows(page, "text", [2, 0])[1:]], expected[-1], 1e-7)
-    assert all(row[2].startswith('"') for row in figure_rows(page, "text", [2, 0])[1:])
+    close([row[1:] for row in figure_rows(page, "map", "map")[1:]], expected, 1e-7)
+    close([row[3] for row in figure_rows(page, "text", "tokens")[1:]], expected[-1], 1e-7)
+    assert all(row[2].startswith('"') for row in figure_rows(page, "text", "tokens")[1:])
 
 
 @pytest.mark.parametrize(
@@ -242,8 +256,7 @@ def test_the_tutorials_links_open_and_its_quotations_are_the_pages(monkeypatch):
 
 def test_a_curves_numbers_have_plain_names_and_both_ends_of_their_interval():
     page = first_view("changes")
-    card = cards.named(framing.view_of(page.tab, page.parsed(), "skill"))["skill"]
-    header, *rows = figure_rows(page, "skill", dict(cards.figures_in(card.children))["Hand-over"])
+    header, *rows = figure_rows(page, "skill", "hand-over")
     assert header == ["series", "position", "tokens that the adapter writes", "reward"]
     curve = page.parsed().findings().skill.curve
     for suffix, name in (("", "mean"), (" (95% low)", "low"), (" (95% high)", "high")):

@@ -41,7 +41,7 @@ class Axis:
         return min(self.start, self.end) - 1e-6 <= place <= max(self.start, self.end) + 1e-6
 
     def clamped(self, values: Sequence[float]) -> list[float]:
-        return np.clip(self.at(values), *sorted((self.start, self.end))).tolist()
+        return np.clip(self.at(values), min(self.start, self.end), max(self.start, self.end)).tolist()
 
     def ticks(self, most: int) -> list[tuple[float, str]]:
         """Places and labels. There are about `most`, unless the axis names its own."""
