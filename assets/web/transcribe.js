@@ -3,7 +3,7 @@
 import { drawing } from "./dom.js";
 
 const BASELINE = 0.8; // of a line's height, in the usual system fonts
-const LEFT_OUT = ".tg-unseen, .tg-button, [type=range], [type=checkbox], details:not([open]) > :not(summary)";
+const LEFT_OUT = ".tg-unseen, .tg-button:not(td *), [type=range], [type=checkbox], details:not([open]) > :not(summary)";
 const COLOURS = ["fill", "stroke"];
 const INHERITED = [
   "stroke-width",
@@ -176,8 +176,8 @@ class Transcript {
       return [drawing("text", { ...place, ...font(style) }, selectedOptions?.[0]?.text ?? value)];
     }
     const parts = [
-      ...this.#background(box, style),
       ...[...element.getClientRects()].flatMap((line) => decoration(this.#placed(line), style)),
+      ...this.#background(box, style),
       ...[...element.childNodes].flatMap((child) =>
         isElement(child) ? this.of(child) : this.#text(/** @type {Text} */ (child), style),
       ),

@@ -31,6 +31,23 @@ def figures_of(view: Sequence[Block], card: str | None) -> dict[str, Block]:
     return figures_in(found.children) if found else {}
 
 
+def with_method(block: Block, sentence: str) -> Block:
+    """Its figures also say this, which on the page stands around them."""
+
+    def told(each: Block) -> Block:
+        return (
+            replace(each, about=replace(each.about, method=f"{sentence} {each.about.method}")) if each.about else each
+        )
+
+    return mapped(block, told)
+
+
+def mapped(block: Block, change: Callable[[Block], Block]) -> Block:
+    if isinstance(block, Box | Fold):
+        block = replace(block, children=[mapped(child, change) for child in block.children])
+    return change(block)
+
+
 def walk(children: Iterable[Block]) -> Iterator[Block]:
     for block in children:
         yield block

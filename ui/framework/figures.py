@@ -31,7 +31,7 @@ def figure(
     y: Spec,
     height: int = 300,
     *,
-    about: About | None = None,
+    about: About,
     shapes: Sequence[Spec] = (),
     pick: Pick | None = None,
     zoom: Zoom | None = None,

@@ -61,8 +61,9 @@ class Axis:
             return _multiples(low, high, most, self.spec.get("dtick") or 0)
         if high - low < 0.7:
             return _multiples(10**low, 10**high, most, int(self.spec.get("dtick") == 1))
-        powers = range(math.floor(low), math.ceil(high) + 1, math.ceil((high - low) / max(most, 4)))
-        factors = (1, 2, 5) if 3 * (high - low) <= max(most, 6) else (1,)
+        step = math.ceil((high - low) / max(most, 4))
+        powers = range(step * math.floor(low / step), math.ceil(high) + 1, step)
+        factors = (1, 2, 5) if 2 * (high - low) <= max(most, 3) else (1,)
         return [factor * 10.0**power for power in powers for factor in factors]
 
 

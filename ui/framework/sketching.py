@@ -3,17 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from tokenglass.ui.framework import plots
-from tokenglass.ui.framework.block_types import Block, Box, Figure, Fold
+from tokenglass.ui.framework import cards, plots
+from tokenglass.ui.framework.block_types import Block, Figure
 
 
 def sketched(view: Iterable[Block]) -> list[Block]:
-    return list(map(_sketched, view))
+    return [cards.mapped(block, _with_sketch) for block in view]
 
 
-def _sketched(block: Block) -> Block:
-    if isinstance(block, Figure):
-        return replace(block, sketch=vars(plots.sketch(block)))
-    if isinstance(block, Box | Fold):
-        return replace(block, children=sketched(block.children))
-    return block
+def _with_sketch(block: Block) -> Block:
+    return replace(block, sketch=vars(plots.sketch(block))) if isinstance(block, Figure) else block

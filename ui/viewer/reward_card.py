@@ -47,10 +47,11 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool, 
     span = (view.span[0], view.span[1]) if view.span else None
     look = Look(view.smoothing, span, view.step, found, view.marked, Zoom("view.span"))
     stages = sentences.stages(log.run) if log.run else []
+    marked = [f"Finding {number}: {each.message.split('. ')[0].rstrip('.')}." for number, each in enumerate(found, 1)]
     about = About(
         "curves",
         f"Training curves of {blocks.listed([f'“{each.name}”' for each in runs])}",
-        " ".join([*_method(run), *stages]),
+        " ".join([*_method(run), *stages, *marked]),
         " ".join(_remarks(run, keys, look, weights)) or "Each point is one logged step.",
     )
     return result_card(
@@ -152,7 +153,7 @@ def _remarks(run: Plotted, keys: Sequence[str], look: Look, weights: Weights) ->
     if GROUPS in keys:
         yield "A group is the replies to one prompt. It teaches something only if their rewards are mixed."
     if run.log.total is None and not run.log.run and weights is None and not _is_logged(run):
-        yield "The log has no total, so the reward is its parts' sum; their weights can be set below."
+        yield "The log has no total, so the reward is the sum of its parts."
     if weights is not None and run.evaluations:
         yield "Your weights apply to the training reward, and not to the held-out one."
 

@@ -12,6 +12,7 @@ from tokenglass.runtime.changes.records import ChangedReply
 from tokenglass.ui.framework import blocks, breakdown, controls, figures
 from tokenglass.ui.framework.block_types import About, Block, Button, Pick, Strip, Text
 from tokenglass.ui.framework.blocks import Child, caption, chip, counted, fold, percent
+from tokenglass.ui.framework.cards import with_method
 from tokenglass.ui.tabs.changes import sentences
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
 from tokenglass.ui.tabs.results import within
@@ -76,10 +77,19 @@ def answers(state: ChangesState, found: Findings, asked: Asked, listed: Answers)
     )
 
 
-def reply_text(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Block]:
+def _prompt(found: Findings, asked: Asked) -> str:
     prompts = [each.messages[-1].content for each in asked.problems]
     prompts += [row.prompt for row in found.answers.unrelated] if found.answers else []
-    prompt = prompts[within(found.row, len(prompts))]
+    return prompts[within(found.row, len(prompts))]
+
+
+def naming_the_prompt(found: Findings, asked: Asked, block: Block) -> Block:
+    """For the figures of one token, where they stand alone."""
+    return with_method(block, f"The token is in the reply to {blocks.excerpt(_prompt(found, asked), 200)}.")
+
+
+def reply_text(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply) -> Iterator[Block]:
+    prompt = _prompt(found, asked)
     yield caption(blocks.excerpt(prompt, 200))
     yield Strip(
         "The reply, coloured by its change",
@@ -119,7 +129,9 @@ def tokens(state: ChangesState, found: Findings, asked: Asked, reply: ChangedRep
     )
     if len(reply.checkpoints) > 1:
         title = f"When in the training did “{token.label}” change?"
-        yield fold("along", title, state.open, lambda: [_training(state, reply, position)])
+        yield fold(
+            "along", title, state.open, lambda: [naming_the_prompt(found, asked, _training(state, reply, position))]
+        )
 
 
 def _training(state: ChangesState, reply: ChangedReply, position: int) -> Block:

@@ -7,6 +7,7 @@ from tokenglass.ui.framework import blocks, controls, figures, prices
 from tokenglass.ui.framework.block_types import About, Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, fold
 from tokenglass.ui.tabs.changes import asking, sentences
+from tokenglass.ui.tabs.changes.behaviour import naming_the_prompt
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings
 from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
@@ -20,9 +21,11 @@ def draw(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply
     inside = state.inside_of(found)
     is_located = bool(token.recovered) and token.can_be_located
     yield Text(sentences.about_layers(token), "lead") if token.recovered else blocks.warning(reply.note)
-    yield blocks.columns(_layers(asked, token) if is_located else None, _lens(token, inside) if inside else None)
+    plots = blocks.columns(_layers(asked, token) if is_located else None, _lens(token, inside) if inside else None)
+    yield naming_the_prompt(found, asked, plots)
     if inside:
-        yield fold("heads", "Which heads look somewhere else now?", state.open, lambda: _heads(state, token, inside))
+        heads = fold("heads", "Which heads look somewhere else now?", state.open, lambda: _heads(state, token, inside))
+        yield naming_the_prompt(found, asked, heads)
     else:
         yield blocks.row(
             caption("The heads and the lens for this token are not at hand."), Button("Compute them", "look_inside")

@@ -8,7 +8,7 @@ from tokenglass.runtime.base.schema import Json
 from tokenglass.ui.framework import blocks
 from tokenglass.ui.framework.block_types import Block, Button, ButtonStyle, Text
 from tokenglass.ui.framework.blocks import Child, caption
-from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.cards import result_card, with_method
 from tokenglass.ui.tabs.changes.state import recording
 from tokenglass.ui.tabs.start import inside, lessons, prediction
 from tokenglass.ui.tabs.start.guesses import Lesson, paragraph
@@ -91,7 +91,7 @@ def _result(state: StartState, name: LessonName, lesson: Lesson) -> Iterator[Chi
     topic = TOPICS[name]
     yield Text(lesson.guess.compared(state.guesses.get(name, 0)), "verdict")
     yield blocks.takeaway(lesson.finding)
-    yield lesson.picture
+    yield with_method(lesson.picture, lesson.origin)
     yield from map(paragraph, filter(None, lesson.remarks))
     yield caption(lesson.origin)
     yield blocks.row(

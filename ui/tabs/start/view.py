@@ -6,7 +6,7 @@ from functools import cache
 from tokenglass.ui.framework import blocks
 from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption
-from tokenglass.ui.framework.cards import result_card
+from tokenglass.ui.framework.cards import result_card, with_method
 from tokenglass.ui.server.assets import SENTENCE
 from tokenglass.ui.tabs.start import course
 from tokenglass.ui.tabs.start.state import StartState
@@ -46,7 +46,7 @@ def _recorded_run() -> Block:
     return result_card(
         "run",
         player_card.title(log.run),
-        player_card.of_held_out(log.run, plays=True),
+        with_method(player_card.of_held_out(log.run, plays=True), recordings.label(log)),
         blocks.row(
             caption(
                 f"{recordings.label(log)} A reply has {log.run.recipe['max_new_tokens']} tokens at most, and counts as "
