@@ -31,7 +31,7 @@ def figure(
     y: Spec,
     height: int = 300,
     *,
-    about: About,
+    about: About | None = None,
     shapes: Sequence[Spec] = (),
     pick: Pick | None = None,
     zoom: Zoom | None = None,
