@@ -36,7 +36,7 @@ def run() -> Iterator[Row]:
     layer = 2 * len(made["kl"]) // 3 - 1
     model = services.catalogue.model(SMALL_MODEL)
     manual = torch.tensor([model.encode_raw(topics[name].split("\n\n", 1)[1])[:_TOKENS] for name in _TOPICS])
-    on_manual = on_model_thread(partial(_kl, lenses.get(made["lens"], SMALL_MODEL), layer, manual))
+    on_manual = on_model_thread(partial(_kl, lenses.get(made["lens"]), layer, manual))
     measured = {
         f"{made['held_out_tokens']} other tokens that it wrote": (made["kl"][layer], made["plain_kl"][layer]),
         f"{manual[:, 1:].numel()} tokens of Python's manual": on_manual,

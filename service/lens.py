@@ -71,7 +71,7 @@ def _logits(run: Record, layers: range, position: int, lens_id: str | None) -> T
     assert not isinstance(run.normed, Unavailable)
     hidden = [torch.from_numpy(run.normed[layer][position]).float() for layer in layers]
     if lens_id:
-        hidden = list(map(lenses.get(lens_id, run.model), layers, hidden))
+        hidden = list(map(lenses.get(lens_id), layers, hidden))
     logits = readout(torch.stack(hidden))
     if position == len(run.normed[-1]) - 1 and layers[-1] == len(run.normed) - 1:
         logits[-1] = torch.from_numpy(run.last_logits)  # the same, but for the rounding of a half-precision head

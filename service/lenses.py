@@ -36,14 +36,24 @@ def of_model(name: str) -> Kept[Lens] | None:
     return _find(_id_of(_revision(name), base_of(name)))
 
 
-def get(lens_id: str, model: str) -> Lens:
+def has_one(name: str) -> bool:
+    """As `of_model`, without reading it from the disk."""
+    lens_id = _id_of(_revision(name), base_of(name))
+    disk = _disk(may_create=False)
+    return services.store.find(lens_id, Lens) is not None or bool(disk and disk.has(lens_id, Lens))
+
+
+def get(lens_id: str) -> Lens:
     kept = _find(lens_id)
     if kept is None:
         raise Refusal("this lens has expired or is unknown. Run /fit_lens again.", field="lens_id")
-    if kept.record.fit.weights != _revision(model):
+    return kept.record
+
+
+def require_same_weights(lens_id: str, model: str) -> None:
+    if get(lens_id).fit.weights != _revision(model):
         reason = f"it was fitted on other weights than those that {model} has now. Run /fit_lens again."
         raise Refusal(reason, field="lens_id")
-    return kept.record
 
 
 def fit(request: PolicyRequest) -> Task[Kept[Lens]]:
@@ -52,6 +62,7 @@ def fit(request: PolicyRequest) -> Task[Kept[Lens]]:
     if kept := _find(_id_of(_revision(model.id), adapter)):
         return kept
     job = plan(model, adapter)
+    services.store.require_room(lens_bytes(model.anatomy))
     while not _fitting[model.id].acquire(timeout=HEARTBEAT_SECONDS):
         yield Progress("Another visitor is fitting a lens for this model")
     try:

@@ -56,6 +56,9 @@ class Disk:
         except OSError as error:
             _log.error("A result is kept in memory only, since %s cannot be written: %s", self.folder, error)
 
+    def has(self, key: str, kind: type) -> bool:
+        return self._path(key, self._codecs[kind]).exists()
+
     def read(self, key: str, kind: type[T]) -> T | None:
         codec = self._codecs.get(kind)
         if codec is None or not (path := self._path(key, codec)).exists():

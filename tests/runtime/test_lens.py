@@ -109,6 +109,7 @@ def test_a_lens_outlasts_a_restart_but_not_its_weights(folders, offer, tmp_path,
     folder = shutil.copytree(folders["llama"], tmp_path / "model")
     made = call("fit_lens", model=offer("mine", folder))
     restart()
+    assert lenses.has_one("mine") and not lenses.has_one("llama")
     assert call("fit_lens", model=offer("twin", folder)) == made | {"cached": True}
     assert [path.suffix for path in lens_folder.iterdir()] == [".safetensors"]
     assert lenses.of_model(offer("half", folder, dtype="bfloat16")) is None
@@ -148,7 +149,7 @@ def test_an_adapters_lens_is_its_own_and_stays_off_the_disk(lens_folder):
 def test_a_stopped_fit_leaves_nothing():
     hooks = hook_count("llama")
     task = ENDPOINTS["fit_lens"].call({"model": "llama"})
-    assert any("writes" in progress.message for progress in task)
+    assert any("writes" in progress.partial["message"] for progress in task)
     task.close()
     assert call("chat", model="llama", text="Hi", max_new_tokens=2)["tokens"]
     assert (lenses.of_model("llama"), hook_count("llama")) == (None, hooks)

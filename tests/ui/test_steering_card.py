@@ -11,6 +11,7 @@ import safetensors.numpy
 from tests.helpers import SAMPLES, Page, close, uploaded
 from tokenglass.runtime.steering.records import Search
 from tokenglass.service.lookup import stored_adapter
+from tokenglass.ui.framework import events, framing
 from tokenglass.ui.sharing import links
 from tokenglass.ui.tabs.causes.steering_view import verdict
 
@@ -35,6 +36,9 @@ def test_one_press_searches_and_a_click_takes_another_setting():
     assert page.parsed().steering.steered == search.trials[other][4].text
     (choice,) = page.do("chat_with_vector").goto["assign"]["bar"]["adapters"]
     assert (choice["scale"], stored_adapter(choice["id"]).steering[0].layer) == (3, other + 1)
+
+    alone = events.as_text({"view": framing.view_of(page.tab, page.parsed(), "steer")})
+    assert "llama, with a steering vector" in alone
 
     query, missing = links.write("causes", page.parsed(), "steer")
     arrived = Page("causes", **links.read(query).state.model_dump()).do("pick_setting", x=0, y=99)

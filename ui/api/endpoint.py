@@ -1,14 +1,21 @@
 """What an endpoint is made of."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.requests import with_settings
 from tokenglass.runtime.base.schema import Json, Schema, parse
-from tokenglass.runtime.base.tasks import Task, as_task
+from tokenglass.runtime.base.tasks import Task, as_task, relay
 from tokenglass.ui.api.fields import published_schema
+
+T = TypeVar("T")
+
+
+def streaming_progress(task: Task[T]) -> Task[T]:
+    """For an endpoint that has no part of its result to show before the end."""
+    return relay(task, lambda step: replace(step, partial={"message": step.message, "fraction": step.fraction}))
 
 
 @dataclass(frozen=True)

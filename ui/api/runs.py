@@ -14,7 +14,7 @@ from tokenglass.runtime.layers.record import Stats
 from tokenglass.runtime.serving.result_cache import Kept
 from tokenglass.service import inspecting, lens, lenses, stored
 from tokenglass.service.services import services
-from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.api.endpoint import Endpoint, streaming_progress
 
 
 def _run(kept: Kept[Run]) -> Json:
@@ -101,7 +101,7 @@ def inspect(request: requests.InspectRequest) -> Json:
     run = stored.get_run(request.run_id)
     query = run.position(request.query)
     if request.lens_id:
-        lenses.get(request.lens_id, run.model)  # refused even where the answer is cached, or needs no lens
+        lenses.require_same_weights(request.lens_id, run.model)
     listed = {
         "lens": _candidates(run, query, request.top_k, run.layer(request.layer).index, request.lens_id),
         "next": _candidates(run, query, request.top_k),
@@ -131,7 +131,7 @@ def _followed(run: Run, query: int, request: requests.InspectRequest) -> list[Js
 
 def fit_lens(request: requests.PolicyRequest) -> Task[Json]:
     """An id for /inspect: a lens that is fitted on text that the model writes. It is fitted once, and then kept."""
-    kept = yield from lenses.fit(request)
+    kept = yield from streaming_progress(lenses.fit(request))
     return {"lens": kept.id, "cached": kept.cached} | kept.record.fit.model_dump(exclude={"version", "weights"})
 
 

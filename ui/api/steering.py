@@ -4,7 +4,7 @@ from tokenglass.runtime.base.schema import Json
 from tokenglass.runtime.base.tasks import Task
 from tokenglass.runtime.steering.requests import SearchRequest, SteeringRequest
 from tokenglass.service import steering
-from tokenglass.ui.api.endpoint import Endpoint
+from tokenglass.ui.api.endpoint import Endpoint, streaming_progress
 
 
 def steering_vector(request: SteeringRequest) -> Task[Json]:
@@ -15,7 +15,7 @@ def steering_vector(request: SteeringRequest) -> Task[Json]:
 
 def find_steering(request: SearchRequest) -> Task[Json]:
     """Try such a vector at several layers and strengths, and choose one whose texts are on the subject and fluent."""
-    ids, found = yield from steering.search(request)
+    ids, found = yield from streaming_progress(steering.search(request))
     trials = [
         {"vector": vector, "layer": made.layer, "scale": scale} | trial.model_dump()
         for vector, made, row in zip(ids, found.vectors, found.trials, strict=True)

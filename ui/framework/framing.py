@@ -5,7 +5,7 @@ from typing import Any
 from tokenglass.ui.framework import blocks, cards
 from tokenglass.ui.framework.block_types import Block, Box, Text
 from tokenglass.ui.framework.state import State
-from tokenglass.ui.framework.tab import Tab
+from tokenglass.ui.framework.tab import Subject, Tab
 
 _PROMPT_LETTERS = 400
 
@@ -21,7 +21,7 @@ def view_of(tab: Tab[Any], state: State, card: str | None = None) -> list[Block]
         named = cards.named(blocks.present(tab.draw(unfolded)))
     if card in named:
         return _alone(tab, state, named[card])
-    subject = _subject(tab, state)
+    subject = _subject(tab.subject(state))
     is_unknown = card and len(named) > 1
     missing = blocks.warning(f"This view has no card “{card}”, so all of it is shown.") if is_unknown else None
     return blocks.present([Text(tab.question, "question") if tab.question else None, missing, subject, *view])
@@ -29,11 +29,11 @@ def view_of(tab: Tab[Any], state: State, card: str | None = None) -> list[Block]
 
 def _alone(tab: Tab[Any], state: State, card: Box) -> list[Block]:
     drivers = tab.drivers(state, card.card or "")
-    return [blocks.box("stack alone", _subject(tab, state), *drivers, cards.alone(card))]
+    subject = tab.card_subjects.get(card.card or "", tab.subject)(state)
+    return [blocks.box("stack alone", _subject(subject), *drivers, cards.alone(card))]
 
 
-def _subject(tab: Tab[Any], state: State) -> Block | None:
-    subject = tab.subject(state)
+def _subject(subject: Subject | None) -> Block | None:
     if subject is None:
         return None
     prompt = Text(blocks.excerpt(subject.prompt, _PROMPT_LETTERS), "prompt") if subject.prompt else None

@@ -99,6 +99,7 @@ class Tab(Generic[S]):
     hints: Callable[[S], Hints] = lambda _: {}  # the content of each slot; it must be quick, as it follows typing
     question: str = ""  # that the tab answers
     subject: Callable[[S], Subject | None] = lambda _: None
+    card_subjects: Mapping[str, Callable[[S], Subject | None]] = field(default_factory=dict)  # where a card's differs
     drivers: Callable[[S, str], Iterable[Child]] = lambda *_: ()  # the controls outside a card that it depends on
     card: Callable[[S, str], Child] = lambda *_: None  # draws one card, where that is much quicker than all of them
     example: Callable[[str], S] | None = None  # the first view, on the model named

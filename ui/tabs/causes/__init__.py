@@ -2,7 +2,7 @@
 
 from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
 from tokenglass.ui.framework.tab import Action, Tab, by_name
-from tokenglass.ui.tabs.causes import actions, examples, steering_actions, view
+from tokenglass.ui.tabs.causes import actions, examples, steering_actions, steering_view, view
 from tokenglass.ui.tabs.causes.state import CausesState
 
 TAB = Tab(
@@ -13,6 +13,7 @@ TAB = Tab(
     hints=view.hints,
     question="Which parts of the model cause this answer?",
     subject=view.subject,
+    card_subjects={"steer": steering_view.subject},
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),

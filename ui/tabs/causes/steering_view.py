@@ -14,7 +14,7 @@ from tokenglass.ui.framework.blocks import Child, caption
 from tokenglass.ui.framework.cards import result_fold
 from tokenglass.ui.framework.expiry import adapter_is_there
 from tokenglass.ui.framework.state import Bar
-from tokenglass.ui.framework.tab import Hints
+from tokenglass.ui.framework.tab import Hints, Subject
 from tokenglass.ui.tabs import inputs, results
 from tokenglass.ui.tabs.causes import writers
 from tokenglass.ui.tabs.causes.steering_state import SteeringState
@@ -33,6 +33,12 @@ _FLUENCY = (
 
 def draw(state: SteeringState) -> Block:
     return result_fold("steer", "Steer the model with a vector", state.open, lambda: _steer(state))
+
+
+def subject(state: SteeringState) -> Subject | None:
+    if state.steering is None:
+        return None
+    return Subject(state.steering.prompt, f"{blocks.short_name(state.steered_model)}, with a steering vector")
 
 
 def hints(state: SteeringState) -> Hints:

@@ -14,6 +14,7 @@ TAB = Tab(
     hints=view.hints,
     question="What does each layer already know?",
     subject=view.subject,
+    card_subjects={"embeddings": view.embeddings_subject, "architecture": lambda _: None},
     drivers=view.drivers,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),

@@ -22,7 +22,7 @@ from tokenglass.ui.tabs.layers import knowing, trace_figures
 from tokenglass.ui.tabs.layers.recording import recording
 from tokenglass.ui.tabs.layers.state import LayersState
 from tokenglass.ui.tabs.results import guarded, within
-from tokenglass.ui.viewer.recordings import offered_as
+from tokenglass.ui.viewer.recordings import not_in_the_bar, offered_as
 
 _BUTTON = "Read the layers"
 _RECORDED = "A recorded example, from a real run."
@@ -67,6 +67,11 @@ def subject(state: LayersState) -> Subject | None:
     return Subject(state.origin.form.text, results.made_by(state, state.shown.model or "", state.shown))
 
 
+def embeddings_subject(state: LayersState) -> Subject | None:
+    recipe = state.embedded
+    return Subject("", results.made_by(state, recipe.model or "", recipe)) if recipe else None
+
+
 def _maker(state: LayersState, trace: Trace) -> str:
     name = offered_as(trace.model) if state.shows_the_recording else None
     return results.made_by(state, name or trace.model, state.shown)
@@ -79,7 +84,7 @@ def drivers(state: LayersState, card: str) -> Iterator[Child]:
 
 def _inputs(state: LayersState, model: Model | None) -> Block:
     """Where the model has no fitted lens yet, the main button goes on to fit one."""
-    fits = model is None or not (lens_choice.id_for(model.id) or lens_choice.why_not(model.id))
+    fits = model is None or not (lenses.has_one(model.id) or lens_choice.why_not(model.id))
     action = "run_and_fit" if fits else "run"
     text = controls.textarea(state, "form.text", submit=action, bare=True)
     without_fitting = [
@@ -108,8 +113,8 @@ def _options(state: LayersState) -> Iterator[Child]:
 
 
 def _result(state: LayersState, trace: Trace) -> Iterator[Child]:
-    origin = _RECORDED if state.shows_the_recording else ""
-    yield results.provenance(_maker(state, trace), origin, state.note, *trace.notes)
+    origin = [_RECORDED, not_in_the_bar(trace.model, state.bar.model)] if state.shows_the_recording else []
+    yield results.provenance(_maker(state, trace), *origin, state.note, *trace.notes)
     yield result_card("lens", "Each layer's guess at the next token", *guarded(lambda: _lens(state, trace)))
     title = "Traces: how large are the values in each layer, and their gradients?"
     yield blocks.fold("traces", title, state.open, lambda: _traces(state, trace))
