@@ -186,7 +186,7 @@ def along_rollout(result: Preview, selection: Selection) -> list[Block]:
         value["error_y"] = {"array": errors, "thickness": 1, "width": 0, "color": figures.PURPLE}
         key += " The thin whiskers show how unsure the prediction is, as one standard error."
     if "value_held" in series and series["value_held"].any():
-        value["marker"] = {"size": 7, "symbol": np.where(series["value_held"][own], "circle-open", "circle").tolist()}
+        value["marker"] = {"size": 9, "symbol": np.where(series["value_held"][own], "circle-open", "circle").tolist()}
         key += " To save time, the critic was not asked at the hollow points, so they repeat its last answer."
     data = [figures.bars(series["advantage"], name="advantage", opacity=0.55, showlegend=False), value]
     if result.batch.scored[index]:

@@ -33,11 +33,13 @@ def lesson(found: Findings, log: Log) -> Lesson:
         meaning = f"So {share:.0%} of the gain comes from how the reply begins, and the rest from what follows."
     else:
         meaning = "So the gain is more than a new way to begin."
-    rows: list[Block] = [Text("The trained model wrote what is underlined, and the untrained one the rest", "subtitle")]
+    rows: list[Block] = [
+        Text("The share of right replies, when the trained model writes the underlined part", "subtitle")
+    ]
     for each in skill.curve:
         handed = "all tokens" if each is trained else counted(each.tokens, "token")
         reply = blocks.box("handed", Text(each.opening, "opening"), Text(each.rest))
-        rows.append(bar(reply, Meter(each.reward.mean, f"{handed}: {each.reward.mean:.0%} right")))
+        rows.append(bar(reply, Meter(each.reward.mean, f"{handed}: {each.reward.mean:.0%}")))
     about = About(
         "hand-over",
         "The trained model begins, and the untrained one finishes",

@@ -91,8 +91,8 @@ def _exhibit(prompt: str, *lines: tuple[str, str]) -> Block:
 def _sample(run: RunFile) -> str:
     first, *_, last = run.comparable_evaluations
     return (
-        f"Asked {excerpt(first.rows[0].prompt, 80)}, it wrote {excerpt(first.rows[0].replies[0])} before the "
-        f"training, and {excerpt(last.rows[0].replies[0])} after it."
+        f"One of those questions is {excerpt(first.rows[0].prompt, 80)} Before the training, its first reply was "
+        f"{excerpt(first.rows[0].replies[0])}, and afterwards {excerpt(last.rows[0].replies[0])}."
     )
 
 
@@ -132,7 +132,7 @@ def sft(log: Log) -> Lesson:
             _exhibit(example.prompt, ("Demonstration", _text(example.replies[0].labels))),
         ],
         guess=Choice(
-            f"After {counted(last.step, 'step')} of this, we ask about {len(last.rows)} countries that it was never "
+            f"After {counted(last.step, 'step')} of this, we ask {len(last.rows)} questions that it was never "
             "shown. What has changed?",
             list(outcomes.values()),
             list(outcomes).index(outcome),
@@ -201,10 +201,10 @@ def dpo(log: Log) -> Lesson:
         picture=figures.figure("Likelihood", lines, figures.axis("training step"), height, 340, about=about),
         remarks=[
             moral if up < 0 and rejected < chosen else "",
-            "A reply that gets less likely makes room for all other replies, and not only for the chosen one. On "
-            f"{len(run.evaluations[-1].rows)} new countries, the share of one-word replies "
-            f"{change(run, _is_one_word).words()}. The share with the right capital "
-            f"{change(run, _names_the_answer).words()}.",
+            "What counts is whether that carries over. On "
+            f"{counted(len(run.evaluations[-1].rows), 'question')} that it never trained on, the share of replies with "
+            f"the right capital {change(run, _names_the_answer).words()}.",
+            _sample(run),
         ],
         origin=recordings.label(log),
     )
