@@ -131,6 +131,7 @@ def test_a_change_on_few_problems_may_be_chance():
         (1234, 3, 1, "1,200 times more likely"),
         (1 / 2, 1 / 50, 2, "even the chosen reply can lose"),
         (1 / 2, 2, 3, "2.0 times less likely, and a rejected one 2.0 times more"),
+        (2, 1e-30, 0, "over a million times less likely"),
         (1, 1 / 2, None, "about as likely as before"),
     ],
 )

@@ -147,9 +147,12 @@ def sft(log: Log) -> Lesson:
 def _times_as_likely(log_ratio: float) -> str:
     if abs(log_ratio) < _LEAST_LOG_RATIO:
         return "about as likely as before"
+    way = "more" if log_ratio > 0 else "less"
+    if abs(log_ratio) > math.log(1e6):
+        return f"over a million times {way} likely"
     times = math.exp(abs(log_ratio))
     rounded = f"{float(f'{times:.2g}'):,.0f}" if times >= 10 else f"{times:.1f}"
-    return f"{rounded} times {'more' if log_ratio > 0 else 'less'} likely"
+    return f"{rounded} times {way} likely"
 
 
 def dpo(log: Log) -> Lesson:
