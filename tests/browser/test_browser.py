@@ -83,7 +83,7 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     printed = [text for text in visitor.panel.locator(".tg-heads button").all_inner_texts() if text]
     assert 1 < len(printed) <= 13
     assert "(layer 7, head 4)" in visitor.text()
-    assert visitor.save_figure("map", "Attention map", "PNG").startswith(b"\x89PNG")
+    assert visitor.save_figure("map", "map", "PNG").startswith(b"\x89PNG")
 
 
 def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):

@@ -13,22 +13,24 @@ from tests.harness.blog import post
 from tests.harness.browser import Visitor
 
 TITLE = '<img src=x onerror="window.ran=1"> & more'
-# One of each kind: its tab, card and name, and what it must hold besides text.
+SMOL = "SmolLM2-135M-Instruct"
+# One of each kind: its tab, card and name, its model, what it must hold besides text, and a column of its numbers.
 KINDS = (
-    ("Attention", "text", "tokens", ".tg-arcs path"),
-    ("Attention", "map", "map", ".tg-plot svg[x='100%'] image"),  # the colour bar
-    ("Attention", "heads", "heads", ".tg-heads [aria-pressed=true]"),
-    ("Causes", "attribution", "heads", ".tg-key"),
-    ("GRPO", "rollouts", "rollouts", ".tg-rollout [type=number]"),
-    ("Logs", "reward", "curves", ".tg-plot circle"),
-    ("Start", "run", "player", ".tg-so-far"),
+    ("Attention", "text", "tokens", SMOL, ".tg-arcs path", "weight"),
+    ("Attention", "map", "map", SMOL, ".tg-plot svg[x='100%'] image", "1: ·seven"),  # its colour bar
+    ("Attention", "heads", "heads", SMOL, ".tg-heads [aria-pressed=true]", None),
+    ("Causes", "graph", "circuit", "gpt2", "svg path", "score"),
+    ("GRPO", "rollouts", "rollouts", SMOL, ".tg-key", "advantage"),
+    ("Logs", "reward", "curves", SMOL, ".tg-plot circle", "series"),
+    ("Changes", "replies", "replies", SMOL, "td button", None),
+    ("Start", "run", "player", SMOL, ".tg-so-far", None),
 )
 _WORDS = """sheet => {
   const walker = sheet.ownerDocument.createTreeWalker(sheet, NodeFilter.SHOW_TEXT);
   const texts = [];
   while (walker.nextNode()) {
     const holder = walker.currentNode.parentElement;
-    if (holder.checkVisibility() && !holder.closest(".tg-button")) texts.push(walker.currentNode.data);
+    if (holder.checkVisibility() && !holder.closest(".tg-button:not(td *)")) texts.push(walker.currentNode.data);
   }
   return texts;
 }"""
@@ -39,13 +41,17 @@ def squeezed(texts):
 
 
 def blurred(png, size):
-    """Small shifts of a letter or an edge count for little."""
+    """Small shifts of a letter or an edge count for little. The margin, where the page shows through, is cut off."""
     picture = Image.open(io.BytesIO(png)).convert("RGB").resize(size, Image.Resampling.BOX)
-    return np.array(picture.filter(ImageFilter.BoxBlur(4)), dtype=float)
+    return np.array(picture.filter(ImageFilter.BoxBlur(4)), dtype=float)[8:-8, 8:-8]
 
 
 def saved(visitor, kind):
     return visitor.download(visitor.dialog.get_by_role("button", name=kind, exact=True))
+
+
+def numbers(visitor):
+    return csv.reader(io.StringIO(saved(visitor, "CSV").read_text("utf-8-sig")))
 
 
 def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(browser, server):
@@ -55,8 +61,10 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
     ):
         reader = elsewhere.new_page()
         sheet = visitor.dialog.frame_locator("iframe").locator(".tg-paper")
-        for title, card, name, detail in KINDS:
-            visitor.open(title).choose_figure(card, name, "Download")
+        for title, card, name, model, detail, column in KINDS:
+            if not visitor.open(title).card(card).count():
+                visitor.root.evaluate("card => window.tokenglass.current.assign({['open.' + card]: true})", card)
+            visitor.idle().choose_figure(card, name, "Download")
             expect(sheet.locator(detail).first).to_be_attached()
             file = saved(visitor, "SVG")
             source = file.read_text()
@@ -64,7 +72,7 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
             assert re.findall(r"\w+://[^\"]*|url\([^#]|href=\"(?!data:|#)", source) == ["http://www.w3.org/2000/svg"]
             said = squeezed(svg.itertext())
             assert [text for text in sheet.evaluate(_WORDS) if squeezed(text) not in said] == [], name
-            assert "SmolLM2-135M-Instruct" in said, name
+            assert model in said, name
             assert svg.get("width") == "400", name
             assert min(map(float, re.findall(r'font-size="([\d.]+)px', source))) >= 10, name
             size = (400, int(svg.get("height")))
@@ -73,6 +81,9 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
             shown = blurred(sheet.screenshot(), size)
             for png in (reader.screenshot(), saved(visitor, "PNG").read_bytes()):
                 assert np.quantile(np.abs(blurred(png, size) - shown), 0.999) < 40, name
+            if column:
+                header, *rows = numbers(visitor)
+                assert (column in header, len(rows) > 5) == (True, True), name
             visitor.in_dialog("Close")
 
 
@@ -80,7 +91,7 @@ def test_an_embedded_map_answers_the_pointer_without_gradio_or_plotly(browser, s
     with Visitor(browser, f"{server.url}?tab=attention") as author:
         author.at("attention").choose_figure("map", "map", "Download").dialog.get_by_label("Title").fill(TITLE)
         picture = Image.open(saved(author, "PNG"))
-        _, *rows = csv.reader(io.StringIO(saved(author, "CSV").read_text("utf-8-sig")))
+        _, *rows = numbers(author)
         author.dialog.press("Escape")
         snippet = author.embed("map", "map")
     assert picture.width == 1200

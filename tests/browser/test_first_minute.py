@@ -1,9 +1,7 @@
 """Arriving, finding the way by pointer, keys and finger, and publishing a result."""
 
-import csv
 import io
 import re
-from xml.etree import ElementTree
 
 import httpx
 import pytest
@@ -158,23 +156,6 @@ def test_a_link_previews_as_ours(server):
     assert len(tags) == len(dict(tags))
     assert (dict(tags)["og:title"], dict(tags)["twitter:description"]) == ("Tokenglass", SENTENCE)
     assert Image.open(io.BytesIO(httpx.get(dict(tags)["og:image"]).content)).size == (1200, 630)
-
-
-def test_a_figure_downloads_with_its_title_and_model(visitor):
-    for title, card, name, column in (
-        ("Attention", "text", "Tokens", "weight"),
-        ("Attention", "map", "Attention map", "1: ·seven"),
-        ("Causes", "attribution", "Direct attribution", "value"),
-        ("GRPO", "rollouts", "Rollouts", "advantage"),
-        ("Changes", "skill", "Hand-over", "series"),
-    ):
-        svg = ElementTree.fromstring(visitor.open(title).save_figure(card, name, "SVG"))
-        assert all(words in " ".join(svg.itertext()) for words in (name, "SmolLM2-135M-Instruct")), name
-        picture = Image.open(io.BytesIO(visitor.save_figure(card, name, "PNG")))
-        assert picture.width == 3 * int(svg.get("width")), name
-        assert any(blue - red > 60 for _, (red, _, blue) in picture.convert("RGB").getcolors(1 << 20)), name
-        header, *rows = csv.reader(io.StringIO(visitor.save_figure(card, name, "CSV").decode("utf-8-sig")))
-        assert (column in header, len(rows) > 5) == (True, True), name
 
 
 def test_a_post_is_written_over_a_reload_and_its_file_answers_with_no_server(browser, server):

@@ -98,7 +98,7 @@ def test_curves_alone_open_on_their_verdict_and_any_metric_can_be_added():
 def test_a_finding_is_marked_on_its_own_curves_at_its_steps():
     run = curves.Plotted("run", log_of(reward=[1] * 99, kl=[1] * 99, entropy=[1] * 99))
     found = [Finding("kl_spike", "", "", np.zeros(0), 40, 44, ("kl", "grad_norm"))]
-    layout = curves.stack([run], ["entropy", "kl"], curves.Look(findings=found)).layout
+    layout = curves.stack([run], ["entropy", "kl"], curves.Look(findings=found), None).layout
     assert {(shape["x0"], shape["x1"], shape["yref"]) for shape in layout["shapes"]} == {(39.5, 44.5, "y3 domain")}
     assert layout["annotations"][-1]["text"] == "<b>1</b>"
 

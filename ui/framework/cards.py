@@ -35,9 +35,8 @@ def with_method(block: Block, sentence: str) -> Block:
     """Its figures also say this, which on the page stands around them."""
 
     def told(each: Block) -> Block:
-        return (
-            replace(each, about=replace(each.about, method=f"{sentence} {each.about.method}")) if each.about else each
-        )
+        about = each.about and replace(each.about, method=f"{sentence} {each.about.method}")
+        return replace(each, about=about)
 
     return mapped(block, told)
 

@@ -26,7 +26,7 @@ def modules_of(entry: str) -> list[str]:
 
 @cache
 def bundle(entry: str) -> str:
-    return "const modules = {};\n" + "".join(map(_enclosed, modules_of(entry)))
+    return "export const modules = {};\n" + "".join(map(_enclosed, modules_of(entry)))
 
 
 def _enclosed(name: str) -> str:

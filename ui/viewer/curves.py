@@ -13,7 +13,7 @@ from tokenglass.rl.logs.metrics import Metric
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import Evaluation
 from tokenglass.ui.framework import figures
-from tokenglass.ui.framework.block_types import Assign, Figure, Pick, Zoom
+from tokenglass.ui.framework.block_types import About, Assign, Figure, Pick, Zoom
 from tokenglass.ui.framework.figures import BLUE, GREY, ORANGE, PURPLE, Spec
 from tokenglass.ui.viewer import smoothing
 from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, evidence, quantities
@@ -75,7 +75,7 @@ def told_apart(name: str, other: str, letters: int = 36) -> str:
     return f"…{name[start:]}" if start else name
 
 
-def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
+def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look, about: About | None) -> Figure:
     """`keys` name the panels below the reward's. All share one step axis, and one cursor."""
     run = runs[0]
     has_reward = any(each.offered.keys() & ON_TOP or each.evaluations for each in runs)
@@ -106,7 +106,7 @@ def stack(runs: Sequence[Plotted], keys: Sequence[str], look: Look) -> Figure:
     x = figures.index_axis("step", last - first, anchor="free", position=0, zeroline=False, **cursor)
     x["range"] = [first - margin, last + margin]
     pick = Pick(x=run.step_field, assign=run.on_step) if run.step_field else None
-    figure = figures.figure("reward", data, x, {}, whole + _AXIS, shapes=shapes, pick=pick, zoom=look.zoom)
+    figure = figures.figure("reward", data, x, {}, whole + _AXIS, about=about, shapes=shapes, pick=pick, zoom=look.zoom)
     named = sum(trace.get("showlegend", True) for trace in data)
     layout = {name: figure.layout["yaxis"] | axis for name, axis in axes.items()} | {
         "annotations": annotations,

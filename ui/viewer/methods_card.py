@@ -44,7 +44,7 @@ def draw(runs: Runs, opened: Mapping[str, bool]) -> Child:
         "methods",
         "The runs compared",
         blocks.takeaway(sentence(measured)),
-        replace(_figure(measured), about=about),
+        _figure(measured, about),
         caption(f"{_SCALE} Each run is one seed."),
         blocks.fold("ends", "The numbers at the end of each run", opened, lambda: [table]),
     )
@@ -67,7 +67,7 @@ def sentence(runs: Runs) -> str:
     return f"{said} There is no winner: the best one's interval overlaps another's{rest}."
 
 
-def _figure(runs: Runs) -> Figure:
+def _figure(runs: Runs, about: About) -> Figure:
     """Four panels: the reward and forgetting, each against the step and against the KL."""
     data = []
     for (name, found), (colour, dash), symbol in zip(runs.items(), PENS, _SYMBOLS, strict=False):
@@ -94,7 +94,7 @@ def _figure(runs: Runs) -> Figure:
     foot = {"anchor": "free", "position": 0, "zeroline": False}
     step = figures.index_axis("step", 2 * last, domain=[0, 0.48], **foot)
     reward = figures.axis("held-out reward", domain=[0.34, 1], rangemode="tozero")
-    figure = figures.figure("methods compared", data, step, reward, _HEIGHT)
+    figure = figures.figure("methods compared", data, step, reward, _HEIGHT, about=about)
     axes = {
         "xaxis2": figure.layout["xaxis"] | figures.axis("KL from the base model", domain=[0.54, 1], dtick=None),
         "yaxis2": figure.layout["yaxis"] | figures.axis("forgetting", domain=[0, 0.26], nticks=4),

@@ -1,7 +1,6 @@
 """The card of a log's curves, with what chooses and explains them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -58,7 +57,7 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool, 
         "reward",
         "Curves",
         *said,
-        replace(curves.stack(runs, keys, look), about=about),
+        curves.stack(runs, keys, look, about),
         *map(caption, stages),
         caption(about.scale),
         _controls(state, offered, keys),
@@ -69,7 +68,7 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool, 
 
 def to_choose_a_step(state: LogState, log: Log) -> Block:
     run = _plotted(log, state.view.weights_for(log))
-    return curves.stack([run], [], Look(state.view.smoothing, step=state.view.step))
+    return curves.stack([run], [], Look(state.view.smoothing, step=state.view.step), about=None)
 
 
 def _method(run: Plotted) -> Iterator[str]:

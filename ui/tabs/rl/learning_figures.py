@@ -113,8 +113,14 @@ def training_curves(history: History, step: int | None, algorithm: AlgorithmName
     shown = next((each for each in history.steps if each.step == step), history.steps[-1])
     keys = [key for key in ("groups", "length", "entropy", "kl", "clipped") if key in run.offered]
     rows = [("none" if sample.reward is None else f"{sample.reward:g}", sample.text) for sample in shown.samples]
+    about = About(
+        "curves",
+        f"Training on this one prompt, by {algorithm.upper()}",
+        f"The reward is the mean of a step's {counted(len(shown.samples), 'sample')}.",
+        f"The upright line marks step {shown.step}. A noisy curve is drawn faint, behind its weighted mean.",
+    )
     return [
-        curves.stack([run], keys, curves.Look(step=shown.step)),
+        curves.stack([run], keys, curves.Look(step=shown.step), about),
         caption(f"{outcome(history.summaries(), algorithm)} Click a step for its samples."),
         blocks.table("Samples", ["Reward", f"Samples of step {shown.step}"], rows),
     ]
