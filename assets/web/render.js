@@ -3,6 +3,7 @@
 import { button, control } from "./controls.js";
 import { classes, make, setText } from "./dom.js";
 import { figure } from "./figure.js";
+import { graph } from "./graph.js";
 import { heads } from "./heads.js";
 import { chip, link, meter, picture, text, tick } from "./leaves.js";
 import { player } from "./player.js";
@@ -180,6 +181,7 @@ const makers = {
   upload,
   strip,
   figure,
+  graph,
   heads,
   tick,
 };

@@ -62,9 +62,16 @@
  * @typedef {{type: "heads", heads: [number, number][], selected: [number, number | string], ablated: number[],
  *   sprite?: string, values?: string[], shades?: number[], name?: string, field?: string}} Heads
  */
+/** @typedef {{tag: string, style: string, attributes: Record<string, string | number>, text: string}} Mark */
+/** @typedef {{id: string, about: string, x: number, y: number, marks: Mark[]}} GraphNode */
+/**
+ * @typedef {{type: "graph", name: string, width: number, height: number, ground: Mark[], nodes: GraphNode[],
+ *   edges: {id: string, about: string, source: string, target: string, line: Mark}[],
+ *   key: {marks: Mark[], words: string}[], node_field: string, edge_field: string}} Graph
+ */
 /**
  * @typedef {Box | Fold | Slot | Text | Link | Button | Upload | Control | Strip | Chip | Meter | Table | Picture
- *   | Figure | Heads | Tick | Menu | Prose | Player} Block
+ *   | Figure | Graph | Heads | Tick | Menu | Prose | Player} Block
  */
 
 /**

@@ -237,3 +237,53 @@ class Heads(Block):
     name: str | None = None
     numbers: Sequence[float] | None = None  # unrounded; only for a download
     field: str | None = None  # a click sets `layer` and `head` in this, or else in the state itself
+
+
+@dataclass(frozen=True)
+class Mark:
+    """One SVG element. Its attributes suit a file on white; on the page, its styles follow the theme."""
+
+    tag: Literal["rect", "text", "path"]
+    style: str
+    attributes: Mapping[str, str | float]
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class GraphNode:
+    id: str
+    about: str
+    x: float  # with `y`, for the arrow keys
+    y: float
+    marks: Sequence[Mark]
+
+
+@dataclass(frozen=True)
+class GraphEdge:
+    id: str
+    about: str
+    source: str
+    target: str
+    line: Mark
+
+
+@dataclass(frozen=True)
+class KeyEntry:
+    marks: Sequence[Mark]  # within 30 by 14 pixels
+    words: str
+
+
+@dataclass(frozen=True)
+class Graph(Block):
+    """Laid out on the server. Where there is less room than `width`, it narrows and keeps its height."""
+
+    name: str
+    width: float
+    height: float
+    ground: Sequence[Mark]
+    edges: Sequence[GraphEdge]
+    nodes: Sequence[GraphNode]
+    key: Sequence[KeyEntry]
+    node_field: str  # a click on a node sets this to its id, or back to null
+    edge_field: str  # a click on an edge adds its id to this list, or takes it out
+    numbers: Sequence[Sequence[object]]  # a table with its header; only for a download

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tokenglass.rl.export.curves import as_cell, as_csv
-from tokenglass.ui.framework.block_types import Block, Figure, Heads, Strip
+from tokenglass.ui.framework.block_types import Block, Figure, Graph, Heads, Strip
 from tokenglass.ui.framework.cards import walk
 from tokenglass.ui.framework.figures import values_of
 
@@ -19,6 +19,8 @@ def has_numbers(figure: Block) -> bool:
 
 
 def csv_of(figure: Block) -> str:
+    if isinstance(figure, Graph):
+        return as_csv(list(map(str, figure.numbers[0])), figure.numbers[1:])
     block = next((block for block in walk([figure]) if isinstance(block, Figure | Heads)), figure)
     rows = _plot(block) if isinstance(block, Figure) else _heads(block) if isinstance(block, Heads) else _texts(block)
     return as_csv(list(map(str, next(rows))), rows)

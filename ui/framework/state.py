@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
@@ -107,6 +107,10 @@ class State(Schema):
 
     def pack(self) -> None:
         """Before the state leaves this server: takes in the numbers on screen that only the store holds."""
+
+    def abridged(self) -> Iterator[tuple[Json, str]]:
+        """For a link that would be too long: ever smaller values for some fields, each with what is then lost."""
+        return iter(())
 
     def say(self, note: str, *, while_unchanged: bool = False) -> None:
         self.note = note

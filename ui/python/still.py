@@ -17,6 +17,7 @@ from tokenglass.ui.framework.block_types import (
     Chip,
     Figure,
     Fold,
+    Graph,
     Heads,
     Menu,
     Meter,
@@ -25,6 +26,7 @@ from tokenglass.ui.framework.block_types import (
     Table,
     Text,
 )
+from tokenglass.ui.python import graphs
 
 _RULE = "1px solid rgba(128,136,150,0.35)"
 _TEXTS = {
@@ -93,8 +95,9 @@ def _one(block: Block | None) -> str:
             return _table(block)
         case Heads():
             return _heads(block)
-        case Figure():
-            drawing = base64.b64encode(plots.svg(block).encode(errors="replace")).decode()
+        case Figure() | Graph():
+            svg = plots.svg(block) if isinstance(block, Figure) else graphs.svg(block)
+            drawing = base64.b64encode(svg.encode(errors="replace")).decode()
             return _image(f"data:image/svg+xml;base64,{drawing}", block.name)
         case Picture():
             return _image(block.source, block.label)

@@ -23,7 +23,7 @@ from tokenglass.ui.sharing import links, logs, saved_views
 from tokenglass.ui.tabs.registry import TABS, TabName
 
 _WAYS = {"link": "Link", "embed": "Embed", "download": "Download"}
-_WIDTHS = ((400, "for a phone, 400 pixels"), (700, "for a column, 700 pixels"))
+_WIDTHS = ((400, "for a phone, 400 pixels"), (700, "for a column, 700 pixels"), (960, "for a page, 960 pixels"))
 _PUBLISHING = (
     "To publish all of it, press Save as a file under Download.",
     "Upload that file to a public repository on the Hub, or put it into the app's views folder.",

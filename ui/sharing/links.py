@@ -111,7 +111,10 @@ def _ever_smaller(state: State, data: Json, card: str | None) -> Iterator[tuple[
         yield data | {_LOGS: logs.outlines(state, points, all_curves=all_curves)}, lost
     yield data, ["your own run or log"] if own else []
     if card:
-        yield {name: value for name, value in data.items() if card in state.needed_by.get(name, (card,))}, []
+        data = {name: value for name, value in data.items() if card in state.needed_by.get(name, (card,))}
+        yield data, []
+    for fields, loss in state.abridged():
+        yield data | {name: value for name, value in fields.items() if name in data}, [loss] if loss else []
 
 
 def read(query: str) -> Link:
