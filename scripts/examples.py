@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from scripts.circuits import CIRCUITS, record_circuit
 from scripts.openings import OPENINGS, record_opening
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export.projects import project
@@ -45,6 +46,7 @@ from tokenglass.ui.viewer.recordings import FOLDER, TRL_LOG, TRL_TASK
 TUNING = "tuning"
 LAYERS = "layers"
 _BASE_MODEL = "HuggingFaceTB/SmolLM2-135M"
+_GPT2 = "openai-community/gpt2"
 _TUNING_PROBLEMS = 12
 
 
@@ -140,9 +142,9 @@ def record_trl() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("make examples", description=__doc__)
-    names = [*TASKS, *LESSONS, *OPENINGS, prediction.NAME, LAYERS, TUNING, TRL_LOG]
+    names = [*TASKS, *LESSONS, *OPENINGS, *CIRCUITS, prediction.NAME, LAYERS, TUNING, TRL_LOG]
     parser.add_argument("only", nargs="*", help=f"any of {', '.join(names)}")
-    start(load_config(models=[SMALL_MODEL, _BASE_MODEL]))
+    start(load_config(models=[SMALL_MODEL, _BASE_MODEL, _GPT2]))
     FOLDER.mkdir(exist_ok=True)
     for name in parser.parse_args().only or names:
         if name == TRL_LOG:
@@ -153,6 +155,8 @@ def main() -> None:
             prediction.PATH.write_text(finish(prediction.record()).model_dump_json(), encoding="utf-8")
         elif name == LAYERS:
             record_layers()
+        elif name in CIRCUITS:
+            record_circuit(CIRCUITS[name])
         elif name == TUNING:
             record_tuning()
         else:

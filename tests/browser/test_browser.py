@@ -5,6 +5,7 @@ import json
 import re
 import zipfile
 from urllib.parse import urlencode
+from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import expect
@@ -222,6 +223,23 @@ def test_the_whole_loop_on_a_question_never_asked_before(visitor):
     expect(visitor.bar).to_contain_text("Shelf (2)")
 
 
+def test_a_circuit_answers_keys_and_clicks_and_downloads_as_it_is_shown(tiny_visitor):
+    visitor = tiny_visitor.open("Causes").fill("Edges", 3)
+    assert "30 of the model's 32,491 edges carry 12%" in visitor.text()
+    visitor.button("The logits").focus()
+    for key in ("ArrowDown", "Enter"):
+        visitor.page.keyboard.press(key)
+    assert (visitor.idle().state()["node"], "It matters most at" in visitor.text()) == ("a11.h10", True)
+    visitor.button("The embedding").scroll_into_view_if_needed()
+    line = visitor.panel.locator("[data-id='embed>m0']").evaluate("line => line.getBoundingClientRect().toJSON()")
+    visitor.page.mouse.click(line["x"] + line["width"] / 2, line["y"] + line["height"] / 2)
+    assert visitor.idle().press("11.10 → logits").state()["chosen"] == ["embed>m0", "a11.h10>logits"]
+    svg = ElementTree.fromstring(visitor.save_figure("graph", "circuit", "SVG"))
+    lines = [group[-1].get("d") for group in svg.iter() if ">" in group.get("data-id", "")]
+    across = [float(x) for line in lines for x in re.findall(r"([\d.]+) [\d.]+", line)]
+    assert (len(lines), max(across) < int(svg.get("width"))) == (30, True)
+
+
 def test_from_a_reply_to_its_causes_and_on_to_a_steered_chat(visitor):
     settle_chat(visitor, 4)
     visitor.fill("Message", "Name a fruit.").press("Send").press("Tokens").pick(1, "Reply tokens")
@@ -230,10 +248,10 @@ def test_from_a_reply_to_its_causes_and_on_to_a_steered_chat(visitor):
     visitor.fill("Prompt", "The opposite of hot is").fill("Second prompt", "The opposite of very cold is")
     assert "They part at position 3" in visitor.text()
     visitor.fill("Second prompt", "The opposite of cold is").fill("Right token", "cold").fill("Wrong token", "hot")
-    visitor.press("Ask").choose("With", "The first prompt's values (what is enough)")
+    visitor.press("Quick look").choose("With", "The first prompt's values (what is enough)")
     assert "Estimated" in visitor.choose("Method", "Estimated by gradient").press("Sweep").text()
     assert "Patched exactly" in visitor.press("Check it exactly").text()
-    assert "Patched" in visitor.press("Make the top 3 the circuit").press("Apply").text()
+    assert "Patched" in visitor.press("Take the top 3 as the parts to patch").press("Apply").text()
     visitor.unfold("Steer the model").card("steer").get_by_label("Layer", exact=True).select_option(label="20")
     visitor.idle().press("Make the vector").button("Chat with it").click()
     assert "Base model" in visitor.at("chat").fill("Message", "How are you?").press("Send").text()

@@ -25,8 +25,8 @@ def explore(visitor, title):
     elif title == "Layers":
         visitor.fill("Text to trace", "The cat sat on").press("Read without fitting").pick(1)
     elif title == "Causes":
-        visitor.fill("Prompt", "The cat sat").press("Ask").choose("Patch", "MLPs").press("Sweep")
-        visitor.press("Make the top 3 the circuit").press("Apply")
+        visitor.fill("Prompt", "The cat sat").press("Quick look").choose("Patch", "MLPs").press("Sweep")
+        visitor.press("Take the top 3 as the parts to patch").press("Apply")
     elif title == "Changes":
         visitor.pick(1, "The reply, coloured by its change").press("Unrelated texts")
     elif title in ("Train", "Logs"):

@@ -16,6 +16,8 @@ from tokenglass.ui.tabs.model_grid import ranked
 def example(title):
     page = Page("causes").do("example", index=[each["title"] for each in examples("causes")].index(title))
     assert page.parsed().note in page.text()
+    if page.state["recording"]:
+        page.do("look_closer")
     return page.parsed()
 
 
@@ -87,7 +89,7 @@ def test_a_bad_line_is_named(more, words):
 
 
 def test_a_link_holds_the_numbers():
-    page = asked().do("run").do("sweep").press("Make the top").do("apply_circuit")
+    page = asked().do("run").do("sweep").press("Take the top").do("apply_circuit")
     again = links.read(links.write("causes", page.parsed())[0]).state
     assert (again.swept, again.tested) == (page.parsed().swept, page.parsed().tested)
 

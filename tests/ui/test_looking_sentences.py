@@ -108,7 +108,7 @@ def asked(**form):
 
 def test_an_examples_pairs_go_with_its_prompt():
     page = asked(more=next(each for each in examples("causes") if each["title"] == "Backup heads")["form"]["more"])
-    assert "Ask will clear the example's 7 more pairs" in page.text()
+    assert "the next run will clear the example's 7 more pairs" in page.text()
     page.do("run")
     assert (page.state["form"]["more"], len(page.state["shown"]["pairs"])) == ("", 1)
     assert "7 other pairs were cleared" in page.text()
@@ -116,7 +116,7 @@ def test_an_examples_pairs_go_with_its_prompt():
 
 def test_ones_own_pairs_stay_and_show_on_the_closed_fold():
     page = asked(more='The cat | "c" | "a"')
-    assert "Ask will average over the first pair and 1 more pair." in page.text()
+    assert "The next run will average over the first pair and 1 more pair." in page.text()
     page.do("run").assign({"form.clean": PAIRS[1]["clean"]}).do("run")
     assert "More pairs: 1 is averaged in" in page.text()
     assert "the first of its 2 pairs" in page.press("Open in Attention").follow().text()

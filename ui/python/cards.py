@@ -24,7 +24,7 @@ from tokenglass.runtime.attention.record import Run
 from tokenglass.runtime.base.config import Config, own_config
 from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.base.tasks import finish
-from tokenglass.runtime.causes.records import Attribution, Circuit, Sweep
+from tokenglass.runtime.causes.records import Attribution, Circuit, PatchedEdges, Sweep
 from tokenglass.runtime.causes.requests import AttributeRequest
 from tokenglass.runtime.changes.records import Inside
 from tokenglass.runtime.layers.lens import Fit
@@ -41,6 +41,10 @@ from tokenglass.ui.python import outline, still
 from tokenglass.ui.tabs.attention import map_figures
 from tokenglass.ui.tabs.attention.head_figures import MEANINGS, head_grid
 from tokenglass.ui.tabs.causes import patches, writers
+from tokenglass.ui.tabs.causes.graph import card as graph_card
+from tokenglass.ui.tabs.causes.graph import sentences as graph_sentences
+from tokenglass.ui.tabs.causes.graph.picture import picture
+from tokenglass.ui.tabs.causes.graph.records import MOST_EDGES, DrawnCircuit
 from tokenglass.ui.tabs.causes.state import CausesState
 from tokenglass.ui.tabs.changes import behaviour, habit, place, sentences
 from tokenglass.ui.tabs.changes.asking import as_ranges
@@ -187,7 +191,7 @@ def _causes(endpoint: str, request: Json, reply: Json) -> Drawing:
     def draw() -> Iterator[Child]:
         state = CausesState(shown=parse(AttributeRequest, {"pairs": request["pairs"]}))
         if endpoint == "circuit":
-            yield _title("Test a circuit")
+            yield _title("Patch several parts at once")
             yield from patches.circuit_view(Circuit.model_validate(reply), state.pair_count)
             return
         numbers = reply | {"tokens": [token["label"] for token in reply["tokens"]]}
@@ -202,6 +206,25 @@ def _causes(endpoint: str, request: Json, reply: Json) -> Drawing:
         yield _title("Who writes the answer?")
         yield Text(writers.verdict(found, state.pair_count), "lead")
         yield from writers.picture(state, found, part)
+
+    return draw
+
+
+def _edges(endpoint: str, request: Json, reply: Json) -> Drawing:
+    def draw() -> Iterator[Child]:
+        if endpoint == "patch_edges":
+            yield Text(graph_sentences.patched(PatchedEdges.model_validate(reply)), "lead")
+            return
+        curve = [point for point in reply["curve"] if point["edges"] <= MOST_EDGES]
+        tokens = [token["label"] for token in reply["tokens"]]
+        found = DrawnCircuit.model_validate(
+            reply | {"tokens": tokens, "edges": reply["edges"][:MOST_EDGES], "curve": curve}
+        )
+        yield _title("The circuit")
+        yield Text(graph_sentences.verdict(found, found.curve[-1]), "lead")
+        yield from graph_card.warnings(found)
+        yield picture(found, found.edges_at(len(curve)))
+        yield blocks.caption(graph_sentences.how_measured(found, found.curve[-1], len(request["pairs"])))
 
     return draw
 
@@ -413,6 +436,7 @@ _CARDS: dict[str, Callable[[str, Json, Json], Drawing]] = {
     **dict.fromkeys(("analyze", "continue"), _analyze),
     **dict.fromkeys(("attention", "attention_layers", "heads"), _of_a_run),
     **dict.fromkeys(("attribute", "patch", "circuit"), _causes),
+    **dict.fromkeys(("find_circuit", "patch_edges"), _edges),
     **dict.fromkeys(("rollouts", "import_group", "upload_group", "open_log_group"), _rollouts),
     **dict.fromkeys(("grpo_preview", "ppo_preview"), _preview),
     **dict.fromkeys(("changes_on_set", "hand_over"), _on_a_set),

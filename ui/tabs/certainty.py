@@ -32,11 +32,11 @@ def tie(ranking: Sequence[tuple[float, str]], error: float) -> str:
     return f" That cannot be told apart from {some(level)}." if level else ""
 
 
-def rounding(error: float) -> str:
+def rounding(error: float, unit: str = "logits") -> str:
     """A sentence for a result that was computed in half precision."""
     if error <= FLOAT32_ERROR:
         return ""
-    return f" This model computes in half precision, so each number may be off by {error:.2g} logits."
+    return f" This model computes in half precision, so each number may be off by {error:.2g} {unit}."
 
 
 def over_pairs(pairs: int) -> str:

@@ -3,6 +3,7 @@
 from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
 from tokenglass.ui.framework.tab import Action, Tab, by_name
 from tokenglass.ui.tabs.causes import actions, examples, steering_actions, steering_view, view
+from tokenglass.ui.tabs.causes.graph import actions as graph_actions
 from tokenglass.ui.tabs.causes.state import CausesState
 
 TAB = Tab(
@@ -17,8 +18,12 @@ TAB = Tab(
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
         Action(actions.restore, on_result=True),
+        Action(graph_actions.find_circuit, needs=("form",), is_priced=True),
+        Action(graph_actions.patch_edges, on_result=True, is_priced=True),
+        Action(graph_actions.keep_edges, on_result=True),
+        Action(actions.attribute, on_result=True, is_priced=True),
         Action(actions.look_closer, on_result=True),
-        Action(actions.sweep, on_result=True, is_priced=True),
+        Action(actions.sweep, needs=("patching",), on_result=True, is_priced=True),
         Action(actions.check_cell, on_result=True),
         Action(actions.apply_circuit, on_result=True, is_priced=True),
         *steering_actions.ACTIONS,
@@ -26,8 +31,8 @@ TAB = Tab(
         Action(examples.example, is_public=True),
         *EXPIRY_ACTIONS,
     ),
-    example=examples.first_view,
-    from_link=actions.from_link,
-    fields={"text": "form.clean", "cells": "circuit_kind"},
+    recorded=examples.first_view,
+    from_link=examples.from_link,
+    fields={"text": "form.clean", "cells": "circuit_kind", "head": "patching.head"},
     carry_over=actions.carry_over,
 )

@@ -1,38 +1,71 @@
 """What a visitor can do in the Causes tab."""
 
-from collections.abc import Mapping
-from typing import Any
-
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Json, parse
 from tokenglass.runtime.base.tasks import Task, with_partials
 from tokenglass.runtime.causes import pairs, patching
 from tokenglass.runtime.causes.records import Circuit, Sweep
 from tokenglass.runtime.causes.requests import (
+    HEAD_SITES,
     AttributeRequest,
     Cell,
     CircuitRequest,
     Kind,
     PatchRequest,
 )
+from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import AnalyzeRequest
 from tokenglass.service import explaining
 from tokenglass.service.services import services
 from tokenglass.ui.framework.portable import compact
+from tokenglass.ui.framework.state import Index
 from tokenglass.ui.framework.tab import Goto
 from tokenglass.ui.tabs import inputs, results
 from tokenglass.ui.tabs.causes import asking
 from tokenglass.ui.tabs.causes.state import CausesState, Part
 
 
-def _shown(state: CausesState) -> Json:
+class _Looking(Part):
+    query: Index | None = None
+
+
+def shown_question(state: CausesState) -> Json:
     if state.shown is None:
-        raise Refusal("There is no question yet. Type a prompt, and press Ask.")
+        raise Refusal("There is no question yet. Type a prompt, and press Quick look.")
     return state.shown.model_dump(exclude={"propose"})
 
 
-def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
+def is_asked(state: CausesState, model: Model) -> bool:
+    """Whether the results are of the question in the boxes, whose tokens they may name more exactly."""
+    is_on_the_model = state.shown is not None and state.shown.model == model.id and state.origin is not None
+    return is_on_the_model and not results.changed_since(state, state.origin, state.shown)
+
+
+def ask(state: CausesState, model: Model) -> None:
+    """Takes up the question in the boxes, and clears the results of the one before."""
+    before = state.shown
+    if not is_asked(state, model):
+        state.forget_circuit()
+    state.say("")
+    if asking.has_leftover_pairs(state.form):
+        count = len(asking.more_lines(state.form))
+        state.say(f"The example's {count} other pairs were cleared, as the prompt is new.")
+        state.form.more = ""
+    with asking.in_form_words():
+        state.shown = asking.question(model, state.form, state.bar)
+    state.origin = state.inputs()
+    state.maker = results.made_by(state, model.id, state.shown)
+    state.forget_parts()
+    is_same_model = before is not None and before.model == model.id
+    state.circuit = [cell for cell in state.circuit if cell.site in HEAD_SITES and is_same_model]
+    if not all(pair.corrupt for pair in state.shown.pairs):
+        state.patching.kind = "zero" if patching.uses_corrupt(state.patching.kind) else state.patching.kind
+        state.circuit_kind = "zero" if patching.uses_corrupt(state.circuit_kind) else state.circuit_kind
+
+
+def attribute(state: CausesState) -> Task[None]:
     """A model whose answer cannot be split may still be patched, so that is no failure."""
+    request = parse(AttributeRequest, shown_question(state) | {"propose": True})
     model = yield from services.catalogue.choose(request.model)
     with asking.in_form_words():
         encoded = pairs.encode_pairs(model, request, propose=True)
@@ -41,13 +74,10 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
     except Refusal as refusal:
         if refusal.remedy or any(pair.is_open for pair in encoded):
             raise
-        state.attribution = None
-        state.detail_id = None
         state.unavailable = refusal.sentence
     else:
         state.attribution = compact(kept.record.numbers)
         state.detail_id = kept.id
-        state.unavailable = ""
         encoded = kept.record.pairs
     state.shown = asking.with_answers(request.model_copy(update={"model": model.id}), encoded)
     state.maker = results.made_by(state, model.id, request)
@@ -55,40 +85,26 @@ def _attribute(state: CausesState, request: AttributeRequest) -> Task[None]:
 
 def run(state: CausesState) -> Task[None]:
     model = yield from services.catalogue.choose(state.bar.model)
-    before = state.shown
-    form = state.form
-    note = ""
-    if asking.has_leftover_pairs(form):
-        note = f"The example's {len(asking.more_lines(form))} other pairs were cleared, as the prompt is new."
-        form = form.model_copy(update={"more": ""})
-    with asking.in_form_words():
-        request = asking.question(model, form, state.bar)
-    yield from _attribute(state, request)
-    state.form = form
-    state.origin = state.inputs()
-    state.swept = None
-    state.checked = None
-    state.tested = None
-    state.part = state.spot = None
-    state.circuit = [cell for cell in state.circuit if cell.site == "head" and before and before.model == model.id]
-    if not all(pair.corrupt for pair in request.pairs):
-        state.patching.kind = "zero" if patching.uses_corrupt(state.patching.kind) else state.patching.kind
-        state.circuit_kind = "zero" if patching.uses_corrupt(state.circuit_kind) else state.circuit_kind
-    state.say(note)
+    asked = state.model_copy(deep=True)
+    ask(asked, model)
+    yield from attribute(asked)
+    state.become(asked)
 
 
 def restore(state: CausesState) -> Task[None]:
     """Numbers that are there stay. What a click on a head needs is made again only where that costs nothing."""
-    if state.shown and not (state.attribution or state.unavailable):
-        yield from _attribute(state, state.shown)
-    elif state.shown and state.attribution and state.detail() is None:
+    if state.shown is None or state.drawn_circuit():
+        return
+    if not (state.attribution or state.unavailable):
+        yield from attribute(state)
+    elif state.attribution and state.detail() is None:
         has_its_adapters = results.made_by(state, state.shown.model or "", state.shown) == state.maker
         if has_its_adapters and not services.catalogue.entry(state.shown.model).on_zerogpu:
             yield from look_closer(state)
 
 
 def look_closer(state: CausesState) -> Task[None]:
-    state.detail_id = (yield from explaining.attribute(parse(AttributeRequest, _shown(state)))).id
+    state.detail_id = (yield from explaining.attribute(parse(AttributeRequest, shown_question(state)))).id
 
 
 def sweep(state: CausesState) -> Task[None]:
@@ -98,14 +114,14 @@ def sweep(state: CausesState) -> Task[None]:
         return True
 
     with asking.in_form_words():
-        request = parse(PatchRequest, _shown(state) | state.patching.model_dump())
+        request = parse(PatchRequest, shown_question(state) | state.patching.as_request())
         show((yield from with_partials(explaining.sweep(request), show)).record)
 
 
 def _patch_together(state: CausesState, cells: list[Cell], kind: Kind, **fields: object) -> Task[Circuit]:
     with asking.in_form_words():
         listed = [cell.model_dump() for cell in cells]
-        request = parse(CircuitRequest, _shown(state) | {"cells": listed, "kind": kind} | fields)
+        request = parse(CircuitRequest, shown_question(state) | {"cells": listed, "kind": kind} | fields)
         return compact((yield from explaining.apply_circuit(request)).record)
 
 
@@ -118,13 +134,13 @@ def check_cell(state: CausesState) -> Task[None]:
 
 def apply_circuit(state: CausesState) -> Task[None]:
     if not state.circuit:
-        raise Refusal("The circuit is empty. Click a head or a cell above, and add it.")
+        raise Refusal("No part is chosen yet. Click a head or a cell above, and add it.")
     state.tested = yield from _patch_together(state, state.circuit, state.circuit_kind)
 
 
-def open_attention(state: CausesState, args: Part) -> Goto:
+def open_attention(state: CausesState, args: _Looking) -> Goto:
     """On the record that attribution has already made, where that is still here."""
-    question = parse(AttributeRequest, _shown(state))
+    question = parse(AttributeRequest, shown_question(state))
     model = services.catalogue.model(question.model)
     detail = state.detail()
     encoded = pairs.encode_pairs(model, question)[0]
@@ -141,23 +157,12 @@ def open_attention(state: CausesState, args: Part) -> Goto:
     elif first.corrupt:
         note += " This is the first of its two prompts."
     if state.circuit:
-        note += " Its circuit is not patched here."
+        note += " The parts that you patched there are not patched here."
     arrival = inputs.arrival_in_attention(shown, form, note)
     place = {"layer": args.layer, "head": max(args.head, 0), "followed": encoded.right[0], "run_id": run_id}
-    return Goto("attention", arrival | place, None if run_id else "restore")
+    return Goto("attention", arrival | place | {"query": args.query}, None if run_id else "restore")
 
 
 def carry_over(state: CausesState, action: str, args: Json) -> Task[Json]:
     yield from run(state)
     return args
-
-
-def from_link(state: CausesState, parameters: Mapping[str, Any]) -> None:
-    if parameters.keys() & {"text", "mode", "model"}:
-        form = state.form
-        bar = state.bar
-        state.become(CausesState(bar=bar, steer=state.steer, form=form if "text" not in parameters else type(form)()))
-        inputs.take_linked_prompt(state.form, parameters, "clean")
-        state.form.right = parameters.get("answer", state.form.right)[:200]
-        state.origin = state.inputs()
-        state.shown = asking.question(services.catalogue.model(bar.model), state.form, bar)

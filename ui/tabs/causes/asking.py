@@ -15,33 +15,19 @@ from tokenglass.ui.framework.block_types import Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, chip
 from tokenglass.ui.framework.state import AdapterChoice, Bar
 from tokenglass.ui.server.assets import examples
+from tokenglass.ui.tabs import certainty
+from tokenglass.ui.tabs.causes.answers import as_typed, texts_of
 from tokenglass.ui.tabs.causes.state import CausesForm
 from tokenglass.ui.tabs.inputs import mode_for
 
 _COLUMNS = {"clean": "prompt", "corrupt": "second prompt", "right": "right token", "wrong": "wrong token"}
+_LISTED_TOKENS = 6
 _ALIGNED_TOKENS = 64
 _CONTEXT_TOKENS = 2  # on each side of a difference: so few that a phone shows the first one without scrolling
 TRAILING_SPACE = (
     "The prompt ends in a space, which is a token of its own. A word's token usually begins with its space, so the "
     "model now expects a number or a piece of a word."
 )
-
-
-def as_meant(model: Model, form: CausesForm, prompt: str, word: str) -> str:
-    """A bare word follows the prompt after a space, which is part of its token. In quotes it stands as it is."""
-    if len(word) > 2 and word[0] == word[-1] == '"':
-        return word[1:-1].replace("\\n", "\n")
-    follows_a_word = mode_for(model, form.mode) == "raw" and not prompt[-1:].isspace()
-    if not (follows_a_word and word[:1].isalnum()):
-        return word
-    is_better_spaced = word[0].isalpha() or len(model.vocabulary.encode_continuation(f" {word}")) == 1
-    return f" {word.rstrip()}" if is_better_spaced else word
-
-
-def as_typed(model: Model, form: CausesForm, token_id: int) -> str:
-    text = model.vocabulary.candidate(token_id, 0).token.text
-    bare = text.strip()
-    return bare if bare and as_meant(model, form, form.clean, bare) == text else '"' + text.replace("\n", "\\n") + '"'
 
 
 def more_lines(form: CausesForm) -> list[str]:
@@ -71,27 +57,23 @@ def _template(model: Model, form: CausesForm) -> Template:
 
 
 def question(model: Model, form: CausesForm, bar: Bar) -> AttributeRequest:
-    listed = [
-        {"clean": clean, "corrupt": corrupt if corrupt.strip() else None}
-        | {"right": as_meant(model, form, clean, right), "wrong": as_meant(model, form, clean, wrong)}
-        for clean, corrupt, right, wrong in _rows(form)
-    ]
-    fields = _template(model, form).model_dump() | bar.policy() | {"model": model.id}
-    return parse(AttributeRequest, fields | {"pairs": listed, "ablate": form.ablate, "propose": True})
+    listed = []
+    for at, (clean, corrupt, right, wrong) in enumerate(_rows(form)):
+        pair: dict[str, object] = {"clean": clean, "corrupt": corrupt if corrupt.strip() else None}
+        for name, typed in (("right", right), ("wrong", wrong)):
+            texts = texts_of(model, form, clean, typed, f"pairs[{at}].{name}")
+            pair[name] = texts[0] if len(texts) == 1 else texts
+        listed.append(pair)
+    fields = _template(model, form).model_dump() | bar.policy() | form.model_dump(include={"ablate", "metric"})
+    return parse(AttributeRequest, fields | {"model": model.id, "pairs": listed, "propose": True})
 
 
 def with_answers(request: AttributeRequest, encoded: tuple[pairs.EncodedPair, ...]) -> AttributeRequest:
-    """With the tokens that the model proposed, so that later questions are about the same ones."""
-
-    def listed(ids: pairs.Ids) -> int | list[int]:
-        return ids[0] if len(ids) == 1 else list(ids)
-
-    answered = [
-        Pair.model_validate(
-            pair.model_dump(exclude_defaults=True) | {"right_id": listed(ids.right), "wrong_id": listed(ids.wrong)}
-        )
-        for pair, ids in zip(request.pairs, encoded, strict=True)
-    ]
+    """With the tokens that the model proposed, so that later questions are about the same ones. No list is proposed."""
+    answered = []
+    for pair, ids in zip(request.pairs, encoded, strict=True):
+        named = {name: one[0] for name, one in (("right_id", ids.right), ("wrong_id", ids.wrong)) if len(one) == 1}
+        answered.append(Pair.model_validate(pair.model_dump(exclude_defaults=True) | named))
     return request.model_copy(update={"pairs": answered})
 
 
@@ -129,9 +111,22 @@ def preview(model: Model, form: CausesForm) -> Iterator[Child]:
     if template.mode == "raw":
         yield _trailing_spaces(form)
     for name in ("right", "wrong"):
-        ids = model.vocabulary.encode_continuation(as_meant(model, form, form.clean, getattr(form, name)))
-        if len(ids) > 1:
-            yield _too_many_tokens(model, form, name, ids)
+        texts = texts_of(model, form, form.clean, getattr(form, name), name)
+        spelled = list(map(model.vocabulary.encode_continuation, texts))
+        if len(texts) > 1:
+            yield _token_set(model, name, dict(zip(texts, spelled, strict=True)))
+        elif len(spelled[0]) > 1:
+            yield _too_many_tokens(model, form, name, spelled[0])
+
+
+def _token_set(model: Model, name: str, spelled: dict[str, pairs.Ids]) -> Block:
+    longer = [blocks.excerpt(text, 20) for text, ids in spelled.items() if len(ids) != 1]
+    if longer:
+        which = f"{certainty.some(longer)} {'is' if len(longer) == 1 else 'are'} not"
+        return blocks.warning(f"Each {name} answer must be one token of this model, and {which}.")
+    labels = pairs.labels(model, [ids[0] for ids in spelled.values()])
+    named = labels if len(labels) <= _LISTED_TOKENS else [*labels[: _LISTED_TOKENS - 2], "…", labels[-1]]
+    return blocks.box("row choices", caption(f"{len(labels)} tokens count as {name}:"), *map(chip, named))
 
 
 def _trailing_spaces(form: CausesForm) -> Child:
@@ -181,18 +176,24 @@ def about_a_token(
     adapters: list[AdapterChoice],
     *,
     wrong_id: int | None = None,
+    second: Sequence[int] = (),
     ablated: Sequence[tuple[int, int]] = (),
 ) -> dict[str, object]:
     """The fields with which the tab opens on the question why `token_id` follows these exact tokens.
 
-    The top bar follows, as the prompt is in this model's template.
+    The top bar follows, as the prompt is in this model's template. With a `second` prompt, `wrong_id` is its answer.
     """
     form = CausesForm(clean=model.vocabulary.decode(tuple(ids)), bos=False, ablate=[list(head) for head in ablated])
     form.right = as_typed(model, form, token_id)
     bar = Bar(model=model.id, adapters=adapters)
-    pair = {"token_ids": ids, "right_id": token_id, "wrong_id": wrong_id}
+    pair: dict[str, object] = {"token_ids": ids, "right_id": token_id, "wrong_id": wrong_id}
+    if second and wrong_id is not None:
+        form.corrupt = pair["corrupt"] = model.vocabulary.decode(tuple(second))
+        form.wrong = as_typed(model, form, wrong_id)
+    kind = "denoise" if second else "zero"
     shown = bar.policy() | {"bos": False, "pairs": [pair], "ablate": form.ablate, "propose": True}
     cleared = dict.fromkeys(("attribution", "detail_id", "swept", "checked", "tested", "part", "spot"))
+    cleared |= dict.fromkeys(("found", "recording", "edge_test", "size", "node"))
     return cleared | {
         "bar": bar.model_dump(),
         "form": form.model_dump(),
@@ -200,7 +201,9 @@ def about_a_token(
         "shown": shown,
         "unavailable": "",
         "circuit": [],
-        "patching.kind": "zero",
+        "chosen": [],
+        "patching.kind": kind,
         "circuit_kind": "zero",
         "note": "",
+        "note_basis": "",
     }

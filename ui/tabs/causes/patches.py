@@ -1,21 +1,31 @@
-"""Where the information travels, and what a circuit does."""
+"""Where the information travels, and what patching several parts at once does."""
 
 from collections.abc import Iterator
 
 import numpy as np
 
 from tokenglass.runtime.causes.records import Circuit, Outcome, Sweep
-from tokenglass.runtime.causes.requests import Cell
+from tokenglass.runtime.causes.requests import HEAD_SITES, Cell
 from tokenglass.ui.framework import blocks, figures
-from tokenglass.ui.framework.block_types import Block, Button, Pick, Text
+from tokenglass.ui.framework.block_types import About, Block, Button, Pick, Text
 from tokenglass.ui.framework.blocks import Child, caption, chip
 from tokenglass.ui.tabs import certainty
 from tokenglass.ui.tabs.causes import verdicts
+from tokenglass.ui.tabs.causes.metrics import METRICS
 from tokenglass.ui.tabs.causes.state import CausesState
-from tokenglass.ui.tabs.causes.writers import circuit_button, in_circuit
+from tokenglass.ui.tabs.causes.writers import by_position_button, circuit_button, in_circuit, next_tokens
 from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
-SITES = {"head": "Heads", "residual": "The residual stream", "attention": "Attention blocks", "mlp": "MLPs"}
+SITES = {
+    "head": "Heads",
+    "query": "Queries",
+    "key": "Keys",
+    "value": "Values",
+    "one head": "One head, by position",
+    "residual": "The residual stream",
+    "attention": "Attention blocks",
+    "mlp": "MLPs",
+}
 KINDS = {
     "denoise": "The first prompt's values (what is enough)",
     "noise": "The second prompt's values (what is needed)",
@@ -23,31 +33,34 @@ KINDS = {
     "mean": "The mean of all prompts",
 }
 _HOW = {
-    "denoise": "The model reads the second prompt, with one part as it was in the first. 1 closes the gap.",
-    "noise": "The model reads the first prompt, with one part as it is in the second. −1 closes the gap.",
-    "zero": "One part at a time is set to zero. The effect is the change of the logit difference.",
-    "mean": "One part at a time is set to its mean over all prompts. The effect is the change of the logit difference.",
+    "denoise": "The model reads the second prompt, with one part as it was in the first. An effect of 1 means that "
+    "this part alone brings back the first prompt's answer.",
+    "noise": "The model reads the first prompt, with one part as it is in the second. An effect of −1 means that "
+    "this part alone brings on the second prompt's answer.",
+    "zero": "One part at a time is set to zero. The effect is how far the {metric} changes.",
+    "mean": "One part at a time is set to its mean over all prompts. The effect is how far the {metric} changes.",
 }
 _SHOWN_HEADS = 5
 
 
 def sweep_view(state: CausesState, sweep: Sweep) -> Iterator[Child]:
-    cell = state.swept_cell()
-    if cell is None:
+    place = state.swept_place()
+    if place is None:
         return
     yield Text(verdicts.verdict(sweep), "lead")
     yield _backwards(sweep)
-    if sweep.site == "head":
-        yield model_grid("Effect of each head", sweep.effect, "part", (cell.layer, cell.index), in_circuit(state))
-    else:
-        yield _by_position(state, sweep, cell)
-    about = _HOW[sweep.kind] + verdicts.about_the_gap(sweep) + certainty.over_pairs(state.pair_count)
+    method = _HOW[sweep.kind].format(metric=METRICS[sweep.metric].name)
+    method += verdicts.about_the_gap(sweep) + certainty.over_pairs(state.pair_count)
     if sweep.method == "gradient":
-        about += " This is an estimate by gradient: good for heads, poor for the residual stream and early MLPs."
-    if len(sweep.effect) < sweep.layers:
-        about += f" So far {len(sweep.effect)} of {sweep.layers} layers are done."
-    yield caption(about)
-    yield _selected(state, sweep, cell)
+        method += " This is an estimate by gradient: good for heads, poor for the residual stream and early MLPs."
+    patched = f"head {sweep.head[0]}.{sweep.head[1]}, by position" if sweep.head else SITES[sweep.site]
+    about = About("sweep", f"The effect of patching: {patched}", method, "Blue is above zero, and orange below.")
+    if sweep.site in HEAD_SITES and not sweep.head:
+        yield model_grid("Effect of each head", sweep.effect, "part", place, in_circuit(state, sweep.site), about=about)
+    else:
+        yield _by_position(state, sweep, place, about)
+    yield caption(method)
+    yield _selected(state, sweep, place)
 
 
 def _backwards(found: verdicts.Patched) -> Child:
@@ -55,46 +68,47 @@ def _backwards(found: verdicts.Patched) -> Child:
     return blocks.warning(sentence) if sentence else None
 
 
-def _by_position(state: CausesState, sweep: Sweep, cell: Cell) -> Block:
-    count = len(sweep.tokens)
-    trace = figures.heatmap(np.array(sweep.effect), "position %{x}<br>layer %{y}<br>effect %{z:.3f}", signed=True)
+def _by_position(state: CausesState, sweep: Sweep, place: tuple[int, int], about: About) -> Block:
+    row = "%{y}" if sweep.head else "layer %{y}"
+    trace = figures.heatmap(np.array(sweep.effect), f"position %{{x}}<br>{row}<br>effect %{{z:.3f}}", signed=True)
     x = figures.labelled_axis("", dict(enumerate(sweep.tokens)), tickangle=-60)
-    marked = [(other, figures.GREY) for other in state.circuit if other.site == sweep.site]
+    rows = figures.labelled_axis("", dict(enumerate(verdicts.HEAD_ROWS[: sweep.layers])))
+    marked = [(cell.layer, cell.index) for cell in state.circuit if cell.site == sweep.site and not sweep.head]
+    frames = dict.fromkeys(marked, figures.GREY)
     return figures.figure(
-        "Effect by layer and position",
+        "Effect by position" if sweep.head else "Effect by layer and position",
         [trace],
-        x if count <= figures.LABELLED_TOKENS else figures.axis("position"),
-        figures.layer_axis(range(sweep.layers)) | {"range": [-0.5, sweep.layers - 0.5]},
-        340,
-        shapes=[
-            figures.outline((at.index,) * 2, (at.layer,) * 2, ink) for at, ink in [*marked, (cell, figures.PURPLE)]
-        ],
+        x if len(sweep.tokens) <= figures.LABELLED_TOKENS else figures.axis("position"),
+        (rows if sweep.head else figures.layer_axis(range(sweep.layers))) | {"range": [-0.5, sweep.layers - 0.5]},
+        220 if sweep.head else 340,
+        shapes=[figures.outline((x, x), (y, y), ink) for (y, x), ink in [*frames.items(), (place, figures.PURPLE)]],
         pick=Pick(x="spot.position", y="spot.layer"),
+        about=about,
     )
 
 
-def _selected(state: CausesState, sweep: Sweep, cell: Cell) -> Block:
-    effect = sweep.effect[cell.layer][cell.index]
-    sentence = (
-        f"Selected: patching {verdicts.named(sweep, cell.layer, cell.index)} {verdicts.effect_in_words(sweep, effect)}"
-    )
-    is_checked = state.checked is not None and state.checked.cells == [cell]
-    if is_checked and state.checked:
-        sentence += (
-            f", by the estimate. Patched exactly, it {verdicts.effect_in_words(state.checked, state.checked.effect)}"
-        )
-    elif sweep.method == "gradient":
+def _selected(state: CausesState, sweep: Sweep, place: tuple[int, int]) -> Block:
+    row, column = place
+    cell = state.swept_cell()
+    effect = verdicts.effect_in_words(sweep, sweep.effect[row][column])
+    sentence = f"Selected: patching {verdicts.named(sweep, row, column)} {effect}"
+    is_estimate = sweep.method == "gradient"
+    checked = state.checked if state.checked and state.checked.cells == [cell] else None
+    if is_estimate:
         sentence += ", by the estimate"
+    if checked:
+        sentence += f". Patched exactly, it {verdicts.effect_in_words(checked, checked.effect)}"
+    if cell is None:
+        return Text(f"{sentence}.")
     top = [Cell(site=sweep.site, layer=layer, index=at).model_dump() for _, layer, at in verdicts.carrying(sweep)[:3]]
     return blocks.row(
         Text(f"{sentence}."),
-        Button("Check it exactly", "check_cell", style="quiet")
-        if sweep.method == "gradient" and not is_checked
-        else None,
+        Button("Check it exactly", "check_cell", style="quiet") if is_estimate and not checked else None,
+        by_position_button(row, column) if sweep.site in HEAD_SITES else None,
         circuit_button(state, cell),
         Button(
-            f"Make the top {len(top)} the circuit" if top else "Make the top ones the circuit",
-            assign={"circuit": top, "circuit_kind": sweep.kind},
+            f"Take the top {len(top) or 'ones'} as the parts to patch",
+            assign={"circuit": top, "circuit_kind": sweep.kind, "open.circuit": True},
             style="quiet",
             disabled=not top,
         ),
@@ -118,9 +132,8 @@ def circuit_view(tested: Circuit, pairs: int) -> Iterator[Child]:
 
 
 def _outcome(title: str, outcome: Outcome) -> Block:
-    chips = (chip(f"{token.label} {blocks.percent(token.value)}", token.value) for token in outcome.next)
     text = Text(f"…{outcome.text}", "message") if outcome.text else caption("The text ends here.")
-    return blocks.box("bubble assistant", Text(title, "heading"), blocks.box("row tokens", *chips), text)
+    return blocks.box("bubble assistant", Text(title, "heading"), next_tokens(outcome.next), text)
 
 
 def _stepping_in(tested: Circuit) -> Iterator[Block]:

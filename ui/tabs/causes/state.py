@@ -1,17 +1,21 @@
 """What the browser holds for the Causes tab. Its results are small, so it holds their numbers too."""
 
-from typing import Annotated, ClassVar
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
 from tokenglass.runtime.base.roles import Role
-from tokenglass.runtime.base.schema import Schema
+from tokenglass.runtime.base.schema import Json, Schema
 from tokenglass.runtime.causes.attribution import Attributed
-from tokenglass.runtime.causes.records import Attribution, Circuit, Sweep
-from tokenglass.runtime.causes.requests import AttributeRequest, Cell, Cells, Kind, Method, Patching
+from tokenglass.runtime.causes.records import Attribution, Circuit, ScoredEdge, Sweep
+from tokenglass.runtime.causes.requests import HEAD_SITES, AttributeRequest, Cell, Cells, Kind, Method, Metric, Site
 from tokenglass.runtime.requests import Bos, HeadPairs, Mode
 from tokenglass.service.services import services
 from tokenglass.ui.framework.state import AsGiven, Index, Origin, Owners, ResultId
+from tokenglass.ui.tabs.causes.graph.names import edge_id
+from tokenglass.ui.tabs.causes.graph.records import DrawnCircuit, EdgeIds, EdgeTest
+from tokenglass.ui.tabs.causes.recordings import RecordingName, recorded
 from tokenglass.ui.tabs.causes.steering_state import SteeringState
 
 MLP = -1  # in place of a head's number
@@ -23,14 +27,23 @@ class CausesForm(Schema):
     right: str = Field("", max_length=200, title="Right token")
     wrong: str = Field("", max_length=200, title="Wrong token")
     more: str = Field("", title="More pairs, one on each line: prompt | second prompt | right | wrong")
+    metric: Metric = Field("logit_diff", title="Compare by")
     mode: Mode = Field("raw", title="Mode")
     thinking: bool = Field(False, title="Thinking")
     bos: Bos = None
     ablate: HeadPairs = Field(default_factory=list, title="Ablated heads")
 
 
-class PatchingForm(Patching):
+class PatchingForm(Schema):
+    site: Site | Literal["one head"] = Field("head", title="Patch", description="What is replaced")
+    kind: Kind = Field("denoise", title="With", description="What is written in, and into which run")
     method: Method = Field("auto", title="Method")
+    layer: Index = Field(0, title="Layer")  # with `head`, the one that is swept by position
+    head: Index = Field(0, title="Head")
+
+    def as_request(self) -> Json:
+        fields = self.model_dump(include={"site", "kind", "method"})
+        return fields | ({"site": "head", "head": [self.layer, self.head]} if self.site == "one head" else {})
 
 
 class Part(Schema):
@@ -44,12 +57,21 @@ class Spot(Schema):
 
 
 class CausesState(SteeringState):
-    needed_by: ClassVar = {"swept": ("patching",), "tested": ("circuit",), **SteeringState.needed_by}
+    needed_by: ClassVar = {
+        "found": ("graph",),
+        "edge_test": ("graph",),
+        "swept": ("patching",),
+        "tested": ("circuit",),
+        **SteeringState.needed_by,
+    }
     owners = SteeringState.owners | Owners(
         drafts=("form.clean", "form.corrupt", "form.right", "form.wrong", "form.more"),
-        results=("shown", "origin", "maker", "attribution", "unavailable", "detail_id", "swept", "checked", "tested"),
-        selection=("part", "spot"),
-        folds=("pairs",),
+        results=(
+            *("shown", "origin", "maker", "found", "recording", "edge_test"),
+            *("attribution", "unavailable", "detail_id", "swept", "checked", "tested"),
+        ),
+        selection=("size", "node", "chosen", "part", "spot"),
+        folds=("pairs", "sizes", "attribution", "patching", "circuit"),
     )
 
     form: CausesForm = Field(default_factory=CausesForm)
@@ -58,6 +80,12 @@ class CausesState(SteeringState):
     )
     origin: Origin[CausesForm] | None = None
     maker: str = ""
+    found: DrawnCircuit | None = None
+    recording: RecordingName | None = None  # in place of `found`, which keeps a link short
+    size: Index | None = Field(None, title="Edges")  # a place on the circuit's curve
+    node: Annotated[str, Field(max_length=60)] | None = None
+    chosen: EdgeIds = Field(default_factory=list)
+    edge_test: EdgeTest | None = None
     attribution: Attribution | None = None
     unavailable: str = ""  # why this model has no attribution
     detail_id: ResultId = None
@@ -85,6 +113,37 @@ class CausesState(SteeringState):
     def inputs(self) -> Origin[CausesForm]:
         return Origin[CausesForm](form=self.form.model_copy(), bar=self.bar.model_copy())
 
+    def drawn_circuit(self) -> DrawnCircuit | None:
+        return recorded(self.recording).found if self.recording else self.found
+
+    def chosen_edges(self) -> list[ScoredEdge]:
+        """Those that are in the picture, the strongest first."""
+        found = self.drawn_circuit()
+        chosen = set(self.chosen)
+        return [edge for edge in found.edges_at(self.size) if edge_id(edge) in chosen] if found else []
+
+    def forget_circuit(self) -> None:
+        self.found = self.recording = self.edge_test = None
+        self.size = self.node = None
+        self.chosen = []
+
+    def forget_parts(self) -> None:
+        """The results about single heads and blocks."""
+        self.attribution = self.detail_id = self.swept = self.checked = self.tested = None
+        self.unavailable = ""
+        self.part = self.spot = None
+
+    def abridged(self) -> Iterator[tuple[Json, str]]:
+        if self.found:
+            for smaller, lost in self.found.ever_smaller(self.size, self.node):
+                yield {"found": smaller.packed()}, lost
+            others = dict.fromkeys(("attribution", "swept", "checked", "tested"))
+            yield {"found": smaller.packed()} | others, f"{lost}, or the results below the circuit"
+            yield (
+                {"found": None, "edge_test": None} | others,
+                "the results (the question fits)",
+            )
+
     def detail(self) -> Attributed | None:
         return services.store.find(self.detail_id or "", Attributed)
 
@@ -100,16 +159,22 @@ class CausesState(SteeringState):
         _, layer, head = max(heads or [(value, layer, MLP) for layer, value in enumerate(found.mlp)])
         return Part(layer=layer, head=head)
 
-    def swept_cell(self) -> Cell | None:
-        """The selected cell of the sweep, or else its strongest."""
+    def swept_place(self) -> tuple[int, int] | None:
+        """The row and the column that are selected in the sweep, or else those of its strongest cell."""
         if self.swept is None:
             return None
-        site = self.swept.site
         grid = self.swept.effect
-        place = (self.part and (self.part.layer, self.part.head)) if site == "head" else None
-        if site != "head" and self.spot:
-            place = self.spot.layer, self.spot.position
-        if not (place and place[0] < len(grid) and 0 <= place[1] < len(grid[place[0]])):
-            cells = [(abs(value), layer, at) for layer, row in enumerate(grid) for at, value in enumerate(row)]
-            place = max(cells)[1:] if cells else None
-        return Cell(site=site, layer=place[0], index=place[1]) if place else None
+        place = (self.spot.layer, self.spot.position) if self.spot else None
+        if self.swept.site in HEAD_SITES and not self.swept.head:
+            place = (self.part.layer, self.part.head) if self.part else None
+        if place and place[0] < len(grid) and 0 <= place[1] < len(grid[place[0]]):
+            return place
+        cells = [(abs(value), row, column) for row, values in enumerate(grid) for column, value in enumerate(values)]
+        return max(cells)[1:] if cells else None
+
+    def swept_cell(self) -> Cell | None:
+        """None for a sweep of one head, whose places are no cells."""
+        place = self.swept_place()
+        if place is None or self.swept is None or self.swept.head:
+            return None
+        return Cell(site=self.swept.site, layer=place[0], index=place[1])

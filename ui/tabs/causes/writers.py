@@ -7,25 +7,32 @@ import numpy as np
 from tokenglass.runtime.attention import maps
 from tokenglass.runtime.causes.attribution import Attributed
 from tokenglass.runtime.causes.records import Attribution, Scored
-from tokenglass.runtime.causes.requests import Cell
+from tokenglass.runtime.causes.requests import Cell, Site
 from tokenglass.service.explaining import promoted
 from tokenglass.ui.framework import blocks
-from tokenglass.ui.framework.block_types import Block, Button, Text
+from tokenglass.ui.framework.block_types import About, Block, Button, Text
 from tokenglass.ui.framework.blocks import Child, caption, chip, percent, quoted
 from tokenglass.ui.tabs import certainty
 from tokenglass.ui.tabs.causes.state import MLP, CausesState, Part
 from tokenglass.ui.tabs.model_grid import model_grid, ranked
 
 
-def in_circuit(state: CausesState) -> list[tuple[int, int]]:
-    return [(cell.layer, cell.index) for cell in state.circuit if cell.site == "head"]
+def in_circuit(state: CausesState, site: Site = "head") -> list[tuple[int, int]]:
+    return [(cell.layer, cell.index) for cell in state.circuit if cell.site == site]
 
 
 def circuit_button(state: CausesState, cell: Cell) -> Button:
     others = [other.model_dump() for other in state.circuit if other != cell]
     if cell in state.circuit:
-        return Button("Take out of the circuit", assign={"circuit": others}, style="quiet")
-    return Button("Add to the circuit", assign={"circuit": [*others, cell.model_dump()]}, style="quiet")
+        return Button("Take it out of the parts to patch", assign={"circuit": others}, style="quiet")
+    added = {"circuit": [*others, cell.model_dump()], "open.circuit": True}
+    return Button("Add it to the parts to patch", assign=added, style="quiet")
+
+
+def by_position_button(layer: int, head: int) -> Block:
+    """It only sets the sweep up, whose own button says what that costs."""
+    assign = {"patching.site": "one head", "patching.layer": layer, "patching.head": head, "open.patching": True}
+    return Button("Sweep it by position", assign=assign, style="quiet", reveals="patching")
 
 
 def verdict(found: Attribution, pairs: int) -> str:
@@ -70,7 +77,15 @@ def _foremost(parts: Sequence[tuple[float, str]], count: int, error: float) -> s
 
 
 def picture(state: CausesState, found: Attribution, part: Part) -> list[Block]:
-    grid = model_grid("Direct attribution", found.heads, "part", (part.layer, part.head), in_circuit(state), found.mlp)
+    about = About(
+        "heads",
+        "What each head and MLP writes into the answer",
+        "Direct attribution: each part's output, sent straight to the logits, and measured in logits. "
+        f"It is over {blocks.counted(state.pair_count, 'prompt')}.",
+        "Blue, above zero, writes the right token. Orange, below zero, writes the wrong one.",
+    )
+    selected = part.layer, part.head
+    grid = model_grid("Direct attribution", found.heads, "part", selected, in_circuit(state), found.mlp, about=about)
     heads = sum(map(sum, found.heads))
     total = (
         f"Blue writes the right token and orange the wrong one. Heads {heads:+.2f}, MLPs {sum(found.mlp):+.2f}, "
@@ -91,7 +106,7 @@ def close_up(state: CausesState, found: Attribution, part: Part) -> Iterator[Chi
     detail = state.detail()
     if detail is None or part.layer >= len(detail.vectors) or part.head >= len(detail.vectors[part.layer]):
         yield blocks.row(
-            caption("Its tokens and its attention are not at hand."), Button("Compute them", "look_closer")
+            caption("Its tokens and its attention are not computed yet."), Button("Compute them", "look_closer")
         )
     else:
         raised, suppressed = promoted(detail, part.layer, part.head)
@@ -117,6 +132,11 @@ def token_list(title: str, tokens: Sequence[Scored]) -> Block:
     return blocks.box("row tokens", Text(title, "heading"), *chips)
 
 
+def next_tokens(tokens: Sequence[Scored], title: str = "") -> Block:
+    chips = (chip(f"{token.label} {percent(token.value)}", token.value) for token in tokens)
+    return blocks.box("row tokens", Text(title, "heading") if title else None, *chips)
+
+
 def _attention(detail: Attributed, part: Part) -> Iterator[Block]:
     run = detail.run
     layer = detail.run.layers[part.layer]
@@ -127,7 +147,13 @@ def _attention(detail: Attributed, part: Part) -> Iterator[Block]:
     share = (
         f"a weight of {weights[key]:+.3g}" if layer.kind == "linear" else f"{percent(weights[key])} of its attention"
     )
-    yield blocks.strip(
-        run.tokens, "Its attention from the last token", blocks.scaled(weights), numbers={"weight": weights}
+    about = About(
+        "attention",
+        f"Where head {part.layer}.{part.head} looks from the last token",
+        "Its attention in the first prompt.",
+        "Darker is more weight.",
+        float(np.abs(weights).max()),
     )
+    name = "Its attention from the last token"
+    yield blocks.strip(run.tokens, name, blocks.scaled(weights), numbers={"weight": weights}, about=about)
     yield caption(f"In the first prompt, it gives {share} to {quoted(run.tokens[key])} at position {key}.")
