@@ -25,6 +25,7 @@ TAB = Tab(
         Action(actions.switch_off, needs=("off",), on_result=True, is_priced=True),
         Action(actions.open_attention),
         Action(actions.open_causes),
+        Action(actions.open_circuit),
         Action(actions.show_recording),
         *EDITOR_ACTIONS,
         *EXPIRY_ACTIONS,

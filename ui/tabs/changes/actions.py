@@ -1,5 +1,7 @@
 """What a visitor can do in the Changes tab."""
 
+from dataclasses import replace
+
 from tokenglass.rl.changes.requests import HandOverRequest, OnSetRequest
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.schema import Schema, parse
@@ -7,6 +9,7 @@ from tokenglass.runtime.base.tasks import Task
 from tokenglass.runtime.changes import replies
 from tokenglass.runtime.changes.records import ChangedReply
 from tokenglass.runtime.changes.requests import ChangesRequest, RemainderRequest
+from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.requests import AnalyzeRequest
 from tokenglass.runtime.serving.result_cache import Kept
 from tokenglass.runtime.text.tokens import Source
@@ -15,11 +18,11 @@ from tokenglass.service.inside import inside
 from tokenglass.service.services import services
 from tokenglass.service.training import checkpoints
 from tokenglass.ui.framework.portable import compact
-from tokenglass.ui.framework.state import Index
+from tokenglass.ui.framework.state import AdapterChoice, Index
 from tokenglass.ui.framework.tab import Goto
 from tokenglass.ui.tabs import inputs
 from tokenglass.ui.tabs.causes.asking import about_a_token
-from tokenglass.ui.tabs.changes import asking
+from tokenglass.ui.tabs.changes import asking, contrasts
 from tokenglass.ui.tabs.changes.state import Asked, ChangesState, Findings, RecordingName, first_view
 
 
@@ -168,15 +171,39 @@ def open_attention(state: ChangesState, args: _Place) -> Goto:
 
 def open_causes(state: ChangesState) -> Goto:
     found, reply = _read_reply(state)
-    asked = asking.shown(found)
+    model, adapters = _policy_of(state, found, reply)
     position = state.chosen(reply)
+    ids = [*reply.prompt_ids, *reply.ids[:position]]
+    return Goto("causes", about_a_token(model, ids, reply.ids[position], adapters), "restore")
+
+
+def open_circuit(state: ChangesState) -> Goto:
+    found, reply = _read_reply(state)
+    model, adapters = _policy_of(state, found, reply)
+    chosen = state.chosen(reply)
+    contrast = contrasts.nearest(found, reply, model, chosen)
+    if contrast is None:
+        plain = open_causes(state)
+        note = "No other problem is as long and has another reply. For a circuit, type a second prompt."
+        return replace(plain, assign={**plain.assign, "note": note})
+    position, other = contrast
+    ids = [*reply.prompt_ids, *reply.ids[:position]]
+    question = about_a_token(model, ids, reply.ids[position], adapters, wrong_id=other[-1], second=other[:-1])
+    note = "From Changes. The second prompt is the most similar problem whose reply has another token here."
+    if position != chosen:
+        note += f" None has one in place of “{reply.tokens[chosen].label}”, so this is about another one."
+    # On a quota, it waits for the button there, which says what it costs.
+    return Goto("causes", question | {"note": note}, None if model.on_zerogpu else "find_circuit")
+
+
+def _policy_of(state: ChangesState, found: Findings, reply: ChangedReply) -> tuple[Model, list[AdapterChoice]]:
+    asked = asking.shown(found)
     model = services.catalogue.model(asked.model)
     adapters = state.choices(asked.after.adapters)
     if state.is_recorded and adapters:
         adapters[0].label = asked.after.name
     model.vocabulary.check([*reply.prompt_ids, *reply.ids], "token_ids")
-    ids = [*reply.prompt_ids, *reply.ids[:position]]
-    return Goto("causes", about_a_token(model, ids, reply.ids[position], adapters), "restore")
+    return model, adapters
 
 
 def show_recording(state: ChangesState, args: _Recording) -> None:

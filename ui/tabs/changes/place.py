@@ -31,7 +31,10 @@ def draw(state: ChangesState, found: Findings, asked: Asked, reply: ChangedReply
             caption("The heads and the lens for this token are not at hand."), Button("Compute them", "look_inside")
         )
     yield from _weights(reply) if asked.has_two_models else _switching_off(state, found, token, position)
-    yield blocks.row(Button(f"Why “{token.label}”? Open it in Causes", "open_causes", style="quiet"))
+    yield blocks.row(
+        Button(f"Why “{token.label}”? Open it in Causes", "open_causes", style="quiet"),
+        Button("Find its circuit", "open_circuit", style="quiet"),
+    )
 
 
 def _weights(reply: ChangedReply) -> Iterator[Child]:
