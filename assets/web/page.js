@@ -64,7 +64,7 @@ export class Page {
   settleIn(link, place) {
     this.keeper = new Keeper(this, place);
     const entry = currentEntry();
-    if (entry?.tab === this.#shown) this.#openLesson(entry); // Back from another site may skip to any entry
+    if (entry && entry.tab === this.#shown) this.#openLesson(entry); // Back from another site may skip to any entry
     this.#trail = new Trail(this.#stop, link, (stop) => {
       if (!Object.hasOwn(this.titles, stop.tab)) return;
       this.#shown = stop.tab;

@@ -11,7 +11,7 @@ const [WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM] = [400, 220, 40, 10, 8, 22];
 export function player(block, surface) {
   const [rows, score, measure, step] = [make("div", "tg-answers"), make("strong"), make("span"), make("output")];
   const chart = drawing("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, "aria-hidden": "true" });
-  const slider = Object.assign(make("input"), { type: "range", max: 0, ariaLabel: "Training step" });
+  const slider = Object.assign(make("input"), { type: "range", max: "0", ariaLabel: "Training step" });
   const play = make("button", "tg-button");
   const hasChanged = changeDetector();
   /** @type {ReturnType<typeof setInterval> | undefined} */

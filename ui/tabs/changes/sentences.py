@@ -15,11 +15,11 @@ from tokenglass.ui.framework.blocks import counted, excerpt, percent
 from tokenglass.ui.tabs.changes.asking import as_ranges
 from tokenglass.ui.tabs.changes.state import Asked
 
-_MOST_OF_IT = 0.75
+MOST_OF_IT = 0.75
 _SOME_OF_IT = 0.25
 _NEARLY_ALL = 0.9
 _FEW_PROBLEMS = 8
-_LEAST_PROBLEMS = 6  # fewer all move the same way by chance more than once in twenty, whatever a bootstrap says
+LEAST_PROBLEMS = 6  # fewer all move the same way by chance more than once in twenty, whatever a bootstrap says
 
 
 def _differing(rows: list[Answered]) -> int:
@@ -58,7 +58,7 @@ def _about_rewards(asked: Asked, rows: list[Answered]) -> Iterator[str]:
         which = f"all {len(rows)}" if len(scored) == len(rows) else f"the {len(scored)} that could be scored"
         moves = f": it rose on {(gains > 0).sum()} and fell on {(gains < 0).sum()}" if gains.any() else ""
         low, high = interval(gains)
-        is_unsure = before != after and (low <= 0 <= high or np.count_nonzero(gains) < _LEAST_PROBLEMS)
+        is_unsure = before != after and (low <= 0 <= high or np.count_nonzero(gains) < LEAST_PROBLEMS)
         yield f"Over {which}, the mean reward {course}{moves}{', which may be chance' if is_unsure else ''}."
     if changed := _differing([row for row in rows if row.gain is None]):
         yield f"That leaves out {changed} whose reply changed, for better or worse."
@@ -138,7 +138,7 @@ def turning_point(skill: HandOver) -> HandedOver | None:
     """The shortest opening that gives most of the gain, or else some of it, without itself earning the reward."""
     start = skill.curve[0].reward.mean
     openings = [point for point in skill.curve[1:-1] if point.alone - start <= (point.reward.mean - start) / 2]
-    enough = (point for least in (_MOST_OF_IT, _SOME_OF_IT) for point in openings if _share(skill, point) >= least)
+    enough = (point for least in (MOST_OF_IT, _SOME_OF_IT) for point in openings if _share(skill, point) >= least)
     return next(enough, None)
 
 
@@ -159,8 +159,8 @@ def about_skill(asked: Asked, skill: HandOver) -> str:
     few = " So few problems say little." if skill.problems < _FEW_PROBLEMS else ""
     if skill.gain.low == skill.gain.high == 0:
         return f"Neither shows. {rewards}{few}"
-    if skill.problems < _LEAST_PROBLEMS:
-        return f"Too few problems to tell. {rewards} A verdict needs at least {_LEAST_PROBLEMS}."
+    if skill.problems < LEAST_PROBLEMS:
+        return f"Too few problems to tell. {rewards} A verdict needs at least {LEAST_PROBLEMS}."
     if skill.gain.high < 0:
         return f"Neither: the reward fell. {rewards}{few}"
     if skill.gain.low <= 0 or after <= before:
@@ -174,7 +174,7 @@ def about_skill(asked: Asked, skill: HandOver) -> str:
     share = _share(skill, point)
     opening = counted(point.tokens, "token").removeprefix("1 ")
     return (
-        f"{'Mostly' if share >= _MOST_OF_IT else 'Partly'} a new habit. {rewards} Handed only {asked.writer()}'s first "
+        f"{'Mostly' if share >= MOST_OF_IT else 'Partly'} a new habit. {rewards} Handed only {asked.writer()}'s first "
         f"{opening}, {other} finishes for {point.reward.mean:z.2f}, although that opening alone earns "
         f"{point.alone:z.2f}. So {'all' if share >= 1 else f'{share:.0%}'} of the gain comes from how the reply "
         f"begins.{few}"
@@ -186,7 +186,7 @@ def explaining_opening(skill: HandOver) -> HandedOver | None:
     point = turning_point(skill)
     if skill.problems < _FEW_PROBLEMS or skill.gain.low <= 0 or point is None:
         return None
-    return point if _share(skill, point) >= _MOST_OF_IT else None
+    return point if _share(skill, point) >= MOST_OF_IT else None
 
 
 def in_short(asked: Asked, skill: HandOver) -> str:
@@ -232,7 +232,7 @@ def carrying_layers(token: ChangedToken) -> range:
     count = len(token.recovered) if token.can_be_located else 0
     for size in range(1, count + 1):
         start = max(range(count - size + 1), key=lambda low: shares[low + size] - shares[low])
-        if shares[start + size] - shares[start] >= _MOST_OF_IT:
+        if shares[start + size] - shares[start] >= MOST_OF_IT:
             return range(start, start + size)
     return range(0)
 

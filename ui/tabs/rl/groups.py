@@ -315,8 +315,6 @@ def first_view(kind: type[Experiment], model: str) -> Experiment:
 
 def from_link(state: Experiment, parameters: Mapping[str, Any]) -> None:
     inputs.take_linked_prompt(state.form, parameters, "prefix")
-    if (card := parameters.get("card")) in state.owners.folds:
-        state.open[card] = True
     for name in parameters.keys() & {"answer", "seed"}:
         setattr(state.form, name, parameters[name])
     if parameters.keys() & {"text", "mode", "model", "seed"}:

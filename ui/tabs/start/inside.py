@@ -12,8 +12,6 @@ from tokenglass.ui.tabs.start.guesses import Estimate, Lesson, paragraph
 from tokenglass.ui.tabs.start.starts import three_starts
 from tokenglass.ui.viewer import recordings
 
-_MOST_OF_IT = 0.75
-
 
 def lesson(found: Findings, log: Log) -> Lesson:
     skill = found.skill
@@ -27,7 +25,7 @@ def lesson(found: Findings, log: Log) -> Lesson:
     share = (point.reward.mean - untrained.reward.mean) / gain if skill.gain.low > 0 and gain > 0 else None
     if share is None:
         meaning = "The training brought no clear gain, so there is none to explain."
-    elif turning and share >= _MOST_OF_IT:
+    elif turning and share >= sentences.MOST_OF_IT:
         meaning = "So it could add all along, and the training mostly taught it how to begin."
     elif turning:
         meaning = f"So {share:.0%} of the gain comes from how the reply begins, and the rest from what follows."

@@ -16,10 +16,10 @@ from tokenglass.ui.framework import blocks, figures
 from tokenglass.ui.framework.block_types import About, Block, Text
 from tokenglass.ui.framework.blocks import caption, counted, excerpt
 from tokenglass.ui.tabs.bars import bar, bars, signed
+from tokenglass.ui.tabs.changes.sentences import LEAST_PROBLEMS
 from tokenglass.ui.tabs.start.guesses import Choice, Estimate, Lesson, paragraph
 from tokenglass.ui.viewer import player_card, recordings
 
-_LEAST_MOVED = 6  # problems; fewer all move the same way by chance more than once in twenty
 _LEAST_LOG_RATIO = math.log(1.1)
 _LAST_STEPS = 3
 _TEMPLATE = re.compile(r"<\|im_start\|>\w+|<\|\w+\|>|↵")  # of a chat, among the labels of its tokens
@@ -47,10 +47,11 @@ class Change:
 
 def change(run: RunFile, measure: _Measure) -> Change:
     first, *_, last = run.comparable_evaluations
-    before, after = (np.array(list(map(measure, found.rows))) for found in (first, last))
+    before = np.array(list(map(measure, first.rows)))
+    after = np.array(list(map(measure, last.rows)))
     low, high = interval(after - before)
-    is_clear = np.count_nonzero(after - before) >= _LEAST_MOVED
-    return Change(float(before.mean()), float(after.mean()), is_clear * ((low > 0) - (high < 0)))
+    sign = (low > 0) - (high < 0) if np.count_nonzero(after - before) >= LEAST_PROBLEMS else 0
+    return Change(float(before.mean()), float(after.mean()), sign)
 
 
 def _reward(row: EvaluatedProblem) -> float:

@@ -18,7 +18,7 @@ from tokenglass.ui.viewer.recordings import FOLDER
 
 NAME = "prediction"
 PATH = FOLDER / f"{NAME}.json"
-_REQUEST = {"model": SMALL_MODEL, "text": "The capital of France is", "mode": "raw", "temperature": 0}
+_PROMPT = "The capital of France is"
 _TOKENS = 10
 
 
@@ -35,14 +35,14 @@ class Prediction(Schema):
 
 
 def record() -> Task[Prediction]:
-    request = ChatRequest.model_validate(_REQUEST | {"max_new_tokens": _TOKENS})
+    request = ChatRequest(model=SMALL_MODEL, text=_PROMPT, mode="raw", temperature=0, max_new_tokens=_TOKENS)
     (reply,) = (yield from chatting.chat(request)).record.each
     vocabulary = services.catalogue.model(reply.model).vocabulary
     tokens = [
         [Candidate(label=vocabulary.candidate(token, prob).token.label, prob=prob) for token, prob in odds.alternatives]
         for odds in reply.odds
     ]
-    return Prediction(model=reply.model, prompt=request.text, vocabulary=vocabulary.size, tokens=tokens)
+    return Prediction(model=reply.model, prompt=_PROMPT, vocabulary=vocabulary.size, tokens=tokens)
 
 
 @cache
