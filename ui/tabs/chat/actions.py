@@ -189,9 +189,11 @@ def restore(state: ChatState) -> Task[Again | None]:
     """Answer an opening question, or score again the reply that is shown as tokens."""
     if len(state.turns) == 1 and state.is_example and not state.turns[0].ids:
         examined = state.examined
+        position = state.position
         settings = {"temperature": 0, "max_new_tokens": examples("chat")[0]["max_new_tokens"]}
         rest = yield from answer(state, [state.turns[0].model_copy()], settings)
         state.examined = examined
+        state.position = position
         return rest
     if (turn := _examined(state)) and turn.ids and not stored_reply(turn):
         scoring = {"reply_ids": turn.ids, "max_new_tokens": 0, "stop": state.form.sampling()["stop"]}
