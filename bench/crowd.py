@@ -16,6 +16,7 @@ from tokenglass.ui.viewer.recordings import FOLDER
 
 _SEEDS = 3
 _QUESTION = "What is 12 times 3?"
+_CAPITALS = {"clean": "France's capital is", "corrupt": "Italy's capital is", "right": " Paris", "wrong": " Rome"}
 _ENDLESS = {"mode": "raw", "text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 2000}
 _KINDS = (
     "chat",
@@ -33,8 +34,14 @@ _KINDS = (
     "changes",
     "train_set",
     "logs",
+    "sft",
+    "tools",
+    "edges",
+    "circuit",
+    "steering",
+    "post",
 )
-_SEEDED = ("chat", "rollouts", "train", "causes", "changes", "train_set")
+_SEEDED = ("chat", "tools", "rollouts", "train", "causes", "edges", "changes", "train_set", "sft")
 _CLICKS = 6
 
 
@@ -44,20 +51,24 @@ def _unused() -> str:
 
 
 def _seeded(caller: Any, kind: str, seed: int) -> Any:
-    if kind == "chat":
+    if kind in ("chat", "tools"):
+        asked = {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]}
         # Its text, since a step that is shared rounds the probabilities otherwise.
-        return caller.call("chat", {"text": _QUESTION, "seed": seed, "max_new_tokens": 8, "stop": [_unused()]})["text"]
+        return caller.call("chat", asked | {"tools": ["calculator"] if kind == "tools" else []})["text"]
+    if kind == "edges":
+        edges = [{"source": f"m{seed}", "reader": "logits"}]
+        return caller.call("patch_edges", {"pairs": [_CAPITALS], "edges": edges})["value"]
     if kind == "causes":
         pair = {"clean": f"After {seed} comes", "right": " one", "wrong": " two"}
         return caller.call("patch", {"pairs": [pair], "kind": "zero", "method": "gradient"})["effect"]
     if kind == "changes":
         asked = {"text": f"What is {seed} + 4?", "adapter": RECORDED_ADAPTER, "max_new_tokens": 4}
         return caller.call("changes", asked)["js"]
-    if kind == "train_set":
+    if kind in ("train_set", "sft"):
         sizes = {"steps": 1, "prompts_per_step": 2, "group_size": 2, "max_new_tokens": 6, "held_out": 0, "seed": seed}
-        return caller.call("train_set", sizes | {"set_id": caller.call("import_set", {"task": "sums"})["set_id"]})[
-            "history"
-        ]
+        method = {"algorithm": "sft", "on_answers": True} if kind == "sft" else {}
+        set_id = caller.call("import_set", {"task": "sums"})["set_id"]
+        return caller.call("train_set", sizes | method | {"set_id": set_id})["history"]
     group = {"prefix": _QUESTION, "seed": seed, "group_size": 3, "max_new_tokens": 6}
     if kind == "rollouts":
         return caller.call("rollouts", group | {"answer": _unused()})["rollouts"]
@@ -122,9 +133,18 @@ class Crowd:
             for _ in range(_CLICKS):
                 selection = {name: choose.randrange(9) for name in ("layer", "head", "query")}
                 self._click(caller, "attention", {"run_id": run_id, **selection})
+        elif kind == "circuit":
+            caller.call("find_circuit", {"pairs": [_CAPITALS], "edges": choose.randrange(5, 10)})
+        elif kind == "steering":
+            sides = {"positive": [f"What a joy, {choose.random()}!"], "negative": ["What a pity."]}
+            caller.call("steering_vector", sides | {"layer": 12, "pooling": "mean"})
+        elif kind == "post":
+            _write_a_post(caller)
         elif kind == "logs":
             log = caller.upload("trl.zip", (FOLDER / "trl.zip").read_bytes())
-            state: dict[str, Any] = {"log_id": caller.call("upload_log", {"files": [log]})["log_id"]}
+            log_id = caller.call("upload_log", {"files": [log]})["log_id"]
+            rescored = caller.call("rescore", {"log_id": log_id, "reward": [{"rule": "regex", "pattern": "capital"}]})
+            state: dict[str, Any] = {"log_id": rescored["log_id"]}
             for _ in range(_CLICKS // 2):
                 self._click(caller, "logs", state | {"view": {"step": choose.randrange(1, 15)}})
                 self._click(caller, "changes", {"is_recorded": True, "position": choose.randrange(8)})
@@ -160,6 +180,13 @@ class Crowd:
         else:
             self.expired += 1
         time.sleep(1)
+
+
+def _write_a_post(caller: Any) -> None:
+    card = {"tab": "changes", "card": "tokens", "state": {"is_recorded": True}}
+    with caller.acting("bar", "write_post", {}, cards=[card]) as frames:
+        if not any("tokenglass.html" in frame for frame in frames):
+            raise RuntimeError("The post ended without its file.")
 
 
 def _leave_early(caller: Any, stop: bool) -> None:
