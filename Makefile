@@ -3,7 +3,7 @@ VENV ?= .venv
 PINS ?=
 BIN := $(VENV)/bin
 
-.PHONY: run install test test-all lint chromium test-zerogpu-versions families exports gpu-check bench diagnoses soak examples screenshot deploy
+.PHONY: run install test test-all lint chromium test-firefox test-zerogpu-versions families exports gpu-check bench diagnoses soak examples screenshot deploy
 
 run: $(VENV)/.runtime
 	$(BIN)/python app.py
@@ -26,6 +26,11 @@ lint: install node_modules/.installed
 
 chromium: install
 	sh scripts/chromium.sh $(BIN)/python
+
+# Later versions of Playwright send a command that Firefox ESR does not know.
+test-firefox: install node_modules/.installed
+	$(BIN)/python -m pip install --quiet --upgrade --target $(VENV)/firefox playwright==1.58.0
+	PYTHONPATH=$(VENV)/firefox $(BIN)/python -m pytest --firefox -m main_job
 
 # The Python and torch that ZeroGPU lists, in an environment of their own.
 test-zerogpu-versions:

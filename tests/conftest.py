@@ -21,6 +21,10 @@ transformers.logging.disable_progress_bar()
 Server.forks = True
 
 
+def pytest_addoption(parser):
+    parser.addoption("--firefox", action="store_true", help="drive Firefox in place of Chromium")
+
+
 @pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
     """One worker takes all that needs the real models' server, and a file's other tests stay together.
@@ -91,10 +95,10 @@ def gate():
 
 
 @pytest.fixture(scope="session")
-def browser():
-    from tests.harness.browser import chromium  # here, so that `make gpu-check` needs no Playwright
+def browser(request):
+    from tests.harness.browser import chromium, firefox  # here, so that `make gpu-check` needs no Playwright
 
-    with chromium() as launched:
+    with firefox() if request.config.getoption("firefox") else chromium() as launched:
         yield launched
 
 

@@ -1,4 +1,4 @@
-"""A visitor in Chromium."""
+"""A visitor in Chromium, or in Firefox."""
 
 import shutil
 import time
@@ -44,12 +44,28 @@ def chromium():
         browser.close()
 
 
+@contextmanager
+def firefox():
+    """The system's own, over WebDriver BiDi."""
+    found = next(filter(None, map(shutil.which, ("firefox", "firefox-esr"))), None)
+    assert found, "Firefox is not on the PATH."
+    only_loopback = {"network.proxy.type": 0, "network.dns.disabled": True}
+    with sync_playwright() as playwright:
+        browser = playwright.firefox.launch(
+            channel="moz-firefox", executable_path=found, firefox_user_prefs=only_loopback
+        )
+        yield browser
+        browser.close()
+
+
 class Visitor:
     """A fresh profile. It notes every console error, and every request that would have left loopback."""
 
     def __init__(self, browser, url, width=1366, height=768, scheme="light", frame=False, bare=False, **options):
         """An address without a query opens Chat, unless it is to stay `bare`."""
-        self.context = browser.new_context(viewport={"width": width, "height": height}, color_scheme=scheme, **options)
+        if scheme != "light":  # Firefox cannot be told a scheme, and is light already
+            options["color_scheme"] = scheme
+        self.context = browser.new_context(viewport={"width": width, "height": height}, **options)
         self.page = self.context.new_page()
         self.problems = []
         self._is_leaving = False
