@@ -77,6 +77,7 @@ export function strip(block, surface) {
       );
       measurePassages(element);
     }
+    element.classList.toggle("tg-read-only", !now.field);
     element.classList.toggle("tg-tinted", Boolean(now.tinted));
     tokens.forEach((token, position) => {
       const [shade, marks] = [now.shades?.[position] ?? 0, now.marks[position]];

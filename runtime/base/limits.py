@@ -81,7 +81,7 @@ class Limits(Schema):
     link_chars: PositiveInt = 8000
     post_cards: PositiveInt = 12
     post_card_kb: PositiveFloat = 420
-    post_card_seconds: PositiveFloat = 20
+    post_card_seconds: PositiveFloat = 30
     open_model_gb: PositiveFloat = 8
     open_models_disk_gb: PositiveFloat = 24
     lens_mb: PositiveFloat = 600

@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -29,6 +30,7 @@ Selection = Json  # the fields that differ from the author's, by dotted path
 
 _LONGEST_ODDS = 30_000  # a token, a layer and a head are within these, and a token and two options are not
 _MOST_CELLS = 2000
+_CELL_SECONDS = 3  # for all of one figure's, during which the job cannot be stopped
 _MOST_IN_ORDER = 64
 
 
@@ -182,7 +184,11 @@ class Exploration:
         names = {path.partition(".")[0] for path in state.owners.selection}
         before = state.model_dump(include=names)
         results = []
+        deadline = time.monotonic() + _CELL_SECONDS
         for x, y in points:
+            if time.monotonic() > deadline:
+                self.left_out.add(CELL_CLICKS)
+                return []
             trial = state.model_copy(update={name: deepcopy(getattr(state, name)) for name in names})
             with suppress(Refusal):  # the cell then keeps the selection, as it does in the app
                 finish(self._tab.actions[action].run(trial, {"x": x, "y": y}))
