@@ -49,7 +49,11 @@ function showCard(section, { start, own, cells, selections: stored, drawings, no
     assign(fields) {
       /** @type {Fields} */
       const click = {};
-      for (const [field, value] of Object.entries(fields)) (own.includes(field) ? followed : click)[field] = value;
+      for (const [field, value] of Object.entries(fields)) {
+        (own.includes(field) ? followed : click)[field] = value;
+        // Of the lists that the browser follows, only the author's and the empty one are drawn.
+        if (own.includes(field) && Array.isArray(value)) click[field] = same(value, start[field]) ? value : [];
+      }
       const { row, isExact } = nearest(selections, shown, click);
       remark.textContent = isExact ? "" : row === shown ? MISSING : NEAREST;
       toApp?.follow({ ...selections[shown], ...click, ...followed });
@@ -61,8 +65,27 @@ function showCard(section, { start, own, cells, selections: stored, drawings, no
       if (action) this.assign(cellAt(cells[action], args));
     },
   };
-  const draw = () => render(body, [/** @type {Block} */ (drawingAt(shown))], surface);
+  const draw = () => {
+    const drawing = drawingAt(shown);
+    for (const [field, value] of Object.entries(followed)) {
+      if (!same(value, start[field]) && Array.isArray(value)) renewToggles(drawing, field, value);
+    }
+    render(body, [/** @type {Block} */ (drawing)], surface);
+  };
   draw();
+}
+
+/**
+ * The buttons that put an item into a list were drawn for an empty one.
+ * @param {Values} block @param {string} field @param {unknown[]} list
+ */
+function renewToggles(block, field, list) {
+  if (block.type === "button" && "pressed" in block && block.assign?.[field]) {
+    const [item] = block.assign[field];
+    block.pressed = list.includes(item);
+    block.assign = { [field]: block.pressed ? list.filter((other) => other !== item) : [...list, item] };
+  }
+  for (const inner of block.children ?? block.rows?.flat() ?? []) renewToggles(inner, field, list);
 }
 
 /** A heatmap's values as figures hold them. @param {string} values with spaces between them */

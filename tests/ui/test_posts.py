@@ -144,6 +144,20 @@ def test_a_click_that_changes_only_another_card_is_taken_out(limit):
     assert not of_type(views_of(carried(page, "findings"))[0][1], "button")
 
 
+def test_a_circuit_keeps_its_sizes_its_heads_and_its_edges(limit):
+    limit(post_card_kb=0.001)
+    page = Page("causes", **TABS["causes"].recorded().model_dump())
+    edge = of_type(page.drawing(), "graph")[0]["edges"][0]["id"]
+    card = carried(page.assign({"chosen": [edge]}), "graph")
+    view = views_of(card)[0][1]
+    assert ("chosen" in card["own"], card["start"]["chosen"]) == (True, [edge])
+    assert "1 edge chosen" in words(view)
+    assert [control["field"] for control in of_type(view, "control")] == ["size"]
+    assert {field for button in of_type(view, "button") for field in button["assign"]} == {"chosen"}
+    assert "You can choose any edge here." in card["note"]
+    assert re.search(r"of \d+ heads", card["note"])
+
+
 def test_a_group_names_its_answer_and_marks_an_edited_reward(limit):
     limit(post_card_kb=0.001)
     form = {"form.prefix": "2 + 2", "form.answer": "4", "form.group_size": 2, "form.max_new_tokens": 3}

@@ -48,7 +48,7 @@ class _Waiting:
 class Exploration:
     def __init__(self, tab: Tab[Any], state: State, card: str | None) -> None:
         self.start: Json = {}  # the author's value of each field that can be chosen
-        self.own: set[str] = set()  # fields that the browser follows by itself
+        self.own: dict[str, str] = {}  # as in `Trimming`
         self.cells: dict[str, list[tuple[Point, Assign]]] = {}  # what a figure's action sets for each cell
         self.left_out: set[str] = set()
         self._tab = tab
@@ -141,8 +141,8 @@ class Exploration:
                 else:
                     self._dead.add(offer.fields)
         self.left_out |= trimming.left_out
-        self.own |= trimming.folds
-        self.start |= {path: value_at(self._state, path) for path in trimming.folds}
+        self.own |= trimming.own
+        self.start |= {path: value_at(self._state, path) for path in trimming.own.keys() - self.start.keys()}
         return trimmed, list(trimming.offers.values())
 
     def _changes(self, view: list[Block], selection: Selection, offer: Offer) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from tokenglass.ui.framework.block_types import Assign, Block, Button, Chip, Control, Figure, Heads, Pick, Strip
+from tokenglass.ui.framework.block_types import Assign, Block, Button, Chip, Control, Figure, Graph, Heads, Pick, Strip
 
 Point = tuple[float, float]
 
@@ -13,7 +13,7 @@ _MOST_STOPS = 200
 OPTION = "option"
 CELL = "cell"
 # What a field is called for the reader, by the last word of its path. Any other is an option.
-_NOUNS = {"position": "token"} | {name: name for name in ("layer", "head", "step", "rollout", "checkpoint")}
+_NOUNS = {"position": "token"} | {name: name for name in ("layer", "head", "step", "rollout", "checkpoint", "size")}
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ def offer_of(block: Block) -> Offer | None:
             noun = "head"
             places = [{"layer": layer, "head": head} for layer, head in block.heads]
             assigns = [{field: place} if field else place for place in places]
+        case Graph():
+            noun = "head"
+            assigns = [{block.node_field: name} for name in (None, *(node.id for node in block.nodes))]
         case Control(on_change=None) if not block.disabled:
             noun = _noun(block.field)
             assigns = [{**(block.assign or {}), block.field: value} for value in _values(block)]

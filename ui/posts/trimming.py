@@ -18,6 +18,7 @@ from tokenglass.ui.framework.block_types import (
     Control,
     Figure,
     Fold,
+    Graph,
     Menu,
     Slot,
     Strip,
@@ -28,7 +29,7 @@ from tokenglass.ui.framework.block_types import (
 )
 from tokenglass.ui.framework.fields import value_at
 from tokenglass.ui.framework.state import State
-from tokenglass.ui.posts.offers import Offer
+from tokenglass.ui.posts.offers import OPTION, Offer
 
 ZOOMING = "zooming"
 CELL_VALUES = "the value of each cell of a large map"
@@ -49,7 +50,7 @@ class Trimming:
     def __init__(self, state: State, answered: Callable[[Block], Offer | None]) -> None:
         """`answered` gives a block's offer if the file will answer it."""
         self.offers: dict[frozenset[str], Offer] = {}  # those that set the same fields, as one
-        self.folds: set[str] = set()  # their fields
+        self.own: dict[str, str] = {}  # the fields that the browser follows by itself, each with its noun
         self.left_out: set[str] = set()
         self._state = state
         self._answered = answered
@@ -66,7 +67,7 @@ class Trimming:
             case Fold() | Menu():
                 children = self.of(block.children)
                 if children and isinstance(block, Fold):
-                    self.folds.add(block.field)
+                    self.own[block.field] = OPTION
                 return replace(block, children=children) if children else None
             case Table():
                 return self._table(block)
@@ -75,6 +76,12 @@ class Trimming:
                 return Text(words, style) if words else None
             case Figure():
                 return self._figure(block)
+            case Graph():
+                # Sets of edges are too many to draw. Beside the author's set, the card is drawn for none.
+                self.own[block.edge_field] = "edge"
+                self._take(Button("", assign={block.edge_field: []}))
+            case Button(action=None) if block.assign and block.assign.keys() <= self.own.keys():
+                return block
         return block if self._take(block) else self._without_its_click(block)
 
     def _take(self, block: Block) -> bool:
