@@ -30,8 +30,7 @@ def head_weights(factors: MapFactors, heads: Sequence[int], queries: np.ndarray)
     """[heads, queries, keys], up to the last key that any of these queries sees."""
     if isinstance(factors, DeltaFactors):
         return _delta_weights(factors, heads, queries)
-    width = int(factors.last[queries].max()) + 1
-    terms, totals = _softmax_terms(factors, heads, queries, _grouped_keys(factors, heads, width))
+    terms, totals = _softmax_terms(factors, heads, queries, _grouped_keys(factors, heads, _keys_seen(factors, queries)))
     return terms.div_(totals)
 
 
@@ -46,14 +45,14 @@ def rows(layer: Layer, head: Head, queries: np.ndarray) -> np.ndarray:
             weights = _delta_weights(factors, heads, queries[start : start + _DELTA_ROWS])
             result[start : start + _DELTA_ROWS, : weights.shape[2]] = weights.mean(dim=0)
         return result.numpy()
-    width = int(factors.last[queries].max()) + 1
+    width = _keys_seen(factors, queries)
     keys = _grouped_keys(factors, heads, width)
     step = max(64, _BLOCK_CELLS // (width * len(heads)))
     if len(queries) > step:
         keys = keys.mT.contiguous().mT  # the copy pays for itself from the second block on
     for start in range(0, len(queries), step):
         block = queries[start : start + step]
-        seen = keys[..., : int(factors.last[block].max()) + 1]
+        seen = keys[..., : _keys_seen(factors, block)]
         mean = result[start : start + step, : seen.shape[2]]
         at_once = len(seen) if len(block) == 1 else 1  # one group's scores stay in the processor's cache
         for group, its_keys in zip(np.reshape(heads, (len(seen) // at_once, -1)), seen.split(at_once), strict=True):
@@ -128,14 +127,19 @@ def window(run: Run, layer: int, head: Head, queries: range, keys: range, differ
     pictured = pictured_queries(run.layer(layer), head, queries)
     taken = pictured.shape[1]
     step = max(_BLOCK_QUERIES // taken, 1)
-    parts = []
+    wide = cell_size(len(keys))
+    picture = np.zeros((len(pictured), math.ceil(len(keys) / wide)), dtype=np.float32)
     for start in range(0, len(pictured), step):
         block = pictured[start : start + step].ravel()
+        seen = min(keys.stop, _keys_seen(run.layer(layer).require_factors(), block))
+        if seen <= keys.start:  # the mask hides all these keys
+            continue
         values = rows(run.layer(layer), head, block)
         if difference and run.baseline:
             values -= rows(run.baseline.layer(layer), head, block)
-        parts.append(pool(values[:, keys.start : keys.stop], taken, cell_size(len(keys))))
-    return np.concatenate(parts)
+        part = pool(values[:, keys.start : seen], taken, wide)
+        picture[start : start + step, : part.shape[1]] = part
+    return picture
 
 
 @dataclass(frozen=True)
@@ -177,6 +181,12 @@ def _heads(layer: Layer, head: Head) -> Sequence[int]:
             f"{head} is out of range; layer {layer.index} has {layer.heads} heads, counted from 0.", field="head"
         )
     return [head]
+
+
+def _keys_seen(factors: MapFactors, queries: np.ndarray) -> int:
+    """Every key after so many has a weight of 0 for all these queries."""
+    last = queries if isinstance(factors, DeltaFactors) else factors.last[queries]
+    return int(last.max()) + 1
 
 
 def _floats(values: np.ndarray) -> Tensor:
@@ -222,7 +232,7 @@ def _delta_weights(factors: DeltaFactors, heads: Sequence[int], queries: np.ndar
     Start with u = q_t and go back from s = t: weight_s = b_s (k_s . u), then u = a_s (u - weight_s k_s). Within a
     chunk of keys those steps form one triangular system.
     """
-    width = int(queries.max()) + 1
+    width = _keys_seen(factors, queries)
     shared = [head * len(factors.keys) // len(factors.strength) for head in heads]
     keys = _floats(factors.keys[shared, :width])
     u = _floats(factors.queries[np.array(shared)[:, None], queries])

@@ -105,6 +105,17 @@ def test_a_click_on_a_pooled_cell_selects_the_weight_that_it_shows():
         assert focus.weights()[focus.key] == pytest.approx(cells[row, column], rel=1e-4)
 
 
+@pytest.mark.parametrize("family", ["llama", "gemma3", "qwen3_5_moe"])
+def test_a_window_of_a_map_is_its_rows_pooled(family, monkeypatch):
+    monkeypatch.setattr(maps, "_PIXELS", 20)
+    monkeypatch.setattr(maps, "_BLOCK_QUERIES", 16)
+    run = focus_of(Page("attention", bar={"model": family}, form={"text": "The cat sat. " * 25}).do("run").parsed()).run
+    for queries, keys in [(range(73), range(73)), (range(5, 50), range(30, 71)), (range(10), range(40, 50))]:
+        exact = maps.rows(run.layers[0], 1, np.array(queries))[:, keys.start : keys.stop]
+        expected = maps.pool(exact, maps.cell_size(len(queries)), maps.cell_size(len(keys)))
+        np.testing.assert_allclose(maps.window(run, 0, 1, queries, keys), expected, atol=1e-6, strict=True)
+
+
 def test_a_map_too_costly_to_rebuild_says_which_rows_it_shows(monkeypatch):
     monkeypatch.setattr(maps, "_PIXELS", 50)
     page = Page("attention", form=LONG, layer=1).do("run")
