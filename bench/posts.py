@@ -21,7 +21,8 @@ _MOST_KB = 500
 def _rows(tab: Tab[Any]) -> Iterator[Row]:
     state = tab.recorded() if tab.recorded else tab.example(SMALL_MODEL) if tab.example else tab.state()
     finish(as_visitor(tab.actions["restore"].run(state, {}), visit="local", may_spend=False))
-    for name, card in cards.named(framing.view_of(tab, state)).items():
+    opened = state.model_copy(update={"open": dict.fromkeys(state.owners.folds, True)})
+    for name, card in cards.named(framing.view_of(tab, opened)).items():
         if is_waiting(card):
             continue
         post = writing.Post(cards=[writing.PostedCard(tab=tab.name, state=state.model_dump(), card=name)])

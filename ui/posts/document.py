@@ -19,6 +19,7 @@ _POLICY = (
     "base-uri 'none'; form-action 'none'"
 )
 _COMMENT = re.compile(r"^\s*(?://.*|/\*(?:[^*]|\*(?!/))*\*/)\n", re.MULTILINE)  # on lines of its own
+_START = 'modules["reader.js"].show(window.tokenglassPost);\n'
 _PAGE = """<!doctype html>
 <html lang="en" class="tg-post">
 <head>
@@ -43,7 +44,7 @@ def write(title: str, parts: list[Json], app: str | None) -> bytes:
     unpack = read_asset("unpack.js")
     # A module finds the app from its own address.
     address = json.dumps(f"{(app or 'file:///').removesuffix('/')}/tokenglass/web/")
-    script = '"use strict";\n' + _COMMENT.sub("", bundle("reader.js")).replace("import.meta.url", address)
+    script = _COMMENT.sub("", bundle("reader.js")).replace("import.meta.url", address) + _START
     post = {"format": FORMAT, "version": VERSION, "title": title, "app": app, "terms": teaching()["terms"]}
     page = _PAGE.format(
         policy=_POLICY.format(scripts=" ".join(map(_allowed, (unpack, script)))),
