@@ -25,6 +25,8 @@ def explore(visitor, title):
     elif title == "Layers":
         visitor.fill("Text to trace", "The cat sat on").press("Read without fitting").pick(1)
     elif title == "Causes":
+        for label in ("Second prompt", "Right token", "Wrong token"):
+            visitor.field(label).fill("")
         visitor.fill("Prompt", "The cat sat").press("Quick look").choose("Patch", "MLPs").press("Sweep")
         visitor.press("Take the top 3 as the parts to patch").press("Apply")
     elif title == "Changes":

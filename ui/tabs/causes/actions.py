@@ -164,5 +164,7 @@ def open_attention(state: CausesState, args: _Looking) -> Goto:
 
 
 def carry_over(state: CausesState, action: str, args: Json) -> Task[Json]:
+    if action in ("patch_edges", "keep_edges"):
+        raise Refusal(f"These edges belong to {state.maker}. Press Find the circuit to find those of this model.")
     yield from run(state)
     return args
