@@ -9,6 +9,7 @@ from tests.posts import data_of
 from tokenglass.runtime.base.config import SMALL_MODEL
 from tokenglass.runtime.base.tasks import finish
 from tokenglass.ui.framework import cards, framing
+from tokenglass.ui.framework.blocks import counted
 from tokenglass.ui.framework.tab import Tab
 from tokenglass.ui.posts import writing
 from tokenglass.ui.posts.trimming import is_waiting
@@ -29,7 +30,8 @@ def _rows(tab: Tab[Any]) -> Iterator[Row]:
         seconds, file = timed(partial(finish, writing.write(post)))
         carried = data_of(file.content)["parts"][0]["card"]
         size = len(file.content) / 1000
-        measured = f"{size:.0f} kB, {len(carried['drawings']['shape_of']):,} drawings in {seconds:.1f} s"
+        drawings = counted(len(carried["drawings"]["shape_of"]), "drawing")
+        measured = f"{size:.0f} kB, {drawings} in {seconds:.1f} s"
         yield Row(f"{tab.title}, `{name}`", measured, "", f"{_MOST_KB} kB", size <= _MOST_KB)
 
 

@@ -221,8 +221,9 @@ def test_what_cannot_be_drawn_is_refused(count, card, message):
             "Each shows the largest of 2 × 2.",
         ),
         ("It said “Hi. Click here.” and stopped.", "It said “Hi. Click here.” and stopped."),
+        ("It gave “·of” 98%. “Go on from here” drops the rest.", "It gave “·of” 98%."),
         ("Pressure rises.", "Pressure rises."),
     ],
 )
 def test_a_caption_loses_only_its_invitation(caption, left):
-    assert without_invitations(caption) == left
+    assert without_invitations(caption, frozenset({"Go on from here"})) == left

@@ -63,9 +63,10 @@ def _note(exploration: Exploration, kept: int) -> str:
         for noun, (held, offered) in least.items()
         if held < offered
     ]
-    if not exploration.is_whole(kept) and (whole or not lacking):
-        lacking.append("some combinations of choices")
+    lacks_combinations = not exploration.is_whole(kept) and (whole or not lacking)
     lacking += sorted(exploration.left_out)
+    if lacks_combinations:
+        lacking.append("some combinations of choices")
     sentences = [f"You can choose any {blocks.listed(whole, 'or')} here."] if whole else []
     if lacking:
         sentences.append(f"To stay small, this file leaves out {blocks.listed(lacking)}.")

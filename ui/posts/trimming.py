@@ -52,6 +52,7 @@ class Trimming:
         self.offers: dict[frozenset[str], Offer] = {}  # those that set the same fields, as one
         self.own: dict[str, str] = {}  # the fields that the browser follows by itself, each with its noun
         self.left_out: set[str] = set()
+        self._buttons_gone: set[str] = set()  # their labels
         self._state = state
         self._answered = answered
 
@@ -72,7 +73,7 @@ class Trimming:
             case Table():
                 return self._table(block)
             case Text(style=style) if "caption" in style:
-                words = without_invitations(block.text)
+                words = without_invitations(block.text, frozenset(self._buttons_gone))
                 return Text(words, style) if words else None
             case Figure():
                 return self._figure(block)
@@ -101,6 +102,8 @@ class Trimming:
             case Button() if block.pressed or block.label.endswith(" ✕"):  # it also says what is in force
                 return Text(block.label.removesuffix(" ✕"), "setting")
             case Button():
+                if " " in block.label:  # one word in quotation marks may be a token
+                    self._buttons_gone.add(block.label)
                 return None
             case Strip():
                 return replace(block, field=None, assign=None)
@@ -188,6 +191,8 @@ def is_waiting(card: Box) -> bool:
 
 
 @lru_cache(1024)
-def without_invitations(caption: str) -> str:
+def without_invitations(caption: str, buttons_gone: frozenset[str] = frozenset()) -> str:
     """The app's "Click a token" may not hold in a file, which says by itself what can be chosen."""
+    for label in buttons_gone:
+        caption = re.sub(rf"(?:^|(?<=\. ))“{re.escape(label)}” [^.]*\. ?", "", caption)
     return _INVITATION.sub(lambda match: match[1] or "", caption).strip()
