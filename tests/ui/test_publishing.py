@@ -267,7 +267,9 @@ def test_a_curves_numbers_have_plain_names_and_both_ends_of_their_interval():
 
 @pytest.mark.parametrize("name", ["=1+1", "+x", "-x", "@x", "007", "a\n=b", "\t=1"])
 def test_a_series_name_that_a_spreadsheet_might_run_is_quoted(name):
-    figure = figures.figure("Plot", [figures.line([0], [1], name=name)], figures.axis("x"), figures.axis("y"))
+    figure = figures.figure(
+        "Plot", [figures.line([0], [1], name=name)], figures.axis("x"), figures.axis("y"), about=None
+    )
     assert json.loads(list(csv.reader(io.StringIO(figure_numbers.csv_of(figure))))[1][0]) == name
 
 

@@ -201,7 +201,7 @@ def test_reading_a_log_loads_neither_torch_nor_gradio(tmp_path):
 
 @pytest.mark.parametrize(("y", "top_row"), [({}, [0, 51]), ({"range": [1.5, -0.5]}, [255, 0])])
 def test_a_heatmap_runs_along_its_axis(y, top_row):
-    figure = figures.figure("map", [figures.heatmap(np.array([[1, 0], [0, 0.2]]), "")], {}, y)
+    figure = figures.figure("map", [figures.heatmap(np.array([[1, 0], [0, 0.2]]), "")], {}, y, about=None)
     source = ElementTree.fromstring(plots.svg(figure)).find(".//{*}image").get("href")
     pixels = np.array(Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))))
     assert pixels[0, :, 3].tolist() == top_row
@@ -209,14 +209,15 @@ def test_a_heatmap_runs_along_its_axis(y, top_row):
 
 def test_a_line_meets_its_ticks_and_breaks_at_a_gap():
     line = figures.line(range(4), [0, 1, float("nan"), 2])
-    drawing = ElementTree.fromstring(plots.svg(figures.figure("line", [line], {}, {"dtick": 1})))
+    drawing = ElementTree.fromstring(plots.svg(figures.figure("line", [line], {}, {"dtick": 1}, about=None)))
     points = re.findall(r"([ML])[\d.]+ ([\d.]+)", drawing.find(".//{*}path").get("d"))
     ticks = [tick.get("y1") for tick in drawing.findall(".//{*}line[@x2='100%']")]
     assert points == list(zip("MLM", ticks, strict=True))
 
 
 def test_a_share_that_stays_at_zero_has_no_negative_tick():
-    figure = figures.figure("share", [figures.line([1, 2], [0, 0])], {}, {"rangemode": "tozero", "tickformat": ".0%"})
+    y = {"rangemode": "tozero", "tickformat": ".0%"}
+    figure = figures.figure("share", [figures.line([1, 2], [0, 0])], {}, y, about=None)
     assert ">0%<" in plots.svg(figure)
     assert ">-" not in plots.svg(figure)
 

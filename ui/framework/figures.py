@@ -31,11 +31,12 @@ def figure(
     y: Spec,
     height: int = 300,
     *,
-    about: About | None = None,
+    about: About | None,
     shapes: Sequence[Spec] = (),
     pick: Pick | None = None,
     zoom: Zoom | None = None,
 ) -> Figure:
+    """`about` is None only for a plot that serves as a control, or lies in a box that describes it."""
     common = {"automargin": True, "gridcolor": _GRID, "zerolinecolor": _GRID, "fixedrange": zoom is None}
     layout = {
         "height": height,

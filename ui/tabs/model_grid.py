@@ -24,7 +24,7 @@ def model_grid(
     marked: Collection[tuple[int, int]] = (),
     mlp: Sequence[float] = (),
     *,
-    about: About | None = None,
+    about: About,
 ) -> Heads:
     """A click sets `layer` and `head` inside `field`. An MLP is head -1."""
     cells = {(layer, head): value for layer, row in enumerate(heads) for head, value in enumerate(row)}
@@ -40,5 +40,5 @@ def model_grid(
         name=name,
         numbers=values.tolist(),
         field=field,
-        about=about and replace(about, top=float(np.abs(values).max())),
+        about=replace(about, top=float(np.abs(values).max())),
     )
