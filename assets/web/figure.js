@@ -22,7 +22,7 @@ const isTouched = () => matchMedia("(pointer: coarse)").matches;
 export const needsSketches = (surface) => !(surface.wantsPlotly && plotly());
 
 /** Plotly is large, so it loads only once the first sketch has been painted. */
-export async function loadPlotly() {
+async function loadPlotly() {
   loading ??= plotly()
     ? Promise.resolve()
     : new Promise((onload, onerror) => {
@@ -30,7 +30,6 @@ export async function loadPlotly() {
         requestAnimationFrame(() => setTimeout(() => document.head.append(script)));
       });
   await loading;
-  return plotly();
 }
 
 /** @param {Figure} block @param {Surface} surface @returns {Part<Figure>} */

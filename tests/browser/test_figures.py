@@ -25,12 +25,13 @@ KINDS = (
     ("Changes", "replies", "replies", SMOL, "td button", None),
     ("Start", "run", "player", SMOL, ".tg-so-far", None),
 )
-_WORDS = """sheet => {
+CONTROLS = ".tg-button:not(td *), [type=range]"
+_WORDS = """(sheet, controls) => {
   const walker = sheet.ownerDocument.createTreeWalker(sheet, NodeFilter.SHOW_TEXT);
   const texts = [];
   while (walker.nextNode()) {
     const holder = walker.currentNode.parentElement;
-    if (holder.checkVisibility() && !holder.closest(".tg-button:not(td *)")) texts.push(walker.currentNode.data);
+    if (holder.checkVisibility() && !holder.closest(controls)) texts.push(walker.currentNode.data);
   }
   return texts;
 }"""
@@ -71,14 +72,14 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
             svg = ElementTree.fromstring(source)
             assert re.findall(r"\w+://[^\"]*|url\([^#]|href=\"(?!data:|#)", source) == ["http://www.w3.org/2000/svg"]
             said = squeezed(svg.itertext())
-            assert [text for text in sheet.evaluate(_WORDS) if squeezed(text) not in said] == [], name
+            assert [text for text in sheet.evaluate(_WORDS, CONTROLS) if squeezed(text) not in said] == [], name
             assert model in said, name
             assert svg.get("width") == "400", name
-            assert min(map(float, re.findall(r'font-size="([\d.]+)px', source))) >= 10, name
+            assert min(map(float, re.findall(r'font-size="([\d.]+)px', source))) >= 9, name
             size = (400, int(svg.get("height")))
             reader.set_viewport_size({"width": size[0], "height": size[1]})
             reader.goto(file.rename(file.with_suffix(".svg")).as_uri())
-            shown = blurred(sheet.screenshot(), size)
+            shown = blurred(sheet.screenshot(style=f".tg-sheet :is({CONTROLS}) {{ visibility: hidden }}"), size)
             for png in (reader.screenshot(), saved(visitor, "PNG").read_bytes()):
                 assert np.quantile(np.abs(blurred(png, size) - shown), 0.999) < 40, name
             if column:

@@ -72,7 +72,7 @@ def share(payload: Any) -> Json:
 
 def _choice(figures: Mapping[str, Block]) -> Block:
     options = [(name, figure.about.subject[:80]) for name, figure in figures.items() if figure.about]
-    return Control("select", "figure", "What", options=[*options, (None, "The whole card")])
+    return Control("select", "figure", "What", options=[(None, "The whole card"), *options])
 
 
 def _words(figure: Block | None) -> Iterator[Block]:
