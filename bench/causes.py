@@ -1,5 +1,8 @@
-"""A sweep over GPT-2's heads on the eight published prompts, against one plain forward pass for each head."""
+"""Sweeps and circuits of GPT-2 on the eight published prompts, against plain passes, and a circuit's memory."""
 
+import json
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -8,13 +11,18 @@ import torch
 import transformers
 
 from bench.measure import Row, call, medians, on_model_thread, timed
+from bench.memory import peak_of
+from tokenglass.runtime.base.config import SMALL_MODEL, Config, ModelSpec
 from tokenglass.service.services import services
+from tokenglass.service.startup import start
 from tokenglass.ui.framework.state import Bar
 from tokenglass.ui.server.assets import examples
 from tokenglass.ui.tabs.causes.asking import question
 from tokenglass.ui.tabs.causes.state import CausesForm
 
 GPT2 = "openai-community/gpt2"
+_SCORING_PASSES = 25
+_CIRCUIT_GB = 3
 
 
 @torch.no_grad()
@@ -40,11 +48,46 @@ def _one_pass_for_each_head(model: Any, clean: torch.Tensor, corrupt: torch.Tens
                 model(corrupt, logits_to_keep=1, use_cache=False)
 
 
+def _circuit_rows(fields: dict[str, Any], model: Any, clean: torch.Tensor) -> Iterator[Row]:
+    """A circuit of one edge has all the scores, and measures only one size."""
+    one_pass = partial(on_model_thread, torch.no_grad()(partial(model, clean, logits_to_keep=1, use_cache=False)))
+    find = partial(call, "find_circuit", **fields)
+    total = find(edges=1)["total_edges"]
+    plain, scoring, whole = medians(one_pass, partial(find, edges=1), find)
+    baseline = f"{plain:.2f} s for a plain pass"
+    measured = f"{scoring:.1f} s, {scoring / plain:.0f} passes"
+    what = f"Scoring GPT-2's {total:,} edges on 8 pairs"
+    yield Row(what, measured, baseline, f"{_SCORING_PASSES} passes", scoring <= _SCORING_PASSES * plain)
+    yield Row("The same, measured at nine sizes", f"{whole:.1f} s, {whole / plain:.0f} passes", baseline)
+
+
+def _memory_row() -> Row:
+    printed = subprocess.check_output([sys.executable, "-m", "bench.causes"], stderr=subprocess.DEVNULL)
+    before, peak, estimate, seconds = json.loads(printed)
+    measured = f"{peak - before:.1f} GB, in {seconds:.0f} s"
+    what = "The memory of a circuit among SmolLM2-135M's edges, on 8 pairs"
+    return Row(what, measured, f"{estimate:.1f} GB estimated", f"{_CIRCUIT_GB} GB", peak - before <= _CIRCUIT_GB)
+
+
+def _measure_memory() -> list[float]:
+    start(Config(models=[ModelSpec(id=SMALL_MODEL, device="cpu")]))
+    call("load")
+    names = ["John", "Mary", "Tom", "James", "Paul", "Anna", "Martin", "Amy"]
+    text = "When {} and {} went to the shops, {} gave the bag to"
+    pairs = [
+        {"clean": text.format(one, other, one), "corrupt": text.format(one, other, other)}
+        | {"right": f" {other}", "wrong": f" {one}"}
+        for one, other in zip(names, reversed(names), strict=True)
+    ]
+    return peak_of("find_circuit", {"pairs": pairs})
+
+
 def run() -> Iterator[Row]:
     call("load", model=GPT2)
     ours = services.catalogue.model(GPT2)
     asked = question(ours, CausesForm(**examples("causes")[0]["form"]), Bar())
-    sweep = partial(call, "patch", **asked.model_dump(exclude={"propose"}))
+    fields = asked.model_dump(exclude={"propose"})
+    sweep = partial(call, "patch", **fields)
     clean, corrupt = (
         torch.tensor([ours.encode_raw(getattr(pair, name), bos=True) for pair in asked.pairs])
         for name in ("clean", "corrupt")
@@ -59,3 +102,9 @@ def run() -> Iterator[Row]:
         measured = f"{seconds:.1f} s, {plain / seconds:.1f}×"
         what += " of GPT-2's 144 heads on 8 pairs"
         yield Row(what, measured, f"{plain:.1f} s for a pass a head", f"{target}×", plain / seconds >= target)
+    yield from _circuit_rows(fields, model, clean.to(device))
+    yield _memory_row()
+
+
+if __name__ == "__main__":
+    print(json.dumps(_measure_memory()))

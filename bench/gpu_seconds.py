@@ -19,6 +19,7 @@ def actions(model: str, shrink: int = 1) -> Iterator[Row]:
     sampled = {"model": model, "prefix": "What is 12 times 3?", "answer": "36"}
     raw = {"model": model, "mode": "raw"}
     group = call("rollouts", **sampled)["group_id"]
+    pair = {"clean": "It is hot, not", "corrupt": "It is cold, not", "right": "c", "wrong": "h"}
     requests: dict[str, dict[str, Any]] = {
         "chat": raw | {"text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 256 // shrink},
         "analyze": raw | {"text": prose(4000 // shrink, model), "max_new_tokens": 16},
@@ -26,6 +27,7 @@ def actions(model: str, shrink: int = 1) -> Iterator[Row]:
         "embed": {"model": model, "texts": [prose(100, model)] * 8},
         "fit_lens": {"model": model},
         "find_steering": {"model": model, "positive": [prose(12, model)], "negative": ["It is 36."]},
+        "find_circuit": raw | {"pairs": [pair] * 4},
         "rollouts": sampled | {"critic_samples": 4},
         "update": {"group_id": group, "epochs": 4, "rewards": [1, 0, 0, 1, 0]},
         "train": sampled | {"steps": 2},

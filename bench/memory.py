@@ -66,7 +66,11 @@ class PeakMemory:
 def _measure(case: str) -> list[float]:
     start(Config(models=[ModelSpec(id=_MODEL, device="cpu")], limits=Limits(job_seconds=3600)))
     call("load")
-    name, request = _request(case)
+    return peak_of(*_request(case))
+
+
+def peak_of(name: str, request: dict[str, Any]) -> list[float]:
+    """The GB before a request, at its peak and in its job's estimate, and its seconds."""
     with mock.patch.object(gpu, "run", wraps=gpu.run) as run_job, PeakMemory() as memory:
         seconds, _ = timed(partial(call, name, **request))
     job = run_job.call_args.args[0]

@@ -14,29 +14,30 @@ from tests.helpers import call, close
 from tokenglass.service.services import services
 
 
-def rerun(layer, forward, values, **forced):
-    """A layer on `values`, with some of its sites forced: its result, and what was at each site."""
-    seen = {}
-    source = sys.modules[type(layer).__module__]
-    original = getattr(source, "eager_attention_forward", None)
+class Rerun(ExitStack):
+    """Runs a layer with some of its sites forced, and returns its result and what was at each site."""
 
-    def at(site, values):
-        seen[site] = forced[site].expand_as(values) if site in ("key", "value") and site in forced else values
-        if site in forced and site not in ("key", "value"):
-            seen[site] = forced[site].reshape(values.shape)
-        return seen[site].clone()
-
-    def attend(module, query, key, value, *args, **options):
-        return original(module, at("query", query), at("key", key), at("value", value), *args, **options)
-
-    with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(source, "eager_attention_forward", attend, create=True))
+    def __init__(self, layer, forward):
+        super().__init__()
+        self.forward, self.forced, self.seen = forward, {}, {}
+        source = sys.modules[type(layer).__module__]
+        attend = partial(self.attend, getattr(source, "eager_attention_forward", None))
+        self.enter_context(mock.patch.object(source, "eager_attention_forward", attend, create=True))
         for site in ("head", "attention", "mlp"):
-            stack.enter_context(hooked(layer, site, partial(at, site)))
-        result = forward(values.clone())
-    for site in seen.keys() & {"head", "attention", "mlp"}:
-        seen[site] = seen[site].reshape(*values.shape[:2], -1)
-    return result, seen
+            self.enter_context(hooked(layer, site, partial(self.at, site)))
+
+    def attend(self, original, module, query, key, value, *args, **options):
+        self.seen |= {"key": key, "value": value}
+        key, value = (self.forced.get(site, self.seen[site]).expand_as(self.seen[site]) for site in ("key", "value"))
+        return original(module, query, key, value, *args, **options)
+
+    def at(self, site, values):
+        self.seen[site] = self.forced.get(site, values).reshape(*self.shape, -1)
+        return self.seen[site].reshape(values.shape).clone()
+
+    def __call__(self, values, **forced):
+        self.shape, self.forced, self.seen = values.shape[:2], forced, {}
+        return self.forward(values.clone()), self.seen
 
 
 class SlowPass:
@@ -63,7 +64,10 @@ class SlowPass:
 
     def layer(self, index, layer, original, values=None, *args, **options):
         values = options.pop("hidden_states") if values is None else values
-        run = partial(rerun, layer, lambda values: original(values, *args, **options))
+        with Rerun(layer, lambda values: original(values, *args, **options)) as run:
+            return self.result(index, layer, run, values)
+
+    def result(self, index, layer, run, values):
         if index == 0:
             values = self.outputs["embed"] = values if self.embedding is None else self.embedding
         carry, weights = self.sum_of(layer, run, values)

@@ -17,14 +17,14 @@ from tokenglass.service.services import services
 # The checks that each family is refused. All its others must be right.
 REFUSED = {
     "beam": [],
-    "bloom": ["maps", "ablation", "blocks", "attribution"],
-    "falcon_h1": ["blocks", "attribution"],
+    "bloom": ["maps", "ablation", "blocks", "attribution", "circuits"],
+    "falcon_h1": ["blocks", "attribution", "circuits"],
     "gemma4_unified": [],
     "mamba": ["maps", "ablation", "patching", "blocks"],
     "ministral3": [],
     "opt": [],
-    "rwkv": ["maps", "ablation", "patching", "blocks", "attribution"],
-    "xlm": ["maps", "lens", "ablation", "patching", "blocks", "attribution"],
+    "rwkv": ["maps", "ablation", "patching", "blocks", "attribution", "circuits"],
+    "xlm": ["maps", "lens", "ablation", "patching", "blocks", "attribution", "circuits"],
 }
 
 

@@ -21,6 +21,13 @@ from tokenglass.ui.api import ENDPOINTS
 
 LLAMA = {"model": "llama", "pairs": PAIRS}
 EDGE = {"source": "a0.h1", "reader": "a2.h0.k"}
+SHALLOW = tiny.TEXT | {"num_hidden_layers": 2}
+TWISTS = {
+    "experts and QK norms": tf.Qwen3MoeConfig(**SHALLOW, **tiny.EXPERTS),
+    "parallel blocks": tf.GPTNeoXConfig(**SHALLOW),
+    "scaled residuals": tf.GraniteConfig(**SHALLOW, residual_multiplier=0.3),
+    "norms after blocks and over all heads": tf.Olmo2Config(**SHALLOW, attention_bias=True),
+}
 
 
 def all_edges(**asked):
@@ -40,7 +47,7 @@ def test_gpt2_has_the_known_circuit_for_names():
     close([curve[50], curve[100]], [0.20, 0.53], 0.006)
     # The roles are those of Wang and others (2022). Position 10 is the repeated name.
     roles = {head["name"]: (head["position"], head["behaviour"]) for head in found["heads"]}
-    assert roles["a9.h9"] == roles["a9.h6"] == (14, "copies")
+    assert roles["a9.h9"] == roles["a9.h6"] == roles["a10.h0"] == (14, "copies")
     assert roles["a10.h7"] == roles["a11.h10"] == (14, "suppresses")
     assert roles["a5.h5"] == roles["a6.h9"] == (10, "induction")
     assert roles["a3.h0"] == (10, "duplicate token")
@@ -48,20 +55,17 @@ def test_gpt2_has_the_known_circuit_for_names():
     close(call("patch_edges", **NAMES, edges=named(queries))["value"] - found["clean"], -1.1109, 1e-3)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "qwen3_moe", "qwen3_5", "gemma2", "gpt_neox"])
-def test_scores_and_patches_equal_a_slow_implementation(family, folders):
-    found = assert_edges(family, tiny.reference(folders[family]))
-    # 4 layers of 4 heads. Three of Qwen3.5's are one node each, and GPT-NeoX's MLPs do not read their own layer.
-    assert found["total_edges"] == {"qwen3_5": 137, "gpt_neox": 479}.get(family, 495)
+@pytest.mark.parametrize("family", TWISTS)
+def test_scores_and_patches_equal_a_slow_implementation(family, tmp_path, offer):
+    plain = building.save(TWISTS[family], tmp_path)
+    # Two layers of four heads have 117 edges, of which 8 lead from a head to its own layer's MLP.
+    assert assert_edges(offer("twisted", tmp_path), plain)["total_edges"] == 117 - 8 * ("parallel" in family)
 
 
-def test_scaled_residuals_and_a_norm_over_all_heads(tmp_path, offer):
-    for name, config in {
-        "scaled": tf.GraniteConfig(**tiny.TEXT | {"num_hidden_layers": 2}, residual_multiplier=0.3),
-        "normed": tf.Olmo2Config(**tiny.TEXT | {"num_hidden_layers": 2}, attention_bias=True),
-    }.items():
-        plain = building.save(config, tmp_path / name)
-        assert_edges(offer(name, tmp_path / name), plain)
+def test_a_delta_net_is_one_node_and_a_gate_belongs_to_its_query(folders):
+    found = assert_edges("qwen3_5", tiny.reference(folders["qwen3_5"]))
+    assert found["total_edges"] == (1 + 2 + 3 + 4 + 5 + 6) + 12 * 7 + 11 + 12
+    assert "In 3 layers the heads cannot be told apart" in found["notes"][-1]
 
 
 def test_an_adapter_a_vector_and_lists_of_answers_are_part_of_it(folders, tmp_path):
@@ -87,8 +91,8 @@ def test_all_edges_give_the_clean_metric_and_none_the_corrupt(family):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("family", ["llama", "gpt_oss"])
-def test_a_heads_attention_is_the_models_own(family, folders):
+def test_a_heads_attention_is_the_models_own(folders):
+    family = "gpt_oss"  # which has sinks and a window
     ids = causes.ids_for(family, PAIRS[:1], "clean")
     maps = tiny.reference(folders[family])(ids, output_attentions=True).attentions
     described = call("find_circuit", model=family, pairs=PAIRS)["heads"]
@@ -150,9 +154,11 @@ def test_a_reversed_gap_is_told_and_a_gap_of_zero_refused():
 def test_the_curve_streams_and_nothing_is_left_when_it_is_stopped():
     before, hooks = base_logits("llama"), hook_count("llama")
     parts = snapshots("find_circuit", **LLAMA, edges=25)
-    assert [[point["edges"] for point in part["curve"]] for part in parts[-2:]] == [[5, 10, 20], [5, 10, 20, 25]]
-    assert [part["kept"] is None for part in parts] == [True] * 4 + [False]
-    close(call("patch_edges", **LLAMA, edges=parts[-1]["edges"], keep=True)["value"], parts[-1]["kept"], 1e-6)
+    assert [len(part["curve"]) for part in parts] == [0, 1, 2, 3]
+    assert {(len(part["edges"]), part["kept"]) for part in parts} == {(25, None)}
+    found = call("find_circuit", **LLAMA, edges=25)
+    assert [point["edges"] for point in found["curve"]] == [5, 10, 20, 25]
+    close(call("patch_edges", **LLAMA, edges=found["edges"], keep=True)["value"], found["kept"], 1e-6)
     task = ENDPOINTS["find_circuit"].call(LLAMA)
     next(progress for progress in task if progress.partial)
     task.close()
