@@ -61,7 +61,10 @@ def test_gpt2_has_the_published_head_effects():
     assert torch.corrcoef(torch.stack([estimate.flatten(), torch.tensor(found["effect"]).flatten()]))[0, 1] > 0.9
 
 
-@pytest.mark.parametrize(("site", "layer", "index", "effect"), [("attention", 8, 14, 0.5697), ("mlp", 0, 10, 0.8508)])
+@pytest.mark.parametrize(
+    ("site", "layer", "index", "effect"),
+    [("attention", 8, 14, 0.5697), ("mlp", 0, 10, 0.8508), ("key", 10, 7, -0.1310)],
+)
 def test_gpt2_has_the_published_effects_by_position(site, layer, index, effect):
     cells = [{"site": site, "layer": layer, "index": index}]
     close(call("circuit", **NAMES, cells=cells, kind="denoise", max_new_tokens=0)["effect"], effect, 1e-3)

@@ -95,11 +95,14 @@ def test_a_heads_attention_is_the_models_own(folders):
     family = "gpt_oss"  # which has sinks and a window
     ids = causes.ids_for(family, PAIRS[:1], "clean")
     maps = tiny.reference(folders[family])(ids, output_attentions=True).attentions
-    described = call("find_circuit", model=family, pairs=PAIRS)["heads"]
+    described = call("find_circuit", model=family, pairs=PAIRS[:1], edges=40)["heads"]
+    others = torch.linspace(2, ids.shape[1] - 1, 7).long()
     assert len({head["position"] for head in described}) > 1
     for head in described:
         node, at = parse_node(head["name"]), head["position"]
-        close(head["attention"], maps[node.layer][0, node.head, at, : at + 1], 1e-5)
+        weights = maps[node.layer][0, node.head]
+        close(head["attention"], weights[at, : at + 1], 1e-5)
+        close(head["shares"]["previous token"], min(weights[at, at - 1], weights[others, others - 1].mean()), 1e-5)
 
 
 @torch.no_grad()
@@ -119,8 +122,10 @@ def test_what_a_head_writes_is_its_output_through_the_frozen_norm(folders):
 
 def test_each_share_counts_the_tokens_that_its_behaviour_looks_at():
     ids, attention = torch.tensor([[7, 7, 8, 9, 7, 5]]), torch.tensor([[0.5, 0.25, 0.12, 0.08, 0.05, 0]])
-    shares = heads._shares(ids, torch.tensor([4]), attention, torch.tensor([[8, 9]]), torch.tensor([[7]]))
-    close(shares[0], [0.08, 0.25, 0.25 + 0.12, 0.12 + 0.08, 0.25 + 0.05], 1e-6)
+    at, raised, lowered = torch.tensor([4]), torch.tensor([[8, 9]]), torch.tensor([[7]])
+    for usually in (0.9, 0.01):
+        shares = heads._shares(ids, at, attention, torch.tensor([usually]), raised, lowered)
+        close(shares[0], [min(0.08, usually), 0.25, 0.25 + 0.12, 0.12 + 0.08, 0.25 + 0.05], 1e-6)
 
 
 @pytest.mark.parametrize(

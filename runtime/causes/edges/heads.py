@@ -5,7 +5,7 @@ The behaviours are those of Wang and others (2022), arXiv:2211.00593, measured o
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -25,6 +25,12 @@ BEHAVIOURS: tuple[Behaviour, ...] = get_args(Behaviour)
 _LEAST_SHARE = 0.25  # of all its attention, for a head to be named
 _EXTREME_TOKENS = 10  # a head copies a token if that is among the so many that it raises most
 _LISTED_TOKENS = 5
+_OTHER_POSITIONS = 7
+
+
+class _Looking(NamedTuple):
+    attention: Tensor  # [pairs, heads, tokens], from where each head matters
+    usually_previous: Tensor  # [pairs, heads]: the mean weight on the token before, from positions all over the prompt
 
 
 @dataclass(frozen=True)
@@ -70,7 +76,7 @@ class Observer:
         wiring = self.graph.wiring
         matters = ids.shape[1] - 1 - by_position.abs().flip(2).argmax(dim=2).cpu()  # the later one, on a tie
         stages = [stage for stage in wiring.stages if stage.inlets]
-        attention = _attention(self.graph.network, ids, {stage.layer: matters[stage.sources] for stage in stages})
+        looking = _attention(self.graph.network, ids, {stage.layer: matters[stage.sources] for stage in stages})
         for stage in stages:
             numbers = torch.tensor([head.head for head in heads if head.layer == stage.layer], dtype=torch.long)
             if not len(numbers):
@@ -78,9 +84,9 @@ class Observer:
             positions = matters[stage.sources][numbers]
             logits = self._logits(stage, numbers, positions, clean)
             for number, at, its_logits in zip(numbers.tolist(), positions, logits, strict=True):
-                weights = attention[stage.layer][:, number]
+                weights, usually_previous = (values[:, number] for values in looking[stage.layer])
                 up, down = (_extremes(its_logits, largest=largest) for largest in (True, False))
-                shares = _shares(ids, at, weights, up.ids, down.ids)
+                shares = _shares(ids, at, weights, usually_previous, up.ids, down.ids)
                 yield Node("attention", stage.layer, number), Observed(at, weights, up, down, shares)
 
     def _logits(self, stage: Stage, heads: Tensor, positions: Tensor, clean: Recording) -> Tensor:
@@ -106,13 +112,15 @@ def _extremes(logits: Tensor, *, largest: bool) -> Extremes:
     return Extremes(top.indices, top.values)
 
 
-def _attention(network: Network, ids: Tensor, positions: dict[int, Tensor]) -> dict[int, Tensor]:
-    """[pairs, heads, tokens] by layer, from `positions` [heads, pairs].
+def _attention(network: Network, ids: Tensor, positions: dict[int, Tensor]) -> dict[int, _Looking]:
+    """By layer, from `positions` [heads, pairs].
 
     A head's output is its weights times the values, so its gradient for the values is those weights, with whatever
-    window, cap or sink the family has. No whole attention matrix is needed.
+    window, cap or sink the family has. Each of the output's channels is asked about one position, so no whole
+    attention matrix is needed.
     """
     found = {}
+    last = ids.shape[1] - 1
 
     def watch(call: Call) -> Call:
         call = call.ungrouped()
@@ -121,8 +129,12 @@ def _attention(network: Network, ids: Tensor, positions: dict[int, Tensor]) -> d
     def read(call: Call, output: Tensor) -> Tensor:
         if (layer := network.layer_of[call.module]) in positions:
             at = positions[layer]
-            chosen = output[torch.arange(at.shape[1]), at, torch.arange(len(at))[:, None], 0]
-            found[layer] = torch.autograd.grad(chosen.sum(), call.value)[0][..., 0].float().cpu()
+            others = torch.linspace(min(2, last), last, min(_OTHER_POSITIONS, output.shape[-1] - 1)).long().unique()
+            channels = 1 + torch.arange(len(others))
+            total = output[torch.arange(at.shape[1]), at, torch.arange(len(at))[:, None], 0].sum()
+            total = total + output.transpose(1, 2)[:, :, others, channels].sum()
+            weights = torch.autograd.grad(total, call.value)[0].float().cpu()  # [pairs, heads, tokens, channels]
+            found[layer] = _Looking(weights[..., 0].clone(), weights[:, :, others - 1, channels].mean(dim=2))
         return output.detach()
 
     with torch.enable_grad(), rewritten(watch), tapped(read):
@@ -130,7 +142,9 @@ def _attention(network: Network, ids: Tensor, positions: dict[int, Tensor]) -> d
     return found
 
 
-def _shares(ids: Tensor, positions: Tensor, attention: Tensor, raised: Tensor, lowered: Tensor) -> Tensor:
+def _shares(
+    ids: Tensor, positions: Tensor, attention: Tensor, usually_previous: Tensor, raised: Tensor, lowered: Tensor
+) -> Tensor:
     """[pairs, behaviours]: how much of the attention goes to the tokens that each behaviour would look at."""
     distance = positions[:, None] - torch.arange(ids.shape[1])
     is_earlier_copy = (ids == ids.gather(1, positions[:, None])) & (distance > 0)
@@ -142,7 +156,10 @@ def _shares(ids: Tensor, positions: Tensor, attention: Tensor, raised: Tensor, l
         "suppresses": (ids[:, :, None] == lowered[:, None]).any(dim=2),
     }
     # Not the first token: that is where a head rests when it has nothing to do.
-    return torch.stack([(attention * targets[name])[:, 1:].sum(dim=1) for name in BEHAVIOURS], dim=1)
+    shares = {name: (attention * is_target)[:, 1:].sum(dim=1) for name, is_target in targets.items()}
+    # A head may look for a word that only happens to stand just before.
+    shares["previous token"] = shares["previous token"].minimum(usually_previous)
+    return torch.stack([shares[name] for name in BEHAVIOURS], dim=1)
 
 
 def summarise(model: Model, head: Node, batches: Sequence[Observed]) -> CircuitHead:
