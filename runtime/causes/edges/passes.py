@@ -188,7 +188,8 @@ class _Patcher(Listener):
         visible = self._slot(stage.visible)
         chosen = self._chosen[:visible, stage.readers]
         readers = chosen.any(dim=0).nonzero()[:, 0]
-        self._moved = {}
+        if stage.inlets:  # an MLP that shares this block's norm reads before the projections run
+            self._moved = {}
         if not len(readers):
             return start
         weights = chosen[:, readers].T.to(self._differences) * (stage.reads if self._keep else -stage.reads)
