@@ -181,10 +181,11 @@ def test_a_post_is_written_over_a_reload_and_its_file_answers_with_no_server(bro
         assert file.evaluate("document.documentElement.scrollWidth <= innerWidth")
         assert Image.open(io.BytesIO(file.screenshot())).convert("L").getpixel((3, 3)) < 60
         address = link.get_attribute("href")
+        assert visitor.problems == []
         visitor.context.set_offline(False)
         assert file.evaluate("url => fetch(url, {mode: 'no-cors'}).then(() => 'sent', () => 'no')", server.url) == "no"
-        assert all("Content Security Policy" in problem for problem in visitor.problems)
-        visitor.problems.clear()
+        file.close()  # so that the policy's report has come
+        visitor.problems = [problem for problem in visitor.problems if "Content Security Policy" not in problem]
     with Visitor(browser, address) as reader:
         assert [reader.at("attention").state()[name] for name in ("layer", "head", "query")] == [3, 2, 5]
 

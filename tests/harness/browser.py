@@ -217,9 +217,10 @@ class Visitor:
     def read_post(self):
         """Makes the post's file, and goes there with no network."""
         saved = self.download(self.bar.get_by_role("button", name="Make the file"))
+        with self.idle().leaving():  # the app draws again after a job, and would report the lost network
+            self.page.goto("about:blank")
         self.context.set_offline(True)
-        with self.leaving():
-            self.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
+        self.page.goto(saved.rename(saved.with_suffix(".html")).as_uri())
         expect(self.page.locator(".tg-carried").first).to_be_visible()
         return self.page
 
