@@ -107,18 +107,21 @@ def run() -> Iterator[Row]:
 
     unsteered = fresh()
     worked = 0
+    times = []
     for name, subject in _SUBJECTS.items():
         search = partial(call, "find_steering", model=SMALL_MODEL, positive=subject.sentences, negative=_EVERYDAY)
         seconds, found = timed(search)
+        times.append(seconds)
         print(f"{name}: {found['prompt']}{found['steered']!r}", file=sys.stderr)
         is_good = passes(subject, found["prompt"], found["steered"])
         worked += is_good
         steered = fresh(steer=[{"id": found["vector"], "scale": found["scale"]}])
         after, before = (sum(passes(subject, _OTHER_OPENING, text) for text in side) for side in (steered, unsteered))
         yield Row(
-            f"Steering toward {name}: layer {found['layer']} × {found['scale']:g}, found in {seconds:.0f} s",
+            f"Steering toward {name}: layer {found['layer']} × {found['scale']:g}",
             f"the text shown {'passes' if is_good else 'fails'}; {after} of {_FRESH} new ones pass",
             f"{before} of {_FRESH} unsteered",
         )
+    yield Row("The quickest of these searches", f"{min(times):.0f} s")
     count = len(_SUBJECTS)
     yield Row("Subjects whose shown text passes", f"{worked} of {count}", "", f"{count}", worked == count)

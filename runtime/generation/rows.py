@@ -25,12 +25,15 @@ class Rows:
     logits: Tensor  # [rows, vocabulary]
     _cache: Any
 
-    def __init__(self, network: Network, prompts: Sequence[Encoded], *, use_cache: bool = True) -> None:
+    def __init__(
+        self, network: Network, prompts: Sequence[Encoded], *, use_cache: bool = True, may_pack: bool = True
+    ) -> None:
+        """`may_pack` is false where a hook treats the rows differently, so that equal beginnings are not equal."""
         self._network = network
         self._use_cache = use_cache and network.shortcuts.steps
         self._pictures = prompts[0].pictures
         self.ids, self._present = caches.left_padded([prompt.ids for prompt in prompts])
-        pack = packing.Pack([prompt.ids for prompt in prompts] if len(prompts) > 1 else [])
+        pack = packing.Pack([prompt.ids for prompt in prompts] if may_pack and len(prompts) > 1 else [])
         if self._use_cache and network.shortcuts.packs and 0 < len(pack) <= packing.MOST_TOKENS:
             logits, self._cache = pack.read(network, [places[-1] for places in pack.places], cached=True)
             self.logits = logits.float()

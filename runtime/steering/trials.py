@@ -54,7 +54,8 @@ def continuations(
         for first in range(0, len(by_row), size):
             batch = range(len(by_row))[first : first + size]
             going[:] = batch
-            for step in sampler.decode(Rows(network, [prompt] * len(batch)), {row: row - first for row in batch}):
+            texts = Rows(network, [prompt] * len(batch), may_pack=False)
+            for step in sampler.decode(texts, {row: row - first for row in batch}):
                 assert isinstance(step, Step)  # these rows wait for nobody
                 going.clear()
                 for row, token in zip(step.rows, step.tokens, strict=True):
