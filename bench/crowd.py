@@ -184,7 +184,7 @@ class Crowd:
 
 def _write_a_post(caller: Any) -> None:
     card = {"tab": "changes", "card": "tokens", "state": {"is_recorded": True}}
-    with caller.acting("bar", "write_post", {}, cards=[card]) as frames:
+    with caller.acting("bar", "write_post", {}, args={"cards": [card]}) as frames:
         if not any("tokenglass.html" in frame for frame in frames):
             raise RuntimeError("The post ended without its file.")
 

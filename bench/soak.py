@@ -28,14 +28,14 @@ def _soak(scheduler: Any) -> Iterator[Row]:
         hooks = server.call("status")["hooks"]
         threads = server.process.num_threads()
         memory = []
-        stored = []
+        statuses = []
         deadline = time.monotonic() + _SECONDS
         with ThreadPoolExecutor(_VISITORS + _GREEDY_CONNECTIONS) as pool:
             visits = [pool.submit(crowd.visit, number, deadline) for number in range(_VISITORS)]
             visits += [pool.submit(crowd.hog, number, deadline) for number in range(_GREEDY_CONNECTIONS)]
             while wait(visits, timeout=5).not_done:
                 memory.append(server.process.memory_info().rss / 1e6)
-                stored.append(server.call("status")["stored_bytes"] / 1e6)
+                statuses.append(server.call("status"))
         for visit in visits:
             visit.result()
         left = _left_behind(server, scheduler, hooks, threads)
@@ -48,7 +48,7 @@ def _soak(scheduler: Any) -> Iterator[Row]:
     slow = statistics.quantiles(crowd.clicks, n=20)[-1] * 1000
     yield Row("a click, 95th percentile", f"{slow:.0f} ms of {len(crowd.clicks)} clicks", "", "500 ms", slow <= 500)
     yield from _fairness(crowd)
-    yield _memory(memory, max(stored))
+    yield _memory(memory, statuses)
     yield left
 
 
@@ -63,11 +63,13 @@ def _fairness(crowd: Crowd) -> Iterator[Row]:
     yield Row("clicks that met an evicted result", measured, "", "none", not crowd.expired)
 
 
-def _memory(samples: list[float], stored: float) -> Row:
+def _memory(samples: list[float], statuses: list[dict[str, Any]]) -> Row:
+    stored = max(status["stored_bytes"] for status in statuses) / 1e6
+    prefixes = max(status["prefix_bytes"] for status in statuses) / 1e6
     third = len(samples) // 3
     middle = statistics.median(samples[third : 2 * third])
     late = statistics.median(samples[2 * third :])
-    measured = f"{late:,.0f} MB in the last third; store at most {stored:.0f} MB"
+    measured = f"{late:,.0f} MB in the last third; store at most {stored:.0f} MB, prefixes {prefixes:.0f}"
     level = late < 1.1 * middle and stored <= _STORE_MB
     return Row(
         "memory", measured, f"{middle:,.0f} MB in the middle third", f"level, store within {_STORE_MB} MB", level

@@ -36,6 +36,7 @@ def point_in(visitor, name, across, down):
     return box["x"] + across * box["width"], box["y"] + down * box["height"]
 
 
+@pytest.mark.main_job
 def test_chat_then_attention(visitor):
     settle_chat(visitor, 12)
     visitor.fill("Message", "Name a colour.").field("Message").press("Enter")
@@ -87,6 +88,7 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     assert visitor.save_figure("map", "map", "PNG").startswith(b"\x89PNG")
 
 
+@pytest.mark.main_job
 def test_layers_then_grpo_then_ppo_then_chat_with_the_result(tiny_visitor):
     visitor = tiny_visitor
     visitor.open("Layers").unfold("Options").fill("Generate", 3)
@@ -223,6 +225,7 @@ def test_the_whole_loop_on_a_question_never_asked_before(visitor):
     expect(visitor.bar).to_contain_text("Shelf (2)")
 
 
+@pytest.mark.main_job
 def test_a_circuit_answers_keys_and_clicks_and_downloads_as_it_is_shown(tiny_visitor):
     visitor = tiny_visitor.open("Causes").fill("Edges", 3)
     assert "30 of the model's 32,491 edges carry 12%" in visitor.text()

@@ -6,6 +6,7 @@ import re
 from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 from PIL import Image, ImageFilter
 from playwright.sync_api import expect
 
@@ -55,6 +56,7 @@ def numbers(visitor):
     return csv.reader(io.StringIO(saved(visitor, "CSV").read_text("utf-8-sig")))
 
 
+@pytest.mark.main_job
 def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(browser, server):
     with (
         Visitor(browser, f"{server.url}?tab=attention", height=1900, scheme="dark") as visitor,
@@ -88,6 +90,7 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
             visitor.in_dialog("Close")
 
 
+@pytest.mark.main_job
 def test_an_embedded_map_answers_the_pointer_without_gradio_or_plotly(browser, server, tmp_path):
     with Visitor(browser, f"{server.url}?tab=attention") as author:
         author.at("attention").choose_figure("map", "map", "Download").dialog.get_by_label("Title").fill(TITLE)

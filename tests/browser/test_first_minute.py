@@ -56,6 +56,7 @@ def test_start_plays_a_run_and_leads_in_three_ways(visitor):
     expect(visitor.bar.get_by_role("heading", name="What does GRPO really teach a model?")).to_be_visible()
 
 
+@pytest.mark.main_job
 def test_a_lesson_is_guessed_by_keys_and_back_and_forward_step_through_the_course(visitor):
     visitor.press("1. How a model predicts")
     assert visitor.page.url.endswith("?tab=start&card=predict")
@@ -158,6 +159,7 @@ def test_a_link_previews_as_ours(server):
     assert Image.open(io.BytesIO(httpx.get(dict(tags)["og:image"]).content)).size == (1200, 630)
 
 
+@pytest.mark.main_job
 def test_a_post_is_written_over_a_reload_and_its_file_answers_with_no_server(browser, server):
     with Visitor(browser, f"{server.url}?tab=attention", scheme="dark", width=390) as visitor:
         visitor.at("attention").choose("Layer", "3").choose("Head", "2").press("Ablate this head").collect("text")

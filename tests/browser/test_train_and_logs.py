@@ -1,5 +1,6 @@
 """Train and Logs as a visitor uses them."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.harness.browser import Visitor
@@ -13,6 +14,7 @@ DROP = """(zone, text) => {
 }"""
 
 
+@pytest.mark.main_job
 def test_train_stop_train_on_reload_and_open_a_group(browser, tiny_server):
     with Visitor(browser, f"{tiny_server.url}?tab=train") as visitor:
         assert "A real run, recorded" in visitor.at("train").text()
@@ -33,6 +35,7 @@ def test_train_stop_train_on_reload_and_open_a_group(browser, tiny_server):
         assert "are not the sampler's" in visitor.at("ppo").text()
 
 
+@pytest.mark.main_job
 def test_a_log_is_dropped_chosen_as_a_folder_or_sent_from_grpo(browser, tiny_server, tmp_path):
     flat = [row | {"reward": float(at == 0)} for at, row in enumerate(healthy_rows())]
     (tmp_path / "checkpoint-1").mkdir()
