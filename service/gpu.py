@@ -123,7 +123,7 @@ def expected_seconds(model: Model, workload: Workload) -> float:
 def run(job: Job[T]) -> Task[T]:
     model = services.catalogue.model(job.model)
     if not visitor.get().may_spend and (recorded := replaying.result_of(model, job)) is not None:
-        return recorded  # only for an example or a link: a press of the visitor's own is computed
+        return recorded  # only an example or a link is looked up
     workload = job.workload(model)
     needed = workload.memory + _second_weights(model, workload.beside)
     memory.require_memory(model, needed, services.catalogue.packed_bytes())

@@ -40,7 +40,7 @@ def has_recording(model: Model, tab: str) -> bool:
 @cache
 def _places(model: str) -> dict[bytes, tuple[Path, int]]:
     """Where each job's result lies, by the job's fingerprint."""
-    places = {}
+    places: dict[bytes, tuple[Path, int]] = {}
     for path in sorted(RECORDED_FOLDER.parent.glob(path_of("*").name)):
         try:
             jobs = recording.read_jobs(path, model)

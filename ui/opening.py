@@ -59,6 +59,8 @@ def _first_view(tab: Tab[Any]) -> State:
 def prepare() -> None:
     """Before the server listens: opens and draws each recorded example once. No model runs, and none is loaded."""
     for tab in TABS.values():
+        if tab.name == "logs" and services.config.logs:
+            continue  # it opens on the owner's folder, which may take long to read
         state = _first_view(tab)
         restoring = tab.actions["restore"].run(state, {})
         with _logging_a_refusal(), suppress(Quote):  # what is not recorded is computed when it is first opened
@@ -93,7 +95,7 @@ def _from_link(link: links.Link) -> dict[str, Json]:
         link.tab = "logs"
     tab = TABS[link.tab]
     state = states[link.tab] = link.state or states[link.tab]
-    if (card := link.parameters.get("card")) in tab.state.owners.folds:
+    if (card := link.parameters.get("card", "")) in tab.state.owners.folds:
         state.open[card] = True  # so that the page can scroll to it
     if "model" in link.parameters:
         state.bar = Bar(model=link.parameters["model"])
