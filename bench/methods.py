@@ -8,7 +8,7 @@ from bench.memory import PeakMemory
 from bench.sets import TIMED_STEPS, task_fields, trl_seconds
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.export.trl_project import TRAINERS
-from tokenglass.rl.problems.tasks import TASKS, problems_of
+from tokenglass.rl.problems.tasks import problems_of
 
 TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -39,10 +39,8 @@ def calculator(seed: int) -> Row:
     with PeakMemory() as memory:
         fields = task_fields("calculator") | {"evaluated": 1, "evaluate_every": _NEVER}
         taught = call("train_set", **fields, seed=seed)
-        fields = task_fields("word_problems") | {"evaluate_every": TASKS["calculator"].steps}
-        evaluations = call("train_set", **fields, seed=seed, adapter=taught["adapter"])["evaluations"]
-    before = [found for found in evaluations if found["step"] == TASKS["calculator"].steps][-1]
-    after = evaluations[-1]
+        fields = task_fields("word_problems") | {"evaluate_every": _NEVER}
+        *_, before, after = call("train_set", **fields, seed=seed, adapter=taught["adapter"])["evaluations"]
     return Row(
         f"The calculator by SFT and then GRPO, seed {seed}",
         f"{after['reward']:.2f} on held-out worded problems at step {after['step']}; peak {memory.peak:.1f} GB",

@@ -91,12 +91,12 @@ def _figure(runs: Runs, about: About) -> Figure:
             if (x, y) == ("x", "y"):
                 data.append(_last_interval(found[-1], colour) | {"legendgroup": name})
     last = max(found[-1].step for found in runs.values())
-    foot = {"anchor": "free", "position": 0, "zeroline": False}
+    foot = {"anchor": "free", "position": 0, "zeroline": False, "exponentformat": "e"}
     step = figures.index_axis("step", 2 * last, domain=[0, 0.48], **foot)
-    reward = figures.axis("held-out reward", domain=[0.34, 1], rangemode="tozero")
+    reward = figures.axis("held-out reward", domain=[0.34, 1], rangemode="tozero", exponentformat="e")
     figure = figures.figure("methods compared", data, step, reward, _HEIGHT, about=about)
     axes = {
-        "xaxis2": figure.layout["xaxis"] | figures.axis("KL from the base model", domain=[0.54, 1], dtick=None),
+        "xaxis2": figure.layout["xaxis"] | figures.axis("KL from the base", domain=[0.54, 1], dtick=None),
         "yaxis2": figure.layout["yaxis"] | figures.axis("forgetting", domain=[0, 0.26], nticks=4),
     }
     return replace(figure, layout={**figure.layout, **axes})

@@ -6,6 +6,7 @@ from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.presets import PRESETS, matching_preset
 from tokenglass.rl.problems.files import SUFFIXES
 from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.rl.problems.tasks import TASKS
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls
@@ -18,7 +19,7 @@ from tokenglass.ui.tabs.train.state import TrainState
 from tokenglass.ui.viewer import tables
 
 _SHOWN_PROBLEMS = 5
-_ALWAYS_IN_THE_TITLE = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens")
+_ALWAYS_IN_THE_TITLE = ("algorithm", "steps", "prompts_per_step", "group_size", "max_new_tokens", "tools")
 _NOT_OF_THE_OBJECTIVE = ("objective", "kl", "reward", "reward_rule", "answer", "step_size")
 
 
@@ -146,11 +147,14 @@ def settings_title(state: TrainState) -> str:
     form = state.form
     settings = state.settings
     replies = f"{form.group_size} replies of up to {counted(form.max_new_tokens, 'token')} to each"
+    usual = TASKS[state.source.task].schedule if state.source.kind == "task" else {}
+    as_the_task = [name for name in ("evaluate_every", "samples") if getattr(form, name) == usual.get(name)]
     phrases = [
         ALGORITHMS[form.algorithm](settings).method,
         f"{counted(form.prompts_per_step, 'problem')} a step",
         *([replies] if state.algorithm.needs in ("reward", "prompt") else []),
-        *off_default(state, "form", _ALWAYS_IN_THE_TITLE),
+        *([f"with {blocks.listed(form.tools)} to call"] if form.tools else []),
+        *off_default(state, "form", (*_ALWAYS_IN_THE_TITLE, *as_the_task)),
     ]
     if state.has_own_settings:
         preset = PRESETS[form.algorithm].get(_preset(state) or "", {})
