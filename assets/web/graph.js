@@ -84,7 +84,7 @@ export function graph(block, surface) {
     }
     const lines = drawing("g", { fill: "none" }, ...items.values());
     const boxes = nodes.map(({ id, about, marks }) => {
-      const item = drawing("g", { "data-id": id, role: "button", "aria-label": about }, ...marks.map(drawn));
+      const item = drawing("g", { "data-id": id, role: "button", "aria-description": about }, ...marks.map(drawn));
       items.set(id, item);
       return item;
     });

@@ -71,6 +71,8 @@ def _show_recording(state: CausesState, chosen: dict[str, Any], bar: Bar) -> Non
     state.forget_circuit()
     state.forget_parts()
     state.recording = chosen["recording"]
+    sizes = [point.edges for point in made.found.curve]
+    state.size = sizes.index(chosen["edges"]) if "edges" in chosen else None
     state.attribution = made.attribution
     state.swept = made.swept
     state.patching = PatchingForm(**chosen.get("patching", {}))

@@ -139,10 +139,7 @@ class CausesState(SteeringState):
                 yield {"found": smaller.packed()}, lost
             others = dict.fromkeys(("attribution", "swept", "checked", "tested"))
             yield {"found": smaller.packed()} | others, f"{lost}, or the results below the circuit"
-            yield (
-                {"found": None, "edge_test": None} | others,
-                "the results (the question fits)",
-            )
+            yield {"found": None, "edge_test": None} | others, "the results (the question fits)"
 
     def detail(self) -> Attributed | None:
         return services.store.find(self.detail_id or "", Attributed)

@@ -79,6 +79,7 @@ def subject(state: CausesState) -> Subject | None:
         return None
     form = state.origin.form
     maker = _maker(state) + (f", over {state.pair_count} pairs" if state.pair_count > 1 else "")
+    maker += ", recorded" if state.recording else ""
     return Subject("” against “".join(filter(None, [form.clean, form.corrupt])), maker)
 
 

@@ -26,6 +26,10 @@ def find_circuit(state: CausesState) -> Task[None]:
     asked = state.model_copy(deep=True)
     if not actions.is_asked(asked, model):
         actions.ask(asked, model)
+    maker = results.made_by(asked, model.id, asked.shown)
+    if maker != asked.maker:  # as after a link that could not carry its adapter
+        asked.forget_parts()
+        asked.maker = maker
     if not (asked.attribution or asked.unavailable or model.on_zerogpu):
         yield from actions.attribute(asked)
     with asking.in_form_words():
@@ -35,7 +39,6 @@ def find_circuit(state: CausesState) -> Task[None]:
         found = (yield from explaining.find_circuit(request)).record
     asked.forget_circuit()
     asked.found = compact(DrawnCircuit.model_validate(found.model_dump()), _DIGITS)
-    asked.maker = results.made_by(asked, model.id, request)
     state.become(asked)
 
 

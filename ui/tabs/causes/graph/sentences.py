@@ -14,6 +14,7 @@ from tokenglass.ui.tabs.causes.verdicts import token_at
 
 _LITTLE = 0.5
 _OVERSHOOT = 1.1
+_SETBACK = 0.15
 _NOISY = 0.1  # of the gap
 _NOTABLE_SHARE = 0.1
 
@@ -48,6 +49,9 @@ def verdict(found: FoundCircuit, point: Faithfulness) -> str:
         return f"{sentence} So this circuit explains little of it.{_at_larger_sizes(found, point)}"
     if share > _OVERSHOOT:
         return f"{sentence} They overshoot, because the edges that are left out work against them."
+    worst = min((other for other in found.curve if other.edges >= point.edges), key=lambda other: other.faithfulness)
+    if min(share, 1) - worst.faithfulness > _SETBACK:
+        return f"{sentence} That is fragile: with {worst.edges:,} edges it falls to {percent(worst.faithfulness)}."
     return sentence if share >= ENOUGH else f"{sentence} The rest needs edges that are left out."
 
 
