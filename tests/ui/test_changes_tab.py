@@ -122,7 +122,7 @@ def test_a_prompt_that_was_trained_on_is_not_among_the_unrelated():
     source.state["form"] |= {"prefix": "Suggest a name for a black cat.", "max_new_tokens": 4}
     source.assign({"settings.reward": REWARD, "optimiser.steps": 1}).do("train")
     page = Page("changes", bar=source.state["bar"]).assign({"form.lines": "Hi", "form.max_new_tokens": 2}).do("run")
-    assert "Of 3 unrelated replies" in page.text()
+    assert "On 3 prompts about other things" in page.text()
     assert "cat" not in str([row["prompt"] for row in page.state["answers"]["unrelated"]])
 
 

@@ -22,8 +22,8 @@ def talk(*messages, **form):
 @pytest.mark.parametrize(
     ("probabilities", "own", "words"),
     [
-        ([0.95, 0.2, 0.5], None, "sure of 1 of these 3 tokens. The least likely was “{1}”, at 20%."),
-        ([0.3, 0.301, 0.5], None, "sure of none of these 3 tokens. The least likely was “{0}”, at 30%. 1 other token"),
+        ([0.95, 0.2, 0.5], None, "sure of 1 of these 3 tokens. It was least sure of “{1}”, at 20%."),
+        ([0.3, 0.301, 0.5], None, "sure of none of these 3 tokens. It was least sure of “{0}” and “{1}”, at 30%."),
         ([0.9, 0.95, 1.0], None, "sure of each of these 3 tokens."),
         ([0.4, 0.001, 0.001], (True, False, False), "one token, “{0}”, which the model gave 40%."),
     ],

@@ -172,7 +172,7 @@ def over_the_set(listed: Answers) -> Iterator[Child]:
     means = sentences.mean_by_position(listed)
     yield Text(sentences.about_the_set(listed), "subtitle")
     x = figures.index_axis("position in the reply", len(means))
-    y = figures.axis("mean divergence, nats", rangemode="tozero")
+    y = figures.axis("divergence, nats", rangemode="tozero")
     about = About(
         "positions",
         "Where in a reply the change lies",

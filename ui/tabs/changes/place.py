@@ -121,7 +121,7 @@ def _heads(state: ChangesState, token: ChangedToken, inside: Inside) -> Iterator
     chosen = (cell for cell in order if state.part and cell[1:] == (state.part.layer, state.part.head))
     value, layer, head = next(chosen, order[0])
     most = blocks.listed(
-        [f"{at}.{number} ({moved:.2f})" for moved, at, number in order[:3] if moved >= inside.heads_error]
+        [f"head {number} of layer {at}" for moved, at, number in order[:3] if moved >= inside.heads_error]
     )
     yield Text(f"The heads whose attention moved most: {most}.", "subtitle")
     about = About(

@@ -34,9 +34,8 @@ def about_answers(asked: Asked, found: Answers) -> str:
         differs = f"The greedy reply differs on {_differing(rows)} of {counted(len(rows), asked.noun)}."
     said = [differs, *_about_rewards(asked, rows), _about_training(asked, found)]
     if count := len(found.unrelated):
-        said.append(
-            f"Of {count} unrelated {'reply' if count == 1 else 'replies'}, {_differing(found.unrelated)} changed."
-        )
+        prompts = counted(count, "prompt")
+        said.append(f"On {prompts} about other things, {counted(_differing(found.unrelated), 'answer')} changed.")
     return " ".join(filter(None, said))
 
 
@@ -99,8 +98,8 @@ def about_reply(reply: ChangedReply) -> str:
     place = "the first token" if reply.largest == 0 else f"position {reply.largest}"
     tie = f" {counted(equals, 'other token')} changed about as much." if equals else ""
     return (
-        f"{percent(share)} of this reply's change is at {place}, “{token.label}”, which {course(token)}.{tie} "
-        f"{still} of its {len(reply.tokens)} tokens hardly moved."
+        f"The largest change is at {place}, “{token.label}”, which {course(token)}.{tie} "
+        f"{still} of the {len(reply.tokens)} tokens hardly moved, and that one holds {percent(share)} of the change."
     )
 
 
@@ -197,9 +196,9 @@ def in_short(asked: Asked, skill: HandOver) -> str:
     after = skill.curve[-1].reward.mean
     gist = "the gain lies mostly in how a reply begins" if asked.has_two_models else "it mostly learnt how to begin"
     return (
-        f"In short: {gist}. Given only an opening such as {excerpt(point.opening)}, "
-        f"{asked.before.name} earns {point.reward.mean:z.2f} in place of {before:z.2f}. {asked.writer('The')} earns "
-        f"{after:z.2f}, on {_counted_problems(asked, skill)}."
+        f"In short: {gist}. On {_counted_problems(asked, skill)}, the reward went from {before:z.2f} to {after:z.2f}. "
+        f"But {asked.before.name} already earns {point.reward.mean:z.2f} if its reply is begun for it, as with "
+        f"{excerpt(point.opening)}."
     )
 
 

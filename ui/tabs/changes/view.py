@@ -5,7 +5,7 @@ from functools import partial
 
 from tokenglass.service.services import services
 from tokenglass.ui.framework import blocks, controls, prices
-from tokenglass.ui.framework.block_types import Block, Button, Slot, Text
+from tokenglass.ui.framework.block_types import Block, Button, Menu, Slot, Text
 from tokenglass.ui.framework.blocks import Child, caption, counted, fold
 from tokenglass.ui.framework.cards import result_card, result_fold
 from tokenglass.ui.framework.tab import Hints, Subject
@@ -143,17 +143,20 @@ def _answers(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Chi
     if found.skill and (summary := sentences.in_short(asked, found.skill)):
         yield blocks.takeaway(summary)
         yield habit.at_a_glance(asked, found.skill)
-        yield caption("The bars are the mean reward of sampled replies. " + _starts(state, found))
+        yield caption("The bars are the mean reward of fresh samples, so by chance they differ from a run's own test.")
+        yield _starts(state, found)
         yield Text(counts, "lead")
     else:
         yield blocks.takeaway(counts)
     yield from behaviour.answers(state, found, asked, found.answers)
 
 
-def _starts(state: ChangesState, found: Findings) -> str:
+def _starts(state: ChangesState, found: Findings) -> Child:
     """Start and Train show the recorded sums run too, with their own measure of where it began."""
-    is_that_run = state.is_recorded and state.recording_name == "sums"
-    return three_starts(found, recordings.recorded("sums")) if is_that_run else ""
+    if not state.is_recorded or state.recording_name != "sums":
+        return None
+    why = caption(three_starts(found, recordings.recorded("sums")))
+    return blocks.box("breakdown", Menu("Why does the run begin at another number on Start?", [why]))
 
 
 def _tokens(state: ChangesState, found: Findings, asked: Asked) -> Iterator[Child]:

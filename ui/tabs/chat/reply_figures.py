@@ -11,6 +11,7 @@ from tokenglass.ui.framework.block_types import About, Block, Button
 from tokenglass.ui.framework.blocks import caption, chip, counted, listed, percent, quoted
 
 _SURE = 0.9
+_NAMED = 3
 _ENDINGS = {
     "stop": "finished",
     "length": "cut off by the length limit",
@@ -47,11 +48,11 @@ def how_sure(reply: Reply) -> str:
     sure = sum(odds.prob >= _SURE for _, odds in written)
     if sure == len(written):
         return f"The model was at least {_SURE:.0%} sure of each of these {sure} tokens."
-    equals = sum(percent(odds.prob) == percent(least.prob) for _, odds in written) - 1
-    tie = f" {counted(equals, 'other token')} had about the same." if equals else ""
+    equals = [quoted(each) for each, odds in written if percent(odds.prob) == percent(least.prob)]
+    named = equals if len(equals) <= _NAMED else [*equals[: _NAMED - 1], f"{len(equals) - _NAMED + 1} others"]
     return (
         f"The model was at least {_SURE:.0%} sure of {sure or 'none'} of these {len(written)} tokens. "
-        f"The least likely was {quoted(token)}, at {percent(least.prob)}.{tie}"
+        f"It was least sure of {listed(named)}, at {percent(least.prob)}."
     )
 
 
@@ -69,10 +70,10 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
     odds = reply.odds[: len(tokens)]
     if colour == "entropy":
         shades = blocks.scaled(np.array([token_odds.entropy for token_odds in odds]))
-        key = "where the model's choice was more open (its entropy)"
+        key = "The blue is darker where the model's choice was more open (its entropy)."
     else:
         shades = np.array([token_odds.prob - 1 for token_odds in odds])
-        key = "where the token was less likely"
+        key = "The orange is darker where the token was less likely."
     numbers = {name: np.array([getattr(token_odds, name) for token_odds in odds]) for name in ("prob", "entropy")}
     is_own = (reply.reading.trained or (True,) * len(tokens))[: len(tokens)]
     marks = ["" if own else "masked" for own in is_own]
@@ -81,14 +82,15 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
         "tokens",
         "How sure the model was of each token of its reply",
         "The model's own probabilities as it wrote, before any temperature or filter.",
-        f"The colour is stronger {key}.",
+        key,
     )
     strip = blocks.strip(
         tokens, "Reply tokens", shades, field="position", selected=position, marks=marks, numbers=numbers, about=about
     )
-    whole: list[Block] = [blocks.takeaway(how_sure(reply)), strip]
+    about_tokens = "A token is a word or a piece of one, and · stands for a space."
+    whole: list[Block] = [blocks.takeaway(how_sure(reply)), strip, caption(f"{key} {about_tokens}")]
     if position is None or position >= len(tokens):
-        return [*whole, caption(f"{about.scale} Click a token to see what else could have stood there.")]
+        return [*whole, caption("Click a token to see what else could have stood there.")]
     if not is_own[position]:
         return [*whole, caption(f"{quoted(tokens[position])} is a tool's or the template's: the model only read it.")]
     vocabulary = services.catalogue.model(reply.model).vocabulary
@@ -104,7 +106,7 @@ def token_view(reply: Reply, turn: int, later_turns: int, position: int | None, 
     ]
     return [
         *whole,
-        blocks.table("Alternatives", ["What could have stood there", "Probability", ""], rows),
+        blocks.table("Alternatives", [f"In the place of {quoted(tokens[position])}", "Probability", ""], rows),
         caption(
             f"The model gave {quoted(tokens[position])} {percent(chosen.prob)}, before any temperature or filter. "
             f"Its choice was as open as one between {math.exp(chosen.entropy):.1f} equally likely tokens (an entropy "
