@@ -186,6 +186,7 @@ def test_routing_shows_the_applied_weights(family, layers, folders):
 def test_layers_and_experts_have_whole_ticks():
     for tab in ("attention", "layers"):
         page = Page(tab, bar={"model": "qwen3_5_moe"}, form={"mode": "raw", "text": "Hi"})
+        page.state["open"] |= {"layers": True, "lens": True}
         drawn = objects(json.loads(page.do("run").text()))
         axes = [
             block for block in drawn if block.get("title") in ({"text": n, "standoff": 6} for n in ("layer", "expert"))

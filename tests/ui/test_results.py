@@ -148,9 +148,9 @@ def test_a_blank_difference_says_why_and_offers_a_layer():
     assert focus_of(page.press("Open layer 2").parsed()).weights().any()
 
 
-def test_both_strips_of_a_trace_select_one_token():
+def test_all_strips_of_a_trace_select_one_token():
     page = Page("layers", form={"text": "The kettle is on"}).do("run").assign({"position": 1})
-    assert [(strip["field"], strip["selected"]) for strip in blocks_of(page, "strip")] == [("position", 1)] * 2
+    assert [(strip["field"], strip["selected"]) for strip in blocks_of(page, "strip")] == [("position", 1)] * 3
 
 
 def test_a_stopped_trace_is_shared_as_far_as_it_got(monkeypatch):

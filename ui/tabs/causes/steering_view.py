@@ -20,6 +20,7 @@ from tokenglass.ui.tabs.causes import writers
 from tokenglass.ui.tabs.causes.steering_state import SteeringState
 
 _BUTTON = "Make the vector"
+_PALE = [[0, "rgba(37,122,235,0)"], [1, "rgba(37,122,235,0.6)"]]  # so that the numbers on it stay legible
 _POOLINGS = {"mean": "as the mean of its tokens", "last": "at its last token"}
 _SUBJECT = (
     "The unsteered model reads each text. The score is 0 for one that it finds like your texts to steer away from, "
@@ -98,8 +99,9 @@ def _result(state: SteeringState, made: Steering) -> Iterator[Child]:
         )
         yield grids(search, made)
     if made.toward:
-        yield writers.token_list("The vector raises", made.toward)
-        yield writers.token_list("It lowers", made.away)
+        yield writers.token_list("Nearest tokens", made.toward)
+        yield writers.token_list("Furthest", made.away)
+        yield caption("These are read from the vector by the plain logit lens. At a middle layer they are often noise.")
     is_there = bool(state.vector_id) and adapter_is_there(state.vector_id or "")
     yield blocks.row(
         Button("Chat with it", "chat_with_vector", disabled=not is_there),
@@ -130,8 +132,8 @@ def verdict(search: Search, made: Steering) -> str:
     setting = f"layer {search.vectors[row].layer} at strength {search.scales[column]:g}"
     verb = "is" if trial.fluent == 1 else "are"
     measured = (
-        f"{trial.fluent} of its {search.samples} texts {verb} fluent, and their subject "
-        f"score is {trial.subject:z.2f}, against {search.unsteered.subject:z.2f} unsteered."
+        f"{trial.fluent} of its {search.samples} texts {verb} fluent. The mean subject score of all "
+        f"{search.samples} is {trial.subject:z.2f}, against {search.unsteered.subject:z.2f} unsteered."
     )
     tried = len(search.vectors) * len(search.scales)
     if [row, column] != search.chosen:
@@ -153,7 +155,7 @@ def grids(search: Search, made: Steering) -> Block:
         method = f"{search.samples} texts were sampled for each cell. {meaning}"
         figure = figures.figure(
             title,
-            [cells | {"showscale": False, "xgap": 2, "ygap": 2}],
+            [cells | {"colorscale": _PALE, "showscale": False, "xgap": 2, "ygap": 2}],
             figures.labelled_axis("strength", scales),
             figures.labelled_axis("layer", layers, range=[-0.5, len(layers) - 0.5]),
             200,

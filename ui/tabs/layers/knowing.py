@@ -98,7 +98,9 @@ def picture(reading: Reading, after: Token, layer: int, fit: Fit | None) -> list
         figures.index_axis(
             "layer, from first to last", count, showgrid=False, zeroline=False, range=[-0.5, count - 0.5]
         ),
-        figures.labelled_axis("", labels, range=[-0.5, len(tracks) - 0.5], tickfont={"size": 14}, ticks=""),
+        figures.labelled_axis(
+            "", labels, range=[-0.5, len(tracks) - 0.5], tickfont={"size": 14}, ticks="", ticklabelstandoff=6
+        ),
         _ROW_PIXELS * len(tracks) + 56,
         shapes=[figures.outline((layer, layer), (0, len(tracks) - 1))],
         pick=Pick(x="layer"),
