@@ -11,8 +11,8 @@ from tokenglass.ui.framework.blocks import Child, caption
 
 _PLAIN = "The plain lens reads a layer as if it were the last. Early layers often look like noise through it."
 _FITTED = (
-    "A fitted lens translates each layer into the last. It shows what can be read from a layer, which the model need "
-    "not use."
+    "A fitted lens estimates the final guess from an earlier layer. It shows what can be read there, which the model "
+    "need not use."
 )
 _CHANGED = " It was fitted on the unchanged model, with no adapter and no ablation."
 _FIRST = " It was not fitted on first tokens, whose states are unlike all others, so do not trust it here."

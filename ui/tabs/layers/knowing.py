@@ -106,11 +106,16 @@ def picture(reading: Reading, after: Token, layer: int, fit: Fit | None) -> list
         pick=Pick(x="layer"),
         about=about,
     )
+    stages = (
+        f"The model works in {blocks.counted(count, 'stage')}, called layers and numbered from 0. Each column is one "
+        "layer's guess after the framed token. The last is the model's real prediction, and the others are estimates, "
+        "which can be too sure."
+    )
     counted = (
         f"The sentence above names the largest rise among the model's {PREDICTED} likeliest tokens. A token appears "
         f"when it enters a layer's {LISTED} likeliest."
     )
-    return [figure, caption(f"Each column is one layer's guess after the framed token. {scale} {counted}")]
+    return [figure, caption(f"{stages} {scale} {counted}")]
 
 
 def guesses(title: str, listed: Sequence[Guess]) -> Block:

@@ -95,7 +95,9 @@ def backward(trace: Trace, result: Backward, layer: int, position: int) -> list[
             + most_salient(tokens, result.saliency)
         )
     selected = position if position < len(tokens) else None
-    colours = "Making a blue token's embedding longer would raise the loss, and an orange one's would lower it."
+    colours = (
+        "Slightly strengthening an orange token would make the text less surprising to the model; a blue one, more."
+    )
     method = f"Each token's embedding times the gradient of the loss at it. {_LOSS}"
     top = float(np.abs(result.saliency).max())
     by_token = About("saliency", "Which tokens the loss depends on", method, colours, top)
