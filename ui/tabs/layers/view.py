@@ -22,7 +22,7 @@ from tokenglass.ui.tabs.layers import knowing, trace_figures
 from tokenglass.ui.tabs.layers.recording import recording
 from tokenglass.ui.tabs.layers.state import LayersState
 from tokenglass.ui.tabs.results import guarded, within
-from tokenglass.ui.viewer.recordings import not_in_the_bar, offered_as
+from tokenglass.ui.viewer.recordings import not_in_the_bar
 
 _BUTTON = "Read the layers"
 _RECORDED = "A recorded example, from a real run."
@@ -73,7 +73,7 @@ def embeddings_subject(state: LayersState) -> Subject | None:
 
 
 def _maker(state: LayersState, trace: Trace) -> str:
-    name = offered_as(trace.model) if state.shows_the_recording else None
+    name = services.catalogue.quota_free_id(trace.model) if state.shows_the_recording else None
     return results.made_by(state, name or trace.model, state.shown)
 
 
