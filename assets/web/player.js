@@ -75,7 +75,7 @@ export function player(block, surface) {
 }
 
 /** @param {PlayedRow} row */
-function answer({ prompt, reply, earlier, reward, is_right }) {
+function answer({ prompt, when, reply, earlier, reward, is_right }) {
   const verdict =
     is_right === null
       ? Object.assign(make("span", "", reward), { role: "img", ariaLabel: `reward ${reward}` })
@@ -86,6 +86,7 @@ function answer({ prompt, reply, earlier, reward, is_right }) {
   const lines = Object.entries({ asked: prompt, earlier, now: reply }).map(([style, text]) =>
     Object.assign(make("p", `tg-${style}`, text), { title: text, dir: "auto" }),
   );
+  lines[2].prepend(make("span", "tg-earlier", `${when}: `));
   return make("div", "tg-answer", ...lines, verdict);
 }
 

@@ -15,7 +15,7 @@
 /** @typedef {{type: "box", style: string, children: Block[], name?: string, follow?: boolean, card?: string}} Box */
 /** @typedef {{type: "menu", label: string, children: Block[]}} Menu */
 /** @typedef {{type: "prose", nodes: any[], style: string}} Prose */
-/** @typedef {{prompt: string, reply: string, earlier: string, reward: string, is_right: boolean | null}} PlayedRow */
+/** @typedef {{prompt: string, when: string, reply: string, earlier: string, reward: string, is_right: boolean | null}} PlayedRow */
 /** @typedef {{step: number, label: string, reward: number, score: string, check?: number, rows: PlayedRow[]}} PlayedStep */
 /** @typedef {{type: "player", frames: PlayedStep[], measure: string, levels: [number, string][], plays: boolean}} Player */
 /** @typedef {{type: "fold", field: string, title: string, children: Block[]}} Fold */

@@ -69,11 +69,12 @@ def test_the_released_card_opens_the_first_page_which_needs_no_plotly():
 def test_the_recorded_prediction_is_the_plain_models():
     found = prediction.recorded()
     network = services.catalogue.network(SMOL)
-    ids = network.model.tokenizer(found.prompt, return_tensors="pt").input_ids
+    tokenizer = network.model.vocabulary.tokenizer
+    ids = tokenizer(found.prompt, return_tensors="pt").input_ids
     with torch.no_grad():
         top = network.module(input_ids=ids).logits[0, -1].softmax(-1).topk(len(found.tokens[0]))
     close([each.prob for each in found.tokens[0]], top.values, 1e-3)
-    assert found.tokens[0][0].label == network.model.tokenizer.decode(top.indices[0]).replace(" ", "·")
+    assert found.tokens[0][0].label == tokenizer.decode(top.indices[0]).replace(" ", "·")
     for position in (0, 3, 10**6):
         drawn = json.loads(events.as_text({"": prediction.lesson(found, position).picture}))
         close(sum(block["fraction"] for block in objects(drawn) if block.get("type") == "meter"), 1, 1e-6)

@@ -36,7 +36,7 @@ def test_a_visitors_own_run_plays_its_held_out_replies():
     (player,) = (block for block in objects(page.drawing()) if block.get("type") == "player")
     evaluations = page.parsed().log().run.evaluations
     assert [(each["step"], each["reward"]) for each in player["frames"]] == [(e.step, e.reward) for e in evaluations]
-    assert player["frames"][-1]["rows"][0]["earlier"].startswith("Step 0: ")
+    assert player["frames"][-1]["rows"][0]["earlier"].startswith("Before training: ")
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_log_plays_the_mean_of_each_stretch_and_a_prompts_earlier_reply(steps)
         close(frame["reward"], np.mean([row["reward"] for row in rows if after < row["step"] <= frame["step"]]), 1e-9)
     shown = frames[-1]["rows"][0]
     first = next(row for row in rows if row["prompt"] == shown["prompt"])
-    assert shown["earlier"] == f"Step {first['step']}: {first['completion']}"
+    assert shown["earlier"] == f"At step {first['step']}: {first['completion']}"
     assert not any(row["earlier"] for row in frames[0]["rows"])
 
 

@@ -1,5 +1,8 @@
 """What the GRPO and PPO tabs say of a visitor's own group."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
@@ -138,8 +141,8 @@ def test_grpos_finding_counts_the_rollouts(rewards, drift, words):
 @pytest.mark.parametrize(
     ("values", "settings", "words"),
     [
-        ([[0.5, 0.6, 0.6], [0.5, 0.5, 0]], {}, "“b” in rollout 1, where the prediction falls from 0.50 to 0.00."),
-        ([[0.5, 1, 1], [0.5, 0.5, 0]], {}, "rises from 0.50 to 1.00. It moves as far at 1 other token."),
+        ([[0.5, 0.6, 0.6], [0.5, 0.5, 0]], {}, "In “abc”, the token “b” makes that prediction fall from 0.5 to 0."),
+        ([[0.5, 1, 1], [0.5, 0.5, 0]], {}, "no token moves it further, though 1 moves it as far."),
         ([[0.5] * 3, [0.2] * 3], {}, "This critic expects the same reward all along"),
         ([[0.5, 1, 1], [0.5, 0.5, 0]], {"critic": False}, "With no critic"),
     ],
@@ -162,7 +165,8 @@ def test_the_steps_of_a_push_end_at_the_gradient(settings, drift):
         *_, earlier, before, push = push_steps.steps(result, token)
         close(before.value * result.terms.weight[token], result.push[token], 1e-9)
         assert push.value == result.push[token]
-        if before.name == "Plus the KL penalty":
+        assert push.name.startswith(f"Divided by {math.prod(map(int, re.findall('[0-9]+', push.reason)))},")
+        if before.name.startswith("Plus the KL penalty"):
             gap = result.prob_before[token].log() - result.batch.ref_logp[token]
             close(before.value - earlier.value, -settings.beta * (1 - (-gap).exp()), 1e-9)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,11 @@ from tokenglass.ui.framework.cards import result_card
 _ROWS = 4
 _MOST_FRAMES = 24
 _LETTERS = 160
+
+
+class _Said(NamedTuple):
+    when: str
+    reply: str
 
 
 def draw(log: Log, weights: Weights = None) -> Box:
@@ -97,13 +103,16 @@ def of_held_out(run: RunFile, *, plays: bool = False) -> Player:
     is_share = _is_right_or_wrong(evaluations)
     shown = {row.index: row for row in first.rows[:: max(1, len(first.rows) // _ROWS)][:_ROWS]}
 
-    def as_row(row: EvaluatedProblem, is_first: bool) -> Json:
-        earlier = None if is_first else (first.step, shown[row.index].replies[0])
-        return _row(row.prompt, row.replies[0], row.rewards[0], earlier, is_share=is_share)
+    def said(found: Evaluation, row: EvaluatedProblem) -> _Said:
+        return _Said(f"After {counted(found.step, 'step')}" if found.step else "Before training", row.replies[0])
+
+    def as_row(found: Evaluation, row: EvaluatedProblem) -> Json:
+        earlier = None if found is first else said(first, shown[row.index])
+        return _row(row.prompt, said(found, row), row.rewards[0], earlier, is_share=is_share)
 
     frames = []
     for found in evaluations:
-        rows = [as_row(row, found is first) for row in found.rows if row.index in shown]
+        rows = [as_row(found, row) for row in found.rows if row.index in shown]
         frame = _frame(found.step, f"step {found.step:,}", found.reward, rows, is_share=is_share)
         frames.append(frame if found.check is None else frame | {"check": found.check})
     who = "it never trained on" if run.is_history_known else "this run did not train on"
@@ -124,9 +133,10 @@ def _of_training(log: Log, weights: Weights) -> Player:
     rewards = digest(log, weights).reward
     first_asked = _first_asked(log)
 
-    def reply_of(group: int) -> str:
+    def said(group: int) -> _Said:
         turns = [turn for turn in reply_turns(log.replies.iloc[log.starts[group]]) if turn.role == "assistant"]
-        return turns[-1].content or turns[-1].calls or turns[-1].reasoning if turns else ""
+        reply = (turns[-1].content or turns[-1].calls or turns[-1].reasoning) if turns else ""
+        return _Said(f"At step {log.group_step[group]:,}", reply)
 
     frames = []
     for steps in np.array_split(log.steps, min(len(log.steps), _MOST_FRAMES)):
@@ -137,12 +147,11 @@ def _of_training(log: Log, weights: Weights) -> Player:
         is_repeat = log.group_step[first_asked[groups]] < steps[0]
         rows = []
         for group in groups[np.argsort(~is_repeat, kind="stable")][:_ROWS]:
-            then = int(log.group_step[first_asked[group]])
             turns = prompt_turns(log.prompts.iloc[group])
             reward = float(rewards[log.starts[group]])
-            earlier = (then, reply_of(first_asked[group])) if then < steps[0] else None
+            earlier = said(first_asked[group]) if is_repeat[group - groups[0]] else None
             prompt = turns[-1].content if turns else ""
-            rows.append(_row(prompt, reply_of(group), None if np.isnan(reward) else reward, earlier))
+            rows.append(_row(prompt, said(group), None if np.isnan(reward) else reward, earlier))
         label = f"step {steps[0]:,}" if len(steps) == 1 else f"steps {steps[0]:,} to {steps[-1]:,}"
         frames.append(_frame(int(steps[-1]), label, mean, rows))
     return _player(frames, "mean reward in training", "Replies from the training")
@@ -153,13 +162,12 @@ def _short(text: str) -> str:
     return line if len(line) <= _LETTERS else f"{line[: _LETTERS - 1]}…"
 
 
-def _row(
-    prompt: str, reply: str, reward: float | None, earlier: tuple[int, str] | None, *, is_share: bool = False
-) -> Json:
+def _row(prompt: str, now: _Said, reward: float | None, earlier: _Said | None, *, is_share: bool = False) -> Json:
     return {
         "prompt": _short(prompt),
-        "reply": _short(reply) or "(empty)",
-        "earlier": f"Step {earlier[0]:,}: {_short(earlier[1]) or '(empty)'}" if earlier else "",
+        "when": now.when,
+        "reply": _short(now.reply) or "(empty)",
+        "earlier": f"{earlier.when}: {_short(earlier.reply) or '(empty)'}" if earlier else "",
         "reward": figure_of(reward),
         "is_right": bool(reward) if is_share and reward is not None else None,
     }

@@ -64,7 +64,9 @@ def rollout_rows(
             zip(shaded, result.batch.listed_rewards(), means.tolist(), strict=True)
         )
     ]
+    is_credit = result.critic and column == "advantage" and not result.settings.normalize
     key = f"Blue tokens have a positive {column}, and orange ones a negative one."
+    key += " From an uncoloured token on, things went as the critic expected." if is_credit else ""
     key += " Tokens that are struck out are clipped." if columns["clipped"].any() else ""
     key += _MASKED if (result.batch.mask != result.batch.loss_mask).any() else ""
     method = "the critic's predictions" if result.critic else "the group's mean reward"
@@ -241,6 +243,8 @@ def critic_name(result: Preview) -> str:
 def token_table(result: Preview, selection: Selection) -> Block:
     index, position = selection
     columns = {name: values[index].tolist() for name, values in result.columns().items()}
+    if not result.settings.step_size:  # it would only repeat the probability before
+        del columns["prob_after"]
     rows: blocks.Rows = [
         [
             blocks.chip(token.label, assign={"position": at}),

@@ -35,8 +35,8 @@ def update(state: Experiment, group: Group, selection: Selection) -> Iterator[Ch
         return
     start = results.made_by(state, group.source.policy.model, state.shown)
     yield caption(
-        f"Nothing above changes a weight. This really updates {start} on these rollouts, in a LoRA of your own, and "
-        "measures how each token's probability moved. The Drift slider plays no part in it."
+        f"Everything above is a preview. This button really trains {start} on these rollouts, in a LoRA of your own, "
+        "and measures how each token's probability moved. The Drift slider plays no part in it."
     )
     if applied := state.applied(group):
         yield from results.outdated(_changed_since_update(state, group, applied), "Apply")

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tokenglass.rl.objectives import fixed_length, mean_of_rollouts, mean_of_tokens
 from tokenglass.rl.preview import Preview
 from tokenglass.rl.settings import GrpoSettings, PpoSettings
 from tokenglass.ui.framework.block_types import About, Block, Text
-from tokenglass.ui.framework.blocks import caption, percent, quoted
+from tokenglass.ui.framework.blocks import caption, counted, percent, quoted
 from tokenglass.ui.tabs.bars import bar, bars, signed
 from tokenglass.ui.tabs.rl.sentences import Selection, ratio_of
 
@@ -30,8 +31,8 @@ def draw(result: Preview, selection: Selection) -> list[Block]:
         "Each bar is the result so far. To the right makes the token more likely, and to the left less.",
     )
     rows = (
-        bar(step.name, signed(step.value, top, f"{step.value:+.3g}" if step.value else "0"), step.reason)
-        for step in found
+        bar(step.name, signed(step.value, top, f"{'= ' if at else ''}{step.value:z.3g}"), step.reason)
+        for at, step in enumerate(found)
     )
     drawn = [bars([Text(f"The push on {token}", "subtitle"), *rows], about)]
     if size := result.settings.step_size:
@@ -54,9 +55,20 @@ def steps(result: Preview, selection: Selection) -> Iterator[Step]:
     yield weighed
     if isinstance(settings, GrpoSettings) and settings.kl_weight:
         pull = round(push / weight - weighed.value, 9)
-        reason = f"It pulls the token back towards the base model, here by {pull:+.3g}."
-        yield Step("Plus the KL penalty", push / weight, reason if pull else "It does not pull on this token.")
-    yield Step("Its push", push, f"All tokens share one update, and this one counts for 1 part in {1 / weight:,.0f}.")
+        reason = "It pulls the token back towards the base model." if pull else "It does not pull on this token."
+        yield Step(f"Plus the KL penalty, {pull:z.3g}", push / weight, reason)
+    yield Step(f"Divided by {1 / weight:,.0f}, this is its push", push, _shared_among(result, selection[0]))
+
+
+def _shared_among(result: Preview, index: int) -> str:
+    lengths = result.batch.loss_mask.sum(dim=1).tolist()
+    rollouts = counted(len(lengths), "rollout")
+    among = {
+        mean_of_rollouts: f"{rollouts} × this one's {counted(lengths[index], 'token')}",
+        mean_of_tokens: f"all {counted(sum(lengths), 'token')}",
+        fixed_length: f"{rollouts} × the length limit of {result.batch.max_new_tokens:,}",
+    }
+    return f"One update is shared among {among.get(result.settings.formula.weight, 'the tokens')}."
 
 
 def _group_advantage(result: Preview, selection: Selection) -> Step:
@@ -81,11 +93,13 @@ def _estimated_advantage(result: Preview, settings: PpoSettings, selection: Sele
         reason += f" The KL penalty adds {reward:+.3g}." if reward else ""
     else:
         reason += f". It is the last token, and earns {reward:z.3g}."
-    yield Step("Its TD error", gae.delta[selection].item(), reason)
+    delta = gae.delta[selection].item()
+    total = gae.unwhitened[selection].item()
+    yield Step("Its TD error", delta, reason)
     if len(later):
         share = settings.gamma * settings.gae_lambda
         reason = f"It also gets {share:.3g} times the next token's advantage. λ and γ set that share."
-        yield Step("Plus what follows", gae.unwhitened[selection].item(), reason)
+        yield Step(f"Plus what follows, {total - delta:z.3g}", total, reason)
     if settings.normalize:
         reason = "All advantages are shifted and scaled to a mean of 0 and a standard deviation of 1."
         yield Step("Whitened", gae.advantage[selection].item(), reason)
@@ -103,5 +117,5 @@ def _times_the_ratio(result: Preview, selection: Selection) -> Step:
         return Step("Clipped", 0.0, f"{reason} That is outside {low:.6g} to {high:.6g}, so its advantage is dropped.")
     cap = settings.bounds.cap if settings.bounds and settings.formula.is_capped else None
     if cap is not None and ratio > cap:
-        return Step("Times its ratio", cap * advantage, f"{reason} CISPO counts no more than {cap:g}.")
-    return Step("Times its ratio", ratio * advantage, reason)
+        return Step(f"Times {cap:g}", cap * advantage, f"{reason} CISPO counts no more than {cap:g}.")
+    return Step(f"Times its ratio, {ratio_of(result, selection)}", ratio * advantage, reason)

@@ -4,7 +4,7 @@ import numpy as np
 
 from tokenglass.rl.preview import Preview
 from tokenglass.rl.settings import GrpoSettings
-from tokenglass.ui.framework.blocks import counted, quoted
+from tokenglass.ui.framework.blocks import counted, excerpt, quoted
 
 Selection = tuple[int, int]  # a rollout, and a position in it
 
@@ -70,12 +70,14 @@ def _of_ppo(result: Preview) -> str:
     index, position = telling_token(result)
     move = moves[index, position]
     before = result.batch.values[index, position].item()
-    token = result.group.rollouts[index].tokens[position]
+    tokens = result.group.rollouts[index].tokens
+    reply = excerpt("".join(token.text for token in tokens if not token.special))
     equals = int(np.isclose(np.abs(moves), abs(move), rtol=0, atol=_LEAST_MOVE).sum()) - 1
+    ties = f", though {equals} {'moves' if equals == 1 else 'move'} it as far" if equals else ""
     return (
-        f"PPO's critic predicts the reward as a rollout is written. It changes its mind most at {quoted(token)} in "
-        f"rollout {index}, where the prediction {'rises' if move > 0 else 'falls'} from {before:z.2f} to "
-        f"{before + move:z.2f}." + (f" It moves as far at {counted(equals, 'other token')}." if equals else "")
+        f"PPO's critic predicts the reward while a reply is written. In {reply}, the token {quoted(tokens[position])} "
+        f"makes that prediction {'rise' if move > 0 else 'fall'} from {round(before, 2):zg} to "
+        f"{round(before + move, 2):zg}. In all {len(moves)} replies, no token moves it further{ties}."
     )
 
 

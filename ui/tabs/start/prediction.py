@@ -60,8 +60,8 @@ def lesson(found: Prediction, position: int) -> Lesson:
     return Lesson(
         setup=[
             paragraph(
-                "A language model writes in tokens, which are words or pieces of words. It reads the text so far, and "
-                f"gives each of its {found.vocabulary:,} tokens a probability of coming next. Together they make 100%."
+                "A language model writes in tokens, which are words, pieces of words or digits. It reads the text so "
+                f"far, and gives each of its {found.vocabulary:,} tokens a probability of coming next."
             ),
             Text(f"{found.prompt} …", "exhibit"),
         ],

@@ -49,7 +49,8 @@ def _recorded_run() -> Block:
         with_method(player_card.of_held_out(log.run, plays=True), recordings.label(log)),
         blocks.row(
             caption(
-                f"{recordings.label(log)} A reply has {log.run.recipe['max_new_tokens']} tokens at most, and counts as "
+                f"{recordings.label(log)} A reply has {log.run.recipe['max_new_tokens']} tokens (words, pieces of "
+                "words or digits) at most, and counts as "
                 f"right if its last number is. {player_card.about_held_out(log.run)}"
             ),
             Button("But what did it really learn?", command="go", args={"tab": "changes"}, style="quiet"),
