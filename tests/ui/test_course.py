@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import cycle
 
 import pytest
 import torch
@@ -128,21 +129,22 @@ def test_a_change_on_few_problems_may_be_chance():
 @pytest.mark.parametrize(
     ("chosen", "rejected", "right", "said"),
     [
-        (2, 1 / 300, 0, "2.0 times more likely, and a rejected one 300 times less likely"),
-        (1234, 3, 1, "1,200 times more likely"),
-        (1 / 2, 1 / 50, 2, "even the chosen reply can lose"),
-        (1 / 2, 2, 3, "2.0 times less likely, and a rejected one 2.0 times more"),
-        (2, 1e-30, 0, "over a million times less likely"),
-        (1, 1 / 2, None, "about as likely as before"),
+        ([2], 1 / 300, 0, "300 times less likely than before the training. A chosen one was 2.0 times more likely"),
+        ([2], 1e-30, 0, "over a million times less likely"),
+        ([1], 1 / 2, 1, "A chosen one was not clearly more or less likely"),
+        ([3, 0.1], 1 / 2, 1, "A chosen one was not clearly more or less likely"),
+        ([1234], 3, 2, "1,200 times more likely"),
+        ([1 / 2], 1 / 50, 3, "A chosen one was 2.0 times less likely"),
+        ([1 / 2], 2, None, "rejected reply was 2.0 times more likely"),
     ],
 )
 def test_dpo_reads_both_curves(chosen, rejected, right, said):
     run = copy_of("capitals-dpo")
-    for step in run.steps:
-        step.measures |= {"chosen log-ratio": math.log(chosen), "rejected log-ratio": math.log(rejected)}
+    for step, ratio in zip(run.steps, cycle(chosen)):
+        step.measures |= {"chosen log-ratio": math.log(ratio), "rejected log-ratio": math.log(rejected)}
     lesson = lessons.dpo(of_run(run))
     assert (lesson.guess.right, said in words(lesson)) == (right, True)
-    assert ("even the chosen" in words(lesson)) == (right == 2)
+    assert ("need not gain" in words(lesson)) == (right in (1, 3))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import numpy as np
 from tokenglass.rl.logs.digest import ALL_HIGH, ALL_LOW, MIXED, advantages, digest
 from tokenglass.rl.logs.record import Log
 from tokenglass.rl.logs.run_file import EvaluatedProblem, LoggedExample, RunFile
+from tokenglass.rl.logs.trends import of_independent
 from tokenglass.rl.training.evaluation import interval
 from tokenglass.ui.framework import blocks, figures
 from tokenglass.ui.framework.block_types import About, Block, Text
@@ -21,7 +22,7 @@ from tokenglass.ui.tabs.start.guesses import Choice, Estimate, Lesson, paragraph
 from tokenglass.ui.viewer import player_card, recordings
 
 _LEAST_LOG_RATIO = math.log(1.1)
-_LAST_STEPS = 3
+_LAST_STEPS = 5
 _TEMPLATE = re.compile(r"<\|im_start\|>\w+|<\|\w+\|>|↵")  # of a chat, among the labels of its tokens
 
 _Measure = Callable[[EvaluatedProblem], float]
@@ -145,9 +146,15 @@ def sft(log: Log) -> Lesson:
     )
 
 
+def _settled(log_ratios: np.ndarray) -> float:
+    """The mean of the last steps. Each has other pairs, so it counts as 0 unless it stands out from their scatter."""
+    end = of_independent(log_ratios[-_LAST_STEPS:])
+    return end.value if end.sign and abs(end.value) >= _LEAST_LOG_RATIO else 0.0
+
+
 def _times_as_likely(log_ratio: float) -> str:
-    if abs(log_ratio) < _LEAST_LOG_RATIO:
-        return "about as likely as before"
+    if not log_ratio:
+        return "not clearly more or less likely"
     way = "more" if log_ratio > 0 else "less"
     if abs(log_ratio) > math.log(1e6):
         return f"over a million times {way} likely"
@@ -161,14 +168,14 @@ def dpo(log: Log) -> Lesson:
     example = _example(run)
     better, worse = example.replies
     curves = {name: log.metrics[f"{name} log-ratio"] for name in ("chosen", "rejected")}
-    chosen, rejected = (float(curve.values[-_LAST_STEPS:].mean()) for curve in curves.values())
+    chosen, rejected = (_settled(curve.values) for curve in curves.values())
     outcomes = {
         (1, -1): "The chosen replies get more likely, and the rejected ones less.",
+        (0, -1): "The rejected replies get less likely, and the chosen ones do not clearly move.",
         (1, 1): "Both kinds get more likely.",
         (-1, -1): "Both kinds get less likely.",
-        (-1, 1): "The chosen replies get less likely, and the rejected ones more.",
     }
-    up, down = (int(np.sign(end)) * (abs(end) >= _LEAST_LOG_RATIO) for end in (chosen, rejected))
+    outcome = int(np.sign(chosen)), int(np.sign(rejected))
     lines = [
         figures.line(curve.steps.tolist(), np.exp(curve.values), colour, dash, name=f"{name} replies")
         for (name, curve), (colour, dash) in zip(
@@ -184,7 +191,7 @@ def dpo(log: Log) -> Lesson:
     is_narrow = np.ptp([curve.values for curve in curves.values()]) < math.log(300)
     ticks = [each * 10.0**power for power in range(-12, 13) for each in ((1, 2, 5) if is_narrow else (1,))]
     height = figures.axis("times as likely as before training", type="log", tickvals=ticks, tickformat="~g")
-    moral = "DPO asks only for the gap between the two, so even the chosen reply can lose probability."
+    moral = "DPO asks only for the gap between the two, so the chosen reply need not gain at all."
     return Lesson(
         setup=[
             paragraph(
@@ -196,15 +203,15 @@ def dpo(log: Log) -> Lesson:
         guess=Choice(
             f"Over {counted(len(run.steps), 'step')} of such pairs, what happens to the probabilities themselves?",
             list(outcomes.values()),
-            list(outcomes).index((up, down)) if up and down else None,
+            list(outcomes).index(outcome) if outcome in outcomes else None,
         ),
         finding=(
-            f"In the last {_LAST_STEPS} steps, a typical chosen reply was {_times_as_likely(chosen)}, and a rejected "
-            f"one {_times_as_likely(rejected)}."
+            f"In the last {_LAST_STEPS} steps, a typical rejected reply was {_times_as_likely(rejected)} than before the "
+            f"training. A chosen one was {_times_as_likely(chosen)}."
         ),
         picture=figures.figure("Likelihood", lines, figures.axis("training step"), height, 340, about=about),
         remarks=[
-            moral if up < 0 and rejected < chosen else "",
+            moral if rejected < chosen <= 0 else "",
             "What counts is whether that carries over. On "
             f"{counted(len(run.evaluations[-1].rows), 'question')} that it never trained on, the share of replies with "
             f"the right capital {change(run, _names_the_answer).words()}.",
