@@ -59,7 +59,7 @@ def test_chat_then_attention(visitor):
     expect(visitor.tokens("Tokens to append")).to_have_text([" the", " stove"])
     visitor.press("Append text").press("Append predicted").pick(1).press("Branch")
     assert visitor.state()["shown"]["sources"] == ["input", "input", "manual"]
-    assert "Before ablation" in visitor.press("Ablate this head").text()
+    assert "Before ablation" in visitor.press("Switch this head off").text()
 
 
 def test_the_map_and_the_head_grid_answer_the_pointer(visitor):

@@ -162,7 +162,7 @@ def test_a_link_previews_as_ours(server):
 @pytest.mark.main_job
 def test_a_post_is_written_over_a_reload_and_its_file_answers_with_no_server(browser, server):
     with Visitor(browser, f"{server.url}?tab=attention", scheme="dark", width=390) as visitor:
-        visitor.at("attention").choose("Layer", "3").choose("Head", "2").press("Ablate this head").collect("text")
+        visitor.at("attention").choose("Layer", "3").choose("Head", "2").press("Switch this head off").collect("text")
         expected = visitor.pick(5).card("text").locator(".tg-strip > span").evaluate_all(SHADES)
         visitor.bar.get_by_role("textbox", name="Title").fill("Heads")
         visitor.bar.get_by_label("Text before card 1").fill("First **this**.")

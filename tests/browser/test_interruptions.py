@@ -100,7 +100,7 @@ def test_a_double_click_counts_once_and_two_clicks_count_twice(visitor):
     visitor.button("Append predicted").dblclick()
     assert (visitor.idle().tokens().count(), visitor.state()["shown"]["ablate"]) == (count + 1, [])
     visitor.button("Append predicted").click()
-    visitor.button("Ablate this head").click()
+    visitor.button("Switch this head off").click()
     assert (visitor.idle().tokens().count(), len(visitor.state()["shown"]["ablate"])) == (count + 2, 1)
 
 

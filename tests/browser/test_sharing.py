@@ -21,7 +21,7 @@ def explore(visitor, title):
         visitor.press("Tokens").pick(2, "Reply tokens")
     elif title == "Attention":
         visitor.fill("Text to look inside", "The kettle is on").press("Options").fill("Generate", 3).press("Analyze")
-        visitor.choose("Layer", "1").choose("Head", "2").press("Ablate this head").pick(3)
+        visitor.choose("Layer", "1").choose("Head", "2").press("Switch this head off").pick(3)
     elif title == "Layers":
         visitor.fill("Text to trace", "The cat sat on").press("Read without fitting").pick(1)
     elif title == "Causes":

@@ -99,7 +99,7 @@ def test_another_model_computes_its_own_example(options, offer, folders, monkeyp
 def test_the_label_stays_through_clicks_and_goes_with_the_recording():
     page = first_page("attention").assign({"query": 8, "layer": 3})
     assert "recorded earlier" in page.text()
-    assert "recorded earlier" not in page.press("Ablate this head").text()
+    assert "recorded earlier" not in page.press("Switch this head off").text()
 
 
 def test_a_click_does_not_wait_for_weights_that_are_on_their_way(monkeypatch):

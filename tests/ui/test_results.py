@@ -144,7 +144,7 @@ def test_a_zoomed_map_follows_the_selection_and_holds_its_target():
 
 def test_a_blank_difference_says_why_and_offers_a_layer():
     page = Page("attention", form={"text": "The kettle is on"}, layer=1, head=0, difference=True).do("run")
-    assert "only the maps after layer 1 can differ" in page.press("Ablate this head").text()
+    assert "only the maps after layer 1 can differ" in page.press("Switch this head off").text()
     assert focus_of(page.press("Open layer 2").parsed()).weights().any()
 
 

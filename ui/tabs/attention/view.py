@@ -103,8 +103,10 @@ def _text(state: AttentionState, focus: Focus) -> Iterator[Child]:
     yield blocks.box(size, map_figures.text_strip(focus, shaded=is_shaded))
     yield _head_controls(state, focus)
     if has_map and is_shaded:
-        key = map_figures.strip_key(focus)
-        yield caption(f"Click a token, or choose another attention head. {key} A · stands for a space.")
+        yield caption(
+            f"The model works in {blocks.counted(len(focus.run.layers), 'stage')}, called layers, and each has its own "
+            f"attention heads. Choose one, or click a token. {map_figures.strip_key(focus)} A · stands for a space."
+        )
 
 
 def _image(_: AttentionState, focus: Focus) -> list[Block]:
@@ -173,11 +175,11 @@ def _head_controls(state: AttentionState, focus: Focus) -> Child:
         controls.select(state, "layer", layers, fallback=layer.index),
         controls.select(state, "head", head_names, fallback=focus.head),
         Button(
-            "Ablate this head",
+            "Switch this head off",
             "ablate",
             {"layer": layer.index, "head": focus.head},
             style="quiet",
-            hint="Set its output to zero, and run the text again" if focus.head != "mean" else "Choose one head first",
+            hint="An ablation: its output is set to zero" if focus.head != "mean" else "Choose one head first",
             disabled=focus.head == "mean" or (layer.index, focus.head) in run.ablated,
         ),
         controls.check(state, "difference", label=f"Difference from {focus.baseline_name}") if run.baseline else None,
