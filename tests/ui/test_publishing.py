@@ -251,7 +251,7 @@ def test_the_tutorials_links_open_and_its_quotations_are_the_pages(monkeypatch):
             assert page.problems == "[]"
             assert card is None or card in cards.named(framing.view_of(page.tab, page.parsed()))
         for quotation in re.findall(r"^> (.+)$", section, re.MULTILINE):
-            assert quotation in page.text()
+            assert quotation in page.assign({"open.set": True}).text()
 
 
 def test_a_curves_numbers_have_plain_names_and_both_ends_of_their_interval():
