@@ -53,7 +53,14 @@ def test_each_lesson_is_what_its_recording_shows():
     assert too_far.steps[-1].measures["loss"] < 0.01
     assert too_far.evaluations[-1].reward < too_far.evaluations[0].reward
     assert recordings.recorded("sentiment-no-kl").run.evaluations[-1].kl > logs["sentiment"].run.evaluations[-1].kl
-    assert "lies above all the others" in Page("train").do("choose_task", task="capitals").press("Compare them").text()
+    before, *_, after = recordings.recorded("capitals-dpo").run.evaluations
+    assert after.low > before.high
+    after_sft, *_, after_grpo = logs["word_problems"].run.comparable_evaluations
+    assert after_grpo.low > max(0.75, after_sft.high)
+    assert after_grpo.step <= 40
+    compared = Page("train").do("choose_task", task="capitals").press("Compare them").text()
+    assert "There is no winner" in compared
+    assert "lies above that of “Capitals, SFT” and “Capitals, DPO pushed too far”" in compared
 
 
 def test_train_train_on_overlay_and_open_a_group():
