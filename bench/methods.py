@@ -13,7 +13,8 @@ from tokenglass.rl.problems.tasks import problems_of
 TEACHER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 _SEEDS = (42, 1, 2)
-_DISTILLED_STEPS = 10
+_DISTILLED_STEPS = 24
+_MEASURED_SAMPLES = 8  # of each held-out problem
 _NEVER = 10_000  # steps between evaluations, which leaves the first and the last
 
 
@@ -51,14 +52,15 @@ def calculator(seed: int) -> Row:
 
 
 def distillation() -> Row:
-    fields = task_fields("capitals") | {"algorithm": "distill", "teacher": {"model": TEACHER}, "group_size": 2}
+    fields = task_fields("capitals") | ALGORITHMS["distill"].defaults
+    fields |= {"algorithm": "distill", "teacher": {"model": TEACHER}}
     with PeakMemory() as memory:
         trained = call("train_set", **fields | {"steps": _DISTILLED_STEPS, "evaluate_every": _NEVER})
     problems = problems_of("capitals")
     held_out = [{"prompt": problems.items[index].question} for index in trained["held_out"]]
     # A step's loss is that KL, on fresh samples from before its update.
     asked = fields | {"set_id": call("import_set", problems=held_out)["set_id"], "held_out": 0, "steps": 1}
-    asked["prompts_per_step"] = len(held_out)
+    asked |= {"prompts_per_step": len(held_out), "group_size": _MEASURED_SAMPLES}
     before = call("train_set", **asked)["history"][-1]["loss"]
     after = call("train_set", **asked, adapter=trained["adapter"])["history"][-1]["loss"]
     first, *_, last = trained["evaluations"]

@@ -26,7 +26,7 @@ class Distill(Algorithm[DistillSettings]):
     title = "Distillation"
     settings_type = DistillSettings
     learns_from = "teacher"
-    defaults: ClassVar[Json] = {"group_size": 2}
+    defaults: ClassVar[Json] = {"group_size": 2, "learning_rate": 1e-3}
 
     @property
     def needs(self) -> str:
