@@ -206,8 +206,8 @@ def dpo(log: Log) -> Lesson:
             list(outcomes).index(outcome) if outcome in outcomes else None,
         ),
         finding=(
-            f"In the last {_LAST_STEPS} steps, a typical rejected reply was {_times_as_likely(rejected)} than before the "
-            f"training. A chosen one was {_times_as_likely(chosen)}."
+            f"In the last {_LAST_STEPS} steps, a typical rejected reply was {_times_as_likely(rejected)} than before "
+            f"the training. A chosen one was {_times_as_likely(chosen)}."
         ),
         picture=figures.figure("Likelihood", lines, figures.axis("training step"), height, 340, about=about),
         remarks=[
