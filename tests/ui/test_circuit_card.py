@@ -7,6 +7,7 @@ import re
 from itertools import combinations
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -104,6 +105,7 @@ def circuit(*shares, edges=("embed>m0", "m0>logits", "embed>logits"), **fields):
         (circuit(0, 0.6), 1, "carry 60% .* The rest needs edges that are left out.$"),
         (circuit(0, 0.2, 0.7), 1, "carry 20% .* explains little of it. With 3 edges it is 70%.$"),
         (circuit(0, 0.2, 0.3), 1, "explains little of it. No circuit of up to 3 edges that was tried reaches half.$"),
+        (circuit(0, 0.97, 0.7), 1, "carry 97% .* That is fragile: with 3 edges it falls to 70%.$"),
         (circuit(0, 0.2), 1, "explains little of it.$"),
         (circuit(0, 1.4), 1, "carry 140.0% .* They overshoot"),
         (circuit(0, -0.3), 1, "push the answer the wrong way, by 30% .* does not explain it.$"),
@@ -145,6 +147,8 @@ def test_a_head_without_a_clear_behaviour_or_target_is_said_to_be_so():
     head = CircuitHead(name="a0.h0", position=1, attention=[0.5, 0.5], up=[], down=[], shares=shares, behaviour=None)
     assert sentences.behaviour(head).endswith("no one behaviour is clear. The shares of its attention: induction 30%.")
     assert sentences.attention(head, "abc").endswith("50% of its attention to each of “a” (position 0) and itself.")
+    head.attention = [0.7, 0.3]
+    assert sentences.attention(head, "abc").endswith("first token. Next it gives 30% of its attention to itself.")
 
 
 @pytest.mark.parametrize(
@@ -277,13 +281,23 @@ def test_greater_than_is_as_its_note_says():
     assert {"m9", "m10", "m11"} == set(writers[:3])
 
 
+def test_she_or_he_is_as_its_note_says():
+    found = recorded("pronouns").found
+    looks = {
+        head.name: (found.tokens[head.position], found.tokens[1 + np.argmax(head.attention[1:] or [0])])
+        for head in found.heads
+    }
+    assert (looks["a25.h2"], looks["a26.h2"]) == (("·said", "·Mary"), ("·that", "·said"))
+    assert next(edge.source for edge in found.edges if edge.reader == "logits") == "a26.h2"
+    assert "a25.h2>a26.h2.v" in map(names.edge_id, found.edges_at(None))
+
+
 def own(name, **fields):
     """As if the visitor had found it."""
     return shown(name).assign({"recording": None, "found": recorded(name).found.model_dump()} | fields).parsed()
 
 
-@pytest.mark.parametrize("name", RECORDED)
-@pytest.mark.parametrize("size", [None, 2, 99])
+@pytest.mark.parametrize(("name", "size"), [("names", 99), ("years", None), ("pronouns", 2)])
 def test_a_link_keeps_the_picture_and_says_what_it_lacks(name, size):
     state = own(name, size=size)
     state.node = state.found.heads[-1].name

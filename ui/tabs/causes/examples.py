@@ -33,6 +33,8 @@ def example(state: CausesState, args: inputs.ExampleChoice) -> Task[None]:
     chosen = args.of("causes")
     own = services.catalogue.quota_free_id(chosen["model"])
     if "recording" in chosen:
+        if own:
+            yield from services.catalogue.choose(own)  # its tokenizer, which lines the prompts up
         _show_recording(state, chosen, Bar(model=own) if own else state.bar)
         return
     is_offered = own is not None

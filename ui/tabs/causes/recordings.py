@@ -11,7 +11,7 @@ from tokenglass.ui.framework.state import AsGiven
 from tokenglass.ui.tabs.causes.graph.records import DrawnCircuit
 from tokenglass.ui.viewer.recordings import FOLDER
 
-RecordingName = Literal["names", "years"]
+RecordingName = Literal["names", "years", "pronouns"]
 
 
 class Recording(Schema):

@@ -94,11 +94,17 @@ def behaviour(head: CircuitHead) -> str:
 
 
 def attention(head: CircuitHead, tokens: Sequence[str]) -> str:
-    top = max(head.attention, key=abs)
-    looked_at = [at for at, weight in enumerate(head.attention) if weight == top]
-    keys = ["itself" if at == head.position else token_at(tokens, at) for at in looked_at]
-    gives = f"{percent(top)} of its attention to {'each of ' * (len(keys) > 1)}{certainty.some(keys)}"
-    return f"It matters most at {token_at(tokens, head.position)}. From there it gives {gives}."
+    def most(start: int) -> str:
+        top = max(head.attention[start:], key=abs)
+        looked_at = [at for at, weight in enumerate(head.attention) if weight == top and at >= start]
+        keys = ["itself" if at == head.position else token_at(tokens, at) for at in looked_at]
+        return f"{percent(top)} of its attention to {'each of ' * (len(keys) > 1)}{certainty.some(keys)}"
+
+    sentence = f"It matters most at {token_at(tokens, head.position)}. From there it gives {most(0)}."
+    first, *others = map(abs, head.attention)
+    if others and first > max(others):
+        sentence += f" Heads often rest on the first token. Next it gives {most(1)}."
+    return sentence
 
 
 def estimate(found: FoundCircuit, edges: Sequence[ScoredEdge]) -> str:
