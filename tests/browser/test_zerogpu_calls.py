@@ -82,13 +82,12 @@ def test_the_course_the_examples_and_the_embeds_make_no_gpu_call(browser, space)
 
 
 def test_a_job_in_an_embed_streams_and_carries_its_readers_token(browser, space):
-    space.scheduler.calls_per_token = 0
-    with space.scheduler.sign(Visitor(browser, f"{space.url}?embed=1&tab=chat&text=Hi")) as visitor:
-        assert "token for this request has expired" in visitor.at("chat").press("Send").text()
-        space.scheduler.calls_per_token = None
-        visitor.root.evaluate("window.tokenglass.current.assign({'form.max_new_tokens': 4})")
-        with gpu_calls(space, 1):
-            assert "large · " in visitor.idle().press("Try again").text()
+    used = set(space.scheduler._uses)
+    address = f"{space.url}?embed=1&tab=chat&text=Hi"
+    with gpu_calls(space, 1), space.scheduler.sign(Visitor(browser, address)) as visitor:
+        visitor.at("chat").root.evaluate("window.tokenglass.current.assign({'form.max_new_tokens': 4})")
+        assert "large · " in visitor.idle().press("Send").text()
+    assert [token[:5] for token in set(space.scheduler._uses) - used] == ["head."]
 
 
 def test_two_calls_a_day_go_round_the_whole_loop(browser, space):
