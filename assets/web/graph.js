@@ -92,10 +92,9 @@ export function graph(block, surface) {
     setAttribute(canvas, "height", height);
     canvas.style.maxWidth = `${width}px`;
     scene.replaceChildren(...ground.map(drawn), lines, ...boxes);
-    const sample = { width: 30, height: 14, "aria-hidden": "true" };
-    key.replaceChildren(
-      ...block.key.map(({ marks, words }) => make("span", "", drawing("svg", sample, ...marks.map(drawn)), words)),
-    );
+    const sample = (/** @type {Mark[]} */ marks) =>
+      drawing("svg", { width: 30, height: 14, "aria-hidden": "true" }, drawing("g", {}, ...marks.map(drawn)));
+    key.replaceChildren(...block.key.map(({ marks, words }) => make("span", "", sample(marks), words)));
   }
 
   /** @param {string | undefined} id */
@@ -107,7 +106,7 @@ export function graph(block, surface) {
   /** The marks' places across are percentages, which a path cannot have. */
   function fit() {
     const share = canvas.getBoundingClientRect().width / block.width || 1;
-    scene.classList.toggle("tg-squeezed", share < ROOMY);
+    for (const group of element.querySelectorAll("svg > g")) group.classList.toggle("tg-squeezed", share < ROOMY);
     for (const { id, line } of block.edges) {
       const d = String(line.attributes.d).replace(POINT, (_, x, y) => `${(share * x).toFixed(1)} ${y}`);
       for (const path of items.get(id)?.children ?? []) setAttribute(path, "d", d);

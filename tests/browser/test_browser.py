@@ -228,7 +228,7 @@ def test_the_whole_loop_on_a_question_never_asked_before(visitor):
 @pytest.mark.main_job
 def test_a_circuit_answers_keys_and_clicks_and_downloads_as_it_is_shown(tiny_visitor):
     visitor = tiny_visitor.open("Causes").fill("Edges", 3)
-    assert "30 of the model's 32,491 edges carry 12%" in visitor.text()
+    assert "30 of the model's 32,491 edges alone bring back 12%" in visitor.text()
     visitor.button("logits").focus()
     for key in ("ArrowDown", "Enter"):
         visitor.page.keyboard.press(key)

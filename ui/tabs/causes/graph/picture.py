@@ -170,10 +170,11 @@ def _key(behaviours: Sequence[Behaviour]) -> Iterator[KeyEntry]:
     widths = [_line(f"M0 {y}H30", strength, is_against=False) for y, strength in ((2, 0.2), (10, 1))]
     yield KeyEntry(widths, "thicker: a larger score")
     yield KeyEntry([_box("head", 0.5, 0.5, 29, 13), _text("3.5", 15, 10.5, 10, "ink")], "head 5 of layer 3")
-    yield KeyEntry([_box("block", 0.5, 0.5, 29, 13), _text("m3", 15, 10.5, 10, "ink")], "MLP of layer 3")
+    labels = [_text("MLP 3", 15, 10, 8, "ink roomy"), _text("m3", 15, 10.5, 10, "ink cramped")]
+    yield KeyEntry([_box("block", 0.5, 0.5, 29, 13), *labels], "MLP of layer 3")
     inlets = [_box("inlet", 0, 1, 30, 12), _text("Q K V", 15, 10, 9, "inverse", "#ffffff")]
     yield KeyEntry(inlets, "enters its query, key or value")
     for name in behaviours:
         meaning = names.BEHAVIOURS[name]
-        sample = [_box("named", 0.5, 0.5, 29, 13), _text(meaning.short, 15, 10, 9.5, "ink")]
+        sample = [_box("named", 0.5, 0.5, 29, 13), _text(meaning.short, 15, 10, 9.5, "ink cramped")]
         yield KeyEntry(sample, f"{name}: looks at {meaning.looks_at}")

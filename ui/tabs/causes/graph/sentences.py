@@ -19,7 +19,7 @@ _NOISY = 0.1  # of the gap
 _NOTABLE_SHARE = 0.1
 
 
-def _least_share(found: FoundCircuit | PatchedEdges) -> float:
+def _least_share(found: FoundCircuit) -> float:
     """From which a share of the gap is worth a claim."""
     gap = abs(found.clean - found.corrupt)
     return certainty.least(found.error / gap) if gap else float("inf")
@@ -36,15 +36,16 @@ def is_connected(edges: Sequence[ScoredEdge]) -> bool:
 
 def verdict(found: FoundCircuit, point: Faithfulness) -> str:
     share = point.faithfulness
-    subject = f"{point.edges:,} of the model's {found.total_edges:,} edges"
-    difference = "the difference between the two prompts' answers"
+    low, high = sorted((found.clean, found.corrupt))
+    change = "flips" if low < -found.error and high > found.error else "shifts"
+    subject = f"The second prompt {change} the answer. These {point.edges:,} of the model's {found.total_edges:,} edges"
     if abs(share) < _least_share(found):
         why = "" if is_connected(found.edges[: point.edges]) else ": no path in them leads from the input to the answer"
-        return f"{subject} carry none of {difference}{why}.{_at_larger_sizes(found, point)}"
+        return f"{subject} bring back none of that swing{why}.{_at_larger_sizes(found, point)}"
     if share < 0:
-        sentence = f"{subject} push the answer the wrong way, by {percent(-share)} of {difference}."
+        sentence = f"{subject} push it further the same way, by {percent(-share)} of that swing."
         return f"{sentence} This circuit does not explain it.{_at_larger_sizes(found, point)}"
-    sentence = f"{subject} carry {percent(share)} of {difference}."
+    sentence = f"{subject} alone bring back {percent(share)} of that swing."
     if share < _LITTLE:
         return f"{sentence} So this circuit explains little of it.{_at_larger_sizes(found, point)}"
     if share > _OVERSHOOT:
