@@ -25,7 +25,9 @@ export function button(block, surface) {
       now.command === "edges" ? Boolean(document.querySelector(".tg-edges")) : now.pressed,
     );
     setAttribute(element, "title", now.hint);
-    setAttribute(element, "aria-label", /\w/.test(now.label) && now.style !== "tool" ? null : now.hint);
+    // A sign needs a name, and so does a tool that every card has, such as "Share".
+    const isNamedByHint = !/\w/.test(now.label) || (now.style === "tool" && now.hint?.startsWith(now.label));
+    setAttribute(element, "aria-label", isNamedByHint ? now.hint : null);
     element.disabled = Boolean(now.disabled) || (now.command !== undefined && !surface.can(now.command));
   };
   return { element, update };

@@ -63,7 +63,7 @@ def steps(result: Preview, selection: Selection) -> Iterator[Step]:
 def _shared_among(result: Preview, index: int) -> str:
     lengths = result.batch.loss_mask.sum(dim=1).tolist()
     rollouts = counted(len(lengths), "rollout")
-    among = {
+    among: dict[object, str] = {
         mean_of_rollouts: f"{rollouts} × this one's {counted(lengths[index], 'token')}",
         mean_of_tokens: f"all {counted(sum(lengths), 'token')}",
         fixed_length: f"{rollouts} × the length limit of {result.batch.max_new_tokens:,}",
