@@ -22,7 +22,8 @@ def draw(state: LogState, run: RunFile) -> Child:
     examples = {step.step: step.example for step in run.steps if step.example}
     if not examples:
         return None
-    step = state.view.step if state.view.step in examples else max(examples)
+    telling = [step for step, example in examples.items() if not _is_level(example)]
+    step = state.view.step if state.view.step in examples else max(telling or examples)
     assert step is not None
     example = examples[step]
     top = max((abs(push) for reply in example.replies for push in reply.push), default=0)
@@ -53,10 +54,13 @@ def sentence(example: LoggedExample) -> str:
     if not up and not down:
         said = "Nothing is pushed in this step: no reply did better than another."
     else:
-        is_level = example.learns_from == "rewards" and len({reply.reward for reply in example.replies}) == 1
-        how = _LEVEL if is_level else _HOW[example.learns_from]
+        how = _LEVEL if _is_level(example) else _HOW[example.learns_from]
         said = f"{how} Here that pushes {counted(up, 'token')} up and {down} down."
     return said + (f" In grey: {counted(masked, 'token')} that the model only reads, with no push." if masked else "")
+
+
+def _is_level(example: LoggedExample) -> bool:
+    return example.learns_from == "rewards" and len({reply.reward for reply in example.replies}) == 1
 
 
 def _name(example: LoggedExample, at: int) -> str:
