@@ -108,7 +108,7 @@ class SlowPass:
             alone[name] = (outputs * (torch.arange(count) == head)[:, None]).flatten(2)
         heads = sum(alone.values())
         output = run(values, head=heads)[1]["attention"]
-        project = projection(layer)
+        project = projection(layer).forward  # round the hook that forces its input
         mixed = project(heads)
         norm = torch.where(mixed == 0, 1, output / mixed).detach()  # of an RMS norm after the block
         bias = project(0 * heads) * (count - 1) / count

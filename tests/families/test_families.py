@@ -19,7 +19,7 @@ REFUSED = {
     "beam": [],
     "bloom": ["maps", "ablation", "blocks", "attribution", "circuits"],
     "falcon_h1": ["blocks", "attribution", "circuits"],
-    "gemma4_unified": [],
+    "gemma4_unified": ["circuits"],
     "mamba": ["maps", "ablation", "patching", "blocks"],
     "ministral3": [],
     "opt": [],

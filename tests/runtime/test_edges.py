@@ -58,8 +58,8 @@ def test_gpt2_has_the_known_circuit_for_names():
 @pytest.mark.parametrize("family", TWISTS)
 def test_scores_and_patches_equal_a_slow_implementation(family, tmp_path, offer):
     plain = building.save(TWISTS[family], tmp_path)
-    # Two layers of four heads have 117 edges, of which 8 lead from a head to its own layer's MLP.
-    assert assert_edges(offer("twisted", tmp_path), plain)["total_edges"] == 117 - 8 * ("parallel" in family)
+    # Two layers of four heads have 110 edges, of which 8 lead from a head to its own layer's MLP.
+    assert assert_edges(offer("twisted", tmp_path), plain)["total_edges"] == 110 - 8 * ("parallel" in family)
 
 
 def test_a_delta_net_is_one_node_and_a_gate_belongs_to_its_query(folders):

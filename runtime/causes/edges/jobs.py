@@ -1,5 +1,6 @@
 """Finding a circuit, and patching edges, each in one visit to the device."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,6 +37,8 @@ from tokenglass.runtime.models.network import Network, float32_logits
 
 _SIZES = (5, 10, 20, 30, 50, 75, 100, 150, 200, 300, 400, 600, 1000, 2000, 5000, 10_000, 30_000, 100_000)
 _FLOAT = 4
+_RECORDED_VECTORS = 6  # of one token in one layer
+_READER_COPIES = 5  # on the way through a norm
 # What each piece of work takes, in plain passes.
 _PROBE_PASSES = 16
 _SCORING_PASSES = 4  # one step
@@ -87,31 +90,32 @@ class _EdgeJob:
     pairs: tuple[EncodedPair, ...]
     zeroed: tuple[ZeroHead, ...]
 
-    def _token_bytes(self, model: Model) -> float:
+    def _token_bytes(self, model: Model, rounds: int) -> float:
         """What a batch holds for each token: every source's difference, and a few copies of one block's readers."""
         heads = [layer.heads or 0 for layer in model.anatomy.layers]
-        vectors = sum(heads) + 2 * len(heads) + 5 * 3 * max(heads)
+        vectors = sum(heads) + 2 * len(heads) + 3 * (_READER_COPIES * max(heads) + rounds)
         return vectors * model.anatomy.hidden * _FLOAT + memory.layer_bytes(model, 1)
-
-    def _batches(self, model: Model) -> list[PairBatch]:
-        return pairs.batches(model, self.pairs, self._token_bytes(model))
 
     def _workload(self, model: Model, passes: int) -> Workload:
         """`passes` are those of each batch, beside the two unpatched ones."""
-        batches = self._batches(model)
+        anatomy = model.anatomy
+        # As many as heads share a key. The real number is known only with the weights, and then sizes the batches.
+        rounds = math.ceil(2 * anatomy.hidden / (anatomy.cached_values or 2 * anatomy.hidden))
+        token_bytes = self._token_bytes(model, rounds)
+        batches = pairs.batches(model, self.pairs, token_bytes)
         tokens = [len(batch.pairs) * batch.length for batch in batches]
         passes += 4 + 2 * rounding.passes(model)
-        recorded = 2 * 6 * len(model.anatomy.layers) * model.anatomy.hidden * model.dtype.itemsize * sum(tokens)
-        matrices = 8 * model.anatomy.hidden**2 * _FLOAT
-        logits = memory.logits_bytes(model, len(self.pairs) * max(layer.heads or 1 for layer in model.anatomy.layers))
-        peak = max(tokens) * self._token_bytes(model) + recorded + matrices + logits
+        recorded = 2 * _RECORDED_VECTORS * len(anatomy.layers) * anatomy.hidden * model.dtype.itemsize * sum(tokens)
+        matrices = 2 * 4 * anatomy.hidden**2 * _FLOAT  # the projections of two blocks
+        logits = memory.logits_bytes(model, len(self.pairs) * max(layer.heads or 1 for layer in anatomy.layers))
+        peak = max(tokens) * token_bytes + recorded + matrices + logits
         return Workload(_PROBE_PASSES + int(_LAUNCHES * passes * len(batches)), passes * sum(tokens), peak)
 
     @contextmanager
     def _experiment(self, network: Network, wiring: Wiring) -> Iterator[_Experiment]:
         adapter = LoadedAdapter(network, self.adapter)
         graph = Graph(network, wiring, adapter.factors)
-        batches = self._batches(network.model)
+        batches = pairs.batches(network.model, self.pairs, self._token_bytes(network.model, wiring.rounds))
         with adapter.active(), float32_logits(network), intervening(network, self.zeroed):
             runs = [_Runs(one, Recording(graph, one.ids()), Recording(graph, one.ids(corrupt=True))) for one in batches]
             baselines = patching.mean_baselines(network, batches, "noise", [run.unpatched() for run in runs])
@@ -122,10 +126,11 @@ class _EdgeJob:
 class FindCircuitJob(_EdgeJob):
     edges: int
 
-    def _token_bytes(self, model: Model) -> float:
-        """Also the graph of a pass, and the gradients at its projections."""
-        gradients = 3 * len(model.anatomy.layers) * 3 * model.anatomy.hidden * _FLOAT
-        return super()._token_bytes(model) + memory.graph_bytes(model, 1) + gradients
+    def _token_bytes(self, model: Model, rounds: int) -> float:
+        """Also the graph of a pass, and for each round the projections' outputs, their copies and their gradients."""
+        anatomy = model.anatomy
+        projected = 3 * rounds * len(anatomy.layers) * (anatomy.hidden + anatomy.cached_values) * _FLOAT
+        return super()._token_bytes(model, rounds) + memory.graph_bytes(model, 1) + projected
 
     def workload(self, model: Model) -> Workload:
         return self._workload(model, (STEPS + 1) * _SCORING_PASSES + len(_sizes(self.edges)) * _PATCHED_PASSES)

@@ -118,7 +118,7 @@ class Graph:
         assert outputs is not None
         weight = self.matrix(path).unflatten(1, outputs.shape[2:])[:, heads]  # [hidden, heads, size]
         parts = torch.einsum("bths,dhs->hbtd", outputs[:, :, heads].float(), weight)
-        norm = stage.block and stage.block.norm
+        norm = stage.block.norm if stage.block else None
         if written.unnormed is None or norm is None:
             return parts
         if (bias := self.network.part(path).bias) is not None:

@@ -66,6 +66,11 @@ class Wiring:
             edges[: stage.visible, stage.readers] = True
         return edges
 
+    @property
+    def rounds(self) -> int:
+        """The most that any block needs."""
+        return 1 + max((max(stage.inlets.rounds) for stage in self.stages if stage.inlets), default=0)
+
 
 class _Seen(NamedTuple):
     """What a part of a layer got and gave in a pass."""
@@ -86,7 +91,7 @@ def find(network: Network) -> Wiring:
     scale = 1.0
     for layer, found in enumerate(sums):
         before = len(sources)
-        for role, doors, follows_attention in _blocks(network.layers[layer], found, seen):
+        for role, doors, after_attention in _blocks(network.layers[layer], found, seen):
             if not doors:
                 raise Refusal(f"Tokenglass cannot tell where layer {layer} reads the residual stream")
             its_inlets = split.get(layer) if role == "attention" else None
@@ -101,10 +106,10 @@ def find(network: Network) -> Wiring:
                 block=found.blocks[role],
                 doors=doors,
                 inlets=its_inlets,
-                visible=len(sources) if follows_attention else before,
+                visible=len(sources) if after_attention else before,
                 sources=_extend(sources, own),
                 readers=_extend(readers, its_readers),
-                reads=scale,
+                reads=scale * (after_attention or 1),
                 writes=found.blocks[role].weight / (scale * found.carry),
             )
             stages.append(stage)
@@ -142,28 +147,39 @@ def _watch(network: Network) -> dict[nn.Module, _Seen]:
 
 def _blocks(
     layer: nn.Module, found: LayerSum, seen: dict[nn.Module, _Seen]
-) -> Iterator[tuple[Role, tuple[Door, ...], bool]]:
-    """For each block: its role, its doors, and whether it reads what the same layer's attention wrote."""
-    parts = [part for part in layer.children() if part in seen]
+) -> Iterator[tuple[Role, tuple[Door, ...], float | None]]:
+    """For each block: its role and its doors. If it reads what the same layer's attention wrote, also how the stream
+    has been scaled since the layer began.
+    """
+    children = set(layer.children())
+    parts = [part for part in seen if part in children]  # in the order in which they ran
     entering = seen[layer].input
     first = [part for part in parts if same(seen[part].input, entering)]
     later: list[nn.Module] = []
+    scale = None
 
     def door(block: Block, part: nn.Module) -> Door:
         is_its_norm = block.module in seen and same(seen[part].output, seen[block.module].input)
         return Door(block.module, part) if is_its_norm and part is not block.module else Door(part)
 
     def first_door(block: Block) -> tuple[Door, ...]:
-        return tuple(found for part in first if (found := door(block, part)).module is block.module)[:1]
+        return tuple(one for part in first if (one := door(block, part)).module is block.module)[:1]
 
     if attention := found.blocks.get("attention"):
-        yield "attention", first_door(attention), False
+        yield "attention", first_door(attention), None
         between = entering.flatten() + attention.weight / found.carry * seen[attention.writer].output.flatten()
-        others = [part for part in parts if part not in (*first, attention.module, attention.norm)]
-        later = [part for part in others if _is_near(seen[part].input.flatten(), between)]
+        for part in parts:
+            is_later = part not in (*first, attention.module, attention.norm)
+            if is_later and (scale := _multiple(seen[part].input.flatten(), between)):
+                later = [other for other in parts if same(seen[other].input, seen[part].input)]
+                break
     if mlp := found.blocks.get("mlp"):
-        yield "mlp", tuple(door(mlp, part) for part in later) or first_door(mlp), bool(later)
+        yield "mlp", tuple(door(mlp, part) for part in later) or first_door(mlp), scale
 
 
-def _is_near(values: Tensor, expected: Tensor) -> bool:
-    return values.shape == expected.shape and bool((values - expected).norm() < _ROUNDING * expected.norm())
+def _multiple(values: Tensor, of: Tensor) -> float | None:
+    """None unless the one is a multiple of the other."""
+    if values.shape != of.shape:
+        return None
+    factor = values.double() @ of.double() / of.double().square().sum()
+    return factor.item() if (values - factor * of).norm() < _ROUNDING * values.norm() else None
