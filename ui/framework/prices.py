@@ -3,12 +3,10 @@
 An action of several calls states its price. Any other is run, and stopped at the device.
 """
 
-from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 from tokenglass.runtime.base.errors import Refusal
-from tokenglass.runtime.base.tasks import Task
 from tokenglass.service.gpu import Price, Quote
 from tokenglass.service.services import services
 from tokenglass.ui.framework.block_types import Slot
@@ -27,18 +25,14 @@ def quotes(tab: Tab[Any], state: State, visit: str | None) -> Hints:
     if not any(entry.on_zerogpu for entry in services.catalogue.offered()):
         return {}
     priced = {name: action for name, action in tab.actions.items() if action.is_priced or action.price}
-    prices = {name: _price(action, state, visit) for name, action in priced.items()}
+    prices = {name: _total(action, state, visit) for name, action in priced.items()}
     return {slot(name).name: [caption(str(price))] for name, price in prices.items() if price}
 
 
-def in_a_row(*functions: Callable[[Any], Task[Any]]) -> Callable[[State], Price | None]:
-    """The price of an action that does all of these, each with at most one GPU call."""
-
-    def total(state: State) -> Price | None:
-        parts = [price for function in functions if (price := _price(Action(function), state, None))]
-        return Price(sum(part.calls for part in parts), sum(part.seconds for part in parts)) if parts else None
-
-    return total
+def _total(action: Action, state: State, visit: str | None) -> Price | None:
+    steps = [Action(function) for function in action.priced_as] or [action]
+    parts = [price for step in steps if (price := _price(step, state, visit))]
+    return Price(sum(part.calls for part in parts), sum(part.seconds for part in parts)) if parts else None
 
 
 def _price(action: Action, state: State, visit: str | None) -> Price | None:

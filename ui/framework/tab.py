@@ -64,6 +64,7 @@ class Action:
     cuts_in: bool = False  # it stops the job that runs, rather than wait
     is_public: bool = False  # an example: its result is the same for everybody, may be shared, and takes no quota
     is_priced: bool = False  # on ZeroGPU its button says what it would ask for; see `prices`
+    priced_as: tuple[Callable[[Any], Task[Any]], ...] = ()  # its steps, if each makes at most one GPU call
     price: Callable[[Any], Price | None] | None = None  # of the state, for an action that makes several GPU calls
 
     @property

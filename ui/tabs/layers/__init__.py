@@ -1,6 +1,5 @@
 """The Layers tab: what each layer already knows, traces, the architecture and embeddings."""
 
-from tokenglass.ui.framework import prices
 from tokenglass.ui.framework.expiry import EXPIRY_ACTIONS
 from tokenglass.ui.framework.tab import Action, Tab, by_name
 from tokenglass.ui.tabs.layers import actions, view
@@ -18,7 +17,7 @@ TAB = Tab(
     drivers=view.drivers,
     actions=by_name(
         Action(actions.run, needs=("form",), is_priced=True),
-        Action(actions.run_and_fit, needs=("form",), price=prices.in_a_row(actions.run, actions.fit_for_the_bar)),
+        Action(actions.run_and_fit, needs=("form",), is_priced=True, priced_as=(actions.run, actions.fit_for_the_bar)),
         Action(actions.fit_lens, on_result=True, is_priced=True),
         Action(actions.restore, on_result=True),
         Action(actions.embed, is_priced=True),
