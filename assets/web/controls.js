@@ -26,7 +26,8 @@ export function button(block, surface) {
     );
     setAttribute(element, "title", now.hint);
     // A sign needs a name, and so does a tool that every card has, such as "Share".
-    const isNamedByHint = !/\w/.test(now.label) || (now.style === "tool" && now.hint?.startsWith(now.label));
+    const isNamedByHint =
+      !/\w/.test(now.label) || (now.style === "tool" && now.hint?.toLowerCase().includes(now.label.toLowerCase()));
     setAttribute(element, "aria-label", isNamedByHint ? now.hint : null);
     element.disabled = Boolean(now.disabled) || (now.command !== undefined && !surface.can(now.command));
   };
