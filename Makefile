@@ -11,8 +11,10 @@ run: $(VENV)/.runtime
 install: $(VENV)/.tools
 
 # Two workers share the cores, so torch's idle threads must sleep and not spin.
+# The source is compiled first, since some thirty servers would each do so where Python may write no bytecode.
 test: lint chromium
 	node --test tests/js/*.test.js
+	$(BIN)/python -m compileall -q runtime rl service ui
 	OMP_WAIT_POLICY=PASSIVE $(BIN)/python -m pytest -n 2 --dist loadgroup --no-loadscope-reorder
 
 test-all: test

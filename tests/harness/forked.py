@@ -1,4 +1,4 @@
-"""Runs `python ARGUMENTS` in a fork of a process that has imported torch and transformers, which halves a start.
+"""Runs `python ARGUMENTS` in a fork of a process that has imported the large libraries, which halves a start.
 
 Gradio, `spaces` and the app are imported only in the fork, since they read the environment as they are imported.
 """
@@ -8,7 +8,11 @@ import os
 import runpy
 import sys
 
-_PRELOADED = ["torch", "torch._dynamo", "transformers.modeling_utils", "transformers.processing_utils"]
+_PRELOADED = [
+    *("torch", "torch._dynamo", "transformers.modeling_utils", "transformers.processing_utils"),
+    *("transformers.models.auto.modeling_auto", "transformers.models.auto.processing_auto"),
+    *("pandas", "pyarrow.parquet", "fastapi", "uvicorn", "mcp.server", "httpx", "av"),
+]
 
 
 def _run(arguments, cwd, environment, log):
