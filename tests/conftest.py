@@ -104,7 +104,7 @@ def browser(request):
 
 @pytest.fixture(scope="session")
 def server(folders):
-    config = "[limits]\npost_card_kb = 12"  # enough for a short text's single clicks
+    config = "[limits]\npost_card_kb = 12\npost_card_seconds = 8"  # enough for a short text's single clicks
     with Server([SMOL, GPT2, folders["qwen3_5_moe"]], config=config, python=UNCACHED) as running:
         yield running
 

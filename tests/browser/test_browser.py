@@ -50,7 +50,7 @@ def test_chat_then_attention(visitor):
 
     visitor.button("Inspect this reply").click()
     assert visitor.at("attention").state()["shown"]["token_ids"][-len(reply) :] == reply
-    visitor.fill("Text to look inside", "The kettle is on").press("Options").choose("Mode", "Raw text")
+    visitor.fill("Text to look inside", "The kettle is on").press("Options: Mode “chat”").choose("Mode", "Raw text")
     assert "4 of 4,096 tokens: fits" in visitor.text()
     visitor.press("Analyze").choose("Layer", "3").choose("Head", "2").pick(2)
     assert re.search(r"“·is” gives \S+ of its attention to .* \(layer 3, head 2\)", visitor.text())
@@ -70,7 +70,7 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     assert "drag to zoom" in visitor.text()
     mouse.move(*point_in(visitor, "Attention map", 0.4, 0.5))
     mouse.down()
-    mouse.move(*point_in(visitor, "Attention map", 0.5, 0.6), steps=4)
+    mouse.move(*point_in(visitor, "Attention map", 0.45, 0.55), steps=4)
     mouse.up()
     expect(visitor.field("Attention map").locator(".xtick", has_text="·two").first).to_be_visible()
     left, right, top, bottom = visitor.idle().state()["window"]
@@ -161,7 +161,7 @@ def test_each_visitor_has_their_own_model_and_can_attach_an_image(browser, serve
     visitor.field("Thinking").check()
     assert "Reasoning (" in visitor.fill("Message", "What?").press("Send").text()
     visitor.button("Inspect this reply").click()
-    assert "Attention over the image" in visitor.at("attention").text()
+    assert "Where it looks in the image" in visitor.at("attention").text()
     with Visitor(browser, server.url) as other:
         assert other.at("chat").state()["bar"]["model"] is None
 
@@ -196,6 +196,8 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
             assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
             if width == 1366:
                 main = visitor.panel.locator(".tg-strip, div.tg-figure, .tg-heads").first
+                if title == "Causes":  # a circuit is as tall as its model is deep, so its top
+                    main = visitor.button("logits")
                 if title in ("Train", "Logs"):  # of their stacked curves, the reward's panel
                     main = main.locator(".draglayer .xy .nsewdrag")
                 for box in (main.bounding_box(), visitor.panel.locator(".tg-primary, .tg-dropzone").bounding_box()):

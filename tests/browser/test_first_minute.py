@@ -98,9 +98,9 @@ def test_keys_walk_the_tabs_and_a_map_and_a_term_explains_itself(visitor):
     assert (query, visitor.idle().state()["key"]) == (visitor.tokens().count() - 2, key - 1)
     visitor.pick(visitor.tokens().count() - 1)
     expect(visitor.card("text").locator(".tg-arcs path").first).to_be_attached()
-    term = visitor.unfold("logit lens").card("lens").locator(".tg-term").first
+    term = visitor.card("text").locator(".tg-term:visible").first
     term.focus()
-    assert "stopped after this layer" in term.evaluate("term => getComputedStyle(term, '::after').content")
+    assert term.get_attribute("data-meaning") in term.evaluate("term => getComputedStyle(term, '::after').content")
 
 
 def test_stop_stands_beside_its_button_and_progress_is_announced(tiny_visitor):

@@ -3,12 +3,19 @@
 import contextlib
 import os
 import random
+import re
 
 import pytest
 from playwright.sync_api import TimeoutError as Gone
 
 from tests.harness.browser import TABS, Visitor
 
+# What Gradio logs of its own when a reload cuts its stream, in either of two places.
+CUT_STREAM = re.compile(
+    r"Exception in ASGI application(?:(?!Exception in ASGI).)*"
+    r"(?:RuntimeError: Caught handled exception|del blocks._queue.pending_messages_per_session)",
+    re.DOTALL,
+)
 SEEDS = range(int(os.getenv("MONKEY_SEEDS", "1")))
 MOVES = 120
 PROMPTS = {
@@ -141,6 +148,4 @@ def test_no_error_no_lost_draft_and_no_stale_page(browser, tiny_server, seed):
                 monkey.settle()
         finally:
             print("\n".join(monkey.done))
-    # Gradio logs two of its own when a reload cuts its stream.
-    log = tiny_server.log
-    assert log.count("Traceback") == 2 * log.count("RuntimeError: Caught handled exception"), log
+    assert "Traceback" not in CUT_STREAM.sub("", tiny_server.log), tiny_server.log
