@@ -25,7 +25,7 @@ def main() -> None:
             slider.blur()
             frames.append((_frame(visitor), 700))
         frames[-1][0].save(ROOT / "assets/web/preview.png", optimize=True)
-        for title in ("Attention", "GRPO", "Train", "Changes"):
+        for title in ("Attention", "Layers", "Causes", "GRPO", "Changes"):
             visitor.open(title).page.wait_for_timeout(_PAINTING_MS)
             frames.append((_frame(visitor), 2600))
     pictures, durations = zip(*frames, strict=True)
