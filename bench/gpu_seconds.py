@@ -19,7 +19,7 @@ def actions(model: str, shrink: int = 1) -> Iterator[Row]:
     sampled = {"model": model, "prefix": "What is 12 times 3?", "answer": "36"}
     raw = {"model": model, "mode": "raw"}
     group = call("rollouts", **sampled)["group_id"]
-    pair = {"clean": "It is hot, not", "corrupt": "It is cold, not", "right": "c", "wrong": "h"}
+    pair = {"clean": "It is 1, not", "corrupt": "It is 2, not", "right": "c", "wrong": "h"}
     requests: dict[str, dict[str, Any]] = {
         "chat": raw | {"text": "1, 2, 3, 4, 5,", "temperature": 0, "max_new_tokens": 256 // shrink},
         "analyze": raw | {"text": prose(4000 // shrink, model), "max_new_tokens": 16},

@@ -224,7 +224,8 @@ def install(source, folder):
     def run(*command, cwd=folder):
         subprocess.run(command, cwd=cwd, check=True, capture_output=True)
 
-    checkout = shutil.copytree(ROOT, folder / "checkout", ignore=shutil.ignore_patterns(".*", "__pycache__", "build"))
+    untracked = shutil.ignore_patterns(".*", "__pycache__", "build", "node_modules")
+    checkout = shutil.copytree(ROOT, folder / "checkout", ignore=untracked)
     if source == "wheel":
         run(sys.executable, "-m", "build", "--wheel", "--no-isolation", cwd=checkout)
         target = next((checkout / "dist").glob("*.whl"))
@@ -264,7 +265,7 @@ def test_the_installed_command_serves_every_tab(source, installed, tmp_path, fol
     with server, Visitor(browser, server.url) as visitor:
         assert server.call("status")["limits"]["beams"] == 3
         for title in TABS:
-            picture = ".tg-strip" if title in ("Chat", "GRPO") else ".main-svg, .tg-heads"
+            picture = ".tg-strip" if title in ("Chat", "GRPO") else ".main-svg, .tg-heads, .tg-graph svg"
             expect(visitor.open(title).panel.locator(picture).first).to_be_visible()
 
 
