@@ -64,10 +64,11 @@
  */
 /** @typedef {{tag: string, style: string, attributes: Record<string, string | number>, text: string}} Mark */
 /** @typedef {{id: string, about: string, x: number, y: number, marks: Mark[]}} GraphNode */
+/** @typedef {{id: string, about: string, source: string, target: string, line: Mark}} GraphEdge */
+/** @typedef {{marks: Mark[], words: string}} GraphKey */
 /**
  * @typedef {{type: "graph", name: string, width: number, height: number, ground: Mark[], nodes: GraphNode[],
- *   edges: {id: string, about: string, source: string, target: string, line: Mark}[],
- *   key: {marks: Mark[], words: string}[], node_field: string, edge_field: string}} Graph
+ *   edges: GraphEdge[], key: GraphKey[], node_field: string, edge_field: string}} Graph
  */
 /**
  * @typedef {Box | Fold | Slot | Text | Link | Button | Upload | Control | Strip | Chip | Meter | Table | Picture

@@ -159,7 +159,7 @@ def assert_attribution(name, plain, **policy):
 
 @torch.no_grad()
 def assert_steering(name, plain):
-    texts, layers = {"positive": ["The cat sat", "Hello there"], "negative": ["No"]}, layers_of(name, plain)
+    texts, layers = {"positive": ["The cat sat", "Hello there"], "negative": ["No way"]}, layers_of(name, plain)
     layer = min(1, len(layers) - 1)
     made = call("steering_vector", model=name, layer=layer, **texts)
 

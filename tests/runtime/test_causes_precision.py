@@ -16,7 +16,7 @@ from tokenglass.runtime.models.catalogue import Entry
 from tokenglass.service.services import services
 from tokenglass.ui.tabs.causes import verdicts
 
-MODEL = os.getenv("PRECISION_MODEL", "HuggingFaceTB/SmolLM2-360M-Instruct")
+MODEL = os.getenv("PRECISION_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 WIDE = {"clean": "France's capital is", "corrupt": "Italy's capital is", "right": " Paris", "wrong": " Rome"}
 NARROW = {"clean": "I like the", "corrupt": "We like the", "right": " way", "wrong": " idea"}
 LATE = {"clean": "I like the", "corrupt": "I like this", "right": " way", "wrong": " idea"}

@@ -8,7 +8,7 @@ import torch
 import transformers
 
 from tests import tiny
-from tests.families import causes, changes, checks
+from tests.families import causes, changes, checks, edges
 from tests.harness.server import GPT2, SMOL
 from tests.helpers import Page, call, close, flat, ids_of, refused, snapshots
 from tokenglass.runtime.attention import checking
@@ -227,7 +227,7 @@ def test_the_ppo_examples_teach():
     ids=["pythia-70m", "SmolLM2-360M"],
 )
 def test_further_real_weights_pass_the_families_checks(name, chosen, least, offer, monkeypatch):
-    for module in (checks, causes, changes):
+    for module in (checks, causes, changes, edges):
         monkeypatch.setattr(module, "close", lambda found, wanted, usual: close(found, wanted, max(least, usual)))
     plain = tiny.reference(offer(name, name))
     verdicts = {check.__name__: checks.verdict(check, name, plain) for check in chosen}

@@ -64,7 +64,7 @@ def test_the_recorded_adapter_can_be_asked_further():
     assert "heads whose attention moved most" in page.text()
     attention = page.press("Open it in Attention").follow()
     assert attention.state["shown"]["adapters"][0]["id"] == RECORDED_ADAPTER
-    assert "Against the baseline" in attention.text()
+    assert "Compared with" in attention.text()
     assert links.read(links.write("changes", page.parsed())[0]).state.inside.position == 1
 
 

@@ -83,7 +83,7 @@ def test_every_token_layer_and_head_is_drawn_as_the_app_draws_it(monkeypatch):
     tokens = len(of_type(views[0][1], "strip")[0]["labels"])
     chosen = {(each["query"], each["layer"], each["head"]) for each, _ in views}
     assert sum(None not in place for place in chosen) == tokens * layers * heads > 20
-    assert "any layer, head or token" in card["note"]
+    assert "any token, layer or head" in card["note"]
     for selection, view in views[::7]:
         expected = in_the_app(page, "text", selection)
         assert of_type(view, "strip") == of_type(expected, "strip")

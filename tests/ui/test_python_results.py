@@ -34,9 +34,9 @@ SAYS = {
     "analyze": "of its attention",
     "attention": "layer 1, head 0",
     "attention_layers": "looks in one layer",
-    "heads": "The mean weight on the token just before.",
+    "heads": "gives to the token just before",
     "inspect": "Logit lens",
-    "trace": "The next-token loss",
+    "trace": "The loss is how surprised",
     "embed": "Embeddings",
     "attribute": "add up to the logit difference",
     "patch": "Where does the information travel?",
@@ -134,7 +134,7 @@ def test_a_card_is_still_html_and_needs_no_model(made, name):
     assert "click" not in page.get_text().lower()
     assert {tag.name for tag in page()} <= TAGS
     assert {key for tag in page() for key in tag.attrs} <= {"style", "class", "src", "alt"}
-    assert all(len(svg_of(image)) > 3 for image in page("img"))
+    assert all(len(list(svg_of(image).iter())) > 10 for image in page("img"))
     assert len(html) < 100_000
     assert len(repr(result)) < 200
     assert result.to_pandas().shape[1]

@@ -47,7 +47,7 @@ def test_a_result_is_marked_while_its_inputs_differ(tab, field, label):
 def test_an_update_is_marked_once_a_reward_is_edited():
     page = sampled().assign({"rewards.0": 1}).do("apply")
     assert f"{OUTDATED}Rewards" not in page.assign({"settings.drift": 1}).text()
-    assert f"{OUTDATED}Rewards. Apply" in page.assign({"rewards.1": 2}).text()
+    assert f"{OUTDATED}Rewards. Press Apply" in page.assign({"rewards.1": 2}).text()
 
 
 def test_equal_rewards_make_no_adapter():
@@ -89,7 +89,7 @@ def test_imported_numbers_start_from_their_own_settings():
 def test_typed_rollouts_keep_the_length_and_a_value_is_used_only_where_it_is_shown():
     page = Page("ppo", completions="one\ntwo").assign({"form.prefix": "Hi", "form.max_new_tokens": 9}).do("score")
     assert page.parsed().group().max_new_tokens == 9
-    page.assign({"values.0:0": 0.7, "settings.critic": False})
+    page.assign({"values.0:0": 0.7, "settings.critic": False, "open.critic": True})
     box = next(control for control in blocks_of(page, "control") if control["field"] == "values.0:0")
     assert (box["disabled"], box["fallback"], page.parsed().preview().batch.values[0, 0]) == (True, 0, 0)
 

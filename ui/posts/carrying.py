@@ -57,7 +57,7 @@ def _note(exploration: Exploration, kept: int) -> str:
     for noun, held, offered in exploration.coverage(kept):
         least[noun] = max(least.get(noun, (0, 0)), (held, offered), key=lambda pair: (pair[1] - pair[0], pair[1]))
     whole = [noun for noun, (held, offered) in least.items() if held == offered and noun != OPTION]
-    whole += set(exploration.own.values()) - {OPTION}
+    whole += sorted(set(exploration.own.values()) - {OPTION})
     lacking = [
         f"{offered - held:,} of {blocks.counted(offered, noun)}"
         for noun, (held, offered) in least.items()
