@@ -21,6 +21,7 @@ from tokenglass.ui.framework.state import State
 from tokenglass.ui.framework.tab import Download
 from tokenglass.ui.sharing import links, logs, saved_views
 from tokenglass.ui.tabs.registry import TABS, TabName
+from tokenglass.ui.viewer.state import LogState
 
 _WAYS = {"link": "Link", "embed": "Embed", "download": "Download"}
 _WIDTHS = ((400, "for a phone, 400 pixels"), (700, "for a column, 700 pixels"), (960, "for a page, 960 pixels"))
@@ -97,6 +98,8 @@ def _downloads(request: Sharing, state: State, figure: Block | None) -> Iterator
 def _addresses(request: Sharing, state: State, figure: Block | None) -> Iterator[Child]:
     is_embed = request.way == "embed"
     query, missing = links.write(request.tab, state, request.card, request.parameters() if is_embed else {})
+    if is_embed and request.card and isinstance(state, LogState):  # such a card is drawn from the log alone
+        missing = [each for each in missing if each not in (links.TABLE, links.ADAPTER)]
     services.cache.publish(result_ids(state))
     address = links.app_address(request.address, embed=is_embed)
     url = f"{address}?{query}"

@@ -25,8 +25,11 @@ from tokenglass.ui.framework.state import Index, State, labelled_dump
 from tokenglass.ui.sharing import logs, published, saved_views
 from tokenglass.ui.sharing.adoption import adopt
 from tokenglass.ui.tabs.registry import TABS, TabName
+from tokenglass.ui.viewer.state import LogState
 
 VERSION = 1
+TABLE = "an uploaded table"
+ADAPTER = "a trained or uploaded adapter"
 Address = Annotated[str, Field(pattern=r"^https?://[^?#\s]+$", max_length=500)]
 
 _MOST_UNPACKED = 1_000_000
@@ -78,13 +81,14 @@ def write(tab: str, state: State, card: str | None = None, more: Json | None = N
     data = portable.without_results(kind, labelled_dump(state))
     missing = []
     if getattr(state, "table_id", None):
-        missing.append("an uploaded table")
+        missing.append(TABLE)
     if portable.rename(kind, data, Role.MEDIA, lambda _: None):
         missing.append("images or video")
     if portable.rename(kind, data, Role.ADAPTERS, portable.configured_adapter):
-        missing.append("a trained or uploaded adapter")
-        data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
-        data["note_basis"] = ""
+        missing.append(ADAPTER)
+        if not isinstance(state, LogState):  # a log's numbers are its own, whatever the top bar holds
+            data["note"] = _SHOWN_WITHOUT_ADAPTER if state.holds_its_numbers else _COMPUTED_WITHOUT_ADAPTER
+            data["note_basis"] = ""
     place = {"tab": tab} | ({"card": card} if card else {}) | (more or {})
     most = services.limits.link_chars
     lengths = []

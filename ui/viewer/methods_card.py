@@ -14,6 +14,8 @@ from tokenglass.ui.viewer.curves import PENS
 
 Runs = Mapping[str, Sequence[Evaluation]]  # by name
 
+INCOMPARABLE = "These runs were measured on other problems, or in another way, so their rewards cannot be compared."
+
 _FEW_PROBLEMS = 8
 _SYMBOLS = ("diamond", "circle", "square", "triangle-up")  # one for each run
 _ACROSS = {"x": "step", "x2": "kl"}  # each axis, and the field of an evaluation that it shows
@@ -53,7 +55,7 @@ def draw(runs: Runs, opened: Mapping[str, bool]) -> Child:
 def sentence(runs: Runs) -> str:
     last = {name: found[-1] for name, found in runs.items()}
     if len({each.series for each in last.values()}) > 1:
-        return "These runs were measured on other problems, or in another way, so their rewards cannot be compared."
+        return INCOMPARABLE
     best, *others = sorted(last, key=lambda name: -last[name].reward)
     count = last[best].scored_problems
     ends = blocks.listed([f"“{name}” at {last[name].reward:.2f}" for name in (best, *others)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,7 @@ def draw(log: Log, weights: Weights = None) -> Box:
         caption(
             "These are replies from the training itself, each the first of its group. The prompts change from step to "
             f"step, so an earlier reply is shown only where the same prompt was asked before.{stretches}"
+            + (about_tools(log.run) if log.run else "")
         ),
     )
 
@@ -74,13 +76,21 @@ def _score(reward: float, is_share: bool) -> str:
     return f"{reward:.0%}" if is_share else f"{reward:z.2f}"
 
 
+def _steps_by_method(run: RunFile, first: int, last: int) -> str:
+    later = sorted(stage.first_step for stage in run.stages if first < stage.first_step <= last)
+    stretches = groupby(pairwise([first, *later, last + 1]), lambda span: run.stage_at(span[0]).method)
+    return ", then ".join(
+        f"{counted(sum(stop - start for start, stop in spans), 'step')} of {method}" for method, spans in stretches
+    )
+
+
 def title(run: RunFile) -> str:
     evaluations = evaluations_of(run)
     first, *_, last = evaluations
     is_share = _is_right_or_wrong(evaluations)
     before = _score(first.reward, is_share)
     after = _score(last.reward, is_share)
-    steps = f"in {counted(last.step - first.step, 'step')} of {run.stage_at(last.step).method}"
+    steps = f"in {_steps_by_method(run, first.step + 1, last.step)}"
     if before == after:
         return f"Watch it begin and end at {f'{after} right' if is_share else f'a reward of {after}'} {steps}"
     return f"Watch it go from {f'{before} right' if is_share else f'a reward of {before}'} to {after} {steps}"
@@ -94,7 +104,15 @@ def about_held_out(run: RunFile) -> str:
     said += ", and the first reply is shown." if samples > 1 else "."
     if _is_right_or_wrong(evaluations):
         said += f" A right reply earns 1, so {first.reward:.0%} right is a mean reward of {first.reward:.2f}."
-    return said
+    return said + about_tools(run)
+
+
+def about_tools(run: RunFile) -> str:
+    """To follow a sentence. An evaluation keeps only a reply's last turn, which looks like the model's own work."""
+    if not (tools := run.recipe.get("tools")):
+        return ""
+    offered = "a calculator" if tools == ["calculator"] else "tools"
+    return f" The model could call {offered}. Only its final turn is shown, without any call or result before it."
 
 
 def of_held_out(run: RunFile, *, plays: bool = False) -> Player:
@@ -117,7 +135,8 @@ def of_held_out(run: RunFile, *, plays: bool = False) -> Player:
         frames.append(frame if found.check is None else frame | {"check": found.check})
     who = "it never trained on" if run.is_history_known else "this run did not train on"
     measure = f"{'right,' if is_share else 'mean reward'} on {counted(last.scored_problems, 'problem')} that {who}"
-    return replace(_player(frames, measure, "Replies to held-out problems", is_share=is_share), plays=plays)
+    player = _player(frames, measure, "Replies to held-out problems", is_share=is_share, aside=about_tools(run))
+    return replace(player, plays=plays)
 
 
 @derived
@@ -177,10 +196,11 @@ def _frame(step: int, label: str, reward: float, rows: list[Json], *, is_share: 
     return {"step": step, "label": label, "reward": reward, "score": _score(reward, is_share), "rows": rows}
 
 
-def _player(frames: list[Json], measure: str, subject: str, *, is_share: bool = False) -> Player:
+def _player(frames: list[Json], measure: str, subject: str, *, is_share: bool = False, aside: str = "") -> Player:
     values = [frame[name] for frame in frames for name in ("reward", "check") if name in frame]
     levels = np.linspace(min([0, *values]), max([1, *values]), 3).tolist()
     ticks = [(level, f"{level:.0%}" if is_share else f"{level:z.3g}") for level in levels]
     scale = "A tick is a right reply, and a cross a wrong one." if is_share else "Beside each reply is its reward."
-    about = About("player", f"{subject}, step by step", "The curve is the mean reward of all such replies.", scale)
+    method = f"The curve is the mean reward of all such replies.{aside}"
+    about = About("player", f"{subject}, step by step", method, scale)
     return Player(frames, measure, ticks, about=about)

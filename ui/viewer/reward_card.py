@@ -13,7 +13,7 @@ from tokenglass.ui.framework import blocks, controls
 from tokenglass.ui.framework.block_types import About, Block, Button, Control, Text, Zoom
 from tokenglass.ui.framework.blocks import Child, caption
 from tokenglass.ui.framework.cards import result_card
-from tokenglass.ui.viewer import curves, sentences, smoothing
+from tokenglass.ui.viewer import curves, methods_card, sentences, smoothing
 from tokenglass.ui.viewer.curves import Look, Plotted
 from tokenglass.ui.viewer.quantities import GROUPS, ON_TOP, Quantity, usual
 from tokenglass.ui.viewer.state import MOST_CURVES, LogState
@@ -47,22 +47,24 @@ def draw(state: LogState, log: Log, weights: Weights, *, follows_verdict: bool, 
     look = Look(view.smoothing, span, view.step, found, view.marked, Zoom("view.span"))
     stages = sentences.stages(log.run) if log.run else []
     marked = [f"Finding {number}: {each.message.split('. ')[0].rstrip('.')}." for number, each in enumerate(found, 1)]
+    held_out = _held_out_of_several(runs)
     about = About(
         "curves",
         f"Training curves of {blocks.listed([f'“{each.name}”' for each in runs])}",
-        " ".join([*_method(run), *stages, *marked]),
+        " ".join([*_method(run, held_out), *stages, *marked]),
         " ".join(_remarks(run, keys, look, weights)) or "Each point is one logged step.",
     )
     return result_card(
         "reward",
         "Curves",
         *said,
+        Text(held_out, "lead when-alone") if held_out else None,  # on the page, the runs compared stand above
         curves.stack(runs, keys, look, about),
         *map(caption, stages),
         caption(about.scale),
         _controls(state, offered, keys),
         # An embed of this card has no list of groups.
-        Text("Click a step to read its replies below.", "caption in-company") if run.step_field else None,
+        Text(_what_a_click_does(log), "caption in-company") if run.step_field else None,
     )
 
 
@@ -71,12 +73,32 @@ def to_choose_a_step(state: LogState, log: Log) -> Block:
     return curves.stack([run], [], Look(state.view.smoothing, step=state.view.step), about=None)
 
 
-def _method(run: Plotted) -> Iterator[str]:
+def _what_a_click_does(log: Log) -> str:
+    if log.run is None:
+        return "Click a step to read its replies below."
+    if any(step.example for step in log.run.steps):
+        return "Click a step to see an example of it further down, in the card on how each token is pushed."
+    return "Click a step to list its replies further down the page."
+
+
+def _held_out_of_several(runs: Sequence[Plotted]) -> str:
+    """Empty unless a run that is laid over the first has held-out problems."""
+    if not any(each.evaluations for each in runs[1:]):
+        return ""
+    last = [(each.name, each.evaluations[-1]) for each in runs if each.evaluations]
+    counts = [f"{blocks.counted(found.scored_problems, 'problem')} for “{name}”" for name, found in last]
+    said = f"The held-out reward is the mean over {blocks.listed(counts)}."
+    return f"{methods_card.INCOMPARABLE} {said}" if len({found.series for _, found in last}) > 1 else said
+
+
+def _method(run: Plotted, held_out_of_several: str) -> Iterator[str]:
     if run.summed and not _is_logged(run):
         yield "The training reward is the mean over each step's replies."
     elif not run.log.run:
         yield "The values are as the trainer logged them."
-    if run.evaluations:
+    if held_out_of_several:
+        yield held_out_of_several
+    elif run.evaluations:
         last = run.evaluations[-1]
         yield f"The held-out reward is the mean over {blocks.counted(last.scored_problems, 'problem')}."
     elif run.log.run:
@@ -147,6 +169,8 @@ def _remarks(run: Plotted, keys: Sequence[str], look: Look, weights: Weights) ->
         yield "Diamonds are the reward on held-out problems, which training never sees. The band is its 95% interval."
         if run.summed:
             yield "The faint line is the reward on each step's training problems."
+    if "loss" in keys and run.log.run and len({stage.method for stage in run.log.run.stages}) > 1:
+        yield "Each method has a loss of its own kind, so a rise or fall where the method changes means nothing."
     if look.findings:
         yield "A dotted bar with a number marks the steps of that finding."
     if GROUPS in keys:

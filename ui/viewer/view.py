@@ -204,7 +204,8 @@ def _before_and_after(state: LogState, log: Log) -> Box:
         "before-and-after",
         f"Held-out replies at steps {first.step} and {last.step}",
         f"Replies to {counted(len(rows), 'problem')} that the run did not train on, sampled with the same seed.",
-        "Each reply is the first sample. Each reward is the mean of all the problem's samples.",
+        "Each reply is the first sample. Each reward is the mean of all the problem's samples."
+        + player_card.about_tools(log.run),
     )
     toggle = Button(
         "Show fewer" if is_open else f"Show all {len(pairs)}", assign={"open.compared": not is_open}, style="quiet"

@@ -131,6 +131,17 @@ def _aside(aside: Aside) -> Block:
     return blocks.box("turn heard", Text("Result", "heading"), Text(aside.text or "(empty)", "code"))
 
 
+def _unused_tools(turn: Turn) -> Child:
+    """Not for a reply that may still grow, or one that the visitor typed."""
+    has_run_one = any(aside.kind == "result" for aside in turn.asides)
+    if not turn.asked.tools or has_run_one or turn.cut == "stopped" or turn.usage == "edited":
+        return None
+    return caption(
+        f"The model was offered a tool ({', '.join(turn.asked.tools)}), but none was run for this reply. "
+        "A small model may first need training to write a call, as in Train's Calculator task."
+    )
+
+
 def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
     target = {"turn": index}
     is_examined = state.examined == index and bool(turn.ids)
@@ -145,6 +156,7 @@ def _reply(state: ChatState, index: int, turn: Turn) -> Iterator[Child]:
         yield fold(f"reasoning{index}", title, state.open, lambda: [_written(turn, turn.reasoning)])
     yield _written(turn, turn.reply) if turn.reply or turn.reasoning else caption("The reply has no text.")
     yield _cut(turn.cut, Button("Continue", "go_on", target) if turn.ids and not later else None)
+    yield _unused_tools(turn)
     if turn.outdated:
         yield Text("Written before an earlier turn was edited.", "outdated")
     if is_examined:

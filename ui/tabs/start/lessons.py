@@ -90,12 +90,30 @@ def _exhibit(prompt: str, *lines: tuple[str, str]) -> Block:
     return blocks.box("exhibit dialogue", *cells)
 
 
-def _sample(run: RunFile) -> str:
+def _sample(run: RunFile, at: int = 0, which: str = "One of those questions") -> str:
     first, *_, last = run.comparable_evaluations
     return (
-        f"One of those questions is {excerpt(first.rows[0].prompt, 80)} Before the training, its first reply was "
-        f"{excerpt(first.rows[0].replies[0])}, and afterwards {excerpt(last.rows[0].replies[0])}."
+        f"{which} is {excerpt(first.rows[at].prompt, 80)} Before the training, its first reply was "
+        f"{excerpt(first.rows[at].replies[0])}, and afterwards {excerpt(last.rows[at].replies[0])}."
     )
+
+
+def _sample_of_a_gain(run: RunFile) -> str:
+    """The first question whose first reply came to name the answer, or else any."""
+    first, *_, last = run.comparable_evaluations
+    for at, (before, after) in enumerate(zip(first.rows, last.rows, strict=True)):
+        answer = after.answer.casefold()
+        if answer in after.replies[0].casefold() and answer not in before.replies[0].casefold():
+            return _sample(run, at, "One question that went from wrong to right")
+    return _sample(run)
+
+
+def _as_train_counts(run: RunFile) -> str:
+    first, *_, last = run.comparable_evaluations
+    said = f"Train shows this run's reward instead: {first.reward:.2f} before and {last.reward:.2f} after."
+    if run.reward == {"contains": 0.5, "exact": 0.5}:
+        said += " There a reply earns 0.5 for naming the capital, and 1 only if it says nothing else."
+    return said
 
 
 def sft(log: Log) -> Lesson:
@@ -214,8 +232,8 @@ def dpo(log: Log) -> Lesson:
             moral if rejected < chosen <= 0 else "",
             "What counts is whether that carries over. On "
             f"{counted(len(run.evaluations[-1].rows), 'question')} that it never trained on, the share of replies with "
-            f"the right capital {change(run, _names_the_answer).words()}.",
-            _sample(run),
+            f"the right capital {change(run, _names_the_answer).words()}. {_as_train_counts(run)}",
+            _sample_of_a_gain(run),
         ],
         origin=recordings.label(log),
     )
@@ -358,6 +376,7 @@ def tools(log: Log) -> Lesson:
         finding=f"With a calculator, the share of right answers {change(run, _reward).words()}.",
         picture=player_card.of_held_out(run, plays=True),
         remarks=[
+            player_card.about_tools(run).strip(),
             f"Of the demonstration's {counted(len(reply.labels), 'token')}, the model is trained on the "
             f"{sum(reply.trained)} that are its own. It only reads the calculator's turn. Trained on that too, it "
             "would be learning to make results up.",
