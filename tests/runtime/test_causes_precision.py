@@ -20,7 +20,7 @@ MODEL = os.getenv("PRECISION_MODEL", "HuggingFaceTB/SmolLM2-135M-Instruct")
 WIDE = {"clean": "France's capital is", "corrupt": "Italy's capital is", "right": " Paris", "wrong": " Rome"}
 NARROW = {"clean": "I like the", "corrupt": "We like the", "right": " way", "wrong": " idea"}
 LATE = {"clean": "I like the", "corrupt": "I like this", "right": " way", "wrong": " idea"}
-CELLS = [{"site": "head", "layer": 20, "index": head} for head in range(4)]
+CELLS = [{"site": "head", "layer": layer, "index": head} for layer in range(20, 26) for head in range(9)]
 
 CHECKS = {
     "attribution": ("attribute", {"pairs": [WIDE]}),
