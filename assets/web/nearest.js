@@ -1,5 +1,5 @@
 // Which of a file's drawings answers a click. No DOM is touched here.
-/** @import { Fields } from "./types.js" */
+/** @import { Fields, Values } from "./types.js" */
 import { same } from "./paths.js";
 
 // What it costs to differ in one field from what the reader asked for.
@@ -7,6 +7,7 @@ const UNSET = 0.5;
 const OTHER_FIELD = 1;
 const NEARBY = 1.5;
 const IGNORED = 3;
+const CHOSEN_EDGES = "stack chosen-edges"; // the style of the box in ui/tabs/causes/graph/card.py
 
 /**
  * The selection that was asked for, or else the nearest that goes some way towards the click.
@@ -41,4 +42,41 @@ export function nearest(selections, shown, click) {
     if (total < best.cost) best = { row, cost: total };
   });
   return { row: best.row, isExact: best.cost === 0 };
+}
+
+/**
+ * As `nearest`, where the browser follows some lists by itself. They only decide between drawings that are otherwise
+ * alike, so choosing an edge never costs the reader their head.
+ * @param {Fields[]} selections @param {number} shown @param {Fields} click @param {Fields} lists the reader's
+ */
+export function nearestWithLists(selections, shown, click, lists) {
+  if (!Object.keys(lists).length) return nearest(selections, shown, click);
+  const others = selections.map((selection) => ({ ...selection, ...lists }));
+  const { row, isExact } = nearest(others, shown, click);
+  const fitting = selections.findIndex((selection) => same(selection, others[row]));
+  return { row: fitting < 0 ? row : fitting, isExact };
+}
+
+/**
+ * Makes a drawing for one list of edges true of the reader's: the buttons follow, and what it says of its own list goes.
+ * @param {Values} drawing @param {string} field @param {unknown[]} drawn @param {unknown[]} list
+ */
+export function renewList(drawing, field, drawn, list) {
+  if (same(drawn, list)) return;
+  const blocks = walk(drawing);
+  const edges = blocks.find((block) => block.edge_field === field)?.edges ?? [];
+  const inPicture = drawn.filter((id) => edges.some((/** @type {Values} */ edge) => edge.id === id));
+  for (const block of blocks) {
+    block.children &&= block.children.filter((/** @type {Values} */ inner) => inner.style !== CHOSEN_EDGES);
+    if (block.type !== "button" || !("pressed" in block) || !block.assign?.[field]) continue;
+    const toggled = block.assign[field];
+    const item = block.pressed ? inPicture.find((id) => !toggled.includes(id)) : toggled.at(-1);
+    block.pressed = list.includes(item);
+    block.assign = { [field]: block.pressed ? list.filter((other) => other !== item) : [...list, item] };
+  }
+}
+
+/** @param {Values | string} block a table's cell may be a string @returns {Values[]} */
+function walk(block) {
+  return typeof block === "string" ? [] : [block, ...(block.children ?? block.rows?.flat() ?? []).flatMap(walk)];
 }

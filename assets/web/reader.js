@@ -2,7 +2,7 @@
 /** @import { Block, Fields, Surface, Values } from "./types.js" */
 import { rowReader } from "./columns.js";
 import { make } from "./dom.js";
-import { nearest } from "./nearest.js";
+import { nearestWithLists, renewList } from "./nearest.js";
 import { same, write } from "./paths.js";
 import { lookingAt, render } from "./render.js";
 import { learnTerms } from "./terms.js";
@@ -36,6 +36,10 @@ function showCard(section, { start, own, cells, selections: stored, drawings, no
   /** The fields that need no other drawing, such as a fold's. @type {Fields} */
   const followed = {};
   let shown = 0;
+  const lists = () =>
+    Object.fromEntries(
+      Object.entries({ ...start, ...followed }).filter(([field, value]) => own.includes(field) && Array.isArray(value)),
+    );
 
   const body = make("div");
   const remark = Object.assign(make("p", "tg-remark"), { role: "status" });
@@ -45,16 +49,12 @@ function showCard(section, { start, own, cells, selections: stored, drawings, no
   /** @type {Surface} */
   const surface = {
     ...INERT,
-    value: (field) => (field in followed ? followed : selections[shown])[field] ?? null,
+    value: (field) => ({ ...selections[shown], ...lists(), ...followed })[field] ?? null,
     assign(fields) {
       /** @type {Fields} */
       const click = {};
-      for (const [field, value] of Object.entries(fields)) {
-        (own.includes(field) ? followed : click)[field] = value;
-        // Of the lists that the browser follows, only the author's and the empty one are drawn.
-        if (own.includes(field) && Array.isArray(value)) click[field] = same(value, start[field]) ? value : [];
-      }
-      const { row, isExact } = nearest(selections, shown, click);
+      for (const [field, value] of Object.entries(fields)) (own.includes(field) ? followed : click)[field] = value;
+      const { row, isExact } = nearestWithLists(selections, shown, click, lists());
       remark.textContent = isExact ? "" : row === shown ? MISSING : NEAREST;
       toApp?.follow({ ...selections[shown], ...click, ...followed });
       shown = row;
@@ -67,25 +67,10 @@ function showCard(section, { start, own, cells, selections: stored, drawings, no
   };
   const draw = () => {
     const drawing = drawingAt(shown);
-    for (const [field, value] of Object.entries(followed)) {
-      if (!same(value, start[field]) && Array.isArray(value)) renewToggles(drawing, field, value);
-    }
+    for (const [field, list] of Object.entries(lists())) renewList(drawing, field, selections[shown][field], list);
     render(body, [/** @type {Block} */ (drawing)], surface);
   };
   draw();
-}
-
-/**
- * The buttons that put an item into a list were drawn for an empty one.
- * @param {Values} block @param {string} field @param {unknown[]} list
- */
-function renewToggles(block, field, list) {
-  if (block.type === "button" && "pressed" in block && block.assign?.[field]) {
-    const [item] = block.assign[field];
-    block.pressed = list.includes(item);
-    block.assign = { [field]: block.pressed ? list.filter((other) => other !== item) : [...list, item] };
-  }
-  for (const inner of block.children ?? block.rows?.flat() ?? []) renewToggles(inner, field, list);
 }
 
 /** A heatmap's values as figures hold them. @param {string} values with spaces between them */
