@@ -107,7 +107,7 @@ def circuit(*shares, edges=("embed>m0", "m0>logits", "embed>logits"), **fields):
         (circuit(0, 0.2, 0.7), 1, "bring back 20% .* explains little of it. With 3 edges it is 70%.$"),
         (circuit(0, 0.2, 0.3), 1, "explains little of it. No circuit of up to 3 edges that was tried reaches half.$"),
         (circuit(0, 0.97, 0.7), 1, "bring back 97% .* That is fragile: with 3 edges it falls to 70%.$"),
-        (circuit(0, 0.2), 1, "explains little of it.$"),
+        (circuit(0, 0.2), 1, "That is under half, so this circuit explains little of it.$"),
         (circuit(0, 1.4), 1, "bring back 140.0% .* They overshoot"),
         (circuit(0, -0.3), 1, "push it further the same way, by 30% .* does not explain it.$"),
         (circuit(0, 0.9), 0, "bring back none .* no path in them leads from the input to the answer. With 2 edges"),
@@ -247,6 +247,16 @@ def test_a_recording_is_of_its_examples_question_and_needs_no_model(name, monkey
     assert "Changed since" not in page.text()
     again = links.read(links.write("causes", page.parsed())[0])
     assert (again.problems, again.state.drawn_circuit()) == ([], recorded(name).found)
+
+
+def test_a_circuit_names_its_answers_and_the_button_does_not_scroll_to_an_old_one():
+    def reveals(page):
+        return next(each for each in objects(page.drawing()) if each.get("label") == "Find the circuit").get("reveals")
+
+    page = shown("names")
+    assert (reveals(asked()), reveals(page)) == ("graph", None)
+    assert "In the first pair, the right answer is “·Mary” and the wrong one “·John”." in page.text()
+    assert "the right answer is “Mary” and the wrong one “John”." in page.assign({"attribution": None}).text()
 
 
 def test_the_name_circuit_has_the_published_roles():

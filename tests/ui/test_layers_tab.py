@@ -18,6 +18,7 @@ def test_it_opens_on_the_colosseum_with_no_model_and_no_lens():
     page = Page("layers", **TAB.recorded().model_dump())
     text = page.do("open").text()
     assert "“Rome” appears at layer 23: it goes from 0.1% to 73%, and “Italy”" in text
+    assert "first guess if that is among the rows" in text
     assert "recorded example" in text and "need not use" in text and "RMS" not in text
     assert "“Rome” appears at layer 23" not in page.press("Plain lens").text()
     assert "Forward: each token" in page.assign({"open.traces": True}).do("pick_token", x=1, y=3).text()
@@ -54,6 +55,7 @@ def said(*layers):
         ([(0.2, 0.1), (0.3, 0.1), (0.7, 0.2)], "“a” gains most at layer 2, from 30% to 70%.", "ahead of “b” at 20%."),
         ([(0.25, 0), (0.5, 0), (0.75, 0.2)], "“a” gains most at layer 1, from 25% to 50%. Layer 2 adds as much.", ""),
         ([(0.4, 0.4), (0.42, 0.4), (0.41, 0.41)], "No layer stands out", "41%, about level with “b” at 41%."),
+        ([(0.1, 0.1), (0.1, 0.85), (0.3, 0.4), (0.99, 0.002)], "“a” gains most at layer 3", "“b” at 0.2%."),
         ([(0.5, 0.3)], "No layer stands out", "gives “a” 50%, ahead of “b” at 30%."),
     ],
 )

@@ -158,6 +158,13 @@ def test_a_circuit_keeps_its_sizes_its_heads_and_its_edges(limit):
     assert re.search(r"of \d+ heads", card["note"])
 
 
+def test_the_offer_of_a_lens_goes_with_its_button(limit, lens_folder):
+    limit(post_card_kb=0.001)
+    page = Page("layers", form={"text": "The kettle is on", "backward": False}).do("run")
+    assert "early layers readable" in page.text()
+    assert "early layers readable" not in words(views_of(carried(page, "lens"))[0][1])
+
+
 def test_a_group_names_its_answer_and_marks_an_edited_reward(limit):
     limit(post_card_kb=0.001)
     form = {"form.prefix": "2 + 2", "form.answer": "4", "form.group_size": 2, "form.max_new_tokens": 3}

@@ -49,7 +49,8 @@ def test_the_verdict_says_when_nothing_worked():
     search = steered().parsed().search
     made = search.at(*search.chosen)
     assert verdict(search.model_copy(update={"worked": False}), made).startswith("None of 15 settings clearly")
-    assert "did best" in verdict(search.model_copy(update={"worked": True}), made)
+    best = verdict(search.model_copy(update={"worked": True}), made)
+    assert "did best" in best and "more than half of the texts are fluent" in best
     with pytest.raises(ValueError, match="do not fit"):
         Search.model_validate(search.model_dump() | {"chosen": [3, 0]})
 

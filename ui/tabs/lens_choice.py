@@ -50,7 +50,7 @@ def offer(model: str) -> Child:
         return caption(f"Only the plain lens is available. {reason}")
     return blocks.row(
         Button("Fit a lens", "fit_lens"),
-        caption("That makes the early layers readable. It is done once for each model, for all visitors."),
+        caption("“Fit a lens” makes the early layers readable, and is needed once for each model, for all visitors."),
         prices.slot("fit_lens"),
     )
 

@@ -139,7 +139,10 @@ def verdict(search: Search, made: Steering) -> str:
     if [row, column] != search.chosen:
         return f"You chose {setting}: {measured}"
     if search.worked:
-        return f"Of {tried} settings, {setting} did best: {measured}"
+        return (
+            f"Of {tried} settings, {setting} did best: {measured} Best means that more than half of the texts are "
+            "fluent, and that the fluent ones together gain most on the subject."
+        )
     return (
         f"None of {tried} settings clearly gave fluent text about your subject. The nearest is {setting}: {measured} "
         "Try more texts, or texts that differ only in their subject."

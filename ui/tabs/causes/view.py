@@ -103,6 +103,7 @@ def _inputs(state: CausesState) -> Block:
         'is "in quotes".',
     }
     quick = "Shows only which parts write the answer. It takes a moment, and needs no second prompt."
+    reveals = None if state.drawn_circuit() else "graph"  # the old circuit would pass for the answer
     return blocks.box(
         "inputs",
         inputs.example_buttons("causes", reveals=_EXAMPLES_CARDS),
@@ -113,7 +114,7 @@ def _inputs(state: CausesState) -> Block:
         blocks.row(
             controls.text(state, "form.right", **answer),
             controls.text(state, "form.wrong", **answer | {"placeholder": "its next best"}),
-            Button("Find the circuit", "find_circuit", style="primary", reveals="graph"),
+            Button("Find the circuit", "find_circuit", style="primary", reveals=reveals),
             prices.slot("find_circuit"),
             Button("Quick look", "run", hint=quick),
             prices.slot("run"),

@@ -18,6 +18,7 @@ _SHADES = [
 ]
 _ROW_PIXELS = 34
 _LEAST_RISE = 0.05
+_CONTENDING = 0.1  # of the likeliest token's final probability
 
 
 def _word(label: str) -> str:
@@ -26,7 +27,8 @@ def _word(label: str) -> str:
 
 def largest_rise(reading: Reading) -> tuple[Track, int] | None:
     """Of one of the model's likeliest tokens, with the layer at which it ends. None if all are small."""
-    predicted = reading.tracks[:PREDICTED]
+    least = _CONTENDING * reading.tracks[0].probs[-1]
+    predicted = [track for track in reading.tracks[:PREDICTED] if track.probs[-1] >= least]
     rises = np.diff([track.probs for track in predicted]).T  # [layers - 1, tokens]
     if rises.max(initial=0) < _LEAST_RISE:
         return None
@@ -39,7 +41,7 @@ def finding(reading: Reading) -> str:
     if rise is None:
         return (
             f"No layer stands out: none adds {_LEAST_RISE * 100:.0f} percentage points to any of the model's "
-            f"{PREDICTED} likeliest next tokens. {_in_the_end(reading, reading.tracks[0])}"
+            f"final favourites. {_in_the_end(reading, reading.tracks[0])}"
         )
     track, layer = rise
     change = f"from {percent(track.probs[layer - 1])} to {percent(track.probs[layer])}"
@@ -82,7 +84,10 @@ def picture(reading: Reading, after: Token, layer: int, fit: Fit | None) -> list
     rows, layers = np.nonzero(np.array([track.ranks for track in tracks]) == 1)
     dot = {"size": 6, "color": "white", "line": {"color": "#1f2937", "width": 1}}
     dots = figures.line(layers.tolist(), rows, mode="markers", marker=dot, hoverinfo="skip")
-    scale = "Stronger blue is likelier, and a white dot marks a layer's first guess. In a token, · is a space."
+    scale = (
+        "Stronger blue is likelier, and a white dot marks a layer's first guess if that is among the rows. In a token, "
+        "· is a space."
+    )
     how = f"a lens fitted on {fit.tokens:,} tokens of the model's own text" if fit else "the plain logit lens"
     about = About(
         "guesses",
@@ -112,7 +117,8 @@ def picture(reading: Reading, after: Token, layer: int, fit: Fit | None) -> list
         "which can be too sure."
     )
     counted = (
-        f"The sentence above names the largest rise among the model's {PREDICTED} likeliest tokens. A token appears "
+        f"The sentence above names the largest rise among the model's final favourites: its {PREDICTED} likeliest "
+        f"tokens, without any that ends below {_CONTENDING:.0%} of the first one's probability. A token appears "
         f"when it enters a layer's {LISTED} likeliest."
     )
     return [figure, caption(f"{stages} {scale} {counted}")]

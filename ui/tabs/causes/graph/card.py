@@ -32,7 +32,7 @@ def draw(state: CausesState, found: DrawnCircuit) -> Iterator[Child]:
     )
     beside = blocks.box("stack close-up", *close_up.draw(state, found, edges), *_chosen(state, found))
     yield blocks.box("circuit", replace(picture(found, edges), about=_about(state, found, point)), beside)
-    yield caption(sentences.how_measured(found, point, state.pair_count))
+    yield caption(_answers(state) + sentences.how_measured(found, point, state.pair_count))
     yield blocks.fold("sizes", "Faithfulness at every size", state.open, lambda: _curve(state, found, point))
 
 
@@ -46,8 +46,17 @@ def _about(state: CausesState, found: DrawnCircuit, point: Faithfulness) -> Abou
         f"A circuit of {blocks.counted(point.edges, 'edge')}, with a faithfulness of {percent(point.faithfulness)}",
         f"{_SCORING} on the {METRICS[found.metric].name}, over {blocks.counted(state.pair_count, 'pair')} of prompts. "
         f"Faithfulness is measured with the other {found.total_edges - point.edges:,} edges patched.",
-        f"Information flows upwards. The thickest edge has a score of {found.edges[0].score:+.3g}.",
+        f"{_answers(state)}Information flows upwards. The thickest edge has a score of {found.edges[0].score:+.3g}.",
     )
+
+
+def _answers(state: CausesState) -> str:
+    """A file or a download has no boxes that name them. Without an attribution, they were typed."""
+    named = state.attribution or (state.origin.form if state.origin else None)
+    if not (named and named.right and named.wrong):
+        return ""
+    subject = "In the first pair, the right answer" if state.pair_count > 1 else "The right answer"
+    return f"{subject} is {blocks.excerpt(named.right)} and the wrong one {blocks.excerpt(named.wrong)}. "
 
 
 def _chosen(state: CausesState, found: DrawnCircuit) -> Iterator[Child]:

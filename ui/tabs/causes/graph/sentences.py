@@ -47,7 +47,8 @@ def verdict(found: FoundCircuit, point: Faithfulness) -> str:
         return f"{sentence} This circuit does not explain it.{_at_larger_sizes(found, point)}"
     sentence = f"{subject} alone bring back {percent(share)} of that swing."
     if share < _LITTLE:
-        return f"{sentence} So this circuit explains little of it.{_at_larger_sizes(found, point)}"
+        sentence += " That is under half, so this circuit explains little of it."
+        return sentence + _at_larger_sizes(found, point)
     if share > _OVERSHOOT:
         return f"{sentence} They overshoot, because the edges that are left out work against them."
     worst = min((other for other in found.curve if other.edges >= point.edges), key=lambda other: other.faithfulness)
