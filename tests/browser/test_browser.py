@@ -70,7 +70,7 @@ def test_the_map_and_the_head_grid_answer_the_pointer(visitor):
     assert "drag to zoom" in visitor.text()
     mouse.move(*point_in(visitor, "Attention map", 0.4, 0.5))
     mouse.down()
-    mouse.move(*point_in(visitor, "Attention map", 0.45, 0.55), steps=4)
+    mouse.move(*point_in(visitor, "Attention map", 0.45, 0.6), steps=4)
     mouse.up()
     expect(visitor.field("Attention map").locator(".xtick", has_text="·two").first).to_be_visible()
     left, right, top, bottom = visitor.idle().state()["window"]
@@ -195,7 +195,7 @@ def test_every_tab_opens_on_a_finished_example_that_fits(browser, server, width,
             assert "SmolLM2-135M-Instruct" in visitor.open(title).text()
             assert visitor.page.evaluate("document.documentElement.scrollWidth") <= width
             if width == 1366:
-                main = visitor.panel.locator(".tg-strip, div.tg-figure, .tg-heads").first
+                main = visitor.panel.locator(".tg-strip, div.tg-figure, .tg-heads, .tg-bars").first
                 if title == "Causes":  # a circuit is as tall as its model is deep, so its top
                     main = visitor.button("logits")
                 if title in ("Train", "Logs"):  # of their stacked curves, the reward's panel

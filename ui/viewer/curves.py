@@ -26,7 +26,7 @@ PENS = ((BLUE, "solid"), (PURPLE, "dash"), (_GREEN, "dot"), (GREY, "dashdot"))  
 _KIND_COLOURS = (BLUE, _GREEN, GREY)
 # In pixels:
 _LARGE = 230
-_NEARLY_ALONE = 320  # with at most two small panels
+_NEARLY_ALONE = 290  # with at most two small panels
 _SMALL = 62
 _TITLE = 28
 _AXIS = 44
