@@ -265,7 +265,7 @@ def test_the_installed_command_serves_every_tab(source, installed, tmp_path, fol
     with server, Visitor(browser, server.url) as visitor:
         assert server.call("status")["limits"]["beams"] == 3
         for title in TABS:
-            picture = ".tg-strip" if title in ("Chat", "GRPO") else ".main-svg, .tg-heads, .tg-graph svg"
+            picture = ".tg-strip" if title in ("Chat", "GRPO") else ".main-svg, .tg-heads, .tg-graph svg, .tg-bars"
             expect(visitor.open(title).panel.locator(picture).first).to_be_visible()
 
 

@@ -255,7 +255,7 @@ def test_a_circuit_names_its_answers_and_the_button_does_not_scroll_to_an_old_on
 
     page = shown("names")
     assert (reveals(asked()), reveals(page)) == ("graph", None)
-    assert "In the first pair, the right answer is “·Mary” and the wrong one “·John”." in page.text()
+    assert "In the first pair, the right answer is “Mary” and the wrong one “John”." in page.text()
     assert "the right answer is “Mary” and the wrong one “John”." in page.assign({"attribution": None}).text()
 
 

@@ -51,8 +51,9 @@ def _about(state: CausesState, found: DrawnCircuit, point: Faithfulness) -> Abou
 
 
 def _answers(state: CausesState) -> str:
-    """A file or a download has no boxes that name them. Without an attribution, they were typed."""
-    named = state.attribution or (state.origin.form if state.origin else None)
+    """A file or a download has no boxes that name them. As typed, since a link may lack the attribution."""
+    typed = state.origin.form if state.origin else None
+    named = typed if typed and typed.right and typed.wrong else state.attribution
     if not (named and named.right and named.wrong):
         return ""
     subject = "In the first pair, the right answer" if state.pair_count > 1 else "The right answer"
