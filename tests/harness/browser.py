@@ -1,12 +1,15 @@
 """A visitor in Chromium, or in Firefox."""
 
 import shutil
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlparse
 
 from playwright.sync_api import expect, sync_playwright
+
+from tests.harness.server import wait_until
 
 TABS = ["Chat", "Attention", "Layers", "Causes", "GRPO", "PPO", "Train", "Logs", "Changes"]
 _FRESH_DRAW = Path(__file__).with_name("fresh_draw.js").read_text().rstrip(";\n")
@@ -31,6 +34,7 @@ _FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND" + "".join(f", EXCLUDE {host}" for host in _LOOPBACK),
 ]
+_DOWNLOADS = {}  # the folder of a browser whose driver reports no download
 
 expect.set_options(timeout=30_000)
 
@@ -50,12 +54,18 @@ def firefox():
     found = next(filter(None, map(shutil.which, ("firefox", "firefox-esr"))), None)
     assert found, "Firefox is not on the PATH."
     only_loopback = {"network.proxy.type": 0, "network.dns.disabled": True}
-    with sync_playwright() as playwright:
+    with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
+        saving = {"browser.download.folderList": 2, "browser.download.dir": folder}
         browser = playwright.firefox.launch(
-            channel="moz-firefox", executable_path=found, firefox_user_prefs=only_loopback
+            channel="moz-firefox", executable_path=found, firefox_user_prefs=only_loopback | saving
         )
+        _DOWNLOADS[browser] = Path(folder)
         yield browser
         browser.close()
+
+
+def _is_complete(file):
+    return file.suffix != ".part" and file.exists() and file.stat().st_size > 0
 
 
 class Visitor:
@@ -225,6 +235,11 @@ class Visitor:
         return self.page
 
     def download(self, button):
+        if folder := _DOWNLOADS.get(self.context.browser):
+            before = set(folder.iterdir())
+            button.click()
+            (file,) = wait_until(lambda: [new for new in set(folder.iterdir()) - before if _is_complete(new)])
+            return file
         with self.page.expect_download() as started:
             button.click()
         return started.value.path()
