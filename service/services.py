@@ -20,6 +20,7 @@ class Services:
     cache: ResultCache
     prefixes: PrefixCache
     queue: JobQueue
+    post_queue: JobQueue  # drawing a post's card takes a core for many seconds, but not the model
     catalogue: Catalogue
     before_a_visit: Callable[[], None] | None = None  # where a model's weights may have changed since the last
 

@@ -42,4 +42,5 @@ def _fill(empty: Services, config: Config) -> None:
     empty.cache = ResultCache(empty.store)
     empty.prefixes = PrefixCache(config.limits)
     empty.queue = JobQueue(config.limits)
+    empty.post_queue = JobQueue(config.limits, "other visitors' files")
     empty.catalogue = Catalogue(config, empty.queue, empty.prefixes)

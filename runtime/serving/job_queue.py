@@ -94,9 +94,10 @@ class _Ticket(Generic[T]):
 
 
 class JobQueue:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, awaited: str = "the model") -> None:
         self._limits = limits
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="model")
+        self._awaited = awaited
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="queue")
         self._lock = threading.Lock()
         self._waiting: list[_Ticket[Any]] = []
         self._sharing: list[_Ticket[Any]] = []
@@ -180,8 +181,9 @@ class JobQueue:
     def _place(self, ticket: _Ticket[Any]) -> Progress:
         with self._lock:
             if ticket not in self._line():
-                return Progress("Working" if ticket.seconds else "Waiting for the model: you are next in line")
-            return Progress(f"Waiting for the model: you are number {self._waiting.index(ticket) + 1} in line")
+                return Progress("Working" if ticket.seconds else f"Waiting for {self._awaited}: you are next in line")
+            place = self._waiting.index(ticket) + 1
+            return Progress(f"Waiting for {self._awaited}: you are number {place} in line")
 
 
 def in_background(task: Task[T], message: str) -> Task[T]:

@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from tests.helpers import SAMPLES, Page, objects, over_the_wire
 from tests.posts import data_of, rows_of, views_of
 from tests.ui.test_links import opened
+from tokenglass.runtime.base.tasks import Progress
 from tokenglass.runtime.models.model import Model
 from tokenglass.runtime.models.network import Network
 from tokenglass.service.services import services
@@ -209,6 +211,18 @@ def test_making_it_can_be_stopped():
     bar = Page("bar").act("write_post", stop_when=lambda _: True, cards=[posted(analyzed(), "text")])
     assert (bar.file, bar.told) == (None, None)
     assert bar.frames[0]["progress"]["message"].startswith("Card 1 of 1")
+
+
+def test_one_card_is_drawn_at_a_time_and_the_next_visitor_is_told(gate):
+    def drawing():
+        gate.wait()
+        yield Progress("Drawn")
+
+    card = posted(analyzed(), "text")
+    with closing(services.post_queue.run(drawing())) as other:
+        next(other)
+        bar = Page("bar").act("write_post", stop_when=lambda _: True, cards=[card])
+    assert bar.frames[0]["progress"]["message"].endswith("Waiting for other visitors' files: you are number 1 in line")
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def _card(posted: PostedCard, app: str | None) -> Task[Json]:
     shown = cards.named(framing.view_of(tab, state, posted.card))
     if all(is_waiting(card) for name, card in shown.items() if posted.card in (name, None)):
         raise Refusal("It has no result, or that has expired. Compute it in its tab, and add it again.")
-    card = yield from carried(tab, state, posted.card)
+    card = yield from services.post_queue.run(carried(tab, state, posted.card))
     if app:
         card["link"] = f"{app}?{links.write(posted.tab, state, posted.card)[0]}"
         services.cache.publish(result_ids(state))
