@@ -66,13 +66,20 @@ export function renewList(drawing, field, drawn, list) {
   const blocks = walk(drawing);
   const edges = blocks.find((block) => block.edge_field === field)?.edges ?? [];
   const inPicture = drawn.filter((id) => edges.some((/** @type {Values} */ edge) => edge.id === id));
-  for (const block of blocks) {
+  const isToggle = (/** @type {Values} */ block) => "pressed" in block && block.assign?.[field];
+  const itemOf = (/** @type {Values} */ { pressed, assign }) =>
+    pressed ? inPicture.find((id) => !assign[field].includes(id)) : assign[field].at(-1);
+  for (const [at, block] of blocks.entries()) {
     block.children &&= block.children.filter((/** @type {Values} */ inner) => inner.style !== CHOSEN_EDGES);
-    if (block.type !== "button" || !("pressed" in block) || !block.assign?.[field]) continue;
-    const toggled = block.assign[field];
-    const item = block.pressed ? inPicture.find((id) => !toggled.includes(id)) : toggled.at(-1);
-    block.pressed = list.includes(item);
-    block.assign = { [field]: block.pressed ? list.filter((other) => other !== item) : [...list, item] };
+    if (isToggle(block)) {
+      const item = itemOf(block);
+      block.pressed = list.includes(item);
+      block.assign = { [field]: block.pressed ? list.filter((other) => other !== item) : [...list, item] };
+    } else if (block.assign?.[field]?.length) {
+      // It chooses all of the table below it.
+      const table = blocks.slice(at).find(({ type }) => type === "table") ?? {};
+      block.assign = { [field]: [...new Set([...list, ...walk(table).filter(isToggle).map(itemOf)])] };
+    }
   }
 }
 

@@ -64,3 +64,10 @@ test("a drawing for the author's edges marks the reader's, and no longer speaks 
   );
   assert.equal(drawing.children.length, 2);
 });
+
+test("Choose all adds its table's edges to the reader's, and not to the author's", () => {
+  const all = { type: "button", assign: { chosen: ["author's", "y", "z"] } };
+  const rows = ["y", "z"].map((id) => [{ type: "button", pressed: false, assign: { chosen: ["author's", id] } }]);
+  renewList({ children: [all, { type: "table", rows }] }, "chosen", ["author's"], ["x", "z"]);
+  assert.deepEqual(all.assign, { chosen: ["x", "z", "y"] });
+});
