@@ -108,7 +108,7 @@ export class Keeper {
     if (names) this.#hasChanged = changeDetector(); // there may be room next time
     if (names === this.#told) return;
     this.#told = names;
-    const advice = "Forget earlier work under Models and adapters, or use Share and save it as a file.";
+    const advice = "Forget earlier work under Models and adapters, or download a saved view under Share.";
     const problem = `This browser's storage is full or switched off, so your latest work in ${names} is not kept.`;
     if (names) this.#page.panels.bar.say(`${problem} ${advice}`);
     else this.#page.panels.bar.notify(null);

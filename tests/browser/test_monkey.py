@@ -41,7 +41,7 @@ REPLACING = (
 NOT_PRESSED = (
     "PNG",
     "Download",
-    "Save as",
+    "Saved view",
     "Make the file",
     " as ",
     "config",

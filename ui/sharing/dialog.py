@@ -26,10 +26,11 @@ from tokenglass.ui.viewer.state import LogState
 _WAYS = {"link": "Link", "embed": "Embed", "download": "Download"}
 _WIDTHS = ((400, "for a phone, 400 pixels"), (700, "for a column, 700 pixels"), (960, "for a page, 960 pixels"))
 _PUBLISHING = (
-    "To publish all of it, press Save as a file under Download.",
+    "To publish all of it, press Saved view under Download.",
     "Upload that file to a public repository on the Hub, or put it into the app's views folder.",
     "In the address, put view=datasets/OWNER/NAME/FILE.json, or view=FILE, in place of s=….",
 )
+_FILES = "An interactive file is a web page for your readers. A saved view opens in Tokenglass, to go on working."
 _ASLEEP = "An embed is blank while this app is off or its Space sleeps. A downloaded file is not: it needs no server."
 _HEIGHT = "The height fits a column of 700 pixels. This line, once in your page, keeps it right at any width:"
 _THEME = "It follows the reader's theme. For a site that is always light, add &__theme=light to the address."
@@ -89,8 +90,9 @@ def _downloads(request: Sharing, state: State, figure: Block | None) -> Iterator
         yield blocks.row(*buttons, Control("select", "width", "Width", bare=True, options=_WIDTHS))
     yield blocks.row(
         Button("Interactive file", command="post", hint="Adds the whole card to a post that needs no server"),
-        Button("Save as a file", command="save", hint="The whole view, to open in this app again"),
+        Button("Saved view", command="save", hint="The whole view, to open in this app again"),
     )
+    yield caption(_FILES)
     if logs.own_logs(state):
         yield blocks.warning("Whoever has the file can read as much of your run as it holds.")
 
