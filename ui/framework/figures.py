@@ -86,6 +86,11 @@ def token_axis(title: str, tokens: Sequence[Token], positions: range, *, down: b
     return labelled_axis(title, {position: tokens[position].label for position in positions}, **settings, **size)
 
 
+def token_at(along: str, count: int) -> str:
+    """For a hover text. There Plotly writes a tick's label if the axis has one, and otherwise the number."""
+    return f"position %{{{along}}}" if count > LABELLED_TOKENS else f"“%{{{along}}}”"
+
+
 def layer_axis(indices: Sequence[int]) -> Spec:
     """Rows of a heatmap, named by each layer's true index."""
     every = max(1, len(indices) // 10)

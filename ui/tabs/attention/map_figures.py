@@ -138,9 +138,10 @@ def attention_map(focus: Focus, queries: range, keys: range) -> list[Block]:
     tall = maps.cell_size(len(queries))
     wide = maps.cell_size(len(keys))
     pooling = _pooling(tall, wide, maps.pictured_queries(focus.layer, focus.head, queries).shape[1])
+    pair = f"{figures.token_at('y', len(queries))} looks at {figures.token_at('x', len(keys))}"
     trace = figures.heatmap(
         values,
-        "position %{y} looks at position %{x}<br>weight %{z:.4f}" if tall * wide == 1 else _POOLED_HOVER,
+        pair + "<br>weight %{z:.4f}" if tall * wide == 1 else _POOLED_HOVER,
         top=focus.top(values, keys.start == 0),
         signed=focus.signed,
         **figures.cells("x", keys.start, wide),
@@ -259,7 +260,7 @@ def through_layers(focus: Focus) -> list[Block]:
     wide = maps.cell_size(len(keys))
     trace = figures.heatmap(
         maps.pool(values, 1, wide),
-        "position %{x}<br>weight %{z:.4f}" if wide == 1 else _POOLED_HOVER,
+        figures.token_at("x", len(keys)) + "<br>weight %{z:.4f}" if wide == 1 else _POOLED_HOVER,
         top=focus.top(values),
         signed=focus.difference or any(layer.kind == "linear" for layer in layers),
         **figures.cells("x", 0, wide),

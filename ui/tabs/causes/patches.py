@@ -70,7 +70,8 @@ def _backwards(found: verdicts.Patched) -> Child:
 
 def _by_position(state: CausesState, sweep: Sweep, place: tuple[int, int], about: About) -> Block:
     row = "%{y}" if sweep.head else "layer %{y}"
-    trace = figures.heatmap(np.array(sweep.effect), f"position %{{x}}<br>{row}<br>effect %{{z:.3f}}", signed=True)
+    token = figures.token_at("x", len(sweep.tokens))
+    trace = figures.heatmap(np.array(sweep.effect), f"{token}<br>{row}<br>effect %{{z:.3f}}", signed=True)
     x = figures.labelled_axis("", dict(enumerate(sweep.tokens)), tickangle=-60)
     rows = figures.labelled_axis("", dict(enumerate(verdicts.HEAD_ROWS[: sweep.layers])))
     marked = [(cell.layer, cell.index) for cell in state.circuit if cell.site == sweep.site and not sweep.head]
