@@ -20,6 +20,14 @@ function neighbour(nodes, from, [right, down]) {
   return ahead.sort((one, other) => distance(one) - distance(other))[0];
 }
 
+/** By itself, Firefox would only scroll to the whole drawing. @param {SVGElement | undefined} item */
+function focus(item) {
+  if (!item) return;
+  item.focus();
+  const { top, bottom } = item.getBoundingClientRect();
+  scrollBy(0, Math.min(top, 0) + Math.max(bottom - innerHeight, 0));
+}
+
 /** @param {Graph} block @param {Surface} surface @returns {Part<Graph>} */
 export function graph(block, surface) {
   const readout = make("p", "tg-pointed");
@@ -122,7 +130,7 @@ export function graph(block, surface) {
     const here = block.nodes.find(({ id }) => id === idAt(event));
     if (!here || !(step || ["Enter", " ", "Escape"].includes(event.key))) return;
     event.preventDefault();
-    if (step) items.get(neighbour(block.nodes, here, step)?.id)?.focus();
+    if (step) focus(items.get(neighbour(block.nodes, here, step)?.id));
     else toggle(event.key === "Escape" ? undefined : here.id);
   };
 

@@ -235,7 +235,9 @@ def test_a_circuit_answers_keys_and_clicks_and_downloads_as_it_is_shown(tiny_vis
     for key in ("ArrowDown", "Enter"):
         visitor.page.keyboard.press(key)
     assert (visitor.idle().state()["node"], "It matters most at" in visitor.text()) == ("a11.h10", True)
-    visitor.button("embedding").evaluate("node => node.scrollIntoView({block: 'center'})")
+    for _ in range(12):
+        visitor.page.keyboard.press("ArrowDown")
+    expect(visitor.button("embedding")).to_be_in_viewport()
     line = visitor.panel.locator("[data-id='embed>m0']").evaluate("line => line.getBoundingClientRect().toJSON()")
     visitor.page.mouse.click(line["x"] + line["width"] / 2, line["y"] + line["height"] / 2)
     assert visitor.idle().press("11.10 → logits").state()["chosen"] == ["embed>m0", "a11.h10>logits"]
