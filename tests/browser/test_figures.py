@@ -63,7 +63,8 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
         browser.new_context(offline=True) as elsewhere,
     ):
         reader = elsewhere.new_page()
-        sheet = visitor.dialog.frame_locator("iframe").locator(".tg-paper")
+        preview = visitor.dialog.locator("iframe")
+        sheet = preview.content_frame.locator(".tg-paper")
         for title, card, name, model, detail, column in KINDS:
             if not visitor.open(title).card(card).count():
                 visitor.root.evaluate("card => window.tokenglass.current.assign({['open.' + card]: true})", card)
@@ -81,7 +82,7 @@ def test_every_kind_of_figure_is_drawn_from_its_file_alone_as_the_page_shows_it(
             size = (400, int(svg.get("height")))
             reader.set_viewport_size({"width": size[0], "height": size[1]})
             reader.goto(file.rename(file.with_suffix(".svg")).as_uri())
-            shown = blurred(sheet.screenshot(style=f".tg-sheet :is({CONTROLS}) {{ visibility: hidden }}"), size)
+            shown = blurred(preview.screenshot(style=f".tg-sheet :is({CONTROLS}) {{ visibility: hidden }}"), size)
             for png in (reader.screenshot(), saved(visitor, "PNG").read_bytes()):
                 assert np.quantile(np.abs(blurred(png, size) - shown), 0.999) < 40, name
             if column:
@@ -111,6 +112,7 @@ def test_an_embedded_map_answers_the_pointer_without_gradio_or_plotly(browser, s
         for row, column in ((6, 0), (7, 2), (8, 3)):
             reader.page.mouse.move(*cell(row, column))
             expect(reader.panel.locator(".tg-readout")).to_contain_text(f"{float(rows[row][column + 1]):.4f}")
+        expect(reader.panel.locator(".tg-readout")).to_contain_text("“·maple” looks at “·tiger”")
         reader.page.mouse.click(*cell(7, 2))
         assert [reader.idle().state()[field] for field in ("query", "key")] == [7, 2]
         reader.page.mouse.move(*cell(4, 1))

@@ -187,7 +187,7 @@ def test_a_post_is_written_over_a_reload_and_its_file_answers_with_no_server(bro
         visitor.context.set_offline(False)
         assert file.evaluate("url => fetch(url, {mode: 'no-cors'}).then(() => 'sent', () => 'no')", server.url) == "no"
         file.close()  # so that the policy's report has come
-        visitor.problems = [problem for problem in visitor.problems if "Content Security Policy" not in problem]
+        visitor.problems = [said for said in visitor.problems if not re.search("Content.Security.Policy", said)]
     with Visitor(browser, address) as reader:
         assert [reader.at("attention").state()[name] for name in ("layer", "head", "query")] == [3, 2, 5]
 

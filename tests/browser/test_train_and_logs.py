@@ -36,24 +36,29 @@ def test_train_stop_train_on_reload_and_open_a_group(browser, tiny_server):
 
 
 @pytest.mark.main_job
-def test_a_log_is_dropped_chosen_as_a_folder_or_sent_from_grpo(browser, tiny_server, tmp_path):
+def test_a_log_is_dropped_or_sent_from_grpo(browser, tiny_server, tmp_path):
     flat = [row | {"reward": float(at == 0)} for at, row in enumerate(healthy_rows())]
-    (tmp_path / "checkpoint-1").mkdir()
-    (tmp_path / "checkpoint-1" / "state.json").write_text("{}")
-    for step in (1, 2):
-        (tmp_path / f"{step}.jsonl").write_bytes(lines(row for row in flat if row["step"] == step))
+    (tmp_path / "2.jsonl").write_bytes(lines(row for row in flat if row["step"] == 2))
     with Visitor(browser, f"{tiny_server.url}?tab=logs") as visitor:
         assert "recorded by TRL" in visitor.at("logs").text()
         visitor.panel.locator(".tg-dropzone").evaluate(DROP, lines(flat).decode())
         expect(visitor.panel).to_contain_text("47 of 48 groups")
         assert "1 to 12 of 47" in visitor.idle().press("Show 47 groups").text()
-        visitor.panel.get_by_label("Choose a folder").set_input_files(tmp_path)
-        expect(visitor.panel).to_contain_text("2 steps, 8 groups and 32 rollouts")
-        assert "left out" not in visitor.idle().text()
         visitor.open("GRPO").unfold("Bring your own").panel.get_by_label("Import JSON").set_input_files(
             tmp_path / "2.jsonl"
         )
         expect(visitor.at("logs").panel).to_contain_text("1 step, 4 groups")
+
+
+def test_a_log_is_chosen_as_a_folder(browser, tiny_server, tmp_path):
+    (tmp_path / "checkpoint-1").mkdir()
+    (tmp_path / "checkpoint-1" / "state.json").write_text("{}")
+    for step in (1, 2):
+        (tmp_path / f"{step}.jsonl").write_bytes(lines(row for row in healthy_rows() if row["step"] == step))
+    with Visitor(browser, f"{tiny_server.url}?tab=logs") as visitor:
+        visitor.at("logs").panel.get_by_label("Choose a folder").set_input_files(tmp_path)
+        expect(visitor.panel).to_contain_text("2 steps, 8 groups and 32 rollouts")
+        assert "left out" not in visitor.idle().text()
 
 
 def test_a_folder_named_on_the_command_line_is_followed(browser, folders, tmp_path):

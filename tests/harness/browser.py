@@ -50,14 +50,16 @@ def chromium():
 
 @contextmanager
 def firefox():
-    """The system's own, over WebDriver BiDi."""
+    """The system's own, over WebDriver BiDi. Its driver cannot set a page's scheme, so every page is dark."""
     found = next(filter(None, map(shutil.which, ("firefox", "firefox-esr"))), None)
     assert found, "Firefox is not on the PATH."
     only_loopback = {"network.proxy.type": 0, "network.dns.disabled": True}
+    dark = {"layout.css.prefers-color-scheme.content-override": 0}
+    one_process = {"fission.webContentIsolationStrategy": 0}  # or the driver's pointer reaches no other site's frame
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         saving = {"browser.download.folderList": 2, "browser.download.dir": folder}
         browser = playwright.firefox.launch(
-            channel="moz-firefox", executable_path=found, firefox_user_prefs=only_loopback | saving
+            channel="moz-firefox", executable_path=found, firefox_user_prefs=only_loopback | dark | one_process | saving
         )
         _DOWNLOADS[browser] = Path(folder)
         yield browser
@@ -73,7 +75,7 @@ class Visitor:
 
     def __init__(self, browser, url, width=1366, height=768, scheme="light", frame=False, bare=False, **options):
         """An address without a query opens Chat, unless it is to stay `bare`."""
-        if scheme != "light":  # Firefox cannot be told a scheme, and is light already
+        if browser.browser_type.name == "chromium":
             options["color_scheme"] = scheme
         self.context = browser.new_context(viewport={"width": width, "height": height}, **options)
         self.page = self.context.new_page()
