@@ -12,8 +12,9 @@ const host = {
   upload,
   act: (event) => trigger("act", event),
 };
-const mounted = import(new URL("tokenglass/web/page.js", root)).then((page) =>
-  page.mount(element.querySelector(".tg"), host),
+// ui/framework/panel.py writes the bundle's address in.
+const mounted = import(new URL("PAGE_BUNDLE", root)).then(({ modules }) =>
+  modules["page.js"].mount(element.querySelector(".tg"), host),
 );
 watch("value", () => {
   const frame = JSON.parse(props.value);

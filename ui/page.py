@@ -21,7 +21,7 @@ from tokenglass.service.services import own_services, services
 from tokenglass.ui import bar, opening
 from tokenglass.ui.api import routes
 from tokenglass.ui.framework import panel
-from tokenglass.ui.server import work
+from tokenglass.ui.server import bundling, work
 from tokenglass.ui.server.assets import ASSETS, read_asset
 from tokenglass.ui.server.body_limit import BodyLimit
 from tokenglass.ui.server.head import OwnHead
@@ -76,6 +76,8 @@ def launch(options: dict[str, Any]) -> gr.Blocks:
 
 def _launch(page: gr.Blocks, panels: dict[str, Json], options: dict[str, Any]) -> None:
     mounts = [
+        bundling.route("page.js"),
+        bundling.route("light.js"),
         Mount("/tokenglass/web", StaticFiles(directory=ASSETS / "web")),
         Mount("/tokenglass/plotly", StaticFiles(directory=Path(plotly.__file__).parent / "package_data")),
     ]

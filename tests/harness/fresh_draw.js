@@ -1,11 +1,8 @@
 // Compares what a panel shows with a drawing of its state made from nothing. Evaluates to the first difference, or null.
 async (name) => {
   const page = window.tokenglass;
-  const bundle = document.querySelector("script[src*='light.bundle.js']"); // of an embed
-  const style = document.querySelector("link[href$='/tokenglass/web/style.css']");
-  const { render } = bundle
-    ? (await import(bundle.src)).modules["render.js"]
-    : await import(new URL("render.js", style.href));
+  window.bundle ??= performance.getEntriesByType("resource").find((entry) => entry.name.includes(".bundle.js")).name;
+  const { render } = (await import(window.bundle)).modules["render.js"];
   const PASSING = ["id", "aria-activedescendant", "class", "style", "open"];
   const DRAWN = "div.tg-figure, svg, .tg-player, .tg-listing > button";
 

@@ -14,6 +14,7 @@ from tokenglass.runtime.base.schema import Json
 from tokenglass.ui.framework import events
 from tokenglass.ui.framework.messages import notice
 from tokenglass.ui.framework.tab import Tab
+from tokenglass.ui.server import bundling
 from tokenglass.ui.server.assets import read_asset
 from tokenglass.ui.server.gradio_internals import component_id, sent_with
 
@@ -46,7 +47,7 @@ def mount(tab: Tab[Any], *more_calls: Call) -> Json:
     panel = gr.HTML(
         "{}",
         html_template=f'<div class="tg" data-tab="{tab.name}" hidden></div>',
-        js_on_load=read_asset("mount.js"),
+        js_on_load=read_asset("mount.js").replace("PAGE_BUNDLE", bundling.address("page.js")),
         apply_default_css=False,
         server_functions=[_answering(name, call) for name, call in calls.items()],
     )

@@ -8,8 +8,8 @@ from functools import cache
 from starlette.datastructures import URL, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from tokenglass.ui.server import bundling
 from tokenglass.ui.server.assets import SENTENCE
-from tokenglass.ui.server.bundling import modules_of
 
 _GRADIOS_PREVIEW = re.compile(r'<meta\s+(?:property="og:|name="twitter:)[^>]*>')
 
@@ -50,5 +50,5 @@ def _preview(scope: Scope) -> str:
 
 @cache
 def _early_files() -> str:
-    links = [f'<link rel="modulepreload" href="tokenglass/web/{name}" />' for name in modules_of("page.js")]
-    return "".join([*links, '<link rel="preload" as="style" href="tokenglass/web/style.css" />'])
+    script = f'<link rel="modulepreload" href="{bundling.address("page.js")}" />'
+    return script + '<link rel="preload" as="style" href="tokenglass/web/style.css" />'
