@@ -111,6 +111,7 @@ def _preview(visitor: Any, title: str) -> Row:
     visitor.open(title).unfold("Bring your own").panel.locator("input[type=file]").set_input_files(file)
     visitor.panel.locator(".tg-badge", has_text="Imported numbers").wait_for()
     visitor.idle().choose("Colour by", "Push").unfold("From an advantage").field("Drift").scroll_into_view_if_needed()
+    visitor.panel.locator(".main-svg").first.wait_for()  # the sketches that come before Plotly's are quicker
     moves = [(visitor.field("Drift"), 0.2 * (step + 1)) for step in range(_CLICKS)]
     return _repaints(f"Move a {title} slider, 16 rollouts of 256 tokens", moves, 200)
 

@@ -9,7 +9,7 @@ from tests.harness.browser import Visitor, chromium
 from tests.harness.server import ROOT, Server
 
 _SIZE = {"width": 1200, "height": 630}
-_PAINTING_MS = 1500  # Plotly paints after the panel is idle
+_PAINTING_MS = 4000  # Plotly starts once the page has rested
 
 
 def _frame(visitor: Any) -> Image.Image:

@@ -6,6 +6,8 @@ import { choose, isPickedAlongX, walking, zoomTo } from "./picking.js";
 import { sketched } from "./sketch.js";
 
 const UNSEEN_DELAY_MS = 1500;
+const REST_MS = 1000;
+const SIGNS_OF_USE = ["pointermove", "click", "keydown", "input"];
 const CONFIG = { displayModeBar: false, doubleClick: false, showTips: false };
 /** @type {Promise<unknown> | undefined} */
 let loading;
@@ -21,15 +23,30 @@ const isTouched = () => matchMedia("(pointer: coarse)").matches;
 /** @param {Surface} surface */
 export const needsSketches = (surface) => !(surface.wantsPlotly && plotly());
 
-/** Plotly is large, so it loads only once the first sketch has been painted. */
+/** @param {HTMLElement} element @param {Values} settings */
+const loaded = (element, settings) =>
+  new Promise((onload, onerror) => document.head.append(Object.assign(element, { ...settings, onload, onerror })));
+
+/** Resolves once the visitor has done nothing for a while. */
+async function rest() {
+  const listening = new AbortController();
+  await new Promise((resolve) => {
+    let timer = setTimeout(resolve, REST_MS);
+    const waitAnew = () => {
+      clearTimeout(timer);
+      timer = setTimeout(resolve, REST_MS);
+    };
+    for (const name of SIGNS_OF_USE) addEventListener(name, waitAnew, { capture: true, signal: listening.signal });
+  });
+  listening.abort();
+}
+
+/** Its start holds up the page for about a second, which should not fall between a visitor's clicks. */
 async function loadPlotly() {
-  loading ??= plotly()
-    ? Promise.resolve()
-    : new Promise((onload, onerror) => {
-        const script = Object.assign(make("script"), { src: plotlyAddress(), onload, onerror });
-        requestAnimationFrame(() => setTimeout(() => document.head.append(script)));
-      });
-  await loading;
+  if (plotly()) return;
+  await loaded(make("link"), { rel: "preload", as: "script", href: plotlyAddress() });
+  await rest();
+  await loaded(make("script"), { src: plotlyAddress() });
 }
 
 /** @param {Figure} block @param {Surface} surface @returns {Part<Figure>} */
@@ -48,7 +65,8 @@ export function figure(block, surface) {
   // A figure that is out of sight waits until it is scrolled to or the page rests, which keeps every click quick.
   const draw = async (hasWaited = false) => {
     if (!width || (block.sketch && !surface.wantsPlotly)) return;
-    await loadPlotly();
+    loading ??= loadPlotly();
+    await loading;
     clearTimeout(later);
     if (!(isStale || hasOldShapes) || !element.isConnected) return;
     if (!(inView || isNew || hasWaited)) {

@@ -112,7 +112,7 @@ class Monkey:
             control.click(timeout=500)
 
     def pick(self):
-        self.some(".tg-strip > span, .nsewdrag").click(timeout=500)
+        self.some(".tg-strip > span, .tg-plot, .nsewdrag").click(timeout=500)
 
     def stop(self):
         self.some(".tg-status button").click(timeout=500)
