@@ -12,7 +12,9 @@ from tests.logs import as_upload, healthy_rows
 from tokenglass.rl.logs.findings import findings
 from tokenglass.rl.logs.run_file import EvaluatedProblem, Evaluation
 from tokenglass.rl.problems.tasks import TASKS, problems_of
+from tokenglass.ui.framework.block_types import Table
 from tokenglass.ui.sharing import links
+from tokenglass.ui.tabs.train import setup
 from tokenglass.ui.tabs.train.signal import verdict
 from tokenglass.ui.viewer import recordings
 from tokenglass.ui.viewer.state import FOLDS
@@ -126,6 +128,17 @@ def test_a_file_of_problems_waits_for_its_columns():
     assert "Prompt column" in page.act("run").notice
     assert "2 problems" in page.assign({"source.prompt_field": "left", "source.answer_field": "right"}).text()
     assert "Rewards differ within" in page.do("try_task").text()
+
+
+def test_the_preview_shows_the_replies_that_would_be_learned():
+    pairs = b"prompt,rejected,chosen\nGreet me,Go away,Good morning\nThank me,Never," + b"So kind " * 40 + b"friend\n"
+    page = small_run().do("upload_problems", files=[uploaded("pairs.csv", pairs)])
+    table = next(block for block in setup.preview(page.parsed()) if isinstance(block, Table))
+    assert table.header == ["Prompt", "Answer", "Chosen", "Rejected", "Used for"]
+    short, long = table.rows
+    assert short[2:4] == ["Good morning", "Go away"]
+    assert long[2].endswith("friend")
+    assert len(long[2]) < 200
 
 
 def test_a_look_at_a_task_keeps_the_setup_for_ones_own_problems():

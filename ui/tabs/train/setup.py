@@ -1,11 +1,12 @@
 """The Train tab's inputs: problems and settings."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from tokenglass.rl.algorithms import ALGORITHMS
+from tokenglass.rl.conversations import Turn
 from tokenglass.rl.presets import PRESETS, matching_preset
 from tokenglass.rl.problems.files import SUFFIXES
-from tokenglass.rl.problems.sets import Item, ProblemSet
+from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.problems.tasks import TASKS
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.service.services import services
@@ -68,11 +69,18 @@ def preview(state: TrainState) -> Iterator[Child]:
     uses = {"Used for": afresh} if going_on == afresh else {"In “Train”": afresh, "In “Train on”": going_on}
     shown = problems.items[:_SHOWN_PROBLEMS]
     shared = _shared_letters([item.question for item in shown])
-    rows = [
-        (_shortened(item.question, shared), _expected(item), *(use.get(at, "left out") for use in uses.values()))
-        for at, item in enumerate(shown)
-    ]
-    yield blocks.table("Problems", ["Prompt", "Answer", *uses], rows)
+    replies = {
+        "Demonstration": [_reply(item.demonstration) for item in shown],
+        "Chosen": [_reply(item.chosen) for item in shown],
+        "Rejected": [_reply(item.rejected) for item in shown],
+    }
+    columns = {
+        "Prompt": [_shortened(item.question, shared) for item in shown],
+        "Answer": [" or ".join((item.answer, *item.other_answers))[:80] for item in shown],
+        **{title: cells for title, cells in replies.items() if any(cells)},
+        **{title: [use.get(at, "left out") for at in range(len(shown))] for title, use in uses.items()},
+    }
+    yield blocks.table("Problems", list(columns), zip(*columns.values(), strict=True))
     yield caption(" ".join([_about_the_split(state, problems), *problems.notes]))
     yield from _as_read(state, problems)
     yield method.lack(state, problems)
@@ -91,10 +99,10 @@ def _shortened(text: str, shared: int) -> str:
     return text if len(text) <= 400 else f"{text[:200]} … {text[-200:]}"
 
 
-def _expected(item: Item) -> str:
-    given = ["a demonstration"] * bool(item.demonstration) + ["a pair"] * bool(item.chosen)
-    answers = " or ".join((item.answer, *item.other_answers))[:80]
-    return answers + (f" (with {blocks.listed(given)})" if given else "")
+def _reply(turns: Sequence[Turn]) -> str:
+    """Keeps its end, where the answer stands."""
+    text = " → ".join(said for turn in turns for said in (turn.content, turn.calls) if said)
+    return text if len(text) <= 160 else f"{text[:80]} … {text[-80:]}"
 
 
 def _as_read(state: TrainState, problems: ProblemSet) -> Iterator[Child]:
