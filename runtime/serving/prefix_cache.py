@@ -1,9 +1,10 @@
 """The model's caches of texts that a visitor may go on with. Each is its visitor's own, so timing tells nothing."""
 
 import threading
-from collections.abc import Hashable
+import time
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 
@@ -11,6 +12,7 @@ from tokenglass.runtime.base.limits import MEGABYTE, Limits
 from tokenglass.runtime.base.tasks import visitor
 
 _EACH_VISITOR = 6
+_LEAST_SECONDS = 120
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +23,23 @@ class Prefix:
     cache: Any
     nbytes: int
 
+    @property
+    def seconds(self) -> int:
+        """How long it is worth its memory. Most visitors never go on, and a short text is soon read again."""
+        return max(len(self.ids) // 2, _LEAST_SECONDS)
+
+
+class _Key(NamedTuple):
+    owner: tuple[str, str]
+    prefix: Prefix
+    until: float
+
 
 class PrefixCache:
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, clock: Callable[[], float] = time.monotonic) -> None:
         self._lock = threading.Lock()
-        self._kept: TTLCache[tuple[str, str, Prefix], Prefix] = TTLCache(
+        self._clock = clock
+        self._kept: TTLCache[_Key, Prefix] = TTLCache(
             limits.prefix_cache_mb * MEGABYTE, limits.store_seconds, getsizeof=lambda prefix: prefix.nbytes
         )
 
@@ -36,32 +50,38 @@ class PrefixCache:
 
     def like(self, model: str, context: Hashable) -> list[Prefix]:
         with self._lock:
-            return [prefix for prefix in self._own() if (prefix.model, prefix.context) == (model, context)]
+            prefixes = [key.prefix for key in self._own()]
+        return [prefix for prefix in prefixes if (prefix.model, prefix.context) == (model, context)]
 
     def keep(self, new: Prefix) -> None:
-        """It takes the place of those that it goes on from, and of the visitor's oldest."""
+        """It takes the place of those that it goes on from, of the visitor's oldest, and of anybody's overdue."""
         if new.nbytes > self._kept.maxsize:
             return
         with self._lock:
-            others = [
-                old
-                for old in self._own()
-                if (old.model, old.context, old.ids) != (new.model, new.context, new.ids[: len(old.ids)])
-            ]
-            for old in set(self._own()) - set(others[1 - _EACH_VISITOR :]):
-                self._kept.pop(_key(old), None)
-            self._kept[_key(new)] = new
+            now = self._clock()
+            own = self._own()
+            others = [key for key in own if not _goes_on_from(new, key.prefix)]
+            replaced = set(own) - set(others[1 - _EACH_VISITOR :])
+            overdue = {key for key in self._kept if key.until < now}
+            for key in replaced | overdue:
+                self._kept.pop(key, None)
+            self._kept[_Key(_owner(), new, now + new.seconds)] = new
 
     def forget(self, model: str | None = None) -> None:
         """One model's, or all."""
         with self._lock:
-            for key in [key for key in self._kept if model in (None, key[2].model)]:
+            for key in [key for key in self._kept if model in (None, key.prefix.model)]:
                 self._kept.pop(key, None)
 
-    def _own(self) -> list[Prefix]:
+    def _own(self) -> list[_Key]:
         """The oldest first."""
-        return [key[2] for key in self._kept if key == _key(key[2])]
+        owner = _owner()
+        return [key for key in self._kept if key.owner == owner]
 
 
-def _key(prefix: Prefix) -> tuple[str, str, Prefix]:
-    return visitor.get().address, visitor.get().id, prefix
+def _owner() -> tuple[str, str]:
+    return visitor.get().address, visitor.get().id
+
+
+def _goes_on_from(new: Prefix, old: Prefix) -> bool:
+    return (old.model, old.context, old.ids) == (new.model, new.context, new.ids[: len(old.ids)])

@@ -17,7 +17,7 @@ from tokenglass.runtime.attention import checking
 from tokenglass.runtime.base.errors import Refusal
 from tokenglass.runtime.base.tasks import Progress, finish
 from tokenglass.runtime.generation import batches, turns
-from tokenglass.runtime.serving.prefix_cache import PrefixCache
+from tokenglass.runtime.serving.prefix_cache import Prefix, PrefixCache
 from tokenglass.runtime.serving.result_cache import ResultCache
 from tokenglass.runtime.serving.store import Store
 from tokenglass.service.services import services
@@ -86,6 +86,24 @@ def test_prefixes_stay_within_their_budget_and_go_with_their_model(limit, folder
         assert 0 < services.prefixes.bytes_used <= 50_000
     call("unload", model=name)
     assert services.prefixes.bytes_used == 0
+
+
+def test_the_cache_of_a_short_text_goes_sooner_than_that_of_a_long_one():
+    now = [0]
+    prefixes = PrefixCache(services.limits, clock=lambda: now[0])
+    for token, length in enumerate((1600, 40)):
+        prefixes.keep(Prefix("model", None, (token,) * length, None, nbytes=length))
+    for now[0], lengths in ((100, [1600, 40]), (130, [1600]), (810, [])):
+        acting_as("another", partial(prefixes.keep, Prefix("model", None, (7,), None, nbytes=0)))
+        assert [len(prefix.ids) for prefix in prefixes.like("model", None)] == lengths
+        assert prefixes.bytes_used == sum(lengths)
+
+
+def test_a_visitors_oldest_cache_makes_way_whatever_its_length():
+    prefixes = PrefixCache(services.limits)
+    for token, length in enumerate((2000, 10, 900, 20, 700, 30, 40, 50)):
+        prefixes.keep(Prefix("model", None, (token,) * length, None, nbytes=length))
+    assert sorted(prefix.ids[0] for prefix in prefixes.like("model", None)) == [2, 3, 4, 5, 6, 7]
 
 
 def together(requests, gate):
