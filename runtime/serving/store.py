@@ -45,7 +45,7 @@ class _Entry(NamedTuple):
     session: tuple[str, str]
     irreplaceable: bool  # it cannot be computed again: an adapter, a picture
     shared: dict[str, int]  # the bytes of `size` that lie in memory that other records may hold too, by its name
-    opened: float = -math.inf  # when it was last asked for
+    opened: float = -math.inf  # when it was made, or last asked for
 
 
 def _entry(record: object, size: int, irreplaceable: bool = False) -> _Entry:
@@ -89,14 +89,19 @@ def _protected(entries: dict[str, _Entry], order: list[str], room: float) -> set
     return protected
 
 
-def _in_view(entries: dict[str, _Entry], room: float, since: float) -> set[str]:
-    """The result that each address has just been clicking on, the smallest first, as far as they fit `room`."""
-    latest = {entry.address: key for key, entry in entries.items() if entry.opened >= since and not entry.irreplaceable}
+def _in_view(entries: dict[str, _Entry], room: float, now: float) -> set[str]:
+    """What visitors have just made or clicked on, as far as it fits `room`. The small and the recent come first."""
+    held: Counter[str] = Counter()  # by an address, in this result and its later ones
+    costs = {}
+    for key, entry in reversed(entries.items()):
+        if (idle := now - entry.opened) <= _IN_VIEW_SECONDS:
+            held[entry.address] += entry.size
+            costs[key] = held[entry.address] * (1 + idle)
     in_view = set()
-    for key in sorted(latest.values(), key=lambda key: entries[key].size):
-        room -= entries[key].size
-        if room >= 0:
+    for key in sorted(costs, key=costs.__getitem__):
+        if entries[key].size <= room:
             in_view.add(key)
+            room -= entries[key].size
     return in_view
 
 
@@ -152,7 +157,7 @@ class Store:
                 for old in displaced:
                     del self._entries[old]
             self._entries.pop(key, None)
-            self._entries[key] = entry
+            self._entries[key] = entry._replace(opened=self._entries.timer())
 
     def _displaced(self, newcomer: _Entry, replaced: str = "") -> list[str]:
         """The results that must go. Nobody gets more than half the store at the cost of others."""
@@ -174,7 +179,8 @@ class Store:
             )
         excess = sum(entry.size for entry in entries.values()) + newcomer.size - capacity
         displaced = []
-        in_view = _in_view(entries, capacity / 4, self._entries.timer() - _IN_VIEW_SECONDS)
+        unprotected = {key: entry for key, entry in entries.items() if key not in protected}
+        in_view = _in_view(unprotected, capacity / 4, self._entries.timer())
         for key in sorted(order, key=lambda key: (key in protected, key in in_view)):
             if excess <= 0:
                 break

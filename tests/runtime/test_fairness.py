@@ -124,8 +124,10 @@ def test_new_sessions_bring_no_more_room():
 
 @given(st.lists(st.tuples(st.integers(1, 500), st.sampled_from("abc"), st.sampled_from("xy")), max_size=30))
 def test_eviction_equals_taking_from_the_heaviest_one_at_a_time(puts):
-    factor, expected = Store(1, 100), {}
+    now = [0]
+    factor, expected = Store(1, 10_000, clock=lambda: now[0]), {}
     for number, (size, name, address) in enumerate(puts):
+        now[0] += 100  # so that nothing is in view
         size = 1000 * size + 2**number % 997  # so that two owners hardly ever hold the same
         newcomer = (size, name, address)
 
@@ -141,18 +143,51 @@ def test_eviction_equals_taking_from_the_heaviest_one_at_a_time(puts):
         assert list(factor._entries) == list(expected)
 
 
+@pytest.mark.parametrize("is_clicked", [True, False])
 @pytest.mark.parametrize(("idle_seconds", "stays"), [(5, True), (90, False)])
-def test_a_result_in_view_outlasts_idle_ones_though_its_owner_holds_an_adapter(idle_seconds, stays):
+def test_a_result_in_view_outlasts_idle_ones_though_its_owner_holds_an_adapter(idle_seconds, stays, is_clicked):
     now = [0]
     store = Store(1, 1000, clock=lambda: now[0])
     acting_as("trainer", partial(store.put, np.zeros(300_000, np.uint8), irreplaceable=True), "a")
     idle = [keep(store, 100, name, name) for name in "bcdef"]
-    clicked = keep(store, 100, "trainer", "a")
-    store.find(clicked, np.ndarray)
+    now[0] += 100
+    shown = keep(store, 100, "trainer", "a")
+    if is_clicked:
+        now[0] += 100
+        store.find(shown, np.ndarray)
     now[0] += idle_seconds
     keep(store, 200, "newcomer", "g")
-    assert kept(store, [clicked]) == [stays]
+    assert kept(store, [shown]) == [stays]
     assert sum(kept(store, idle)) == 5 - stays
+
+
+def test_of_more_results_in_view_than_fit_the_latest_click_counts_most():
+    now = [0]
+    store = Store(1, 1000, clock=lambda: now[0])
+    for name in "abcde":
+        store.find(keep(store, 100, name, name), np.ndarray)
+    acting_as("trainer", partial(store.put, np.zeros(300_000, np.uint8), irreplaceable=True), "f")
+    clicked = keep(store, 110, "trainer", "f")
+    now[0] += 30
+    store.find(clicked, np.ndarray)
+    keep(store, 200, "newcomer", "g")
+    assert kept(store, [clicked]) == [True]
+
+
+def test_a_log_in_view_stays_when_adapters_fill_the_protected_half():
+    now = [0]
+    store = Store(1, 1000, clock=lambda: now[0])
+    uploads = [(100, "reader"), (200, "reader"), (150, "b"), (150, "c")]
+    log, *_ = [
+        acting_as(name, partial(store.put, np.zeros(1000 * size, np.uint8), irreplaceable=True), name)
+        for size, name in uploads
+    ]
+    for name in "defg":
+        keep(store, 90, name, name)
+    now[0] += 100
+    store.find(log, np.ndarray)
+    keep(store, 400, "newcomer", "h")
+    assert kept(store, [log]) == [True]
 
 
 def test_a_growing_result_replaces_itself_and_nothing_else():
