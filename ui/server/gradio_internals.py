@@ -36,7 +36,10 @@ def caller_has_left() -> bool:
     if page is None or event_id is None:
         return False
     event = page._queue.event_ids_to_events.get(event_id)
-    return event is None or not event.alive
+    if event is None or not event.alive:
+        return True
+    # With newer anyio, a cancelled task waits for its thread, and the event lives as long.
+    return any(task.cancelling() for task in list(page._queue._asyncio_tasks) if task.get_name().endswith(event_id))
 
 
 def upload_folder() -> Path:
