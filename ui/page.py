@@ -105,6 +105,7 @@ def _launch(page: gr.Blocks, panels: dict[str, Json], options: dict[str, Any]) -
         app_kwargs={"routes": mounts, "middleware": middleware},
         max_file_size=int(most * MEGABYTE),
         max_threads=_THREADS,
+        state_session_capacity=_THREADS,  # Gradio would keep 10,000 copies of its config, and we have no state there
         footer_links=["api"],
         run_history=False,  # it would pile prompts and figures up in the browser's storage
         ssr_mode=False,
