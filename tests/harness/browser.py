@@ -18,7 +18,14 @@ _IDLE = """name => {
   return page?.panels[name].isIdle && page.panels.bar.isIdle && page.share.isIdle && page.keeper?.isIdle !== false;
 }"""
 # Gradio's client reports these as it closes its stream on leaving the page.
-_ON_LEAVING = ("AbortError", "Connection errored out")
+_ON_LEAVING = (
+    "AbortError",
+    "Connection errored out",
+    # A job sent just before makes it open a stream for the session that it has closed.
+    "Unexpected error 404",
+    "ERR_INCOMPLETE_CHUNKED_ENCODING",
+    "TypeError: network error",
+)
 _LOOPBACK = ("127.0.0.1", "localhost")
 _FLAGS = [
     "--disable-background-networking",
