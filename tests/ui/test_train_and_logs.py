@@ -141,6 +141,17 @@ def test_the_preview_shows_the_replies_that_would_be_learned():
     assert len(long[2]) < 200
 
 
+@pytest.mark.parametrize(("columns", "method"), [("chosen,rejected", "DPO"), ("demonstration,source", "SFT")])
+def test_problems_that_no_reward_can_score_name_the_method_that_can_use_them(columns, method):
+    rows = f"prompt,{columns}\nGreet me,Good morning,Go away\nThank me,So kind,Never\n"
+    page = Page("train").do("upload_problems", files=[uploaded("given.csv", rows.encode())])
+    page.assign({"reward": [{"rule": "number"}]})
+    assert f"{method} can learn from their" in page.text()
+    text = page.press(method).text()
+    assert "can learn from their" not in text
+    assert "1 to train on and 1 held out" in text
+
+
 def test_a_look_at_a_task_keeps_the_setup_for_ones_own_problems():
     page = small_run()
     before = page.parsed().fingerprints()

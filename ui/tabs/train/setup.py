@@ -134,6 +134,8 @@ def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
     if left_out := len(problems.items) - len(trained_on) - len(held_out):
         or_else = "" if state.algorithm.needs == "reward" else ", or the method cannot use"
         sentences.append(f"That leaves out {left_out:,} that the reward cannot score{or_else}.")
+    if not trained_on and state.algorithm.needs == "reward":
+        sentences += _other_methods(problems)
     if trained_on and not held_out:
         sentences.append("With none held out, the run cannot show whether it generalises.")
     adapter = state.adapter_in_use()
@@ -145,6 +147,14 @@ def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
     if len(problems.items) > _SHOWN_PROBLEMS:
         sentences.append(f"The table shows the first {_SHOWN_PROBLEMS}.")
     return " ".join(sentences)
+
+
+def _other_methods(problems: ProblemSet) -> list[str]:
+    if any(item.chosen for item in problems.items):
+        return ["DPO can learn from their pairs, with no reward."]
+    if any(item.demonstration for item in problems.items):
+        return ["SFT can learn from their demonstrations, with no reward."]
+    return []
 
 
 def _preset(state: TrainState) -> str | None:
