@@ -152,6 +152,10 @@ def test_problems_that_no_reward_can_score_name_the_method_that_can_use_them(col
     assert "1 to train on and 1 held out" in text
 
 
+def test_an_unknown_rule_is_named_though_a_rule_has_no_default():
+    assert "Clear it" in Page("train").assign({"reward": [{"rule": "gone"}]}).text()
+
+
 def test_a_look_at_a_task_keeps_the_setup_for_ones_own_problems():
     page = small_run()
     before = page.parsed().fingerprints()

@@ -43,7 +43,7 @@ def facts_of(schema: type[BaseModel], path: str) -> Facts:
             facts = _unwrapped(get_args(holder)[-1], None, [])
         elif _is_model(holder):
             field = holder.model_fields[name]
-            default = field.get_default(call_default_factory=True)
+            default = None if field.is_required() else field.get_default(call_default_factory=True)
             facts = _unwrapped(field.annotation, default, [field, *field.metadata])
         else:
             raise KeyError(path)
