@@ -322,9 +322,10 @@ def test_a_quantised_model_chats_and_says_that_it_has_no_gradients(quantization,
 
 def test_device_map_goes_through_accelerate(copy, offer):
     name = offer("spread", copy, device=None, device_map={"": "cpu"})
-    spread, _ = next_probabilities(model=name, **RAW)
-    plain, _ = next_probabilities(model="llama", **RAW)
-    assert spread == pytest.approx(plain, abs=1e-7)  # rounding depends on where in memory the weights lie
+    spread, spread_ids = next_probabilities(model=name, **RAW)
+    plain, plain_ids = next_probabilities(model="llama", **RAW)
+    assert spread_ids == plain_ids
+    assert spread == pytest.approx(plain, abs=1e-7)  # on some machines the two differ by rounding
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
