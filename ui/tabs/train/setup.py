@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tokenglass.rl.algorithms import ALGORITHMS
 from tokenglass.rl.conversations import Turn
 from tokenglass.rl.presets import PRESETS, matching_preset
+from tokenglass.rl.problems import material
 from tokenglass.rl.problems.files import SUFFIXES
 from tokenglass.rl.problems.sets import ProblemSet
 from tokenglass.rl.problems.tasks import TASKS
@@ -96,13 +97,17 @@ def _shortened(text: str, shared: int) -> str:
     """Keeps where it begins to differ from the other prompts, and its end, where choices stand."""
     if len(text) > 400 and shared > 60:
         text = f"… {text[shared - 30 :]}"
-    return text if len(text) <= 400 else f"{text[:200]} … {text[-200:]}"
+    return _both_ends(text, 200)
 
 
 def _reply(turns: Sequence[Turn]) -> str:
     """Keeps its end, where the answer stands."""
     text = " → ".join(said for turn in turns for said in (turn.content, turn.calls) if said)
-    return text if len(text) <= 160 else f"{text[:80]} … {text[-80:]}"
+    return _both_ends(text, 80)
+
+
+def _both_ends(text: str, letters: int) -> str:
+    return text if len(text) <= 2 * letters else f"{text[:letters]} … {text[-letters:]}"
 
 
 def _as_read(state: TrainState, problems: ProblemSet) -> Iterator[Child]:
@@ -150,9 +155,9 @@ def _about_the_split(state: TrainState, problems: ProblemSet) -> str:
 
 
 def _other_methods(problems: ProblemSet) -> list[str]:
-    if any(item.chosen for item in problems.items):
+    if any(material.has(item, "pair") for item in problems.items):
         return ["DPO can learn from their pairs, with no reward."]
-    if any(item.demonstration for item in problems.items):
+    if any(material.has(item, "demonstration") for item in problems.items):
         return ["SFT can learn from their demonstrations, with no reward."]
     return []
 
