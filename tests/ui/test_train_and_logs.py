@@ -141,6 +141,13 @@ def test_the_preview_shows_the_replies_that_would_be_learned():
     assert len(long[2]) < 200
 
 
+def test_the_preview_shows_a_worked_solution_only_when_it_would_be_taught():
+    rows = b"question,answer\nWhat is 2 + 3?,Count on from two. #### 5\n"
+    page = Page("train").do("upload_problems", files=[uploaded("worked.csv", rows)])
+    assert "Count on from two." not in page.text()
+    assert "Count on from two." in page.press("SFT").text()
+
+
 @pytest.mark.parametrize(("columns", "method"), [("chosen,rejected", "DPO"), ("demonstration,source", "SFT")])
 def test_problems_that_no_reward_can_score_name_the_method_that_can_use_them(columns, method):
     rows = f"prompt,{columns}\nGreet me,Good morning,Go away\nThank me,So kind,Never\n"

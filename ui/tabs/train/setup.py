@@ -70,8 +70,9 @@ def preview(state: TrainState) -> Iterator[Child]:
     uses = {"Used for": afresh} if going_on == afresh else {"In “Train”": afresh, "In “Train on”": going_on}
     shown = problems.items[:_SHOWN_PROBLEMS]
     shared = _shared_letters([item.question for item in shown])
+    is_taught = state.algorithm.needs == "demonstration"  # many sets have worked solutions, which crowd a phone
     replies = {
-        "Demonstration": [_reply(item.demonstration) for item in shown],
+        "Demonstration": [_reply(item.demonstration) for item in shown if is_taught],
         "Chosen": [_reply(item.chosen) for item in shown],
         "Rejected": [_reply(item.rejected) for item in shown],
     }
